@@ -1,0 +1,3 @@
+module github.com/shunt-cdc/shunt/gen
+
+go 1.26.0
