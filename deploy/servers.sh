@@ -1,0 +1,277 @@
+#!/usr/bin/env bash
+# Real servers for tests, benchmarks and trying Shunt by hand. All listen on 127.0.0.1 only.
+set -euo pipefail
+
+usage() {
+  cat <<'END'
+Usage: deploy/servers.sh COMMAND
+
+  up [opensearch]    Start Kafka on 9092 and Redis on 6379 (and OpenSearch on 9200) in the background
+  down               Stop them and delete their data
+  install [NAME...]  Install what is missing of kafka, redis, opensearch (default: kafka redis)
+
+One server in the foreground, with its data in DIR. The same command again restarts it.
+
+  kafka DIR --port N --controller-port N [OPTION...] [PROPERTY=VALUE...]
+      --transaction-version 1|2   Fixed when DIR is first used (default 2)
+      --advertise HOST:PORT       What clients are told to dial, such as a proxy in front of --port
+      --broker-port N             A listener for other brokers, so that they bypass that proxy
+      --node-id N --voters LIST   One node of a cluster: 1@127.0.0.1:9093,2@127.0.0.1:9193,...
+      --fast                      Full JIT and a 2 GB heap, for benchmarks; slower to start
+  redis DIR --port N [REDIS-SERVER ARGUMENT...]
+  sentinel DIR --port N --master-port N ['LINE OF SENTINEL.CONF'...]    The master is named "shunt"
+  opensearch DIR --port N --transport-port N [SETTING=VALUE...]
+
+  kafka-tool CLASS [ARGUMENT...]    For example org.apache.kafka.tools.TopicCommand --help
+
+Downloads are kept in $SHUNT_SERVERS_CACHE (default ~/.cache/shunt/servers).
+END
+}
+
+here=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
+self=$here/servers.sh
+cache=${SHUNT_SERVERS_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/shunt/servers}
+kafka_home=$cache/kafka-$(cksum <"$here/kafka/pom.xml" | cut -d' ' -f1)
+opensearch_version=3.5
+# OpenSearch refuses to run as root, and no other user can enter root's home.
+if [[ $EUID == 0 ]]; then opensearch_cache=/var/cache/shunt; else opensearch_cache=$cache; fi
+opensearch_home=$opensearch_cache/opensearch-$opensearch_version
+
+say() { echo "servers.sh: $*" >&2; }
+die() { say "$@" && exit 1; }
+has() { command -v "$1" >/dev/null; }
+
+# need PROGRAM PACKAGE installs a Debian package unless its program is there.
+need() {
+  has "$1" && return
+  has apt-get || die "$1 is missing: install it (Debian calls the package $2) and run this again"
+  local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq)
+  [[ $EUID == 0 ]] || apt=(sudo "${apt[@]}")
+  say "installing $2"
+  "${apt[@]}" update >&2
+  "${apt[@]}" install -y --no-install-recommends "$2" >&2
+}
+
+# wait_for_line FILE TEXT PID succeeds once the log holds TEXT, and fails if the process ends first.
+wait_for_line() {
+  local deadline=$((SECONDS + 180))
+  until grep -qs "$2" "$1"; do
+    kill -0 "$3" 2>/dev/null && ((SECONDS < deadline)) || return 1
+    sleep 0.2
+  done
+}
+
+install() {
+  mkdir -p "$cache"
+  (
+    # Test binaries start side by side, and each asks for its servers.
+    if has flock; then flock 9; fi
+    for name; do
+      case $name in
+        kafka) install_kafka ;;
+        redis) need redis-server redis-server ;;
+        opensearch) install_opensearch ;;
+        *) die "cannot install \"$name\": the choices are kafka, redis and opensearch" ;;
+      esac
+    done
+  ) 9>"$cache/lock"
+}
+
+install_kafka() {
+  need java default-jre-headless
+  [[ -e $kafka_home/installed ]] && return
+  need mvn maven
+  say "fetching Apache Kafka from Maven Central into $kafka_home"
+  mvn -B -q -f "$here/kafka/pom.xml" dependency:copy-dependencies \
+    -DincludeScope=runtime -DoutputDirectory="$kafka_home/libs" -DmarkersDirectory="$kafka_home/markers" >&2
+  touch "$kafka_home/installed"
+  archive_kafka_classes
+}
+
+# archive_kafka_classes runs a broker once and keeps its parsed classes, which shortens every later
+# start. Kafka works without the archive, so a taken port is no error.
+archive_kafka_classes() {
+  local dir port=$((4000 + RANDOM % 1000 * 2)) pid
+  dir=$(mktemp -d)
+  kafka_jvm=(-XX:ArchiveClassesAtExit="$dir/classes.jsa")
+  run_kafka "$dir" --port "$port" --controller-port $((port + 1)) >"$dir/log" 2>&1 9>&- &
+  pid=$!
+  if wait_for_line "$dir/log" "Kafka Server started" "$pid"; then
+    kill "$pid"
+    wait "$pid" || true
+    mv "$dir/classes.jsa" "$kafka_home/classes.jsa" || true
+  else
+    kill -9 "$pid" 2>/dev/null || true
+  fi
+  rm -rf "$dir"
+}
+
+install_opensearch() {
+  [[ -e $opensearch_home/installed ]] && return
+  has micromamba || die "OpenSearch comes from conda-forge: install micromamba and run this again"
+  say "fetching OpenSearch from conda-forge into $opensearch_home"
+  micromamba create -q -y -p "$opensearch_home" -c conda-forge "opensearch=$opensearch_version" >&2
+  if [[ $EUID == 0 ]]; then chown -R nobody "$opensearch_home/libexec/opensearch"; fi
+  touch "$opensearch_home/installed"
+}
+
+kafka_jvm=(-XX:SharedArchiveFile="$kafka_home/classes.jsa")
+cheap_jvm=(-Xms128m -Xmx512m -XX:TieredStopAtLevel=1 -XX:+UseSerialGC)
+
+# kafka_java LOG-LEVEL ARGUMENT... replaces this shell with a JVM that has Kafka's jars.
+kafka_java() {
+  exec java -Xshare:auto -Xlog:disable -XX:-UsePerfData "${kafka_jvm[@]}" -cp "$kafka_home/libs/*" \
+    -Dorg.slf4j.simpleLogger.defaultLogLevel="$1" \
+    -Dorg.slf4j.simpleLogger.log.kafka.server.KafkaRaftServer=info \
+    -Dorg.slf4j.simpleLogger.showDateTime=true -Dorg.slf4j.simpleLogger.dateTimeFormat=HH:mm:ss.SSS \
+    "${@:2}"
+}
+
+run_kafka() {
+  local dir=$1 port='' controller_port='' broker_port='' advertise='' node=1 voters='' transactions=2
+  local jvm=("${cheap_jvm[@]}") extra=()
+  shift
+  while (($#)); do
+    case $1 in
+      --port) port=$2 && shift ;;
+      --controller-port) controller_port=$2 && shift ;;
+      --broker-port) broker_port=$2 && shift ;;
+      --advertise) advertise=$2 && shift ;;
+      --node-id) node=$2 && shift ;;
+      --voters) voters=$2 && shift ;;
+      --transaction-version) transactions=$2 && shift ;;
+      --fast) jvm=(-Xms2g -Xmx2g -XX:+UseParallelGC) ;;
+      [a-z]*=*) extra+=("$1") ;;
+      *) die "kafka: \"$1\" is neither an option nor PROPERTY=VALUE" ;;
+    esac
+    shift
+  done
+  [[ $port && $controller_port ]] || die "kafka needs --port and --controller-port"
+  voters=${voters:-$node@127.0.0.1:$controller_port}
+  local nodes=${voters//[^@]/} between=CLIENT brokers=''
+  local replicas=$((${#nodes} < 3 ? ${#nodes} : 3))
+  if [[ $broker_port ]]; then between=BROKER brokers=,BROKER://127.0.0.1:$broker_port; fi
+
+  mkdir -p "$dir"
+  # Of two lines for one property the last counts, so the caller's come last.
+  cat >"$dir/server.properties" <<END
+process.roles=broker,controller
+node.id=$node
+controller.quorum.voters=$voters
+controller.listener.names=CONTROLLER
+inter.broker.listener.name=$between
+listeners=CLIENT://127.0.0.1:$port,CONTROLLER://127.0.0.1:$controller_port$brokers
+advertised.listeners=CLIENT://${advertise:-127.0.0.1:$port}$brokers
+listener.security.protocol.map=CLIENT:PLAINTEXT,BROKER:PLAINTEXT,CONTROLLER:PLAINTEXT
+log.dirs=$dir/data
+auto.create.topics.enable=false
+default.replication.factor=$replicas
+min.insync.replicas=$((replicas / 2 + 1))
+offsets.topic.replication.factor=$replicas
+offsets.topic.num.partitions=$replicas
+transaction.state.log.replication.factor=$replicas
+transaction.state.log.min.isr=$((replicas / 2 + 1))
+transaction.state.log.num.partitions=$replicas
+transaction.abort.timed.out.transaction.cleanup.interval.ms=1000
+group.initial.rebalance.delay.ms=0
+group.min.session.timeout.ms=1000
+log.cleaner.dedupe.buffer.size=8388608
+log.index.size.max.bytes=1048576
+$(printf '%s\n' ${extra[@]+"${extra[@]}"})
+END
+  if [[ ! -e $dir/data/meta.properties ]]; then
+    (kafka_java warn "${cheap_jvm[@]}" kafka.tools.StorageTool format --config "$dir/server.properties" \
+      --cluster-id c2h1bnQtdGVzdC1rYWZrYQ --feature "transaction.version=$transactions")
+  fi
+  kafka_java "${KAFKA_LOG_LEVEL:-warn}" "${jvm[@]}" kafka.Kafka "$dir/server.properties"
+}
+
+run_redis() {
+  [[ ${2-} == --port && ${3-} ]] || die "redis needs DIR --port N"
+  mkdir -p "$1"
+  exec redis-server --bind 127.0.0.1 --dir "$1" --save '' "${@:2}"
+}
+
+run_sentinel() {
+  [[ ${2-} == --port && ${4-} == --master-port && ${5-} ]] || die "sentinel needs DIR --port N --master-port N"
+  mkdir -p "$1"
+  # Sentinel keeps what it learns in this file, so a restart must find it as it was left.
+  [[ -e $1/sentinel.conf ]] || printf '%s\n' "sentinel monitor shunt 127.0.0.1 $5 1" \
+    "sentinel down-after-milliseconds shunt 1000" "sentinel failover-timeout shunt 5000" "${@:6}" >"$1/sentinel.conf"
+  exec redis-server "$1/sentinel.conf" --sentinel --bind 127.0.0.1 --port "$3" --dir "$1"
+}
+
+run_opensearch() {
+  [[ ${2-} == --port && ${4-} == --transport-port && ${5-} ]] || die "opensearch needs DIR --port N --transport-port N"
+  local dir=$1 as=(env) setting settings=()
+  for setting in "${@:6}"; do settings+=("-E$setting"); done
+  mkdir -p "$dir"
+  if [[ $EUID == 0 ]]; then
+    chown -R nobody "$dir"
+    as=(setpriv --reuid nobody --regid "$(id -g nobody)" --clear-groups --pdeathsig keep)
+  fi
+  cd "$dir"
+  export OPENSEARCH_JAVA_HOME=$opensearch_home/lib/jvm OPENSEARCH_TMPDIR=$dir
+  export OPENSEARCH_JAVA_OPTS=${OPENSEARCH_JAVA_OPTS:--Xms512m -Xmx512m -XX:TieredStopAtLevel=1}
+  exec "${as[@]}" "$opensearch_home/libexec/opensearch/bin/opensearch" \
+    -Enetwork.host=127.0.0.1 -Ehttp.port="$3" -Etransport.port="$5" -Epath.data="$dir/data" -Epath.logs="$dir/logs" \
+    -Ediscovery.type=single-node -Ecluster.routing.allocation.disk.threshold_enabled=false \
+    ${settings[@]+"${settings[@]}"}
+}
+
+# running NAME succeeds if the server that "up" started is still there. A process id may have been
+# given to something else since, so the start time has to match too.
+running() {
+  local pid started
+  [[ -e $state/$1.pid ]] && read -r pid started <"$state/$1.pid" &&
+    [[ $(ps -o lstart= -p "$pid" | xargs) == "$started" && $(ps -o stat= -p "$pid") != Z* ]]
+}
+
+# background NAME READY-TEXT --port N ARGUMENT... starts a server and waits until it serves.
+background() {
+  if ! running "$1"; then
+    nohup "$self" "$1" "$state/$1" "${@:3}" >"$state/$1.log" 2>&1 </dev/null &
+    echo "$! $(ps -o lstart= -p $! | xargs)" >"$state/$1.pid"
+    wait_for_line "$state/$1.log" "$2" $! || die "$1 did not start:"$'\n'"$(tail -n 20 "$state/$1.log")"
+  fi
+  printf '%-10s 127.0.0.1:%s  log: %s\n' "$1" "$4" "$state/$1.log"
+}
+
+state=${SHUNT_SERVERS_STATE:-${TMPDIR:-/tmp}/shunt-servers-$EUID}
+
+up() {
+  install kafka redis "$@"
+  mkdir -p "$state"
+  [[ -O $state ]] || die "$state belongs to another user: set SHUNT_SERVERS_STATE to a folder of your own"
+  background redis "Ready to accept connections" --port "${REDIS_PORT:-6379}"
+  background kafka "Kafka Server started" --port "${KAFKA_PORT:-9092}" --controller-port $((${KAFKA_PORT:-9092} + 1))
+  if [[ " $* " == *" opensearch "* ]]; then
+    background opensearch "] started" --port "${OPENSEARCH_PORT:-9200}" --transport-port $((${OPENSEARCH_PORT:-9200} + 100))
+  fi
+}
+
+down() {
+  [[ -O $state ]] || return 0
+  for name in opensearch kafka redis; do
+    # Their data goes next, so there is nothing to shut down gently for.
+    if running $name; then kill -9 "$(cut -d' ' -f1 "$state/$name.pid")"; fi
+    while running $name; do sleep 0.1; done
+    rm -rf "${state:?}/$name" "$state/$name.pid" "$state/$name.log"
+  done
+}
+
+command=${1-}
+shift || true
+case $command in
+  up | down) "$command" "$@" ;;
+  install) if (($#)); then install "$@"; else install kafka redis; fi ;;
+  kafka | redis | sentinel | opensearch)
+    [[ ${1-} && $1 != -* ]] || die "$command needs a folder for its data"
+    install "${command/sentinel/redis}"
+    mkdir -p "$1"
+    "run_$command" "$(cd "$1" && pwd)" "${@:2}"
+    ;;
+  kafka-tool) install kafka && kafka_java warn "${cheap_jvm[@]}" "$@" ;;
+  -h | --help | help) usage ;;
+  *) usage >&2 && exit 2 ;;
+esac
