@@ -1,0 +1,146 @@
+// Package jsonscan reads JSON in place, without decoding or allocating. A value
+// is handed out as a token: its exact bytes, with no space around them.
+//
+// [Validate] and [Scanner] take untrusted text and check all of RFC 8259, UTF-8
+// included, in one pass. Everything else takes tokens that have passed that
+// check. Given anything else those functions return nonsense, but never panic.
+//
+// JSON allows an object to repeat a name. Iteration yields every occurrence;
+// [Lookup] returns the first.
+package jsonscan
+
+// Validate returns an [*Error] unless text is exactly one JSON value.
+func Validate(text []byte) error {
+	var s Scanner
+	s.Reset(text)
+	s.Value()
+	return s.Finish()
+}
+
+// Scanner validates a text while its caller walks the parts that matter:
+//
+//	s.Reset(text)
+//	if s.Enter(Object) {
+//		for s.Member() {
+//			use(s.Name(), s.Value())
+//		}
+//	} else {
+//		s.Value()
+//	}
+//	err := s.Finish()
+//
+// The caller consumes each value once: with Value, with Skip, or with Enter and
+// a loop that runs to its end. After a fault every loop ends and Value returns
+// nil, so nothing read may be trusted until Finish has returned nil.
+type Scanner struct {
+	text    []byte
+	pos     int
+	depth   int
+	entered bool // no item of the current container has been read yet
+	fault   fault
+	name    []byte
+	scratch []byte // holds a name that had escapes
+}
+
+// Reset starts on a new text.
+func (s *Scanner) Reset(text []byte) {
+	s.text, s.pos, s.depth, s.entered, s.fault = text, spaceEnd(text, 0), 0, false, sound
+}
+
+// Enter steps into the next value if it is of the given kind, Object or Array.
+// Otherwise it consumes nothing.
+func (s *Scanner) Enter(kind Kind) bool {
+	if s.fault != sound || kinds[at(s.text, s.pos)] != kind {
+		return false
+	}
+	if s.depth == MaxDepth {
+		s.fault = tooDeep
+		return false
+	}
+	s.pos++
+	s.depth++
+	s.entered = true
+	return true
+}
+
+// Element moves to the next value of the entered array, or leaves the array.
+func (s *Scanner) Element() bool { return s.next(']') }
+
+// Member moves to the next value of the entered object, or leaves the object.
+func (s *Scanner) Member() bool {
+	b, start := s.text, s.pos+1
+	if !hasWord(b, s.pos, `,"`) || s.entered || s.fault != sound {
+		if !s.next('}') {
+			return false
+		}
+		if start = s.pos; at(b, start) != '"' {
+			s.fault = badName
+			return false
+		}
+	}
+	i := plainEnd(b, start+1)
+	if hasWord(b, i, `":`) {
+		s.name, s.pos = b[start+1:i], spaceEnd(b, i+2)
+		return true
+	}
+	if i, s.pos, s.fault = scanNameRest(b, i); s.fault != sound {
+		return false
+	}
+	s.scratch = s.scratch[:0]
+	s.name, s.pos = Text(b[start:i], &s.scratch), spaceEnd(b, s.pos)
+	return true
+}
+
+func (s *Scanner) next(closer byte) bool {
+	if s.fault != sound {
+		return false
+	}
+	first := s.entered
+	s.entered = false
+	s.pos = spaceEnd(s.text, s.pos)
+	switch c := at(s.text, s.pos); {
+	case c == closer:
+		s.pos++
+		s.depth--
+		return false
+	case first:
+		return true
+	case c == ',':
+		s.pos = spaceEnd(s.text, s.pos+1)
+		return true
+	}
+	s.fault = badComma
+	return false
+}
+
+// Name returns the current member's name, unescaped. It is valid until the next call of Member.
+func (s *Scanner) Name() []byte { return s.name }
+
+// Value consumes the next value and returns its token.
+func (s *Scanner) Value() []byte {
+	if s.fault != sound {
+		return nil
+	}
+	start := s.pos
+	if s.pos, s.fault = scanValue(s.text, start, s.depth); s.fault != sound {
+		return nil
+	}
+	return s.text[start:s.pos:s.pos]
+}
+
+// Rest returns the text from the next value on, unchecked.
+func (s *Scanner) Rest() []byte { return s.text[s.pos:] }
+
+// Skip consumes the next value without checking it. The caller has found that
+// Rest starts with the n bytes of an object, array or string that was valid at this depth before.
+func (s *Scanner) Skip(n int) { s.pos += n }
+
+// Finish checks that nothing follows the value, and returns the first fault as an [*Error].
+func (s *Scanner) Finish() error {
+	if s.fault == sound {
+		if s.pos = spaceEnd(s.text, s.pos); s.pos < len(s.text) {
+			s.fault = trailing
+		}
+	}
+	return s.fault.at(s.text, s.pos)
+}

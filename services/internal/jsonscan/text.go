@@ -1,0 +1,131 @@
+package jsonscan
+
+import (
+	"bytes"
+	"unicode/utf16"
+	"unicode/utf8"
+)
+
+// Text returns what a string token says, and any other token as it is, so that
+// 1 and "1" agree. The result is part of the token unless that has escapes:
+// then it is appended to *scratch, which the caller truncates when it likes.
+func Text(token []byte, scratch *[]byte) []byte {
+	if KindOf(token) != String {
+		return token
+	}
+	if body := unwrap(token); !hasEscape(body) {
+		return body
+	}
+	start := len(*scratch)
+	*scratch = AppendText(*scratch, token)
+	return (*scratch)[start:len(*scratch):len(*scratch)]
+}
+
+// AppendText appends what [Text] returns. Half a surrogate pair becomes U+FFFD.
+func AppendText(dst, token []byte) []byte {
+	if KindOf(token) != String {
+		return append(dst, token...)
+	}
+	for body := unwrap(token); ; {
+		i := bytes.IndexByte(body, '\\')
+		if i < 0 {
+			return append(dst, body...)
+		}
+		r, size := runeAt(body, i)
+		dst = utf8.AppendRune(append(dst, body[:i]...), r)
+		body = body[i+size:]
+	}
+}
+
+// Equal reports whether token is a string that says text.
+func Equal[S string | []byte](token []byte, text S) bool {
+	if len(token) < len(text)+2 || token[0] != '"' { // unescaping never lengthens
+		return false
+	}
+	body, n := unwrap(token), 0
+	for i := 0; i < len(body); {
+		if body[i] != '\\' {
+			if n == len(text) || body[i] != text[n] {
+				return false
+			}
+			i, n = i+1, n+1
+			continue
+		}
+		r, size := runeAt(body, i)
+		var buf [utf8.UTFMax]byte
+		for _, c := range utf8.AppendRune(buf[:0], r) {
+			if n == len(text) || c != text[n] {
+				return false
+			}
+			n++
+		}
+		i += size
+	}
+	return n == len(text)
+}
+
+// AppendQuoted appends text as a string token. A byte that is not UTF-8 becomes U+FFFD.
+func AppendQuoted[S string | []byte](dst []byte, text S) []byte {
+	const hex = "0123456789abcdef"
+	dst = append(dst, '"')
+	for i := 0; i < len(text); i++ {
+		switch c := text[i]; {
+		case c == '"' || c == '\\':
+			dst = append(dst, '\\', c)
+		case c == '\n':
+			dst = append(dst, '\\', 'n')
+		case c < ' ':
+			dst = append(dst, '\\', 'u', '0', '0', hex[c>>4], hex[c&0xF])
+		case c < utf8.RuneSelf:
+			dst = append(dst, c)
+		default:
+			r, size := utf8.DecodeRuneInString(string(text[i:min(i+utf8.UTFMax, len(text))]))
+			dst = utf8.AppendRune(dst, r)
+			i += size - 1
+		}
+	}
+	return append(dst, '"')
+}
+
+// unwrap takes the quotes off a string token.
+func unwrap(token []byte) []byte {
+	end := max(len(token)-1, 1)
+	return token[1:end:end]
+}
+
+func hasEscape(body []byte) bool { return bytes.IndexByte(body, '\\') >= 0 }
+
+var shortEscapes = [256]byte{'"': '"', '\\': '\\', '/': '/', 'b': '\b', 'f': '\f', 'n': '\n', 'r': '\r', 't': '\t'}
+
+// escapeAt decodes the escape whose backslash is at i. It returns -1 for a malformed one.
+func escapeAt(b []byte, i int) (r rune, size int) {
+	if c := shortEscapes[at(b, i+1)]; c != 0 {
+		return rune(c), 2
+	}
+	if at(b, i+1) != 'u' {
+		return -1, 1
+	}
+	for j := i + 2; j < i+6; j++ {
+		switch c := at(b, j); {
+		case c-'0' < 10:
+			r = r<<4 | rune(c-'0')
+		case (c|0x20)-'a' < 6:
+			r = r<<4 | rune((c|0x20)-'a'+10)
+		default:
+			return -1, 1
+		}
+	}
+	return r, 6
+}
+
+// runeAt is escapeAt that also joins a surrogate pair.
+func runeAt(b []byte, i int) (r rune, size int) {
+	r, size = escapeAt(b, i)
+	if utf16.IsSurrogate(r) && at(b, i+size) == '\\' {
+		low, more := escapeAt(b, i+size)
+		if pair := utf16.DecodeRune(r, low); pair != utf8.RuneError {
+			return pair, size + more
+		}
+	}
+	return r, size
+}

@@ -1,0 +1,142 @@
+package jsonscan
+
+import (
+	"encoding/binary"
+	"iter"
+	"math/bits"
+	"strconv"
+)
+
+// Kind is a token's JSON type.
+type Kind uint8
+
+// The kinds. Absent is that of a nil token, such as a failed Lookup returns.
+const (
+	Absent Kind = iota
+	Null
+	Bool
+	Number
+	String
+	Array
+	Object
+)
+
+var kinds = [256]Kind{
+	'n': Null, 't': Bool, 'f': Bool, '"': String, '[': Array, '{': Object, '-': Number,
+	'0': Number, '1': Number, '2': Number, '3': Number, '4': Number,
+	'5': Number, '6': Number, '7': Number, '8': Number, '9': Number,
+}
+
+func (k Kind) String() string {
+	return [...]string{"absent", "null", "a boolean", "a number", "a string", "an array", "an object"}[k]
+}
+
+// KindOf returns the type of a token.
+func KindOf(token []byte) Kind { return kinds[at(token, 0)] }
+
+// Int returns the value of a token that is written as an integer and fits an int64.
+func Int(token []byte) (int64, bool) {
+	if KindOf(token) != Number {
+		return 0, false
+	}
+	n, err := strconv.ParseInt(string(token), 10, 64)
+	if err != nil {
+		return 0, false
+	}
+	return n, true
+}
+
+// Lookup returns the value of the first member whose unescaped name is name.
+// It returns nil if there is none, or if object is not an object.
+func Lookup[S string | []byte](object []byte, name S) []byte {
+	for token, value := range Members(object) {
+		if Equal(token, name) {
+			return value
+		}
+	}
+	return nil
+}
+
+// Members yields the name and value tokens of an object, and nothing for any
+// other token. A name keeps its quotes and escapes: see [Equal] and [Text].
+func Members(object []byte) iter.Seq2[[]byte, []byte] {
+	return func(yield func(name, value []byte) bool) {
+		if KindOf(object) != Object {
+			return
+		}
+		for i := 0; ; {
+			var name, value []byte
+			if name, value, i = memberAfter(object, i); value == nil || !yield(name, value) {
+				return
+			}
+		}
+	}
+}
+
+// Elements yields the tokens of an array, and nothing for any other token.
+func Elements(array []byte) iter.Seq[[]byte] {
+	return func(yield func(value []byte) bool) {
+		if KindOf(array) != Array {
+			return
+		}
+		for i := 0; ; {
+			var value []byte
+			if value, i = valueAfter(array, i); value == nil || !yield(value) {
+				return
+			}
+		}
+	}
+}
+
+// memberAfter reads the member behind the brace or comma at i, and finds the next separator.
+func memberAfter(b []byte, i int) (name, value []byte, next int) {
+	start := spaceEnd(b, i+1)
+	if at(b, start) != '"' {
+		return nil, nil, 0
+	}
+	end := stringEnd(b, start+1)
+	value, next = valueAfter(b, spaceEnd(b, end))
+	return b[start:end:end], value, next
+}
+
+// valueAfter reads the value behind the separator at i, and finds the next separator.
+func valueAfter(b []byte, i int) (value []byte, next int) {
+	start := spaceEnd(b, i+1)
+	end := start
+	switch kinds[at(b, start)] {
+	case Absent:
+		return nil, 0
+	case String:
+		end = stringEnd(b, start+1)
+	case Object, Array:
+		end, _ = scanValue(b, start, 0)
+	default:
+		for end < len(b) && b[end] > ' ' && b[end] != ',' && b[end]|0x20 != '}' { // or ']'
+			end++
+		}
+	}
+	return b[start:end:end], spaceEnd(b, end)
+}
+
+// stringEnd continues from inside a valid string to just past its closing quote.
+func stringEnd(b []byte, i int) int {
+	for i < len(b) {
+		if i+8 <= len(b) {
+			w := binary.LittleEndian.Uint64(b[i : i+8])
+			m := (((w ^ '"'*ones) - ones) | ((w ^ '\\'*ones) - ones)) &^ w & highs
+			if m == 0 {
+				i += 8
+				continue
+			}
+			i += bits.TrailingZeros64(m) >> 3
+		}
+		switch b[i] {
+		case '"':
+			return i + 1
+		case '\\':
+			i++
+		}
+		i++
+	}
+	return len(b)
+}

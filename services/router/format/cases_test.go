@@ -1,0 +1,103 @@
+package format
+
+import (
+	"bytes"
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"reflect"
+	"testing"
+)
+
+// A sample is an invented message with model-labelled expectations.
+type sample struct {
+	Name       string
+	Key, Value *string
+	Expect     struct {
+		Kind    string
+		Changes []plainChange
+	}
+}
+
+type plainChange struct{ Database, Table, Op, Row, Old string }
+
+func plain(changes []Change) []plainChange {
+	out := []plainChange{}
+	for _, c := range changes {
+		out = append(out, plainChange{string(c.Database), string(c.Table), c.Op.String(), string(c.Row), string(c.Old)})
+	}
+	return out
+}
+
+func nullable(s *string) []byte {
+	if s == nil {
+		return nil
+	}
+	return []byte(*s)
+}
+
+func lines(t testing.TB, path string) (out [][]byte) {
+	t.Helper()
+	text, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for line := range bytes.Lines(text) {
+		if len(bytes.TrimSpace(line)) > 0 {
+			out = append(out, line)
+		}
+	}
+	return out
+}
+
+func samples(t testing.TB, format string) (out []sample) {
+	t.Helper()
+	for _, line := range lines(t, filepath.Join("testdata", format+".jsonl")) {
+		var s sample
+		if err := json.Unmarshal(line, &s); err != nil {
+			t.Fatal(err)
+		}
+		out = append(out, s)
+	}
+	return out
+}
+
+func reader(t testing.TB, format string) Reader {
+	t.Helper()
+	r, err := New(format, Options{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return r
+}
+
+func outcome(changes []Change, control string, err error) string {
+	switch {
+	case err != nil && control == "" && changes == nil:
+		return "invalid"
+	case err == nil && control != "" && changes == nil:
+		return "control"
+	case err == nil && control == "" && len(changes) > 0:
+		return "changes"
+	}
+	return "more or less than one outcome"
+}
+
+var cdcFormats = []string{"maxwell", "canal"}
+
+func TestSamplesGiveTheirExpectedChanges(t *testing.T) {
+	for _, format := range cdcFormats {
+		r := reader(t, format)
+		for _, s := range samples(t, format) {
+			t.Run(format+"/"+s.Name, func(t *testing.T) {
+				changes, control, err := r.Read(nullable(s.Key), nullable(s.Value))
+				if got := outcome(changes, control, err); got != s.Expect.Kind {
+					t.Fatalf("got %s (%q, %v), want %s", got, control, err, s.Expect.Kind)
+				}
+				if got := plain(changes); !reflect.DeepEqual(got, s.Expect.Changes) {
+					t.Errorf("got  %v\nwant %v", got, s.Expect.Changes)
+				}
+			})
+		}
+	}
+}

@@ -1,0 +1,80 @@
+package format
+
+import "github.com/shunt-cdc/shunt/services/internal/jsonscan"
+
+// KeyState is what a message says about its table's primary key.
+type KeyState uint8
+
+const (
+	// KeyUnknown means that the message doesn't say.
+	KeyUnknown KeyState = iota
+	// KeyNone means that the message says the table has no key.
+	KeyNone
+	// KeyNamed means that the message names at least one key column.
+	KeyNamed
+)
+
+// maxKeyColumns bounds the searches of a row that one message can ask for.
+// MySQL allows 16 columns in a key, MariaDB and PostgreSQL 32.
+const maxKeyColumns = 64
+
+// KeyColumn is one column of a primary key.
+type KeyColumn struct {
+	Name  []byte // unescaped, and spelled as in Row
+	Value []byte // its JSON token in Row; nil if Row lacks the column
+}
+
+// Key returns the primary key's columns, in the key's order. It does its work
+// only when called. The result is valid until the next Read, or the next Key of
+// any change from the same Reader.
+func (c *Change) Key() ([]KeyColumn, KeyState) {
+	if c.keys == nil || c.Row == nil {
+		return nil, KeyUnknown
+	}
+	return c.keys.findKey(c.Row)
+}
+
+type keyFinder interface {
+	findKey(row []byte) ([]KeyColumn, KeyState)
+}
+
+// listColumns takes the key's column names from a JSON array of strings.
+func (e *envelope) listColumns(names []byte) bool {
+	e.columns = e.columns[:0]
+	for name := range jsonscan.Elements(names) {
+		if jsonscan.KindOf(name) != jsonscan.String || len(e.columns) > maxKeyColumns {
+			return false
+		}
+		e.columns = append(e.columns, KeyColumn{Name: jsonscan.Text(name, &e.text)})
+	}
+	return jsonscan.KindOf(names) == jsonscan.Array
+}
+
+// addColumn takes a key column's name from the scanner, which may reuse its bytes.
+func (e *envelope) addColumn(name []byte) {
+	start := len(e.text)
+	e.text = append(e.text, name...)
+	e.columns = append(e.columns, KeyColumn{Name: e.text[start:len(e.text):len(e.text)]})
+}
+
+// keyState judges the columns that were collected.
+func (e *envelope) keyState() KeyState {
+	switch {
+	case len(e.columns) == 0:
+		return KeyNone
+	case len(e.columns) > maxKeyColumns:
+		return KeyUnknown
+	}
+	return KeyNamed
+}
+
+// exactKey finds the collected columns in a row that spells them the same way.
+func (e *envelope) exactKey(row []byte) ([]KeyColumn, KeyState) {
+	if state := e.keyState(); state != KeyNamed {
+		return nil, state
+	}
+	for i := range e.columns {
+		e.columns[i].Value = jsonscan.Lookup(row, e.columns[i].Name)
+	}
+	return e.columns, KeyNamed
+}
