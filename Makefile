@@ -1,0 +1,48 @@
+# `make help` lists the targets.
+
+MODULE := github.com/shunt-cdc/shunt
+# The build tools are pinned in .tools/go.mod, and built into this folder on first use.
+TOOLS ?= $(CURDIR)/.tools/bin
+export PATH := $(TOOLS):$(PATH)
+
+.PHONY: build demo test test-real lint generate check-generated pin help
+
+build: ## Build bin/shunt
+	CGO_ENABLED=0 go build -o bin/shunt ./services/cmd/shunt
+
+demo: build ## Run the four services on embedded Kafka and Redis, with sample traffic
+	bin/shunt demo
+
+test: ## Run the tests on embedded Kafka and Redis
+	go test work
+
+test-real: ## Run the end-to-end tests on Apache Kafka and Redis, which it installs and starts
+	SHUNT_TEST_SERVERS=real go test -count=1 -timeout 20m ./services/e2e/...
+
+lint: $(TOOLS)/buf $(TOOLS)/golangci-lint ## Lint the protos and the Go code
+	cd proto && buf lint && buf format --diff --exit-code
+	go vet work
+	golangci-lint run ./gen/... ./services/...
+
+generate: $(TOOLS)/buf $(TOOLS)/protoc-gen-go $(TOOLS)/protoc-gen-go-grpc ## Regenerate gen/ from proto/
+	rm -rf gen/shunt
+	cd proto && buf format -w && buf generate
+
+check-generated: generate ## Fail if the committed gen/ is not what proto/ gives
+	git diff --exit-code -- gen
+	test -z "$$(git ls-files --others --exclude-standard gen)"
+
+# Lets the go command find this repository's own commits without a network.
+LOCAL := GOWORK=off GOPRIVATE=$(MODULE) GIT_CONFIG_COUNT=1 \
+	GIT_CONFIG_KEY_0=url.file://$(CURDIR).insteadOf GIT_CONFIG_VALUE_0=https://$(MODULE)
+
+pin: ## After committing a change to gen/, make services/ require that commit
+	cd services && $(LOCAL) go get $(MODULE)/gen@$$(git log -1 --format=%H -- ../gen) && $(LOCAL) go mod tidy
+	sed -i.bak '/^replace /d' go.work && rm go.work.bak
+	go work edit -replace $(MODULE)/gen@$$(awk '$$1 == "$(MODULE)/gen" {print $$2}' services/go.mod)=./gen
+
+$(TOOLS)/%:
+	cd .tools && GOWORK=off && export GOWORK && GOBIN=$(TOOLS) go install $$(go list tool | grep '/$*$$')
+
+help: ## List the targets
+	@awk -F':.*## ' '/^[a-z-]+:.*## / {printf "%-16s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
