@@ -1,0 +1,106 @@
+// Package config reads the pipeline file, the YAML form of shunt.pipeline.v1.Pipeline.
+//
+// It checks all but the routes, which the router compiles, and it remembers the
+// line of each setting so that any package can report a mistake where it was
+// made. A loaded Config is never changed, so goroutines may share it.
+package config
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	pipelinev1 "github.com/shunt-cdc/shunt/gen/shunt/pipeline/v1"
+)
+
+// MaxFileBytes is the size of the largest pipeline file.
+const MaxFileBytes = 4 << 20
+
+// Config is a checked pipeline file with its defaults filled in.
+type Config struct {
+	*pipelinev1.Pipeline
+	// File is the name that the file was read under.
+	File string
+
+	lines   map[string]int
+	sources []*Source
+}
+
+// Error is a mistake in a pipeline file.
+type Error struct {
+	File string
+	// Line is 0 for a mistake in the file as a whole.
+	Line int
+	// Path names the setting, such as routes[2].kafka.topic.
+	Path    string
+	Message string
+}
+
+func (e *Error) Error() string {
+	where := e.File
+	if e.Line > 0 {
+		where = fmt.Sprintf("%s:%d", where, e.Line)
+	}
+	if e.Path != "" {
+		where += ": " + e.Path
+	}
+	return where + ": " + e.Message
+}
+
+// Load reads and checks a pipeline file. Every error is an *Error.
+func Load(file string) (*Config, error) {
+	text, err := read(file)
+	if err != nil {
+		return nil, &Error{File: file, Message: "cannot read the pipeline file: " + err.Error()}
+	}
+	return Parse(file, text)
+}
+
+func read(file string) ([]byte, error) {
+	f, err := os.Open(file)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	return io.ReadAll(io.LimitReader(f, MaxFileBytes+1))
+}
+
+// Parse checks the text of a pipeline file. Every error is an *Error.
+func Parse(file string, text []byte) (*Config, error) {
+	c := &Config{Pipeline: &pipelinev1.Pipeline{}, File: file, lines: map[string]int{}}
+	if len(text) > MaxFileBytes {
+		return nil, c.Errorf("", "the file is larger than %d MiB", MaxFileBytes>>20)
+	}
+	if err := decode(c, text); err != nil {
+		return nil, err
+	}
+	c.setDefaults()
+	if err := c.check(); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+// Errorf reports a mistake in the setting at path, such as routes[2].unless[0]
+// or routes[0].select.uid. For a setting that the file lacks, the line is that
+// of the nearest one around it.
+func (c *Config) Errorf(path, format string, args ...any) error {
+	at := path
+	for c.lines[at] == 0 && at != "" {
+		at = at[:max(strings.LastIndexAny(at, ".["), 0)]
+	}
+	return &Error{File: c.File, Line: c.lines[at], Path: path, Message: fmt.Sprintf(format, args...)}
+}
+
+// Name is the pipeline's name.
+func (c *Config) Name() string { return c.Pipeline.Pipeline }
+
+// DeadTopic is the topic of the pipeline's dead letters.
+func (c *Config) DeadTopic() string { return c.OwnTopic("dead") }
+
+// OwnTopicPrefix starts the name of every topic that Shunt keeps for itself.
+const OwnTopicPrefix = "shunt."
+
+// OwnTopic names a topic that Shunt keeps for this pipeline.
+func (c *Config) OwnTopic(purpose string) string { return OwnTopicPrefix + c.Name() + "." + purpose }

@@ -1,0 +1,251 @@
+package config
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+	"google.golang.org/protobuf/reflect/protoreflect"
+)
+
+// Aliases let a small file stand for a huge one, or contain itself.
+const (
+	maxSettings   = 1_000_000
+	maxMergeDepth = 32
+)
+
+// decoder fills a proto message from YAML nodes, noting each setting's line.
+type decoder struct {
+	cfg  *Config
+	seen int
+}
+
+type member struct{ key, value *yaml.Node }
+
+func decode(c *Config, text []byte) error {
+	var doc, second yaml.Node
+	stream := yaml.NewDecoder(bytes.NewReader(text))
+	err := stream.Decode(&doc)
+	if errors.Is(err, io.EOF) {
+		return c.Errorf("", "the file is empty")
+	}
+	if err == nil {
+		err = stream.Decode(&second)
+	}
+	switch {
+	case err == nil && second.Content[0].ShortTag() != "!!null":
+		return &Error{File: c.File, Line: second.Line, Message: "expected one YAML document, found a second"}
+	case err != nil && !errors.Is(err, io.EOF):
+		return syntaxError(c.File, err)
+	}
+	c.lines[""] = doc.Content[0].Line
+	return (&decoder{cfg: c}).message(doc.Content[0], c.ProtoReflect(), "")
+}
+
+var yamlError = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)$`)
+
+func syntaxError(file string, err error) error {
+	parts := yamlError.FindStringSubmatch(err.Error())
+	line, _ := strconv.Atoi(parts[1]) // The library leaves out line 1.
+	return &Error{File: file, Line: max(line, 1), Message: "not valid YAML: " + parts[2]}
+}
+
+func (d *decoder) message(n *yaml.Node, m protoreflect.Message, path string) error {
+	members, err := d.members(n, path, 0)
+	if err != nil {
+		return err
+	}
+	fields := m.Descriptor().Fields()
+	names := settingNames(fields)
+	for _, mem := range members {
+		if path == "" && strings.HasPrefix(mem.key.Value, "x-") {
+			continue // A place for anchors, as in Compose files.
+		}
+		at := d.note(mem.key, join(path, mem.key.Value))
+		index := slices.Index(names, mem.key.Value)
+		if index < 0 {
+			return d.cfg.Errorf(at, "unknown setting; expected one of %s", strings.Join(names, ", "))
+		}
+		if err := d.field(mem.value, m, fields.Get(index), at); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (d *decoder) field(n *yaml.Node, m protoreflect.Message, field protoreflect.FieldDescriptor, path string) error {
+	n = resolve(n)
+	// An empty filter would otherwise mean "all", and an empty mask "none".
+	if n.ShortTag() == "!!null" || field.IsList() && n.Kind != yaml.ScalarNode && len(n.Content) == 0 {
+		return d.cfg.Errorf(path, "is empty; give it a value or remove it")
+	}
+	if !field.IsList() {
+		v, err := d.value(n, m.NewField(field), field, path)
+		if err == nil {
+			m.Set(field, v)
+		}
+		return err
+	}
+	list := m.Mutable(field).List()
+	if isOrderedMapping(field) {
+		return d.orderedMapping(n, list, path)
+	}
+	items := n.Content
+	if n.Kind == yaml.ScalarNode && field.Message() == nil {
+		items = []*yaml.Node{n}
+	} else if n.Kind != yaml.SequenceNode {
+		return d.cfg.Errorf(path, "expected a list, found %s", kindOf(n))
+	}
+	for i, item := range items {
+		v, err := d.value(resolve(item), list.NewElement(), field, d.note(item, fmt.Sprintf("%s[%d]", path, i)))
+		if err != nil {
+			return err
+		}
+		list.Append(v)
+	}
+	return nil
+}
+
+// isOrderedMapping says whether a list holds name-value pairs. Such a list is
+// written as a mapping, and keeps the order that a proto map would lose.
+func isOrderedMapping(field protoreflect.FieldDescriptor) bool {
+	return field.Message() != nil && slices.Equal(settingNames(field.Message().Fields()), []string{"name", "value"})
+}
+
+func (d *decoder) orderedMapping(n *yaml.Node, list protoreflect.List, path string) error {
+	members, err := d.members(n, path, 0)
+	if err != nil {
+		return err
+	}
+	for _, mem := range members {
+		pair := list.AppendMutable().Message()
+		fields := pair.Descriptor().Fields()
+		pair.Set(fields.Get(0), protoreflect.ValueOfString(mem.key.Value))
+		if err := d.field(mem.value, pair, fields.Get(1), d.note(mem.key, join(path, mem.key.Value))); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// value decodes one value of a field. blank is a new value of the field's type.
+func (d *decoder) value(n *yaml.Node, blank protoreflect.Value, field protoreflect.FieldDescriptor, path string) (protoreflect.Value, error) {
+	if err := d.count(); err != nil {
+		return blank, err
+	}
+	if field.Message() != nil && !isDuration(field) {
+		return blank, d.message(n, blank.Message(), path)
+	}
+	if n.Kind != yaml.ScalarNode || n.ShortTag() == "!!null" {
+		hint := ""
+		if n.Kind == yaml.MappingNode && n.Style == yaml.FlowStyle {
+			hint = "; text that starts with { needs quotes"
+		}
+		return blank, d.cfg.Errorf(path, "expected a single value, found %s%s", kindOf(n), hint)
+	}
+	v, err := scalar(n.Value, field)
+	if err != nil {
+		return blank, d.cfg.Errorf(path, "%v", err)
+	}
+	return v, nil
+}
+
+// members lists a mapping's members, with those of its merge keys in their place.
+func (d *decoder) members(n *yaml.Node, path string, depth int) ([]member, error) {
+	if n = resolve(n); n.Kind != yaml.MappingNode {
+		return nil, d.cfg.Errorf(path, "expected a mapping, found %s", kindOf(n))
+	}
+	if depth > maxMergeDepth {
+		return nil, d.cfg.Errorf(path, "merge keys nest deeper than %d", maxMergeDepth)
+	}
+	taken := map[string]bool{}
+	for pair := range slices.Chunk(n.Content, 2) {
+		key := resolve(pair[0])
+		if taken[key.Value] {
+			return nil, d.cfg.Errorf(d.note(key, join(path, key.Value)), "is given twice")
+		}
+		taken[key.Value] = true
+	}
+	var all []member
+	for pair := range slices.Chunk(n.Content, 2) {
+		if err := d.count(); err != nil {
+			return nil, err
+		}
+		if pair[0].ShortTag() != "!!merge" {
+			all = append(all, member{resolve(pair[0]), pair[1]})
+			continue
+		}
+		bases := []*yaml.Node{pair[1]}
+		if pair[1].Kind == yaml.SequenceNode {
+			bases = pair[1].Content
+		}
+		for _, base := range bases {
+			inherited, err := d.members(base, path, depth+1)
+			if err != nil {
+				return nil, err
+			}
+			for _, mem := range inherited {
+				if !taken[mem.key.Value] {
+					taken[mem.key.Value] = true
+					all = append(all, mem)
+				}
+			}
+		}
+	}
+	return all, d.count()
+}
+
+func (d *decoder) count() error {
+	if d.seen++; d.seen > maxSettings {
+		return d.cfg.Errorf("", "the file's aliases expand to more than %d settings", maxSettings)
+	}
+	return nil
+}
+
+func (d *decoder) note(n *yaml.Node, path string) string {
+	d.cfg.lines[path] = n.Line
+	return path
+}
+
+func resolve(n *yaml.Node) *yaml.Node {
+	if n.Kind == yaml.AliasNode {
+		return n.Alias
+	}
+	return n
+}
+
+func join(path, name string) string { return strings.TrimPrefix(path+"."+name, ".") }
+
+func kindOf(n *yaml.Node) string {
+	switch {
+	case n.Kind == yaml.MappingNode:
+		return "a mapping"
+	case n.Kind == yaml.SequenceNode:
+		return "a list"
+	case n.ShortTag() == "!!null":
+		return "nothing"
+	}
+	return "a single value"
+}
+
+// settingName is a field's name in the file: its own, unless its json_name has a hyphen.
+func settingName(field protoreflect.FieldDescriptor) string {
+	if strings.Contains(field.JSONName(), "-") {
+		return field.JSONName()
+	}
+	return string(field.Name())
+}
+
+func settingNames(fields protoreflect.FieldDescriptors) []string {
+	names := make([]string, fields.Len())
+	for i := range names {
+		names[i] = settingName(fields.Get(i))
+	}
+	return names
+}

@@ -1,0 +1,76 @@
+// Package redisconn connects to the pipeline's Redis, and refuses one on which the promises can't hold.
+package redisconn
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/logging"
+
+	"github.com/shunt-cdc/shunt/services/internal/config"
+	"github.com/shunt-cdc/shunt/services/internal/logs"
+)
+
+func init() {
+	logging.Disable() // The client would print each failed dial. Callers log the errors that they handle.
+}
+
+// Commands are never sent twice: a failure ends the stream, and the next one starts from the marks.
+const noRetries = -1
+
+const writeBuffer = 256 << 10
+
+// Open returns a client, which connects on first use.
+func Open(cfg *config.Config) (*redis.Client, error) {
+	options, err := cfg.RedisOptions()
+	if err != nil {
+		return nil, err
+	}
+	if o := options.Sentinel; o != nil {
+		o.MaxRetries, o.DialerRetries, o.ContextTimeoutEnabled, o.WriteBufferSize = noRetries, 1, true, writeBuffer
+		return redis.NewFailoverClient(o), nil
+	}
+	o := options.Standalone
+	o.MaxRetries, o.DialerRetries, o.ContextTimeoutEnabled, o.WriteBufferSize = noRetries, 1, true, writeBuffer
+	return redis.NewClient(o), nil
+}
+
+// ErrUnsuitable marks a Redis that answers, but that Shunt must not use.
+var ErrUnsuitable = errors.New("this Redis cannot keep Shunt's promises")
+
+// Check asks Redis how it is set up. INFO serves where a hosted Redis forbids CONFIG.
+func Check(ctx context.Context, client *redis.Client) error {
+	info := client.InfoMap(ctx)
+	if err := info.Err(); err != nil {
+		return fmt.Errorf("asking Redis for its settings: %w", err)
+	}
+	if info.Item("Cluster", "cluster_enabled") == "1" {
+		return fmt.Errorf("%w: it is a Redis Cluster, where rows and their mark can't be written in one step; use a standalone Redis or Sentinel", ErrUnsuitable)
+	}
+	if policy := info.Item("Memory", "maxmemory_policy"); strings.HasPrefix(policy, "allkeys-") {
+		return fmt.Errorf("%w: under maxmemory-policy %s it drops rows unnoticed; run: redis-cli CONFIG SET maxmemory-policy noeviction", ErrUnsuitable, policy)
+	}
+	return nil
+}
+
+// Await waits until Redis answers or ctx ends. It fails only for an unsuitable Redis.
+func Await(ctx context.Context, client *redis.Client, log *slog.Logger) error {
+	var trouble logs.Trouble
+	for {
+		err := Check(ctx, client)
+		if err == nil || errors.Is(err, ErrUnsuitable) {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-time.After(time.Second):
+			trouble.Warn(log, "waiting for Redis", err)
+		}
+	}
+}

@@ -1,0 +1,51 @@
+package rpc
+
+import (
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/experimental"
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/resolver"
+	"google.golang.org/grpc/resolver/dns"
+	"google.golang.org/grpc/resolver/manual"
+
+	"github.com/shunt-cdc/shunt/services/internal/config"
+	"github.com/shunt-cdc/shunt/services/internal/wire"
+)
+
+func init() {
+	// A restarted container comes back at another address. gRPC would look again only after 30 s.
+	dns.SetMinResolutionInterval(time.Second)
+}
+
+// Dial returns a connection that spreads calls over a service's replicas. It
+// connects on first use, and keeps trying for as long as none answers.
+func Dial(cfg *config.Config, service string) (*grpc.ClientConn, error) {
+	options := []grpc.DialOption{
+		grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithDisableServiceConfig(),
+		grpc.WithDefaultServiceConfig(`{"loadBalancingConfig": [{"round_robin": {}}]}`),
+		grpc.WithDefaultCallOptions(grpc.ForceCodecV2(wire.Codec{}), grpc.MaxCallRecvMsgSize(wire.MaxMessageBytes)),
+		experimental.WithBufferPool(&wire.Pool),
+		grpc.WithWriteBufferSize(socketBuffer),
+		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: pingAfter, Timeout: pingTimeout, PermitWithoutStream: true}),
+		grpc.WithConnectParams(grpc.ConnectParams{
+			Backoff:           backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: 500 * time.Millisecond},
+			MinConnectTimeout: pingTimeout,
+		}),
+	}
+	addresses := cfg.Addresses(service)
+	if len(addresses) == 1 {
+		return grpc.NewClient("dns:///"+addresses[0], options...)
+	}
+	var state resolver.State
+	for _, address := range addresses {
+		state.Addresses = append(state.Addresses, resolver.Address{Addr: address, ServerName: address})
+	}
+	list := manual.NewBuilderWithScheme("list")
+	list.InitialState(state)
+	return grpc.NewClient("list:///"+service, append(options, grpc.WithResolvers(list))...)
+}

@@ -1,0 +1,84 @@
+package wire
+
+import (
+	"encoding/binary"
+	"io"
+
+	"google.golang.org/grpc/encoding"
+	protocodec "google.golang.org/grpc/encoding/proto"
+	"google.golang.org/grpc/mem"
+	"google.golang.org/protobuf/encoding/protowire"
+
+	publisherv1 "github.com/shunt-cdc/shunt/gen/shunt/publisher/v1"
+	routerv1 "github.com/shunt-cdc/shunt/gen/shunt/router/v1"
+)
+
+// Codec is gRPC's protobuf codec, except that the data of a stream's request
+// goes out without a copy and arrives in a pooled buffer. The bytes on the wire
+// are ordinary protobuf, with that field first.
+type Codec struct{}
+
+var plain = encoding.GetCodecV2(protocodec.Name)
+
+// dataTag is the one-byte tag of field 15, `data` in both requests.
+var dataTag = byte(protowire.EncodeTag(15, protowire.BytesType))
+
+func dataOf(message any) *[]byte {
+	switch m := message.(type) {
+	case *routerv1.SplitRequest:
+		return &m.Data
+	case *publisherv1.PublishRequest:
+		return &m.Data
+	}
+	return nil
+}
+
+// Name implements encoding.CodecV2.
+func (Codec) Name() string { return protocodec.Name }
+
+// Marshal takes a request's data away from it.
+func (Codec) Marshal(message any) (mem.BufferSlice, error) {
+	field := dataOf(message)
+	if field == nil || *field == nil {
+		return plain.Marshal(message)
+	}
+	data := *field
+	*field = nil
+	rest, err := plain.Marshal(message)
+	if err != nil {
+		return nil, err
+	}
+	head := mem.SliceBuffer(protowire.AppendVarint([]byte{dataTag}, uint64(len(data))))
+	return append(mem.BufferSlice{head, mem.NewBuffer(&data, &Pool)}, rest...), nil
+}
+
+// Unmarshal implements encoding.CodecV2.
+func (Codec) Unmarshal(encoded mem.BufferSlice, message any) error {
+	field := dataOf(message)
+	if field == nil {
+		return plain.Unmarshal(encoded, message)
+	}
+	r := encoded.Reader()
+	defer r.Close()
+	tag, _ := r.ReadByte()
+	size, err := binary.ReadUvarint(r)
+	if tag != dataTag || err != nil || size > uint64(r.Remaining()) {
+		return plain.Unmarshal(encoded, message) // Another encoder's order, or an error for it to name.
+	}
+	data := *Pool.Get(int(size))
+	if _, err := io.ReadFull(r, data); err != nil {
+		return err
+	}
+	rest, err := mem.ReadAll(r, &Pool)
+	if err != nil {
+		return err
+	}
+	defer rest.Free()
+	if err := plain.Unmarshal(rest, message); err != nil {
+		return err
+	}
+	if *field == nil { // In protobuf, a later copy of a field wins.
+		*field = data
+	}
+	return nil
+}
