@@ -117,9 +117,8 @@ func (c *Config) checkRedis() error {
 		return err
 	}
 	names := placeholder.FindAllString(c.Redis.OffsetsKey, -1)
-	unknown := slices.ContainsFunc(names, func(name string) bool { return name != "{topic}" && name != "{group}" })
-	if unknown || !slices.Contains(names, "{topic}") {
-		return c.Errorf("redis.offsets_key", "expected a name with {topic}, and no other placeholder but {group}")
+	if slices.Sort(names); !slices.Equal(names, []string{"{group}", "{topic}"}) {
+		return c.Errorf("redis.offsets_key", "expected a name with {topic} and {group}, such as offsets:{topic}:{group}")
 	}
 	return nil
 }

@@ -1,0 +1,79 @@
+// Package deadletter is the stored form of a dead letter: a Kafka record with
+// the source record's key and value, and headers that say what happened.
+package deadletter
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/shunt-cdc/shunt/services/internal/mark"
+)
+
+const (
+	versionHeader   = "shunt.version"
+	reasonHeader    = "shunt.reason"
+	detailHeader    = "shunt.detail"
+	routeHeader     = "shunt.route"
+	topicHeader     = "shunt.topic"
+	partitionHeader = "shunt.partition"
+	offsetHeader    = "shunt.offset"
+	omittedHeader   = "shunt.omitted"
+)
+
+// maxDetail keeps a letter without its original small enough for any topic.
+const maxDetail = 500
+
+// Letter is a source record that a route, or all routes, could not deliver.
+type Letter struct {
+	// Reason is a stable name such as INVALID_MESSAGE, and Detail the cause in words.
+	Reason, Detail string
+	// Route is empty for a record that could not be read.
+	Route  string
+	Source mark.Partition
+	Offset int64
+	// Key and Value are the source record's, unless Omitted.
+	Key, Value []byte
+	// Omitted means that the original was too large for the topic, or gone from the source.
+	Omitted bool
+}
+
+// Record returns the letter as a record without a topic.
+func (l Letter) Record() kgo.Record {
+	header := func(name, value string) kgo.RecordHeader { return kgo.RecordHeader{Key: name, Value: []byte(value)} }
+	r := kgo.Record{Headers: []kgo.RecordHeader{
+		header(versionHeader, strconv.Itoa(mark.FormatVersion)),
+		header(reasonHeader, l.Reason),
+		header(detailHeader, fmt.Sprintf("%.*s", maxDetail, l.Detail)),
+		header(routeHeader, l.Route),
+		header(topicHeader, l.Source.Topic),
+		header(partitionHeader, strconv.Itoa(int(l.Source.Number))),
+		header(offsetHeader, strconv.FormatInt(l.Offset, 10)),
+	}}
+	if l.Omitted {
+		r.Headers = append(r.Headers, header(omittedHeader, "true"))
+	} else {
+		r.Key, r.Value = l.Key, l.Value
+	}
+	return r
+}
+
+// Parse reads a record of the dead-letter topic.
+func Parse(r *kgo.Record) (Letter, error) {
+	headers := map[string]string{}
+	for _, h := range r.Headers {
+		headers[h.Key] = string(h.Value)
+	}
+	partition, partitionErr := strconv.ParseInt(headers[partitionHeader], 10, 32)
+	offset, offsetErr := strconv.ParseInt(headers[offsetHeader], 10, 64)
+	if headers[versionHeader] != strconv.Itoa(mark.FormatVersion) || errors.Join(partitionErr, offsetErr) != nil {
+		return Letter{}, mark.UnknownFormat(fmt.Sprintf("the dead letter at %s/%d, offset %d,", r.Topic, r.Partition, r.Offset))
+	}
+	return Letter{
+		Reason: headers[reasonHeader], Detail: headers[detailHeader], Route: headers[routeHeader],
+		Source: mark.Partition{Topic: headers[topicHeader], Number: int32(partition)}, Offset: offset,
+		Key: r.Key, Value: r.Value, Omitted: headers[omittedHeader] != "",
+	}, nil
+}

@@ -1,0 +1,54 @@
+// Package mark names source partitions, sinks, and how far a sink has come.
+package mark
+
+import (
+	"cmp"
+	"fmt"
+
+	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
+)
+
+// The pipeline's sinks.
+const (
+	Kafka = "kafka"
+	Redis = "redis"
+)
+
+// Partition is one partition of a source topic.
+type Partition struct {
+	Topic  string
+	Number int32
+}
+
+// Named is a message that names a partition.
+type Named interface {
+	GetTopic() string
+	GetPartition() int32
+}
+
+// PartitionOf returns the partition that a message names.
+func PartitionOf(m Named) Partition { return Partition{m.GetTopic(), m.GetPartition()} }
+
+func (p Partition) String() string { return fmt.Sprintf("%s/%d", p.Topic, p.Number) }
+
+// Compare orders partitions by topic, then number.
+func Compare(a, b Partition) int {
+	return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Number, b.Number))
+}
+
+// Position is the next offset that a sink needs. Offsets compare only within one timeline.
+type Position struct {
+	Timeline int64 `json:"timeline"`
+	Offset   int64 `json:"offset"`
+}
+
+// Positions holds a position for each of several partitions.
+type Positions map[Partition]Position
+
+// FromProto converts a position from its message.
+func FromProto(p *flowv1.Position) Position { return Position{p.GetTimeline(), p.GetOffset()} }
+
+// Proto converts a position to its message.
+func (p Position) Proto() *flowv1.Position {
+	return &flowv1.Position{Timeline: p.Timeline, Offset: p.Offset}
+}

@@ -1,0 +1,202 @@
+package keeper
+
+import (
+	"cmp"
+	"context"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc/codes"
+
+	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
+	keeperv1 "github.com/shunt-cdc/shunt/gen/shunt/offsetkeeper/v1"
+	"github.com/shunt-cdc/shunt/services/internal/config"
+	"github.com/shunt-cdc/shunt/services/internal/mark"
+	"github.com/shunt-cdc/shunt/services/internal/rpc"
+	"github.com/shunt-cdc/shunt/services/offset-keeper/ledger"
+)
+
+// defaultSink is the one sink of a consumer that names none.
+const defaultSink = "default"
+
+type service struct {
+	keeperv1.UnimplementedOffsetKeeperServer
+	cfg   *config.Config
+	log   *slog.Logger
+	store *store
+}
+
+func (s *service) group(requested string) string { return cmp.Or(requested, s.cfg.Kafka.Group) }
+
+func (s *service) Get(ctx context.Context, req *keeperv1.GetRequest) (*keeperv1.GetResponse, error) {
+	group, topics := s.group(req.Group), req.Topics
+	if err := s.checkNames(group, topics...); err != nil {
+		return nil, err
+	}
+	if len(topics) == 0 {
+		var err error
+		if topics, err = s.store.redis.SMembers(ctx, topicsKey(group)).Result(); err != nil {
+			return nil, rpc.Status(fmt.Errorf("reading the group's topics from Redis: %w", err))
+		}
+	}
+	states, err := s.store.read(ctx, group, topics)
+	if err != nil {
+		return nil, rpc.Status(err)
+	}
+	resp := &keeperv1.GetResponse{}
+	for _, p := range slices.SortedFunc(maps.Keys(states), mark.Compare) {
+		resp.Partitions = append(resp.Partitions, describe(p, states[p]))
+	}
+	return resp, nil
+}
+
+var errOldEtag = errors.New("the offsets changed since they were read")
+
+func (s *service) Open(ctx context.Context, req *keeperv1.OpenRequest) (*keeperv1.OpenResponse, error) {
+	group, sinks := s.group(req.Group), req.Sinks
+	if len(sinks) == 0 {
+		sinks = []string{defaultSink}
+	}
+	partitions, err := checkRequest(s, group, sinks, req.Partitions, func(p *keeperv1.OpenPartition) error {
+		return cmp.Or(checkOffset(p.InitialOffset), checkOffset(p.EarliestOffset), checkTopicID(p.TopicId), checkPositions(p.Marks))
+	})
+	if err != nil {
+		return nil, err
+	}
+	outcomes := make([]ledger.Outcome, len(partitions))
+	states, err := s.change(ctx, group, partitions, func(i int, before stored) (ledger.State, *keeperv1.Move, error) {
+		p := req.Partitions[i]
+		if p.Etag != nil && *p.Etag != before.etag() {
+			return before.State, nil, errOldEtag
+		}
+		out, err := ledger.Open(before.State, ledger.Facts{
+			Sinks: sinks, Marks: positionsOf(p.Marks),
+			Initial: p.InitialOffset, Earliest: p.EarliestOffset, TopicID: hex.EncodeToString(p.TopicId),
+		}, time.Now().UnixMilli())
+		outcomes[i] = out
+		return out.State, openingMove(before.State, out), err
+	})
+	if err != nil {
+		return nil, err
+	}
+	resp := &keeperv1.OpenResponse{}
+	for i, p := range partitions {
+		resp.Partitions = append(resp.Partitions, &keeperv1.OpenedPartition{
+			Offsets: describe(p, states[i]), Rebuild: outcomes[i].Rebuild, Halt: outcomes[i].Halt,
+		})
+	}
+	return resp, nil
+}
+
+func openingMove(before ledger.State, out ledger.Outcome) *keeperv1.Move {
+	switch {
+	case out.Halt != "":
+		return nil
+	case out.Rebuild:
+		return &keeperv1.Move{Kind: keeperv1.MoveKind_MOVE_KIND_REBUILD, Sinks: []string{mark.Redis}}
+	case before.Edited():
+		return &keeperv1.Move{Kind: keeperv1.MoveKind_MOVE_KIND_EDIT}
+	case before.Sinks == nil:
+		return &keeperv1.Move{Kind: keeperv1.MoveKind_MOVE_KIND_START}
+	}
+	return nil
+}
+
+func (s *service) Commit(ctx context.Context, req *keeperv1.CommitRequest) (*keeperv1.CommitResponse, error) {
+	group := s.group(req.Group)
+	partitions, err := checkRequest(s, group, nil, req.Partitions, func(p *flowv1.PartitionPositions) error {
+		if len(p.Sinks) == 0 {
+			return errors.New("sinks is empty: give at least one position")
+		}
+		return checkPositions(p.Sinks)
+	})
+	if err != nil {
+		return nil, err
+	}
+	_, err = s.change(ctx, group, partitions, func(i int, before stored) (ledger.State, *keeperv1.Move, error) {
+		after, err := ledger.Commit(before.State, positionsOf(req.Partitions[i].Sinks))
+		if after.Written == before.Written {
+			return after, nil, err
+		}
+		return after, &keeperv1.Move{Kind: keeperv1.MoveKind_MOVE_KIND_COMMIT}, err
+	})
+	return &keeperv1.CommitResponse{}, err
+}
+
+func (s *service) Seek(ctx context.Context, req *keeperv1.SeekRequest) (*keeperv1.SeekResponse, error) {
+	group := s.group(req.Group)
+	partitions, err := checkRequest(s, group, req.Sinks, req.Partitions, func(p *keeperv1.SeekPartition) error {
+		return checkOffset(p.Offset)
+	})
+	if err != nil {
+		return nil, err
+	}
+	states, err := s.change(ctx, group, partitions, func(i int, before stored) (ledger.State, *keeperv1.Move, error) {
+		after, err := ledger.Seek(before.State, req.Sinks, req.Partitions[i].Offset, time.Now().UnixMilli())
+		return after, &keeperv1.Move{Kind: keeperv1.MoveKind_MOVE_KIND_SEEK, Sinks: req.Sinks}, err
+	})
+	if err != nil {
+		return nil, err
+	}
+	resp := &keeperv1.SeekResponse{}
+	for i, p := range partitions {
+		resp.Partitions = append(resp.Partitions, describe(p, states[i]))
+	}
+	return resp, nil
+}
+
+// change updates the store, and logs each move that is not a plain commit.
+func (s *service) change(ctx context.Context, group string, partitions []mark.Partition, apply rule) ([]stored, error) {
+	states, moves, err := s.store.update(ctx, group, partitions, apply)
+	if err != nil {
+		return nil, rpc.Status(err)
+	}
+	for _, move := range moves {
+		if move.Kind != keeperv1.MoveKind_MOVE_KIND_COMMIT {
+			cause := strings.ToLower(strings.TrimPrefix(move.Kind.String(), "MOVE_KIND_"))
+			s.log.Info("offset set", "cause", cause, "group", group, "partition", mark.PartitionOf(move), "offset", move.To)
+		}
+	}
+	return states, nil
+}
+
+// refusal turns a rule's error into a status.
+func refusal(p mark.Partition, err error) error {
+	code, reason := codes.FailedPrecondition, "UNKNOWN_SINK"
+	switch {
+	case errors.Is(err, errOldEtag):
+		code, reason = codes.Aborted, "OLD_ETAG"
+	case errors.Is(err, ledger.ErrNotOpen):
+		reason = "NOT_OPEN"
+	case errors.Is(err, ledger.ErrStaleTimeline):
+		reason = "STALE_TIMELINE"
+	}
+	return rpc.Errorf(code, reason, "%s: %v", p, err)
+}
+
+func describe(p mark.Partition, s stored) *keeperv1.PartitionOffsets {
+	d := &keeperv1.PartitionOffsets{
+		Topic: p.Topic, Partition: p.Number, Sinks: map[string]*flowv1.Position{}, Edited: s.Edited(), Etag: s.etag(),
+	}
+	if offset, valid := s.Offset(); valid {
+		d.Offset = &offset
+	}
+	for name, sink := range s.Sinks {
+		d.Sinks[name] = sink.Proto()
+	}
+	return d
+}
+
+func positionsOf(messages map[string]*flowv1.Position) map[string]mark.Position {
+	positions := make(map[string]mark.Position, len(messages))
+	for name, p := range messages {
+		positions[name] = mark.FromProto(p)
+	}
+	return positions
+}

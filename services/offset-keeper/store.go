@@ -1,0 +1,211 @@
+package keeper
+
+import (
+	"context"
+	_ "embed"
+	"encoding/json"
+	"fmt"
+	"hash/fnv"
+	"maps"
+	"slices"
+	"strconv"
+
+	"github.com/redis/go-redis/v9"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	keeperv1 "github.com/shunt-cdc/shunt/gen/shunt/offsetkeeper/v1"
+	"github.com/shunt-cdc/shunt/services/internal/config"
+	"github.com/shunt-cdc/shunt/services/internal/mark"
+	"github.com/shunt-cdc/shunt/services/internal/rpc"
+	"github.com/shunt-cdc/shunt/services/offset-keeper/ledger"
+)
+
+// The keeper's own keys. A topic has no colon, so no two pairs of names share one.
+const groupsKey = "shunt:groups"
+
+func entriesKey(topic, group string) string { return "shunt:positions:" + topic + ":" + group }
+func topicsKey(group string) string         { return "shunt:topics:" + group }
+
+// Commits have a history of their own, or they would soon push the seeks out.
+func commitsKey(group string) string { return "shunt:commits:" + group }
+func eventsKey(group string) string  { return "shunt:events:" + group }
+
+const (
+	historyLength = 1000
+	// A swap fails only if another call changed the same partition meanwhile.
+	maxSwaps = 10
+)
+
+//go:embed swap.lua
+var swapSource string
+var swapScript = redis.NewScript(swapSource)
+
+// store keeps ledger states in Redis. Replicas share it safely: each change is a compare-and-swap.
+type store struct {
+	cfg   *config.Config
+	redis *redis.Client
+}
+
+// entry is the stored form of a ledger.State, but for the offsets hash.
+type entry struct {
+	Version int                    `json:"version"`
+	Sinks   map[string]ledger.Sink `json:"sinks"`
+	TopicID string                 `json:"topic_id,omitempty"`
+	Written int64                  `json:"written"`
+}
+
+// stored is a partition's state together with the text that it was read from.
+type stored struct {
+	ledger.State
+	entry *string
+}
+
+func decode(entryText, hash *string) (stored, error) {
+	s := stored{State: ledger.State{Hash: hash}, entry: entryText}
+	if entryText == nil {
+		return s, nil
+	}
+	var e entry
+	if err := json.Unmarshal([]byte(*entryText), &e); err != nil || e.Version != mark.FormatVersion || len(e.Sinks) == 0 {
+		return s, mark.UnknownFormat("the entry")
+	}
+	s.Sinks, s.TopicID, s.Written = e.Sinks, e.TopicID, e.Written
+	return s, nil
+}
+
+func encode(state ledger.State) stored {
+	s := stored{State: state}
+	if state.Sinks != nil {
+		text, _ := json.Marshal(entry{mark.FormatVersion, state.Sinks, state.TopicID, state.Written}) // It has only numbers and strings.
+		s.entry = new(string(text))
+	}
+	return s
+}
+
+// texts returns the entry and the hash's field as swap.lua compares them.
+func (s stored) texts() [2]string {
+	var texts [2]string
+	for i, text := range []*string{s.entry, s.Hash} {
+		if text != nil {
+			texts[i] = "=" + *text
+		}
+	}
+	return texts
+}
+
+func (s stored) etag() string {
+	if s.entry == nil && s.Hash == nil {
+		return ""
+	}
+	h := fnv.New64a()
+	fmt.Fprintf(h, "%q", s.texts())
+	return strconv.FormatUint(h.Sum64(), 36)
+}
+
+// read returns all that is stored for some topics, as of one instant.
+func (st *store) read(ctx context.Context, group string, topics []string) (map[mark.Partition]stored, error) {
+	tx := st.redis.TxPipeline()
+	replies := map[string][2]*redis.MapStringStringCmd{}
+	for _, topic := range topics {
+		replies[topic] = [2]*redis.MapStringStringCmd{
+			tx.HGetAll(ctx, entriesKey(topic, group)), tx.HGetAll(ctx, st.cfg.OffsetsKey(topic, group)),
+		}
+	}
+	if _, err := tx.Exec(ctx); err != nil {
+		return nil, fmt.Errorf("reading offsets from Redis: %w", err)
+	}
+	states := map[mark.Partition]stored{}
+	for topic, reply := range replies {
+		entries, hash := reply[0].Val(), reply[1].Val()
+		fields := maps.Clone(hash)
+		maps.Copy(fields, entries)
+		for field := range fields {
+			number, err := strconv.ParseUint(field, 10, 31)
+			if err != nil || strconv.FormatUint(number, 10) != field {
+				continue // Not a partition.
+			}
+			p := mark.Partition{Topic: topic, Number: int32(number)}
+			if states[p], err = decode(lookup(entries, field), lookup(hash, field)); err != nil {
+				return nil, rpc.Errorf(codes.DataLoss, "UNKNOWN_FORMAT", "%s, field %s: %v", entriesKey(topic, group), field, err)
+			}
+		}
+	}
+	return states, nil
+}
+
+func lookup(fields map[string]string, name string) *string {
+	if value, ok := fields[name]; ok {
+		return &value
+	}
+	return nil
+}
+
+// rule gives the next state of the i-th partition of an update, and what to put in the history, if anything.
+type rule func(i int, before stored) (ledger.State, *keeperv1.Move, error)
+
+// update applies a rule to partitions, to all or none. It returns their new states and the moves made.
+func (st *store) update(ctx context.Context, group string, partitions []mark.Partition, apply rule) ([]stored, []*keeperv1.Move, error) {
+	topics := map[string]bool{}
+	for _, p := range partitions {
+		topics[p.Topic] = true
+	}
+	for range maxSwaps {
+		before, err := st.read(ctx, group, slices.Collect(maps.Keys(topics)))
+		if err != nil {
+			return nil, nil, err
+		}
+		after := make([]stored, len(partitions))
+		var moves []*keeperv1.Move
+		for i, p := range partitions {
+			state, move, err := apply(i, before[p])
+			if err != nil {
+				return nil, nil, refusal(p, err)
+			}
+			after[i] = encode(state)
+			if move != nil {
+				move.Topic, move.Partition, move.To = p.Topic, p.Number, state.Written
+				if before[p].Sinks != nil {
+					move.From = new(before[p].Written)
+				}
+				moves = append(moves, move)
+			}
+		}
+		if swapped, err := st.swap(ctx, group, partitions, before, after, moves); err != nil || swapped {
+			return after, moves, err
+		}
+	}
+	return nil, nil, rpc.Errorf(codes.Aborted, "CONTENDED", "other calls keep changing these partitions; try again")
+}
+
+func (st *store) swap(ctx context.Context, group string, partitions []mark.Partition, before map[mark.Partition]stored, after []stored, moves []*keeperv1.Move) (bool, error) {
+	history, event := eventsKey(group), []byte{}
+	if len(moves) > 0 {
+		if moves[0].Kind == keeperv1.MoveKind_MOVE_KIND_COMMIT {
+			history = commitsKey(group)
+		}
+		var err error
+		if event, err = proto.Marshal(&keeperv1.Event{Time: timestamppb.Now(), Moves: moves}); err != nil {
+			return false, err
+		}
+	}
+	keys := []string{groupsKey, topicsKey(group), history}
+	args := []any{group, historyLength, mark.FormatVersion, event}
+	changed := false
+	for i, p := range partitions {
+		if old, next := before[p].texts(), after[i].texts(); old != next {
+			keys = append(keys, entriesKey(p.Topic, group), st.cfg.OffsetsKey(p.Topic, group))
+			args = append(args, p.Topic, p.Number, old[0], old[1], *after[i].entry, *after[i].Hash)
+			changed = true
+		}
+	}
+	if !changed {
+		return true, nil
+	}
+	swapped, err := swapScript.Run(ctx, st.redis, keys, args...).Int()
+	if err != nil {
+		return false, fmt.Errorf("writing offsets to Redis: %w", err)
+	}
+	return swapped == 1, nil
+}

@@ -1,0 +1,99 @@
+package keeper
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+
+	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
+	"github.com/shunt-cdc/shunt/services/internal/config"
+	"github.com/shunt-cdc/shunt/services/internal/mark"
+	"github.com/shunt-cdc/shunt/services/internal/rpc"
+)
+
+// The limits of one request.
+const (
+	maxPartitions = 100_000
+	maxSinks      = 16
+	maxGroupBytes = 255
+	// Leaves room to count on from any timeline or offset.
+	maxNumber = 1 << 62
+)
+
+var legalSink = regexp.MustCompile(`^[a-z0-9_-]{1,64}$`)
+
+// checkRequest checks what Open, Commit and Seek share, then each entry with check. It returns the entries' partitions.
+func checkRequest[E mark.Named](s *service, group string, sinks []string, entries []E, check func(E) error) ([]mark.Partition, error) {
+	if len(entries) == 0 || len(entries) > maxPartitions {
+		return nil, rpc.Invalidf("partitions: expected 1 to %d, found %d", maxPartitions, len(entries))
+	}
+	if len(sinks) > maxSinks {
+		return nil, rpc.Invalidf("sinks: expected at most %d", maxSinks)
+	}
+	for _, sink := range sinks {
+		if !legalSink.MatchString(sink) {
+			return nil, rpc.Invalidf("sinks: expected names of at most 64 lower-case letters, digits, hyphens and underscores")
+		}
+	}
+	partitions := make([]mark.Partition, len(entries))
+	seen := map[mark.Partition]bool{}
+	for i, entry := range entries {
+		p := mark.PartitionOf(entry)
+		if err := s.checkNames(group, p.Topic); err != nil {
+			return nil, err
+		}
+		if p.Number < 0 || seen[p] {
+			return nil, rpc.Invalidf("partitions[%d]: %s is negative or given twice", i, p)
+		}
+		if err := check(entry); err != nil {
+			return nil, rpc.Invalidf("partitions[%d]: %v", i, err)
+		}
+		partitions[i], seen[p] = p, true
+	}
+	return partitions, nil
+}
+
+func (s *service) checkNames(group string, topics ...string) error {
+	if len(group) > maxGroupBytes {
+		return rpc.Invalidf("group: expected at most %d bytes", maxGroupBytes)
+	}
+	if len(topics) > maxPartitions {
+		return rpc.Invalidf("topics: expected at most %d", maxPartitions)
+	}
+	for _, topic := range topics {
+		if !config.LegalTopic(topic) {
+			return rpc.Invalidf("topic %.300q: expected 1 to 249 letters, digits, dots, hyphens and underscores", topic)
+		}
+		if key := s.cfg.OffsetsKey(topic, group); strings.HasPrefix(key, "shunt:") {
+			return rpc.Invalidf("the offsets hash would be %q, but keys that start with shunt: are Shunt's own", key)
+		}
+	}
+	return nil
+}
+
+func checkOffset(offset int64) error {
+	if offset < 0 || offset > maxNumber {
+		return fmt.Errorf("offset %d is out of range", offset)
+	}
+	return nil
+}
+
+func checkTopicID(id []byte) error {
+	if len(id) != 0 && len(id) != 16 {
+		return errors.New("topic_id: expected 16 bytes")
+	}
+	return nil
+}
+
+func checkPositions(positions map[string]*flowv1.Position) error {
+	for _, p := range positions {
+		if p.GetTimeline() < 1 || p.GetTimeline() > maxNumber {
+			return fmt.Errorf("timeline %d is none that Open gave", p.GetTimeline())
+		}
+		if err := checkOffset(p.GetOffset()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
