@@ -22,6 +22,8 @@ type canal struct {
 // canalMessage holds the tokens of the members that matter.
 type canalMessage struct {
 	database, table, kind, es, isDDL, pkNames, data, old []byte
+
+	keyRead, keyKnown bool // pkNames is read once for all rows
 }
 
 func (r *canal) Read(_, value []byte) ([]Change, string, error) {
@@ -120,24 +122,24 @@ func (r *canal) scanMessage(value []byte) error {
 	return r.finish()
 }
 
-// keepRows is keep that also splits an array, in the same pass.
+// keepRows is keep that also splits an array.
 func (r *canal) keepRows(token *[]byte, rows *[][]byte) {
-	start := r.scan.Rest()
-	if *token != nil || !r.scan.Enter(jsonscan.Array) {
-		r.keep(token)
-		return
-	}
-	for r.scan.Element() {
-		*rows = append(*rows, r.scan.Value())
-	}
-	*token = r.since(start)
+	r.keepOpened(token, jsonscan.Array, func() {
+		for r.scan.Element() {
+			*rows = append(*rows, r.scan.Value())
+		}
+	})
 }
 
 func (r *canal) findKey(row []byte) ([]KeyColumn, KeyState) {
-	if jsonscan.KindOf(r.msg.pkNames) == jsonscan.Null {
+	m := &r.msg
+	if jsonscan.KindOf(m.pkNames) == jsonscan.Null {
 		return nil, KeyNone
 	}
-	if !r.listColumns(r.msg.pkNames) {
+	if !m.keyRead {
+		m.keyRead, m.keyKnown = true, r.listColumns(m.pkNames)
+	}
+	if !m.keyKnown {
 		return nil, KeyUnknown
 	}
 	return r.exactKey(row)

@@ -56,10 +56,16 @@ func (e *envelope) keep(token *[]byte) {
 	*token = e.scan.Value()
 }
 
-// since returns what the scanner has consumed since its Rest was start.
-func (e *envelope) since(start []byte) []byte {
-	n := len(start) - len(e.scan.Rest())
-	return start[:n:n]
+// keepOpened is keep that, if the value is a container of the given kind, has
+// scanItems read its inside in the same pass.
+func (e *envelope) keepOpened(token *[]byte, kind jsonscan.Kind, scanItems func()) {
+	start := e.scan.Rest()
+	if *token != nil || !e.scan.Enter(kind) {
+		e.keep(token)
+		return
+	}
+	scanItems()
+	*token = start[:len(start)-len(e.scan.Rest())]
 }
 
 // repeated quotes the current member's name, so it is only for names that a format defines.

@@ -71,6 +71,7 @@ type Reader interface {
 // Options adapts a Reader to its producer's settings. The zero value fits their defaults.
 type Options struct {
 	// Placeholder is Debezium's unavailable.value.placeholder, if that was changed.
+	// As there, it is text, or "hex:" followed by bytes in hexadecimal.
 	Placeholder string
 }
 
@@ -84,6 +85,12 @@ func New(name string, opts Options) (Reader, error) {
 		return &maxwell{}, nil
 	case "canal":
 		return &canal{}, nil
+	case "debezium":
+		p, err := newPlaceholder(opts.Placeholder)
+		if err != nil {
+			return nil, err
+		}
+		return &debezium{toast: toastFiller{placeholder: p}}, nil
 	case "json":
 		return &event{}, nil
 	}

@@ -1,0 +1,268 @@
+package format
+
+import (
+	"bytes"
+	"errors"
+
+	"github.com/shunt-cdc/shunt/services/internal/jsonscan"
+)
+
+var (
+	errDebeziumOp   = errors.New("op is not one of c, u, d, r, t and m")
+	errDebeziumNoOp = errors.New("the message has no op; if a transform such as ExtractNewRecordState removed the envelope, use format json")
+)
+
+// debezium reads what Kafka Connect's JSON converter makes of Debezium's
+// envelope: one row per message, with or without the schema wrapper.
+type debezium struct {
+	envelope
+	key      []byte
+	msg      debeziumMessage
+	schemas  schemaCache
+	decimals decimalWriter
+	toast    toastFiller
+}
+
+// debeziumMessage holds the tokens of the members that matter.
+type debeziumMessage struct {
+	schema, payload                  []byte // the wrapper
+	before, after, source, op, time  []byte
+	connector, db, dbSchema, table   []byte // in source
+	sourceTime                       []byte
+	ddl, status, eventCount          []byte // in messages without an op
+	layout                           *layout
+	hasPlaceholder, hasForeignMember bool
+}
+
+func (r *debezium) Read(key, value []byte) ([]Change, string, error) {
+	if value == nil {
+		return nil, ControlTombstone, nil
+	}
+	r.reset(value)
+	r.key, r.msg = key, debeziumMessage{}
+	if r.enter("the message") {
+		r.scanMembers(true)
+	}
+	if err := r.finish(); err != nil {
+		return nil, "", err
+	}
+	m := &r.msg
+	if m.op == nil {
+		if control := m.control(); control != "" {
+			return nil, control, nil
+		}
+		return nil, "", errDebeziumNoOp
+	}
+	r.row("source", m.source)
+	c := r.only()
+	switch string(r.name("op", m.op)) {
+	case "c":
+		c.Op, c.Row = Insert, r.row("after", m.after)
+	case "r":
+		c.Op, c.Row = Snapshot, r.row("after", m.after)
+	case "u":
+		c.Op, c.Row, c.Old = Update, r.row("after", m.after), r.optionalRow("before", m.before)
+	case "d":
+		c.Op, c.Row = Delete, r.row("before", m.before)
+	case "t":
+		c.Op = Truncate
+	case "m":
+		if r.problem == nil {
+			return nil, ControlMessage, nil
+		}
+	default:
+		r.fail(errDebeziumOp)
+	}
+	r.describe(c)
+	if r.problem == nil && c.Row != nil {
+		r.fillToast(c)
+		r.rewriteDecimals(c)
+	}
+	return r.result()
+}
+
+// control classifies a message without an op. It is strict, because a row whose
+// envelope was stripped must not pass for one of these and vanish.
+func (m *debeziumMessage) control() string {
+	if m.ddl != nil && jsonscan.KindOf(m.source) == jsonscan.Object {
+		return ControlDDL
+	}
+	if m.eventCount != nil && (jsonscan.Equal(m.status, "BEGIN") || jsonscan.Equal(m.status, "END")) {
+		return ControlTransaction
+	}
+	switch {
+	case m.hasForeignMember, m.before != nil, m.after != nil, m.source != nil,
+		m.ddl != nil, m.status != nil, m.eventCount != nil:
+		return ""
+	case m.time != nil:
+		return ControlHeartbeat
+	case m.schema != nil && jsonscan.KindOf(m.payload) == jsonscan.Null:
+		return ControlTombstone
+	}
+	return ""
+}
+
+func (r *debezium) describe(c *Change) {
+	m := &r.msg
+	c.Database, c.Schema = r.optionalName("source.db", m.db), r.optionalName("source.schema", m.dbSchema)
+	c.Table, c.keys = r.name("source.table", m.table), r
+	// Some snapshots have no database time. The connector's is then the nearest.
+	if c.Time, _ = jsonscan.Int(m.sourceTime); c.Time == 0 {
+		c.Time, _ = jsonscan.Int(m.time)
+	}
+}
+
+func (r *debezium) fillToast(c *Change) {
+	m := &r.msg
+	if !m.hasPlaceholder || c.Op != Insert && c.Op != Update {
+		return
+	}
+	// These connectors always send whole rows, so the text is the column's real value.
+	if jsonscan.Equal(m.connector, "mysql") || jsonscan.Equal(m.connector, "mariadb") {
+		return
+	}
+	c.Row, c.Unavailable = r.toast.fill(c.Row, c.Old)
+}
+
+func (r *debezium) rewriteDecimals(c *Change) {
+	before, after := r.msg.layout.member("before"), r.msg.layout.member("after")
+	if jsonscan.KindOf(r.msg.schema) != jsonscan.Object && bytes.Contains(r.key, []byte(`"payload"`)) {
+		// Key and value have a converter each. A schema on the key alone still makes the key columns readable.
+		before, _ = r.scanKey()
+		after = before
+	}
+	if c.Op == Delete {
+		after = before
+	}
+	r.decimals.reset()
+	c.Row, c.Old = r.decimals.row(c.Row, after, r.toast.placeholder), r.decimals.row(c.Old, before, r.toast.placeholder)
+	if r.decimals.problem != nil {
+		r.fail(r.decimals.problem)
+	}
+}
+
+// scanMembers reads the entered object: the whole message, or the wrapper's payload.
+func (r *debezium) scanMembers(outermost bool) {
+	for m := &r.msg; r.scan.Member(); {
+		switch name := r.scan.Name(); string(name) {
+		case "before":
+			r.keep(&m.before)
+		case "after":
+			r.keepOpened(&m.after, jsonscan.Object, r.scanAfter)
+		case "source":
+			r.keepOpened(&m.source, jsonscan.Object, r.scanSource)
+		case "op":
+			r.keep(&m.op)
+		case "ts_ms":
+			r.keep(&m.time)
+		case "ddl":
+			r.keep(&m.ddl)
+		case "status":
+			r.keep(&m.status)
+		case "event_count":
+			r.keep(&m.eventCount)
+		case "ts_us", "ts_ns":
+			r.scan.Value()
+		default:
+			r.scanWrapperMember(name, outermost)
+		}
+	}
+}
+
+func (r *debezium) scanWrapperMember(name []byte, outermost bool) {
+	switch m := &r.msg; {
+	case outermost && string(name) == "schema":
+		if m.schema != nil {
+			r.repeated()
+		}
+		m.schema, m.layout = r.schemas.scan(&r.scan)
+	case outermost && string(name) == "payload":
+		r.keepOpened(&m.payload, jsonscan.Object, func() { r.scanMembers(false) })
+	default:
+		m.hasForeignMember = true
+		r.scan.Value()
+	}
+}
+
+func (r *debezium) scanAfter() {
+	for r.scan.Member() {
+		if r.toast.placeholder.matches(r.scan.Value()) {
+			r.msg.hasPlaceholder = true
+		}
+	}
+}
+
+func (r *debezium) scanSource() {
+	for m := &r.msg; r.scan.Member(); {
+		switch string(r.scan.Name()) {
+		case "connector":
+			r.keep(&m.connector)
+		case "db":
+			r.keep(&m.db)
+		case "schema":
+			r.keep(&m.dbSchema)
+		case "table":
+			r.keep(&m.table)
+		case "ts_ms":
+			r.keep(&m.sourceTime)
+		default:
+			r.scan.Value()
+		}
+	}
+}
+
+func (r *debezium) findKey(row []byte) ([]KeyColumn, KeyState) {
+	if r.key == nil {
+		return nil, KeyNone
+	}
+	if _, known := r.scanKey(); !known {
+		return nil, KeyUnknown
+	}
+	return r.exactKey(row)
+}
+
+// scanKey collects the column names in the Kafka key, and returns the layout in its wrapper, if any.
+func (r *debezium) scanKey() (_ *layout, known bool) {
+	var (
+		schema, payload []byte
+		decimals        *layout
+	)
+	r.columns = r.columns[:0]
+	r.scan.Reset(r.key)
+	if !r.scan.Enter(jsonscan.Object) {
+		return nil, false
+	}
+	for r.scan.Member() {
+		r.addKeyColumn(r.scan.Name())
+		switch string(r.scan.Name()) {
+		case "schema":
+			schema, decimals = r.schemas.scan(&r.scan)
+		case "payload":
+			payload = r.scan.Value()
+		default:
+			r.scan.Value()
+		}
+	}
+	if r.scan.Finish() != nil {
+		return nil, false
+	}
+	// A key of two columns that happen to have the wrapper's names holds no object.
+	if len(r.columns) != 2 || payload == nil || jsonscan.KindOf(schema) != jsonscan.Object && string(schema) != "null" {
+		return nil, true
+	}
+	r.columns = r.columns[:0]
+	if jsonscan.KindOf(payload) != jsonscan.Object {
+		return nil, isNothing(payload)
+	}
+	for name := range jsonscan.Members(payload) {
+		r.addKeyColumn(jsonscan.Text(name, &r.text))
+	}
+	return decimals, true
+}
+
+// addKeyColumn leaves out the field that Debezium's topic router adds to keys, which is no column.
+func (r *debezium) addKeyColumn(name []byte) {
+	if string(name) != "__dbz__physicalTableIdentifier" {
+		r.addColumn(name)
+	}
+}

@@ -1,0 +1,197 @@
+package format
+
+import (
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"math/big"
+	"slices"
+	"strconv"
+
+	"github.com/shunt-cdc/shunt/services/internal/jsonscan"
+)
+
+const (
+	// maxDecimalBytes allows over 9,800 digits. Printing takes time in the square of this.
+	maxDecimalBytes = 4096
+	// maxScale is the most digits that PostgreSQL allows after the point.
+	maxScale = 16383
+	// maxPadding is the most zeros added to a number before it gets an exponent instead.
+	maxPadding = 40
+)
+
+var (
+	errNotBase64   = errors.New("the decimal is not a number in base64")
+	errDecimalSize = fmt.Errorf("the decimal is longer than %d bytes", maxDecimalBytes)
+	errScale       = fmt.Errorf("the decimal's scale is not an integer within ±%d", maxScale)
+)
+
+// decimalWriter copies rows, with Kafka Connect's base64 decimals as exact JSON
+// numbers. All other bytes, white space included, stay as they were.
+type decimalWriter struct {
+	out     []byte
+	rest    []byte // the part of the row in hand that is not in out yet
+	name    []byte
+	problem error
+	unscaled
+}
+
+func (w *decimalWriter) reset() { w.out, w.problem = w.out[:0], nil }
+
+// row returns the rewritten row, which is valid until reset. Columns that hold the placeholder are left alone.
+func (w *decimalWriter) row(row []byte, l *layout, skip *placeholder) []byte {
+	if row == nil || l == nil || w.problem != nil {
+		return row
+	}
+	if l.kind != structure {
+		w.problem = errSchema
+		return nil
+	}
+	start := len(w.out)
+	w.rest = row
+	for name, value := range jsonscan.Members(row) {
+		if column := w.memberLayout(l, name); column != nil && !skip.matches(value) {
+			if err := w.value(value, column); err != nil {
+				// The name is one from the schema, not a value.
+				w.problem = fmt.Errorf("column %.64q: %w", jsonscan.AppendText(nil, name), err)
+				return nil
+			}
+		}
+	}
+	w.out = append(w.out, w.rest...)
+	return w.out[start:len(w.out):len(w.out)]
+}
+
+func (w *decimalWriter) memberLayout(l *layout, name []byte) *layout {
+	w.name = w.name[:0]
+	return l.members[string(jsonscan.Text(name, &w.name))]
+}
+
+func (w *decimalWriter) value(token []byte, l *layout) error {
+	switch kind := jsonscan.KindOf(token); {
+	case kind == jsonscan.Null, kind == jsonscan.Number: // a number is what decimal.format=NUMERIC writes
+	case l.kind == unreadable:
+		return l.problem
+	case l.kind == fixedDecimal:
+		return w.replace(token, token, l.scale)
+	case l.kind == variableDecimal:
+		scale, ok := jsonscan.Int(jsonscan.Lookup(token, "scale"))
+		if !ok {
+			return errScale
+		}
+		return w.replace(token, jsonscan.Lookup(token, "value"), scale)
+	case l.kind == array:
+		return w.elements(token, l.element)
+	default:
+		return w.members(token, l)
+	}
+	return nil
+}
+
+func (w *decimalWriter) elements(token []byte, l *layout) error {
+	for element := range jsonscan.Elements(token) {
+		if err := w.value(element, l); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (w *decimalWriter) members(token []byte, l *layout) error {
+	for name, value := range jsonscan.Members(token) {
+		if member := w.memberLayout(l, name); member != nil {
+			if err := w.value(value, member); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// replace writes a number in place of token, which is a part of w.rest.
+func (w *decimalWriter) replace(token, encoded []byte, scale int64) error {
+	if scale < -maxScale || scale > maxScale {
+		return errScale
+	}
+	if err := w.decode(encoded); err != nil {
+		return err
+	}
+	before, after := around(w.rest, token)
+	w.out, w.rest = append(w.out, before...), after
+	if w.negative {
+		w.out = append(w.out, '-')
+	}
+	w.out = appendScaled(w.out, w.digits, int(scale))
+	return nil
+}
+
+// appendScaled appends digits × 10^-scale, keeping trailing zeros as the database shows them.
+func appendScaled(dst, digits []byte, scale int) []byte {
+	const zeros = "0000000000000000000000000000000000000000"
+	switch whole := len(digits) - scale; {
+	case scale <= 0 && string(digits) == "0":
+		return append(dst, '0')
+	case -scale > maxPadding || -whole > maxPadding:
+		return strconv.AppendInt(append(append(dst, digits...), 'E'), int64(-scale), 10)
+	case scale <= 0:
+		return append(append(dst, digits...), zeros[:-scale]...)
+	case whole > 0:
+		return append(append(append(dst, digits[:whole]...), '.'), digits[whole:]...)
+	default:
+		return append(append(append(dst, "0."...), zeros[:-whole]...), digits...)
+	}
+}
+
+// unscaled decodes the integer in a decimal, reusing its memory each time.
+type unscaled struct {
+	negative bool
+	digits   []byte
+
+	text, raw        []byte
+	magnitude, group big.Int
+}
+
+var (
+	bigOne     = big.NewInt(1)
+	bigBillion = big.NewInt(1e9)
+)
+
+// decode reads a string token that holds a big-endian two's complement integer in base64.
+func (u *unscaled) decode(token []byte) (err error) {
+	if jsonscan.KindOf(token) != jsonscan.String {
+		return errNotBase64
+	}
+	u.text = u.text[:0]
+	u.raw, err = base64.StdEncoding.AppendDecode(u.raw[:0], jsonscan.Text(token, &u.text))
+	switch {
+	case err != nil || len(u.raw) == 0:
+		return errNotBase64
+	case len(u.raw) > maxDecimalBytes:
+		return errDecimalSize
+	}
+	if u.negative = u.raw[0] >= 0x80; u.negative {
+		for i := range u.raw {
+			u.raw[i] ^= 0xFF
+		}
+	}
+	if u.magnitude.SetBytes(u.raw); u.negative {
+		u.magnitude.Add(&u.magnitude, bigOne)
+	}
+	u.printMagnitude()
+	return nil
+}
+
+// printMagnitude does the work of big.Int's Append, which allocates on every call.
+func (u *unscaled) printMagnitude() {
+	u.digits = u.digits[:0]
+	for !u.magnitude.IsUint64() {
+		u.magnitude.QuoRem(&u.magnitude, bigBillion, &u.group)
+		for i, n := 0, u.group.Uint64(); i < 9; i, n = i+1, n/10 {
+			u.digits = append(u.digits, '0'+byte(n%10))
+		}
+	}
+	for n := u.magnitude.Uint64(); n > 0 || len(u.digits) == 0; n /= 10 {
+		u.digits = append(u.digits, '0'+byte(n%10))
+	}
+	slices.Reverse(u.digits)
+}
