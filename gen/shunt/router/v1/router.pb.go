@@ -10,6 +10,7 @@ import (
 	v1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -173,11 +174,546 @@ func (x *SplitResponse) GetReply() *v1.Reply {
 	return nil
 }
 
+type GetStatsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetStatsRequest) Reset() {
+	*x = GetStatsRequest{}
+	mi := &file_shunt_router_v1_router_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetStatsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetStatsRequest) ProtoMessage() {}
+
+func (x *GetStatsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_router_v1_router_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetStatsRequest.ProtoReflect.Descriptor instead.
+func (*GetStatsRequest) Descriptor() ([]byte, []int) {
+	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{2}
+}
+
+// Each list is sorted. Past 10,000 entries in all, new names are counted as "(other)".
+type GetStatsResponse struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Started *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=started,proto3" json:"started,omitempty"`
+	Batches uint64                 `protobuf:"varint,2,opt,name=batches,proto3" json:"batches,omitempty"`
+	// Source records, and the size of their keys and values.
+	Records uint64         `protobuf:"varint,3,opt,name=records,proto3" json:"records,omitempty"`
+	Bytes   uint64         `protobuf:"varint,4,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	Sources []*SourceCount `protobuf:"bytes,5,rep,name=sources,proto3" json:"sources,omitempty"`
+	// Messages that carry no row.
+	Controls []*ControlCount `protobuf:"bytes,6,rep,name=controls,proto3" json:"controls,omitempty"`
+	Outputs  []*OutputCount  `protobuf:"bytes,7,rep,name=outputs,proto3" json:"outputs,omitempty"`
+	// Those that the router made. The publisher counts its own.
+	DeadLetters []*DeadLetterCount `protobuf:"bytes,8,rep,name=dead_letters,json=deadLetters,proto3" json:"dead_letters,omitempty"`
+	// Rows that no route took.
+	Unrouted []*UnroutedCount `protobuf:"bytes,9,rep,name=unrouted,proto3" json:"unrouted,omitempty"`
+	// The names of the running routes, in the file's order.
+	Routes        []string `protobuf:"bytes,10,rep,name=routes,proto3" json:"routes,omitempty"`
+	Reload        *Reload  `protobuf:"bytes,11,opt,name=reload,proto3" json:"reload,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetStatsResponse) Reset() {
+	*x = GetStatsResponse{}
+	mi := &file_shunt_router_v1_router_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetStatsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetStatsResponse) ProtoMessage() {}
+
+func (x *GetStatsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_router_v1_router_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetStatsResponse.ProtoReflect.Descriptor instead.
+func (*GetStatsResponse) Descriptor() ([]byte, []int) {
+	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *GetStatsResponse) GetStarted() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Started
+	}
+	return nil
+}
+
+func (x *GetStatsResponse) GetBatches() uint64 {
+	if x != nil {
+		return x.Batches
+	}
+	return 0
+}
+
+func (x *GetStatsResponse) GetRecords() uint64 {
+	if x != nil {
+		return x.Records
+	}
+	return 0
+}
+
+func (x *GetStatsResponse) GetBytes() uint64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
+func (x *GetStatsResponse) GetSources() []*SourceCount {
+	if x != nil {
+		return x.Sources
+	}
+	return nil
+}
+
+func (x *GetStatsResponse) GetControls() []*ControlCount {
+	if x != nil {
+		return x.Controls
+	}
+	return nil
+}
+
+func (x *GetStatsResponse) GetOutputs() []*OutputCount {
+	if x != nil {
+		return x.Outputs
+	}
+	return nil
+}
+
+func (x *GetStatsResponse) GetDeadLetters() []*DeadLetterCount {
+	if x != nil {
+		return x.DeadLetters
+	}
+	return nil
+}
+
+func (x *GetStatsResponse) GetUnrouted() []*UnroutedCount {
+	if x != nil {
+		return x.Unrouted
+	}
+	return nil
+}
+
+func (x *GetStatsResponse) GetRoutes() []string {
+	if x != nil {
+		return x.Routes
+	}
+	return nil
+}
+
+func (x *GetStatsResponse) GetReload() *Reload {
+	if x != nil {
+		return x.Reload
+	}
+	return nil
+}
+
+type SourceCount struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Topic         string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
+	Count         uint64                 `protobuf:"varint,2,opt,name=count,proto3" json:"count,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SourceCount) Reset() {
+	*x = SourceCount{}
+	mi := &file_shunt_router_v1_router_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SourceCount) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SourceCount) ProtoMessage() {}
+
+func (x *SourceCount) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_router_v1_router_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SourceCount.ProtoReflect.Descriptor instead.
+func (*SourceCount) Descriptor() ([]byte, []int) {
+	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *SourceCount) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
+}
+
+func (x *SourceCount) GetCount() uint64 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+type ControlCount struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Such as ddl, bootstrap, heartbeat or tombstone.
+	Kind          string `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
+	Count         uint64 `protobuf:"varint,2,opt,name=count,proto3" json:"count,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ControlCount) Reset() {
+	*x = ControlCount{}
+	mi := &file_shunt_router_v1_router_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ControlCount) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ControlCount) ProtoMessage() {}
+
+func (x *ControlCount) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_router_v1_router_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ControlCount.ProtoReflect.Descriptor instead.
+func (*ControlCount) Descriptor() ([]byte, []int) {
+	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *ControlCount) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *ControlCount) GetCount() uint64 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+type OutputCount struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Route string                 `protobuf:"bytes,1,opt,name=route,proto3" json:"route,omitempty"`
+	// "kafka" or "redis".
+	Sink string `protobuf:"bytes,2,opt,name=sink,proto3" json:"sink,omitempty"`
+	// A topic, or a pattern of keys such as DIM:USER_INFO:{pk}.
+	Destination   string `protobuf:"bytes,3,opt,name=destination,proto3" json:"destination,omitempty"`
+	Count         uint64 `protobuf:"varint,4,opt,name=count,proto3" json:"count,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *OutputCount) Reset() {
+	*x = OutputCount{}
+	mi := &file_shunt_router_v1_router_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *OutputCount) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*OutputCount) ProtoMessage() {}
+
+func (x *OutputCount) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_router_v1_router_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use OutputCount.ProtoReflect.Descriptor instead.
+func (*OutputCount) Descriptor() ([]byte, []int) {
+	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *OutputCount) GetRoute() string {
+	if x != nil {
+		return x.Route
+	}
+	return ""
+}
+
+func (x *OutputCount) GetSink() string {
+	if x != nil {
+		return x.Sink
+	}
+	return ""
+}
+
+func (x *OutputCount) GetDestination() string {
+	if x != nil {
+		return x.Destination
+	}
+	return ""
+}
+
+func (x *OutputCount) GetCount() uint64 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+type DeadLetterCount struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Empty for a record that could not be read.
+	Route         string `protobuf:"bytes,1,opt,name=route,proto3" json:"route,omitempty"`
+	Reason        string `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
+	Count         uint64 `protobuf:"varint,3,opt,name=count,proto3" json:"count,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeadLetterCount) Reset() {
+	*x = DeadLetterCount{}
+	mi := &file_shunt_router_v1_router_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeadLetterCount) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeadLetterCount) ProtoMessage() {}
+
+func (x *DeadLetterCount) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_router_v1_router_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeadLetterCount.ProtoReflect.Descriptor instead.
+func (*DeadLetterCount) Descriptor() ([]byte, []int) {
+	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *DeadLetterCount) GetRoute() string {
+	if x != nil {
+		return x.Route
+	}
+	return ""
+}
+
+func (x *DeadLetterCount) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *DeadLetterCount) GetCount() uint64 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+type UnroutedCount struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Topic string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
+	// With its database and schema, such as shop.cart. Empty for plain JSON events.
+	Table         string `protobuf:"bytes,2,opt,name=table,proto3" json:"table,omitempty"`
+	Count         uint64 `protobuf:"varint,3,opt,name=count,proto3" json:"count,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UnroutedCount) Reset() {
+	*x = UnroutedCount{}
+	mi := &file_shunt_router_v1_router_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UnroutedCount) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UnroutedCount) ProtoMessage() {}
+
+func (x *UnroutedCount) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_router_v1_router_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UnroutedCount.ProtoReflect.Descriptor instead.
+func (*UnroutedCount) Descriptor() ([]byte, []int) {
+	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *UnroutedCount) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
+}
+
+func (x *UnroutedCount) GetTable() string {
+	if x != nil {
+		return x.Table
+	}
+	return ""
+}
+
+func (x *UnroutedCount) GetCount() uint64 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+// How the running routes relate to the pipeline file.
+type Reload struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// 1 for the routes that the router started with, and one more for each change since.
+	Generation uint64                 `protobuf:"varint,1,opt,name=generation,proto3" json:"generation,omitempty"`
+	Loaded     *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=loaded,proto3" json:"loaded,omitempty"`
+	// Why the file as it is now was refused. Empty if it was not.
+	Error string `protobuf:"bytes,3,opt,name=error,proto3" json:"error,omitempty"`
+	// Settings that differ in the file, and take effect only after a restart.
+	NeedsRestart  []string `protobuf:"bytes,4,rep,name=needs_restart,json=needsRestart,proto3" json:"needs_restart,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Reload) Reset() {
+	*x = Reload{}
+	mi := &file_shunt_router_v1_router_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Reload) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Reload) ProtoMessage() {}
+
+func (x *Reload) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_router_v1_router_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Reload.ProtoReflect.Descriptor instead.
+func (*Reload) Descriptor() ([]byte, []int) {
+	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Reload) GetGeneration() uint64 {
+	if x != nil {
+		return x.Generation
+	}
+	return 0
+}
+
+func (x *Reload) GetLoaded() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Loaded
+	}
+	return nil
+}
+
+func (x *Reload) GetError() string {
+	if x != nil {
+		return x.Error
+	}
+	return ""
+}
+
+func (x *Reload) GetNeedsRestart() []string {
+	if x != nil {
+		return x.NeedsRestart
+	}
+	return nil
+}
+
 var File_shunt_router_v1_router_proto protoreflect.FileDescriptor
 
 const file_shunt_router_v1_router_proto_rawDesc = "" +
 	"\n" +
-	"\x1cshunt/router/v1/router.proto\x12\x0fshunt.router.v1\x1a\x18shunt/flow/v1/flow.proto\"\xb7\x01\n" +
+	"\x1cshunt/router/v1/router.proto\x12\x0fshunt.router.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18shunt/flow/v1/flow.proto\"\xb7\x01\n" +
 	"\fSplitRequest\x12)\n" +
 	"\x04open\x18\x01 \x01(\v2\x13.shunt.flow.v1.OpenH\x00R\x04open\x12,\n" +
 	"\x05begin\x18\x02 \x01(\v2\x14.shunt.flow.v1.BeginH\x00R\x05begin\x122\n" +
@@ -185,9 +721,50 @@ const file_shunt_router_v1_router_proto_rawDesc = "" +
 	"\x04data\x18\x0f \x01(\fR\x04dataB\x06\n" +
 	"\x04kind\";\n" +
 	"\rSplitResponse\x12*\n" +
-	"\x05reply\x18\x01 \x01(\v2\x14.shunt.flow.v1.ReplyR\x05reply2T\n" +
+	"\x05reply\x18\x01 \x01(\v2\x14.shunt.flow.v1.ReplyR\x05reply\"\x11\n" +
+	"\x0fGetStatsRequest\"\x87\x04\n" +
+	"\x10GetStatsResponse\x124\n" +
+	"\astarted\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\astarted\x12\x18\n" +
+	"\abatches\x18\x02 \x01(\x04R\abatches\x12\x18\n" +
+	"\arecords\x18\x03 \x01(\x04R\arecords\x12\x14\n" +
+	"\x05bytes\x18\x04 \x01(\x04R\x05bytes\x126\n" +
+	"\asources\x18\x05 \x03(\v2\x1c.shunt.router.v1.SourceCountR\asources\x129\n" +
+	"\bcontrols\x18\x06 \x03(\v2\x1d.shunt.router.v1.ControlCountR\bcontrols\x126\n" +
+	"\aoutputs\x18\a \x03(\v2\x1c.shunt.router.v1.OutputCountR\aoutputs\x12C\n" +
+	"\fdead_letters\x18\b \x03(\v2 .shunt.router.v1.DeadLetterCountR\vdeadLetters\x12:\n" +
+	"\bunrouted\x18\t \x03(\v2\x1e.shunt.router.v1.UnroutedCountR\bunrouted\x12\x16\n" +
+	"\x06routes\x18\n" +
+	" \x03(\tR\x06routes\x12/\n" +
+	"\x06reload\x18\v \x01(\v2\x17.shunt.router.v1.ReloadR\x06reload\"9\n" +
+	"\vSourceCount\x12\x14\n" +
+	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x14\n" +
+	"\x05count\x18\x02 \x01(\x04R\x05count\"8\n" +
+	"\fControlCount\x12\x12\n" +
+	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x14\n" +
+	"\x05count\x18\x02 \x01(\x04R\x05count\"o\n" +
+	"\vOutputCount\x12\x14\n" +
+	"\x05route\x18\x01 \x01(\tR\x05route\x12\x12\n" +
+	"\x04sink\x18\x02 \x01(\tR\x04sink\x12 \n" +
+	"\vdestination\x18\x03 \x01(\tR\vdestination\x12\x14\n" +
+	"\x05count\x18\x04 \x01(\x04R\x05count\"U\n" +
+	"\x0fDeadLetterCount\x12\x14\n" +
+	"\x05route\x18\x01 \x01(\tR\x05route\x12\x16\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x14\n" +
+	"\x05count\x18\x03 \x01(\x04R\x05count\"Q\n" +
+	"\rUnroutedCount\x12\x14\n" +
+	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x14\n" +
+	"\x05table\x18\x02 \x01(\tR\x05table\x12\x14\n" +
+	"\x05count\x18\x03 \x01(\x04R\x05count\"\x97\x01\n" +
+	"\x06Reload\x12\x1e\n" +
+	"\n" +
+	"generation\x18\x01 \x01(\x04R\n" +
+	"generation\x122\n" +
+	"\x06loaded\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x06loaded\x12\x14\n" +
+	"\x05error\x18\x03 \x01(\tR\x05error\x12#\n" +
+	"\rneeds_restart\x18\x04 \x03(\tR\fneedsRestart2\xa5\x01\n" +
 	"\x06Router\x12J\n" +
-	"\x05Split\x12\x1d.shunt.router.v1.SplitRequest\x1a\x1e.shunt.router.v1.SplitResponse(\x010\x01B\xb9\x01\n" +
+	"\x05Split\x12\x1d.shunt.router.v1.SplitRequest\x1a\x1e.shunt.router.v1.SplitResponse(\x010\x01\x12O\n" +
+	"\bGetStats\x12 .shunt.router.v1.GetStatsRequest\x1a!.shunt.router.v1.GetStatsResponseB\xb9\x01\n" +
 	"\x13com.shunt.router.v1B\vRouterProtoP\x01Z7github.com/shunt-cdc/shunt/gen/shunt/router/v1;routerv1\xa2\x02\x03SRX\xaa\x02\x0fShunt.Router.V1\xca\x02\x0fShunt\\Router\\V1\xe2\x02\x1bShunt\\Router\\V1\\GPBMetadata\xea\x02\x11Shunt::Router::V1b\x06proto3"
 
 var (
@@ -202,27 +779,46 @@ func file_shunt_router_v1_router_proto_rawDescGZIP() []byte {
 	return file_shunt_router_v1_router_proto_rawDescData
 }
 
-var file_shunt_router_v1_router_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
+var file_shunt_router_v1_router_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_shunt_router_v1_router_proto_goTypes = []any{
-	(*SplitRequest)(nil),  // 0: shunt.router.v1.SplitRequest
-	(*SplitResponse)(nil), // 1: shunt.router.v1.SplitResponse
-	(*v1.Open)(nil),       // 2: shunt.flow.v1.Open
-	(*v1.Begin)(nil),      // 3: shunt.flow.v1.Begin
-	(*v1.Records)(nil),    // 4: shunt.flow.v1.Records
-	(*v1.Reply)(nil),      // 5: shunt.flow.v1.Reply
+	(*SplitRequest)(nil),          // 0: shunt.router.v1.SplitRequest
+	(*SplitResponse)(nil),         // 1: shunt.router.v1.SplitResponse
+	(*GetStatsRequest)(nil),       // 2: shunt.router.v1.GetStatsRequest
+	(*GetStatsResponse)(nil),      // 3: shunt.router.v1.GetStatsResponse
+	(*SourceCount)(nil),           // 4: shunt.router.v1.SourceCount
+	(*ControlCount)(nil),          // 5: shunt.router.v1.ControlCount
+	(*OutputCount)(nil),           // 6: shunt.router.v1.OutputCount
+	(*DeadLetterCount)(nil),       // 7: shunt.router.v1.DeadLetterCount
+	(*UnroutedCount)(nil),         // 8: shunt.router.v1.UnroutedCount
+	(*Reload)(nil),                // 9: shunt.router.v1.Reload
+	(*v1.Open)(nil),               // 10: shunt.flow.v1.Open
+	(*v1.Begin)(nil),              // 11: shunt.flow.v1.Begin
+	(*v1.Records)(nil),            // 12: shunt.flow.v1.Records
+	(*v1.Reply)(nil),              // 13: shunt.flow.v1.Reply
+	(*timestamppb.Timestamp)(nil), // 14: google.protobuf.Timestamp
 }
 var file_shunt_router_v1_router_proto_depIdxs = []int32{
-	2, // 0: shunt.router.v1.SplitRequest.open:type_name -> shunt.flow.v1.Open
-	3, // 1: shunt.router.v1.SplitRequest.begin:type_name -> shunt.flow.v1.Begin
-	4, // 2: shunt.router.v1.SplitRequest.records:type_name -> shunt.flow.v1.Records
-	5, // 3: shunt.router.v1.SplitResponse.reply:type_name -> shunt.flow.v1.Reply
-	0, // 4: shunt.router.v1.Router.Split:input_type -> shunt.router.v1.SplitRequest
-	1, // 5: shunt.router.v1.Router.Split:output_type -> shunt.router.v1.SplitResponse
-	5, // [5:6] is the sub-list for method output_type
-	4, // [4:5] is the sub-list for method input_type
-	4, // [4:4] is the sub-list for extension type_name
-	4, // [4:4] is the sub-list for extension extendee
-	0, // [0:4] is the sub-list for field type_name
+	10, // 0: shunt.router.v1.SplitRequest.open:type_name -> shunt.flow.v1.Open
+	11, // 1: shunt.router.v1.SplitRequest.begin:type_name -> shunt.flow.v1.Begin
+	12, // 2: shunt.router.v1.SplitRequest.records:type_name -> shunt.flow.v1.Records
+	13, // 3: shunt.router.v1.SplitResponse.reply:type_name -> shunt.flow.v1.Reply
+	14, // 4: shunt.router.v1.GetStatsResponse.started:type_name -> google.protobuf.Timestamp
+	4,  // 5: shunt.router.v1.GetStatsResponse.sources:type_name -> shunt.router.v1.SourceCount
+	5,  // 6: shunt.router.v1.GetStatsResponse.controls:type_name -> shunt.router.v1.ControlCount
+	6,  // 7: shunt.router.v1.GetStatsResponse.outputs:type_name -> shunt.router.v1.OutputCount
+	7,  // 8: shunt.router.v1.GetStatsResponse.dead_letters:type_name -> shunt.router.v1.DeadLetterCount
+	8,  // 9: shunt.router.v1.GetStatsResponse.unrouted:type_name -> shunt.router.v1.UnroutedCount
+	9,  // 10: shunt.router.v1.GetStatsResponse.reload:type_name -> shunt.router.v1.Reload
+	14, // 11: shunt.router.v1.Reload.loaded:type_name -> google.protobuf.Timestamp
+	0,  // 12: shunt.router.v1.Router.Split:input_type -> shunt.router.v1.SplitRequest
+	2,  // 13: shunt.router.v1.Router.GetStats:input_type -> shunt.router.v1.GetStatsRequest
+	1,  // 14: shunt.router.v1.Router.Split:output_type -> shunt.router.v1.SplitResponse
+	3,  // 15: shunt.router.v1.Router.GetStats:output_type -> shunt.router.v1.GetStatsResponse
+	14, // [14:16] is the sub-list for method output_type
+	12, // [12:14] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_shunt_router_v1_router_proto_init() }
@@ -241,7 +837,7 @@ func file_shunt_router_v1_router_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shunt_router_v1_router_proto_rawDesc), len(file_shunt_router_v1_router_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   2,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -19,7 +19,8 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	Router_Split_FullMethodName = "/shunt.router.v1.Router/Split"
+	Router_Split_FullMethodName    = "/shunt.router.v1.Router/Split"
+	Router_GetStats_FullMethodName = "/shunt.router.v1.Router/GetStats"
 )
 
 // RouterClient is the client API for Router service.
@@ -33,6 +34,9 @@ type RouterClient interface {
 	// writes, in order, and passes all else through. After an error, open a new
 	// stream and send again from the marks that it returns.
 	Split(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[SplitRequest, SplitResponse], error)
+	// GetStats returns this replica's counts since it started. A record that is
+	// sent again after an error is counted again.
+	GetStats(ctx context.Context, in *GetStatsRequest, opts ...grpc.CallOption) (*GetStatsResponse, error)
 }
 
 type routerClient struct {
@@ -56,6 +60,16 @@ func (c *routerClient) Split(ctx context.Context, opts ...grpc.CallOption) (grpc
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Router_SplitClient = grpc.BidiStreamingClient[SplitRequest, SplitResponse]
 
+func (c *routerClient) GetStats(ctx context.Context, in *GetStatsRequest, opts ...grpc.CallOption) (*GetStatsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetStatsResponse)
+	err := c.cc.Invoke(ctx, Router_GetStats_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // RouterServer is the server API for Router service.
 // All implementations must embed UnimplementedRouterServer
 // for forward compatibility.
@@ -67,6 +81,9 @@ type RouterServer interface {
 	// writes, in order, and passes all else through. After an error, open a new
 	// stream and send again from the marks that it returns.
 	Split(grpc.BidiStreamingServer[SplitRequest, SplitResponse]) error
+	// GetStats returns this replica's counts since it started. A record that is
+	// sent again after an error is counted again.
+	GetStats(context.Context, *GetStatsRequest) (*GetStatsResponse, error)
 	mustEmbedUnimplementedRouterServer()
 }
 
@@ -79,6 +96,9 @@ type UnimplementedRouterServer struct{}
 
 func (UnimplementedRouterServer) Split(grpc.BidiStreamingServer[SplitRequest, SplitResponse]) error {
 	return status.Error(codes.Unimplemented, "method Split not implemented")
+}
+func (UnimplementedRouterServer) GetStats(context.Context, *GetStatsRequest) (*GetStatsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetStats not implemented")
 }
 func (UnimplementedRouterServer) mustEmbedUnimplementedRouterServer() {}
 func (UnimplementedRouterServer) testEmbeddedByValue()                {}
@@ -108,13 +128,36 @@ func _Router_Split_Handler(srv interface{}, stream grpc.ServerStream) error {
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Router_SplitServer = grpc.BidiStreamingServer[SplitRequest, SplitResponse]
 
+func _Router_GetStats_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetStatsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(RouterServer).GetStats(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Router_GetStats_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(RouterServer).GetStats(ctx, req.(*GetStatsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // Router_ServiceDesc is the grpc.ServiceDesc for Router service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
 var Router_ServiceDesc = grpc.ServiceDesc{
 	ServiceName: "shunt.router.v1.Router",
 	HandlerType: (*RouterServer)(nil),
-	Methods:     []grpc.MethodDesc{},
+	Methods: []grpc.MethodDesc{
+		{
+			MethodName: "GetStats",
+			Handler:    _Router_GetStats_Handler,
+		},
+	},
 	Streams: []grpc.StreamDesc{
 		{
 			StreamName:    "Split",

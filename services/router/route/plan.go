@@ -1,0 +1,110 @@
+// Package route decides where records go and what they look like there.
+//
+// A Plan is a pipeline file's routes, compiled. It never changes, so goroutines
+// share it. A Splitter applies a Plan to batches and belongs to one goroutine.
+// The package does no I/O: what it must know of Redis it asks of a State, once
+// per batch.
+package route
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	routerv1 "github.com/shunt-cdc/shunt/gen/shunt/router/v1"
+	"github.com/shunt-cdc/shunt/services/internal/config"
+)
+
+// Plan is the compiled routes of a pipeline file.
+type Plan struct {
+	cfg    *config.Config
+	routes []*route
+	// sets lists each tables_from set once.
+	sets     []string
+	reserved reservedKeys
+}
+
+// route is one compiled route.
+type route struct {
+	*routerv1.Route
+	filter
+	kafka *kafkaOutput
+	redis *redisOutput
+}
+
+// place is a setting in the pipeline file, for reporting a mistake in it.
+type place struct {
+	cfg  *config.Config
+	path string
+}
+
+func (p place) at(name string) place { return place{p.cfg, p.path + "." + name} }
+
+func (p place) item(i int) place { return place{p.cfg, fmt.Sprintf("%s[%d]", p.path, i)} }
+
+func (p place) errorf(format string, args ...any) error { return p.cfg.Errorf(p.path, format, args...) }
+
+// Compile checks a pipeline's routes. Every error is a *config.Error.
+func Compile(cfg *config.Config) (*Plan, error) {
+	if err := cfg.RequireSources(); err != nil {
+		return nil, err
+	}
+	if len(cfg.Routes) == 0 {
+		return nil, cfg.Errorf("routes", "is required: at least one route with a name and an output")
+	}
+	p := &Plan{cfg: cfg}
+	for _, spec := range cfg.Routes {
+		if spec.TablesFrom != "" && !slices.Contains(p.sets, spec.TablesFrom) {
+			p.sets = append(p.sets, spec.TablesFrom)
+		}
+	}
+	p.reserved = newReservedKeys(cfg, p.sets)
+	for i, spec := range cfg.Routes {
+		r, err := p.compile(spec, place{cfg, "routes"}.item(i))
+		if err != nil {
+			return nil, err
+		}
+		p.routes = append(p.routes, r)
+	}
+	return p, nil
+}
+
+// Names lists the routes in the file's order.
+func (p *Plan) Names() []string {
+	names := make([]string, len(p.routes))
+	for i, r := range p.routes {
+		names[i] = r.Name
+	}
+	return names
+}
+
+// Sets lists the Redis sets that routes take their tables from.
+func (p *Plan) Sets() []string { return p.sets }
+
+var routeName = regexp.MustCompile(`^[\pL\pN._-]{1,100}$`)
+
+func (p *Plan) compile(spec *routerv1.Route, at place) (*route, error) {
+	switch {
+	case !routeName.MatchString(spec.Name):
+		return nil, at.at("name").errorf("is required: at most 100 letters, digits, dots, hyphens and underscores")
+	case slices.ContainsFunc(p.routes, func(other *route) bool { return other.Name == spec.Name }):
+		return nil, at.at("name").errorf("another route is named %q", spec.Name)
+	case spec.Kafka == nil && spec.Redis == nil:
+		return nil, at.errorf("has no output; expected kafka or redis")
+	case spec.Merge && spec.Redis == nil:
+		return nil, at.at("merge").errorf("only Redis keys need it; tables may always share a topic")
+	case spec.When != "" || spec.Each != "" || len(spec.Unless)+len(spec.Select)+len(spec.Add)+len(spec.Drop)+len(spec.Mask) > 0:
+		return nil, at.errorf("when, unless, each, select, add, drop and mask are not supported")
+	}
+	r := &route{Route: spec}
+	if err := cmp.Or(p.compileFilter(r, at), p.compileKafka(r, at.at("kafka")), p.compileRedis(r, at.at("redis"))); err != nil {
+		return nil, err
+	}
+	return r, nil
+}
+
+func quoted(names []string) string {
+	return `"` + strings.Join(names, `", "`) + `"`
+}

@@ -1,0 +1,123 @@
+package route
+
+import (
+	"bytes"
+	"slices"
+	"strings"
+	"time"
+
+	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
+	"github.com/shunt-cdc/shunt/services/internal/config"
+	"github.com/shunt-cdc/shunt/services/router/format"
+)
+
+// ownKeyPrefix starts the name of every key that Shunt keeps for itself, but for the offsets hashes.
+const ownKeyPrefix = "shunt:"
+
+// reservedKeys are the keys that no row may overwrite.
+type reservedKeys struct {
+	// An offsets hash has a topic's name between these.
+	offsetsPrefix, offsetsSuffix string
+	sets                         []string
+}
+
+func newReservedKeys(cfg *config.Config, sets []string) reservedKeys {
+	around := strings.Split(cfg.OffsetsKey("\x00", cfg.Kafka.Group), "\x00")
+	return reservedKeys{around[0], around[len(around)-1], sets}
+}
+
+func (p *Plan) isReserved(key []byte) bool {
+	k := &p.reserved
+	if bytes.HasPrefix(key, []byte(ownKeyPrefix)) || slices.ContainsFunc(k.sets, func(set string) bool { return set == string(key) }) {
+		return true
+	}
+	topic, starts := bytes.CutPrefix(key, []byte(k.offsetsPrefix))
+	topic, ends := bytes.CutSuffix(topic, []byte(k.offsetsSuffix))
+	return starts && ends && (k.offsetsPrefix != "" || p.cfg.SourceOf(string(topic)) != nil)
+}
+
+var failReservedKey = failf(ReasonReservedKey, "the key would overwrite Shunt's own state: a shunt:* key, an offsets hash or a tables_from set")
+
+// redisOutput is a route's `redis`, compiled.
+type redisOutput struct {
+	key   template
+	ttlMS int64
+}
+
+func (p *Plan) compileRedis(r *route, at place) error {
+	if r.Redis == nil {
+		return nil
+	}
+	key, err := parseKey(r.Redis.Key, r.variables())
+	offsets := p.reserved.offsetsPrefix
+	switch ttl := r.Redis.Ttl; {
+	case err != nil:
+		return at.at("key").errorf("%v", err)
+	case !key.perRow():
+		return at.at("key").errorf("needs {pk} or a {row.column}, or all rows would share one key")
+	case key.uses("op", "OP"):
+		return at.at("key").errorf("cannot hold the operation, or a delete would miss the row's key")
+	case strings.HasPrefix(key.prefix(), ownKeyPrefix) || offsets != "" && strings.HasPrefix(key.prefix(), offsets):
+		return at.at("key").errorf("%s", failReservedKey.detail)
+	case ttl != nil && ttl.AsDuration() < time.Millisecond:
+		return at.at("ttl").errorf("expected at least 1ms")
+	}
+	r.redis = &redisOutput{key, r.Redis.Ttl.AsDuration().Milliseconds()}
+	return nil
+}
+
+// redisTarget is a Redis output bound to a table.
+type redisTarget struct {
+	key template
+	to  *destination
+	// claim is nil for a route that merges tables.
+	claim *claim
+}
+
+func (s *Splitter) bindRedis(r *route, t *table, op format.Op) (*redisTarget, *failure) {
+	if t.name == "" && r.redis.key.uses("table", "TABLE") {
+		return nil, failNoTable
+	}
+	target := &redisTarget{key: r.redis.key.bind(t, op, keyName)}
+	target.to = s.redisDestination(r, target, nil)
+	if !r.Merge {
+		target.claim = t.claimOn(target.key)
+	}
+	return target, nil
+}
+
+func (s *Splitter) redisDestination(r *route, target *redisTarget, keep []string) *destination {
+	return s.destination(countKey{outputCount, r.Name, SinkRedis, clip(target.key.String())}, &flowv1.Destination{
+		Route: r.Name,
+		Sink:  &flowv1.Destination_Redis{Redis: &flowv1.RedisDestination{TtlMs: r.redis.ttlMS, KeepColumns: keep}},
+	})
+}
+
+// writeRedis sets the row's key, or removes it for a nil value. The members in keep retain their stored values.
+func (s *Splitter) writeRedis(target *redisTarget, value []byte, keep []string) *failure {
+	var ok bool
+	if s.key, ok = s.render(s.key[:0], target.key, forKey); !ok {
+		return s.gap.failure("redis.key")
+	}
+	if s.plan.isReserved(s.key) {
+		return failReservedKey
+	}
+	if value != nil && len(keep) > 0 {
+		s.out.add(s.redisDestination(s.route, target, slices.Clone(keep)), s.key, value)
+	} else {
+		s.out.add(target.to, s.key, value)
+	}
+	return nil
+}
+
+// removeFormerKey removes the key that a row had before an update, if that was another.
+func (s *Splitter) removeFormerKey(target *redisTarget) {
+	var had, has bool
+	s.before = true
+	s.formerKey, had = s.render(s.formerKey[:0], target.key, forKey)
+	s.before = false
+	s.key, has = s.render(s.key[:0], target.key, forKey)
+	if had && (!has || !bytes.Equal(s.key, s.formerKey)) && !s.plan.isReserved(s.formerKey) {
+		s.out.add(target.to, s.formerKey, nil)
+	}
+}

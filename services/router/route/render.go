@@ -1,0 +1,151 @@
+package route
+
+import (
+	"slices"
+
+	"github.com/shunt-cdc/shunt/services/internal/jsonscan"
+	"github.com/shunt-cdc/shunt/services/router/format"
+)
+
+// scope is what a route sees of the change in hand.
+type scope struct {
+	route  *route
+	change *format.Change
+	// before makes templates see the row as it was before an update.
+	before bool
+}
+
+// purpose says how a template's values are written.
+type purpose uint8
+
+const (
+	forKey purpose = iota
+	forTopic
+	forHeader
+)
+
+// renderer fills in templates. It keeps its buffers, so that it allocates nothing per row.
+type renderer struct {
+	scope
+	columns []format.KeyColumn
+	text    []byte
+	// gap says why the last render failed.
+	gap gap
+}
+
+// A gap is a value that a template could not use. Many are expected, so it is put into words only on demand.
+type gap struct {
+	column      []byte
+	kind        jsonscan.Kind
+	keyless     bool
+	unavailable bool
+}
+
+func (g gap) failure(setting string) *failure {
+	switch column := clip(string(g.column)); {
+	case g.keyless:
+		return failNoKey
+	case g.unavailable:
+		return failf(ReasonUnavailableValue, "%s needs column %q, which the source left out as unchanged; give the table REPLICA IDENTITY FULL", setting, column)
+	default:
+		return failf(ReasonMissingKey, "%s needs column %q, which is %v", setting, column, g.kind)
+	}
+}
+
+// render appends a bound template to dst. If it fails, r.gap says why.
+func (r *renderer) render(dst []byte, t template, use purpose) (_ []byte, ok bool) {
+	for i := range t {
+		p := &t[i]
+		if p.kind == literalPart {
+			dst = append(dst, p.text...)
+			continue
+		}
+		// Nothing but fixed text follows a key's last value, so that needs no
+		// escapes, and a plain id gives the key that anyone would write by hand.
+		var separator byte
+		if use == forKey && t[i+1:].perRow() {
+			separator = t[i+1].text[0]
+		}
+		if p.kind == keyPart {
+			dst, ok = r.appendKey(dst, use, separator)
+		} else {
+			dst, ok = r.appendField(dst, p, use, separator)
+		}
+		if !ok {
+			return dst, false
+		}
+	}
+	return dst, true
+}
+
+func (r *renderer) appendKey(dst []byte, use purpose, separator byte) (_ []byte, ok bool) {
+	columns := r.keyColumns()
+	r.gap = gap{keyless: true}
+	for i, column := range columns {
+		if i == len(columns)-1 {
+			return r.appendColumn(dst, column, nil, use, separator)
+		}
+		if dst, ok = r.appendColumn(dst, column, nil, use, keySeparator); !ok {
+			break
+		}
+		if use == forTopic {
+			dst = appendTopicText(dst, []byte{keySeparator})
+		} else {
+			dst = append(dst, keySeparator)
+		}
+	}
+	return dst, false
+}
+
+var defaultKey = []string{"id"}
+
+func (r *renderer) keyColumns() []format.KeyColumn {
+	names := r.route.KeyColumns
+	if len(names) == 0 {
+		if columns, state := r.change.Key(); state != format.KeyUnknown {
+			return columns
+		}
+		names = defaultKey
+	}
+	r.columns = slices.Grow(r.columns[:0], len(names))[:len(names)]
+	for i, name := range names {
+		r.columns[i] = format.KeyColumn{Name: append(r.columns[i].Name[:0], name...), Value: jsonscan.Lookup(r.change.Row, name)}
+	}
+	return r.columns
+}
+
+func (r *renderer) appendField(dst []byte, p *part, use purpose, separator byte) ([]byte, bool) {
+	r.columns = slices.Grow(r.columns[:0], 1)[:1]
+	r.columns[0] = format.KeyColumn{Name: append(r.columns[0].Name[:0], p.path[1]...), Value: jsonscan.Lookup(r.change.Row, p.path[1])}
+	return r.appendColumn(dst, r.columns[0], p.path[2:], use, separator)
+}
+
+// appendColumn writes a column of the row, or what lies at a path inside it.
+func (r *renderer) appendColumn(dst []byte, column format.KeyColumn, inside []string, use purpose, separator byte) ([]byte, bool) {
+	token := column.Value
+	if r.before {
+		if old := jsonscan.Lookup(r.change.Old, column.Name); old != nil {
+			token = old
+		}
+	}
+	for _, name := range inside {
+		token = jsonscan.Lookup(token, name)
+	}
+	r.gap = gap{column: column.Name, kind: jsonscan.KindOf(token), unavailable: r.isUnavailable(column.Name)}
+	if r.gap.unavailable || r.gap.kind <= jsonscan.Null {
+		return dst, false
+	}
+	r.text = r.text[:0]
+	switch text := jsonscan.Text(token, &r.text); {
+	case use == forTopic:
+		return appendTopicText(dst, text), true
+	case separator != 0:
+		return appendKeyText(dst, text, separator), true
+	default:
+		return append(dst, text...), true
+	}
+}
+
+func (s *scope) isUnavailable(column []byte) bool {
+	return slices.ContainsFunc(s.change.Unavailable, func(name string) bool { return name == string(column) })
+}

@@ -1,0 +1,223 @@
+package route
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
+	"github.com/shunt-cdc/shunt/services/internal/wire"
+	"github.com/shunt-cdc/shunt/services/router/format"
+)
+
+// maxBatchBytes keeps a batch's writes within one message. One that could never be sent would stop its partitions for good.
+const maxBatchBytes = wire.MaxMessageBytes * 3 / 4
+
+var failBatchTooLarge = failf(ReasonOutputLimit, "the outputs of one batch of records passed %d MiB", maxBatchBytes>>20)
+
+// Splitter turns batches of records into batches of writes.
+type Splitter struct {
+	plan  *Plan
+	stats *Stats
+
+	// What it has worked out so far.
+	sources    map[string]*source
+	tallies    map[countKey]*tally
+	cacheBytes int
+
+	// The pass in hand.
+	out     output
+	members [][]*membership // by set
+	claims  []*claim
+	counted []*tally
+	letters map[letter]*destination
+
+	// The record in hand.
+	renderer
+	failed         []failedRoute
+	key, formerKey []byte
+}
+
+// NewSplitter returns a Splitter that adds its counts to stats.
+func (p *Plan) NewSplitter(stats *Stats) *Splitter {
+	return &Splitter{
+		plan: p, stats: stats,
+		sources: map[string]*source{}, tallies: map[countKey]*tally{}, letters: map[letter]*destination{},
+		members: make([][]*membership, len(p.sets)),
+		key:     []byte{}, formerKey: []byte{}, // An empty key is not a null one.
+	}
+}
+
+// Plan returns the routes that the Splitter applies.
+func (s *Splitter) Plan() *Plan { return s.plan }
+
+// Split routes a batch that has passed wire.CheckRecords. The caller owns the writes and their data.
+//
+// Which questions to ask of Redis shows only once the records are read. So a
+// pass routes them by the last batch's answers, and then the questions are
+// asked. If an answer has changed, which is rare, the pass is made again.
+func (s *Splitter) Split(ctx context.Context, records *flowv1.Records, data []byte, state State) (*flowv1.Writes, []byte, error) {
+	if s.cacheBytes > maxCacheBytes {
+		*s = *s.plan.NewSplitter(s.stats)
+	}
+	writes, err := s.pass(records, data)
+	for _, ask := range []func(context.Context, State) (bool, error){s.askMembers, s.askOwners} {
+		var changed bool
+		if err == nil {
+			changed, err = ask(ctx, state)
+		}
+		if changed {
+			writes, err = s.pass(records, data)
+		}
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	s.publishCounts(len(data))
+	return writes, s.out.finish(writes), nil
+}
+
+func (s *Splitter) pass(records *flowv1.Records, data []byte) (*flowv1.Writes, error) {
+	s.out.restart(len(data))
+	s.dropCounts()
+	clear(s.letters)
+	s.claims = s.claims[:0]
+	for set := range s.members {
+		s.members[set] = s.members[set][:0]
+	}
+	writes := &flowv1.Writes{Sequence: records.Sequence, Backlog: records.Backlog}
+	in, offsets := wire.Cursor{Data: data, Lengths: records.Lengths}, records.Offsets
+	for _, r := range records.Ranges {
+		src, err := s.sourceOf(r.Topic)
+		if err != nil {
+			return nil, err
+		}
+		s.count(src.records, uint64(r.Count))
+		before := len(s.out.targets)
+		for _, s.out.offset = range offsets[:r.Count] {
+			s.record(src, in.Next(), in.Next())
+		}
+		offsets = offsets[r.Count:]
+		writes.Ranges = append(writes.Ranges, &flowv1.Range{
+			Topic: r.Topic, Partition: r.Partition, From: r.From, Until: r.Until, Count: uint32(len(s.out.targets) - before),
+		})
+	}
+	return writes, nil
+}
+
+func (s *Splitter) record(src *source, key, value []byte) {
+	changes, control, err := src.reader.Read(key, value)
+	switch {
+	case err != nil:
+		s.deadLetter(letter{failure: failure{ReasonInvalidMessage, err.Error()}}, key, value)
+		return
+	case control != "":
+		s.count(s.tally(countKey{kind: controlCount, name: control}), 1)
+		return
+	}
+	t := s.tableOf(src, &changes[0]) // A message holds rows of one table.
+	s.failed = s.failed[:0]
+	for row := range changes {
+		s.change = &changes[row]
+		s.routeChange(t, row)
+	}
+	for _, f := range s.failed {
+		if len(changes) > 1 {
+			f.detail = fmt.Sprintf("%d of the message's %d rows failed, first row %d: %s", f.rows, len(changes), f.firstRow+1, f.detail)
+		}
+		s.deadLetter(f.letter, key, value)
+	}
+}
+
+func (s *Splitter) routeChange(t *table, row int) {
+	taken := false
+	targets := s.targetsOf(t, s.change.Op)
+	for i := range targets {
+		to := &targets[i]
+		if to.member != nil && !to.member.in {
+			continue
+		}
+		s.route, taken = to.route, true
+		if f := s.apply(to); f != nil {
+			s.fail(f, row)
+		}
+	}
+	if !taken {
+		s.count(t.unrouted, 1)
+	}
+}
+
+// apply makes all of a route's outputs for the change in hand, or none.
+func (s *Splitter) apply(to *target) *failure {
+	if to.failure != nil {
+		return to.failure
+	}
+	if len(s.out.Data) > maxBatchBytes {
+		return failBatchTooLarge
+	}
+	if to.redis != nil {
+		if f := s.mayWrite(to.redis.claim); f != nil {
+			return f
+		}
+		// The former key is stale even if the new row can't be written.
+		if s.change.Old != nil {
+			s.removeFormerKey(to.redis)
+		}
+	}
+	start := s.out.save()
+	f := s.write(to, s.change.Row)
+	if f != nil {
+		s.out.rollBack(start)
+	}
+	return f
+}
+
+func (s *Splitter) write(to *target, value []byte) *failure {
+	if to.kafka != nil {
+		if f := s.writeKafka(to.kafka, value); f != nil {
+			return f
+		}
+	}
+	switch {
+	case to.redis == nil:
+		return nil
+	case s.change.Op == format.Delete:
+		return s.writeRedis(to.redis, nil, nil)
+	}
+	return s.writeRedis(to.redis, value, s.change.Unavailable)
+}
+
+// letter is all of a dead letter but the record.
+type letter struct {
+	route string
+	failure
+}
+
+// failedRoute becomes one dead letter, however many of a message's rows failed.
+type failedRoute struct {
+	letter
+	firstRow, rows int
+}
+
+func (s *Splitter) fail(f *failure, row int) {
+	if i := slices.IndexFunc(s.failed, func(other failedRoute) bool { return other.route == s.route.Name }); i >= 0 {
+		s.failed[i].rows++
+		return
+	}
+	s.failed = append(s.failed, failedRoute{letter{s.route.Name, *f}, row, 1})
+}
+
+func (s *Splitter) deadLetter(l letter, key, value []byte) {
+	to := s.letters[l]
+	if to == nil {
+		to = &destination{
+			tally:   s.tally(countKey{kind: deadCount, route: l.route, name: l.reason}),
+			message: &flowv1.Destination{Route: l.route, Sink: &flowv1.Destination_DeadLetter{DeadLetter: &flowv1.DeadLetter{Reason: l.reason, Detail: l.detail}}},
+		}
+		s.letters[l] = to
+	}
+	if len(s.out.Data) > maxBatchBytes {
+		key, value = nil, nil
+	}
+	s.out.add(to, key, value)
+}

@@ -1,0 +1,146 @@
+package route
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	"github.com/shunt-cdc/shunt/services/internal/config"
+)
+
+// State is what routing must know of Redis. A Splitter calls each method at
+// most once for a batch, and only when it has a question.
+type State interface {
+	// Members answers, for each set, which of the tables are in it now.
+	Members(ctx context.Context, queries []SetQuery) ([][]bool, error)
+	// Claim gives each pattern of keys to its claimant unless it has an owner, and returns the owners.
+	Claim(ctx context.Context, claims []Claim) ([]string, error)
+}
+
+// SetQuery asks about some members of a tables_from set.
+type SetQuery struct {
+	Set    string
+	Tables []string
+}
+
+// Claim is a field and a value for the hash that OwnersKey names.
+type Claim struct{ Pattern, Claimant string }
+
+// OwnersKey names the hash that says which table writes which keys.
+func OwnersKey(cfg *config.Config) string { return ownKeyPrefix + "owners:" + cfg.Kafka.Group }
+
+// owner is the stored form of a table.
+type owner struct {
+	Version  int    `json:"v"`
+	Database string `json:"database"`
+	Schema   string `json:"schema"`
+	Table    string `json:"table"`
+}
+
+const ownerVersion = 1
+
+// claim is a table's hold on a pattern of keys. One that is not granted yet is
+// asked again with each batch that needs it, so a mend takes effect at once.
+type claim struct {
+	Claim
+	table   *table
+	granted bool
+	refusal *failure
+	// pass is the last one that needed the claim.
+	pass uint64
+}
+
+func (t *table) claimOn(key template) *claim {
+	// {pk} and {row.id} name the same keys.
+	pattern := slices.Clone(key)
+	for i, p := range pattern {
+		if p.perRow() {
+			pattern[i] = part{text: "*"}
+		}
+	}
+	if i := slices.IndexFunc(t.claims, func(c *claim) bool { return c.Pattern == pattern.String() }); i >= 0 {
+		return t.claims[i]
+	}
+	claimant, _ := json.Marshal(owner{ownerVersion, t.database, t.schema, t.name}) // Strings always encode.
+	t.claims = append(t.claims, &claim{Claim: Claim{pattern.String(), string(claimant)}, table: t})
+	return t.claims[len(t.claims)-1]
+}
+
+// mayWrite says why a table must keep off a target's keys, as far as is known yet.
+func (s *Splitter) mayWrite(c *claim) *failure {
+	if c == nil || c.granted {
+		return nil
+	}
+	if c.pass != s.out.pass {
+		c.pass, s.claims = s.out.pass, append(s.claims, c)
+	}
+	return c.refusal
+}
+
+// askMembers reads the sets for the last pass's tables, and reports whether that pass guessed wrong.
+func (s *Splitter) askMembers(ctx context.Context, state State) (changed bool, err error) {
+	var queries []SetQuery
+	var asked [][]*membership
+	for set, members := range s.members {
+		if len(members) == 0 {
+			continue
+		}
+		query := SetQuery{s.plan.sets[set], make([]string, len(members))}
+		for i, m := range members {
+			query.Tables[i] = m.table
+		}
+		queries, asked = append(queries, query), append(asked, members)
+	}
+	if len(queries) == 0 {
+		return false, nil
+	}
+	answers, err := state.Members(ctx, queries)
+	if err != nil {
+		return false, err
+	}
+	for i, members := range asked {
+		for j, m := range members {
+			changed = changed || m.in != answers[i][j]
+			m.in = answers[i][j]
+		}
+	}
+	return changed, nil
+}
+
+// askOwners makes the last pass's claims, and reports whether that pass guessed wrong.
+func (s *Splitter) askOwners(ctx context.Context, state State) (changed bool, err error) {
+	if len(s.claims) == 0 {
+		return false, nil
+	}
+	claims := make([]Claim, len(s.claims))
+	for i, c := range s.claims {
+		claims[i] = c.Claim
+	}
+	owners, err := state.Claim(ctx, claims)
+	if err != nil {
+		return false, err
+	}
+	for i, c := range s.claims {
+		wasRefused := c.refusal != nil
+		if c.refusal, err = s.judge(c, owners[i]); err != nil {
+			return false, err
+		}
+		c.granted = c.refusal == nil
+		changed = changed || c.granted == wasRefused
+	}
+	return changed, nil
+}
+
+func (s *Splitter) judge(c *claim, stored string) (*failure, error) {
+	var o owner
+	release := fmt.Sprintf("redis-cli HDEL %s %s", ShellQuote(OwnersKey(s.plan.cfg)), ShellQuote(clip(c.Pattern)))
+	if err := json.Unmarshal([]byte(stored), &o); err != nil || o.Version != ownerVersion {
+		return nil, fmt.Errorf("the owner of keys %s is not stored in format %d; to let the next table claim them, run: %s", clip(c.Pattern), ownerVersion, release)
+	}
+	if t := c.table; o == (owner{ownerVersion, t.database, t.schema, t.name}) {
+		return nil, nil
+	}
+	return failf(ReasonKeyConflict, "keys %s hold the rows of %s, not of %s; put {database} in redis.key to keep them apart, set merge: true to share the keys, or if the table has moved, run: %s",
+		clip(c.Pattern), qualified(o.Database, o.Schema, o.Table), c.table, release), nil
+}

@@ -1,0 +1,167 @@
+package route
+
+import (
+	"encoding/binary"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/shunt-cdc/shunt/services/internal/config"
+	"github.com/shunt-cdc/shunt/services/router/format"
+)
+
+// A Splitter forgets all that it has worked out once that takes about
+// maxCacheBytes, so that an endless variety of names can't exhaust memory.
+const (
+	maxCacheBytes = 32 << 20
+	entryBytes    = 512
+)
+
+// source is a topic that the pipeline reads.
+type source struct {
+	*config.Source
+	topic   string
+	reader  format.Reader
+	tables  map[string]*table
+	records *tally
+}
+
+// table is what a Splitter has worked out for one table of one source topic.
+type table struct {
+	source                 *source
+	database, schema, name string
+	// routes are those that take the table, or would if their set held it.
+	routes  []*route
+	members []*membership
+	claims  []*claim
+	// targets holds, for each operation, the routes that take it. It is nil until first needed.
+	targets  [format.Truncate + 1][]target
+	unrouted *tally
+	// pass is the last one that saw the table.
+	pass uint64
+}
+
+// membership is whether a table was in a set when Redis was last asked.
+type membership struct {
+	set   int
+	table string
+	in    bool
+}
+
+// target is a route bound to a table and an operation.
+type target struct {
+	route *route
+	// member is nil for a route without tables_from.
+	member *membership
+	kafka  *kafkaTarget
+	redis  *redisTarget
+	// failure is set if every such change is a dead letter.
+	failure *failure
+}
+
+// UnknownTopicError reports records of a topic that the router's pipeline file doesn't list.
+type UnknownTopicError struct{ Topic string }
+
+func (e *UnknownTopicError) Error() string {
+	return fmt.Sprintf("no source in the router's pipeline file reads topic %q; after a change of sources, restart the router", clip(e.Topic))
+}
+
+func (s *Splitter) sourceOf(topic string) (*source, error) {
+	if src := s.sources[topic]; src != nil {
+		return src, nil
+	}
+	entry := s.plan.cfg.SourceOf(topic)
+	if entry == nil {
+		return nil, &UnknownTopicError{topic}
+	}
+	reader, err := format.New(entry.Format, format.Options{})
+	if err != nil {
+		return nil, err
+	}
+	s.sources[topic] = &source{entry, topic, reader, map[string]*table{}, s.tally(countKey{kind: sourceCount, name: topic})}
+	return s.sources[topic], nil
+}
+
+func (s *Splitter) tableOf(src *source, c *format.Change) *table {
+	id := binary.AppendUvarint(binary.AppendUvarint(s.key[:0], uint64(len(c.Database))), uint64(len(c.Schema)))
+	s.key = append(append(append(id, c.Database...), c.Schema...), c.Table...)
+	t := src.tables[string(s.key)]
+	if t == nil {
+		t = s.newTable(src, c)
+		src.tables[string(s.key)] = t
+		s.cacheBytes += entryBytes + 4*len(s.key)
+	}
+	if t.pass != s.out.pass {
+		t.pass = s.out.pass
+		for _, m := range t.members {
+			s.members[m.set] = append(s.members[m.set], m)
+		}
+	}
+	return t
+}
+
+func (s *Splitter) newTable(src *source, c *format.Change) *table {
+	t := &table{source: src, database: string(c.Database), schema: string(c.Schema), name: string(c.Table)}
+	for _, r := range s.plan.routes {
+		if r.excludes(t) != "" || r.set != noSet && t.name == "" {
+			continue
+		}
+		t.routes = append(t.routes, r)
+		if r.set != noSet && t.member(r.set) == nil {
+			t.members = append(t.members, &membership{set: r.set, table: t.name})
+		}
+	}
+	if t.isMaxwellsOwn() {
+		t.unrouted = s.tally(countKey{kind: controlCount, name: format.ControlBootstrap})
+	} else {
+		t.unrouted = s.tally(countKey{kind: unroutedCount, group: src.topic, name: t.String()})
+	}
+	return t
+}
+
+func (t *table) member(set int) *membership {
+	if i := slices.IndexFunc(t.members, func(m *membership) bool { return m.set == set }); i >= 0 {
+		return t.members[i]
+	}
+	return nil
+}
+
+// isMaxwellsOwn spots the table in which Maxwell queues its bootstraps.
+func (t *table) isMaxwellsOwn() bool {
+	return t.source.Format == "maxwell" && t.database == "maxwell" && t.name == "bootstrap"
+}
+
+func (t *table) String() string { return qualified(t.database, t.schema, t.name) }
+
+func qualified(names ...string) string {
+	return clip(strings.Join(slices.DeleteFunc(names, func(name string) bool { return name == "" }), "."))
+}
+
+func (s *Splitter) targetsOf(t *table, op format.Op) []target {
+	if t.targets[op] == nil {
+		t.targets[op] = []target{}
+		for _, r := range t.routes {
+			if r.ops[op] {
+				t.targets[op] = append(t.targets[op], s.bind(r, t, op))
+			}
+		}
+	}
+	return t.targets[op]
+}
+
+func (s *Splitter) bind(r *route, t *table, op format.Op) target {
+	to := target{route: r, member: t.member(r.set)}
+	if op == format.Truncate {
+		to.failure = failTruncate
+	}
+	if r.kafka != nil && to.failure == nil {
+		to.kafka, to.failure = s.bindKafka(r, t, op)
+	}
+	if r.redis != nil && to.failure == nil {
+		to.redis, to.failure = s.bindRedis(r, t, op)
+	}
+	if to.failure != nil && t.name != "" {
+		to.failure = failf(to.failure.reason, "%s: %s", t, to.failure.detail)
+	}
+	return to
+}
