@@ -9,6 +9,9 @@ import (
 // Each scan function takes the offset at which its token starts, and returns
 // the offset just past it, or that of the offending byte with a fault.
 
+// Words are loaded from b[i:i+8:i+8]. With the capacity fixed, the compiler drops
+// the pointer masking that would otherwise delay every load.
+
 // Multiplying a byte by ones repeats it in each lane of a word.
 const (
 	ones  = 0x0101010101010101
@@ -86,7 +89,7 @@ item:
 			return i, badName
 		}
 	}
-	if i = plainEnd(b, i+1); hasWord(b, i, `":`) {
+	if i = plainEnd(b, i+1); at(b, i) == '"' && at(b, i+1) == ':' {
 		i += 2
 	} else if _, i, f = scanNameRest(b, i); f != sound {
 		return i, f
@@ -186,7 +189,7 @@ func scanDigits(b []byte, start int) (int, fault) {
 // last seven bytes of b.
 func plainEnd(b []byte, i int) int {
 	for ; i+8 <= len(b); i += 8 {
-		w := binary.LittleEndian.Uint64(b[i : i+8])
+		w := binary.LittleEndian.Uint64(b[i : i+8 : i+8])
 		// Flipping bit 1 puts the quote next to the control bytes, so that one
 		// subtraction finds both. A borrow only spoils lanes above the first hit.
 		if m := (((w ^ 0x02*ones) - 0x21*ones) | ((w ^ '\\'*ones) - ones)) & highs; m != 0 {
@@ -199,7 +202,7 @@ func plainEnd(b []byte, i int) int {
 // digitsEnd is plainEnd for digits.
 func digitsEnd(b []byte, i int) int {
 	for ; i+8 <= len(b); i += 8 {
-		w := binary.LittleEndian.Uint64(b[i : i+8])
+		w := binary.LittleEndian.Uint64(b[i : i+8 : i+8])
 		if m := ((w - '0'*ones) | (w + (0x7F-'9')*ones)) & highs; m != 0 {
 			return i + bits.TrailingZeros64(m)>>3
 		}

@@ -69,7 +69,7 @@ func (s *Scanner) Element() bool { return s.next(']') }
 // Member moves to the next value of the entered object, or leaves the object.
 func (s *Scanner) Member() bool {
 	b, start := s.text, s.pos+1
-	if !hasWord(b, s.pos, `,"`) || s.entered || s.fault != sound {
+	if s.entered || at(b, s.pos) != ',' || at(b, start) != '"' || s.fault != sound {
 		if !s.next('}') {
 			return false
 		}
@@ -79,7 +79,7 @@ func (s *Scanner) Member() bool {
 		}
 	}
 	i := plainEnd(b, start+1)
-	if hasWord(b, i, `":`) {
+	if at(b, i) == '"' && at(b, i+1) == ':' {
 		s.name, s.pos = b[start+1:i], spaceEnd(b, i+2)
 		return true
 	}
@@ -121,8 +121,15 @@ func (s *Scanner) Value() []byte {
 	if s.fault != sound {
 		return nil
 	}
-	start := s.pos
-	if s.pos, s.fault = scanValue(s.text, start, s.depth); s.fault != sound {
+	b, start := s.text, s.pos
+	if at(b, start) != '"' {
+		s.pos, s.fault = scanValue(b, start, s.depth)
+	} else if i := plainEnd(b, start+1); at(b, i) == '"' { // most values, and not worth a call
+		s.pos = i + 1
+	} else {
+		s.pos, s.fault = scanStringRest(b, i)
+	}
+	if s.fault != sound {
 		return nil
 	}
 	return s.text[start:s.pos:s.pos]

@@ -36,6 +36,17 @@ func KindOf(token []byte) Kind { return kinds[at(token, 0)] }
 
 // Int returns the value of a token that is written as an integer and fits an int64.
 func Int(token []byte) (int64, bool) {
+	var n int64
+	for i, c := range token {
+		if c-'0' > 9 || i == 18 { // a sign, no integer, or enough digits to overflow
+			return parseInt(token)
+		}
+		n = 10*n + int64(c-'0')
+	}
+	return n, len(token) > 0
+}
+
+func parseInt(token []byte) (int64, bool) {
 	if KindOf(token) != Number {
 		return 0, false
 	}
@@ -122,7 +133,7 @@ func valueAfter(b []byte, i int) (value []byte, next int) {
 func stringEnd(b []byte, i int) int {
 	for i < len(b) {
 		if i+8 <= len(b) {
-			w := binary.LittleEndian.Uint64(b[i : i+8])
+			w := binary.LittleEndian.Uint64(b[i : i+8 : i+8])
 			m := (((w ^ '"'*ones) - ones) | ((w ^ '\\'*ones) - ones)) &^ w & highs
 			if m == 0 {
 				i += 8
