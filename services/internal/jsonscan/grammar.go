@@ -153,7 +153,7 @@ func scanNumber(b []byte, i int) (int, fault) {
 	if at(b, i) == '-' {
 		i++
 	}
-	f := sound
+	var f fault
 	if at(b, i) == '0' {
 		i++
 	} else if i, f = scanDigits(b, i); f != sound {

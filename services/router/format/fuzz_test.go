@@ -66,7 +66,7 @@ func reference(format string, value []byte) (out []plainChange) {
 func describe(changes []Change, control string, err error) string {
 	text := fmt.Sprint(plain(changes), control, err)
 	for i := range changes {
-		text += fmt.Sprint(describeKey(&changes[i]), changes[i].Time, changes[i].Unavailable, changes[i].Schema)
+		text += fmt.Sprint(describeKey(&changes[i]), changes[i].Time, changes[i].Unavailable, string(changes[i].Schema))
 	}
 	return text
 }

@@ -32,7 +32,7 @@ func newPlaceholder(setting string) (*placeholder, error) {
 	if digits, ok := strings.CutPrefix(setting, "hex:"); ok {
 		var err error
 		if raw, err = hex.DecodeString(digits); err != nil || len(raw) == 0 {
-			return nil, fmt.Errorf("placeholder %q: expected pairs of hexadecimal digits after hex:", setting)
+			return nil, fmt.Errorf("placeholder %q: expected pairs of hexadecimal digits after the prefix", setting)
 		}
 	}
 	id := md5.Sum(raw) //nolint:gosec // See the import.
