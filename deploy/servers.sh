@@ -69,7 +69,7 @@ install() {
     for name; do
       case $name in
         kafka) install_kafka ;;
-        redis) need redis-server redis-server ;;
+        redis | sentinel) need redis-server redis-server ;;
         opensearch) install_opensearch ;;
         *) die "cannot install \"$name\": the choices are kafka, redis and opensearch" ;;
       esac
@@ -267,7 +267,7 @@ case $command in
   install) if (($#)); then install "$@"; else install kafka redis; fi ;;
   kafka | redis | sentinel | opensearch)
     [[ ${1-} && $1 != -* ]] || die "$command needs a folder for its data"
-    install "${command/sentinel/redis}"
+    install "$command"
     mkdir -p "$1"
     "run_$command" "$(cd "$1" && pwd)" "${@:2}"
     ;;

@@ -1,0 +1,240 @@
+package testbed
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"go.yaml.in/yaml/v3"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+	healthpb "google.golang.org/grpc/health/grpc_health_v1"
+)
+
+// The services, by the names of their commands.
+const (
+	Ingest    = "ingest"
+	Router    = "router"
+	Keeper    = "offset-keeper"
+	Publisher = "publisher"
+)
+
+// Services lists all four.
+var Services = []string{Ingest, Router, Keeper, Publisher}
+
+// Pipeline is a pipeline file and the processes that run it.
+type Pipeline struct {
+	// Name is the pipeline's and its group's.
+	Name string
+	// File is the pipeline file of each service's first replica.
+	File string
+
+	bed      *Bed
+	dir      string
+	replicas map[string][]*Replica
+}
+
+// Replica is one process of a service.
+type Replica struct {
+	*Process
+	// Addr is its gRPC listener, and HTTP its metrics listener.
+	Addr, HTTP string
+	// Overrides is YAML that this replica alone lays over the pipeline file,
+	// for example to reach a peer through a proxy. Pipeline.Write applies it.
+	Overrides string
+
+	file string
+}
+
+// Pipeline writes a pipeline file for one replica of each service, and starts
+// nothing. In text, {bed} stands for the bed's Name. What text leaves out of
+// pipeline, kafka.brokers, redis.url and services is filled in.
+func (b *Bed) Pipeline(text string) *Pipeline {
+	b.t.Helper()
+	return b.Replicated(1, text)
+}
+
+// Replicated is Pipeline with n replicas of each service, which all know of each other.
+func (b *Bed) Replicated(n int, text string) *Pipeline {
+	b.t.Helper()
+	p := &Pipeline{bed: b, dir: b.t.TempDir(), replicas: map[string][]*Replica{}}
+	p.File = filepath.Join(p.dir, "shunt.yaml")
+	for _, service := range Services {
+		for i := range n {
+			name := fmt.Sprint(service, "-", i)
+			p.replicas[service] = append(p.replicas[service], &Replica{
+				Process: NewProcess(b.t, name, Binary(b.t), service, "-c", ""),
+				Addr:    FreeAddr(b.t), HTTP: FreeAddr(b.t), file: filepath.Join(p.dir, name+".yaml"),
+			})
+		}
+	}
+	p.Write(text)
+	return p
+}
+
+// Write replaces the pipeline's text, in the files of all replicas.
+func (p *Pipeline) Write(text string) {
+	p.bed.t.Helper()
+	var named struct{ Pipeline string }
+	check(p.bed.t, p.writeFile(p.File, text, p.defaults(0)).Decode(&named))
+	p.Name = named.Pipeline
+	for _, replicas := range p.replicas {
+		for i, r := range replicas {
+			r.Args[2] = p.File
+			if i > 0 || r.Overrides != "" {
+				r.Args[2] = r.file
+				p.writeFile(r.file, r.Overrides, text, p.defaults(i))
+			}
+		}
+	}
+}
+
+func (p *Pipeline) defaults(replica int) string {
+	text := fmt.Sprintf("pipeline: %sshunt\nkafka: {brokers: [\"%s\"]}\nredis: {url: %q}\nservices:\n",
+		p.bed.Name, strings.Join(p.bed.Brokers, `", "`), p.bed.RedisURL)
+	for _, service := range Services {
+		var all []string
+		for _, r := range p.replicas[service] {
+			all = append(all, r.Addr)
+		}
+		r := p.replicas[service][replica]
+		text += fmt.Sprintf("  %s: {listen: %q, http: %q, address: %q}\n",
+			strings.ReplaceAll(service, "-", "_"), r.Addr, r.HTTP, strings.Join(all, ","))
+	}
+	return text
+}
+
+// writeFile merges YAML texts, of which the earlier win.
+func (p *Pipeline) writeFile(path string, texts ...string) *yaml.Node {
+	t := p.bed.t
+	t.Helper()
+	merged := &yaml.Node{Kind: yaml.MappingNode}
+	for _, text := range texts {
+		var document yaml.Node
+		check(t, yaml.Unmarshal([]byte(strings.ReplaceAll(text, "{bed}", p.bed.Name)), &document))
+		for _, mapping := range document.Content {
+			fillIn(merged, mapping)
+		}
+	}
+	out, err := yaml.Marshal(merged)
+	check(t, err)
+	// A running service must never read half a file.
+	check(t, os.WriteFile(path+".new", out, 0o600))
+	check(t, os.Rename(path+".new", path))
+	return merged
+}
+
+// fillIn adds to a mapping, at any depth, the members of from that it lacks.
+func fillIn(mapping, from *yaml.Node) {
+	if mapping.Kind != yaml.MappingNode || from.Kind != yaml.MappingNode {
+		return
+	}
+	members := map[string]*yaml.Node{}
+	for i := 0; i < len(mapping.Content); i += 2 {
+		members[mapping.Content[i].Value] = mapping.Content[i+1]
+	}
+	for i := 0; i < len(from.Content); i += 2 {
+		if member := members[from.Content[i].Value]; member != nil {
+			fillIn(member, from.Content[i+1])
+		} else {
+			mapping.Content = append(mapping.Content, from.Content[i:i+2]...)
+		}
+	}
+}
+
+// Service returns the first replica of a service.
+func (p *Pipeline) Service(service string) *Replica { return p.replicas[service][0] }
+
+// Replicas returns all replicas of the given services, or of all four.
+func (p *Pipeline) Replicas(services ...string) []*Replica {
+	if len(services) == 0 {
+		services = Services
+	}
+	var all []*Replica
+	for _, service := range services {
+		all = append(all, p.replicas[service]...)
+	}
+	return all
+}
+
+// Start starts each replica that isn't running, as a process of its own.
+func (p *Pipeline) Start() {
+	p.bed.t.Helper()
+	for _, r := range p.Replicas() {
+		if !r.Running() {
+			r.Start()
+		}
+	}
+}
+
+// StartAsOne starts `shunt run` in place of the first replicas, at their addresses.
+func (p *Pipeline) StartAsOne() *Process {
+	p.bed.t.Helper()
+	process := NewProcess(p.bed.t, "run", Binary(p.bed.t), "run", "-c", p.File)
+	process.Start()
+	return process
+}
+
+// Shunt runs a command of the binary, with this pipeline's file, to its end.
+func (p *Pipeline) Shunt(args ...string) Result {
+	p.bed.t.Helper()
+	return Shunt(p.bed.t, append(args[:len(args):len(args)], "-c", p.File)...)
+}
+
+// OffsetsKey returns the default name of a topic's offsets hash.
+func (p *Pipeline) OffsetsKey(topic string) string { return "offsets:" + topic + ":" + p.Name }
+
+// WaitCaughtUp waits until every sink holds all that the topics have now, as the
+// offsets hash tells. It needs the default group and name of the hash.
+func (p *Pipeline) WaitCaughtUp(topics ...string) {
+	t := p.bed.t
+	t.Helper()
+	for _, topic := range topics {
+		ends := p.bed.EndOffsets(topic)
+		if len(ends) == 0 {
+			t.Fatalf("there is no topic %s to catch up with", topic)
+		}
+		Eventually(t, "the pipeline to reach the end of "+topic, func() error {
+			stored, err := p.bed.Redis.HGetAll(t.Context(), p.OffsetsKey(topic)).Result()
+			if err != nil {
+				return err
+			}
+			for partition, end := range ends {
+				if offset, _ := strconv.ParseInt(stored[fmt.Sprint(partition)], 10, 64); offset < end {
+					return fmt.Errorf("it is at %v of %v", stored, ends)
+				}
+			}
+			return nil
+		})
+	}
+}
+
+// DeadLetters reads the pipeline's dead letters.
+func (p *Pipeline) DeadLetters() []*kgo.Record {
+	p.bed.t.Helper()
+	return p.bed.Read("shunt." + p.Name + ".dead")
+}
+
+// Dial returns a plain connection to the replica, once it answers a health
+// check, whatever the answer.
+func (r *Replica) Dial() *grpc.ClientConn {
+	r.t.Helper()
+	var conn *grpc.ClientConn
+	Eventually(r.t, r.Name+" to answer", func() (err error) {
+		// A new connection each time, as one that has failed waits long before it tries again.
+		conn, err = grpc.NewClient(r.Addr, grpc.WithTransportCredentials(insecure.NewCredentials()))
+		check(r.t, err)
+		ctx, cancel := context.WithTimeout(r.t.Context(), Patience)
+		defer cancel()
+		if _, err = healthpb.NewHealthClient(conn).Check(ctx, &healthpb.HealthCheckRequest{}); err != nil {
+			_ = conn.Close()
+		}
+		return err
+	})
+	r.t.Cleanup(func() { _ = conn.Close() })
+	return conn
+}
