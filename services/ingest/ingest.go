@@ -1,0 +1,168 @@
+// Package ingest is the ingest service. It joins the consumer group, and for
+// each assignment keeps one stream open to a router: it resumes at the lowest
+// of the sinks' positions, sends batches, and commits what is acked to the keeper.
+//
+// There is one way to recover. Whatever goes wrong or changes, the stream is
+// closed and a new one is opened.
+package ingest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"golang.org/x/sync/errgroup"
+	"google.golang.org/grpc"
+
+	ingestv1 "github.com/shunt-cdc/shunt/gen/shunt/ingest/v1"
+	keeperv1 "github.com/shunt-cdc/shunt/gen/shunt/offsetkeeper/v1"
+	routerv1 "github.com/shunt-cdc/shunt/gen/shunt/router/v1"
+	"github.com/shunt-cdc/shunt/services/internal/config"
+	"github.com/shunt-cdc/shunt/services/internal/kafkaconn"
+	"github.com/shunt-cdc/shunt/services/internal/logs"
+	"github.com/shunt-cdc/shunt/services/internal/rpc"
+)
+
+// The wait before another stream, after one that failed.
+const minBackoff, maxBackoff = 20 * time.Millisecond, time.Second
+
+type service struct {
+	ingestv1.UnimplementedIngestServer
+	cfg    *config.Config
+	log    *slog.Logger
+	name   string
+	kafka  *kgo.Client
+	router routerv1.RouterClient
+	keeper keeperv1.OffsetKeeperClient
+
+	// firstTopics are the source topics that existed at startup. Only they take the source's start.
+	firstTopics map[string]bool
+	// progress is that of the latest stream of the current assignment, if any.
+	progress atomic.Pointer[progress]
+	// groupTrouble is with joining the group, and trouble with the streams.
+	groupTrouble, trouble logs.Trouble
+}
+
+// Run reads until ctx ends, and then drains. It fails if another ingest takes its name.
+func Run(ctx context.Context, cfg *config.Config, log *slog.Logger) error {
+	if err := cfg.RequireSources(); err != nil {
+		return err
+	}
+	name, err := instanceName(cfg)
+	if err != nil {
+		return err
+	}
+	s := &service{cfg: cfg, log: log, name: name}
+	if s.kafka, err = kafkaconn.Open(cfg); err != nil {
+		return err
+	}
+	defer s.kafka.Close()
+	router, err := rpc.Dial(cfg, config.Router)
+	if err != nil {
+		return err
+	}
+	defer router.Close()
+	keeper, err := rpc.Dial(cfg, config.OffsetKeeper)
+	if err != nil {
+		return err
+	}
+	defer keeper.Close()
+	s.router, s.keeper = routerv1.NewRouterClient(router), keeperv1.NewOffsetKeeperClient(keeper)
+
+	tasks, ctx := errgroup.WithContext(ctx)
+	tasks.Go(func() error {
+		return rpc.Serve(ctx, cfg, config.Ingest, log, func(server *grpc.Server) {
+			ingestv1.RegisterIngestServer(server, s)
+			// Only now that the port is ours: a second copy started by mistake must not take the first one's place.
+			tasks.Go(func() error { return s.read(ctx) })
+		})
+	})
+	return tasks.Wait()
+}
+
+func instanceName(cfg *config.Config) (string, error) {
+	settings := cfg.Service(config.Ingest)
+	if settings.Name != "" {
+		return settings.Name, nil
+	}
+	host, err := os.Hostname()
+	if err != nil {
+		return "", fmt.Errorf("naming this ingest: %w; set services.ingest.name", err)
+	}
+	_, port, err := net.SplitHostPort(settings.Listen)
+	return host + "-" + port, err
+}
+
+func (s *service) read(ctx context.Context) error {
+	for !s.findTopics(ctx) {
+		if !sleep(ctx, maxBackoff/2) {
+			return nil
+		}
+	}
+	return s.belong(ctx)
+}
+
+// findTopics says whether there is a topic to read. The group can't be joined without one.
+func (s *service) findTopics(ctx context.Context) bool {
+	limited, cancel := context.WithTimeout(ctx, kafkaconn.Patience)
+	defer cancel()
+	topics, err := kafkaconn.SourceTopics(limited, s.kafka, s.cfg)
+	if err == nil && s.firstTopics == nil {
+		s.firstTopics = map[string]bool{}
+		for name := range topics {
+			s.firstTopics[name] = true
+		}
+	}
+	if err == nil && len(topics) == 0 {
+		err = errors.New("none of the source topics exists")
+	}
+	if err != nil && ctx.Err() == nil {
+		s.groupTrouble.Warn(s.log, "waiting for Kafka", err)
+	}
+	return err == nil
+}
+
+// work keeps a stream open for an assignment until ctx ends.
+func (s *service) work(ctx context.Context, a assignment) {
+	s.progress.Store(unopened(a.partitions))
+	defer s.progress.Store(nil)
+	for wait := minBackoff; ; wait = min(2*wait, maxBackoff) {
+		healthy, err := s.stream(ctx, a)
+		if healthy {
+			wait = minBackoff
+		}
+		switch {
+		case ctx.Err() != nil:
+			if err != nil && !errors.Is(err, context.Canceled) {
+				s.log.Warn("stream did not drain; its last batches will be read again", "err", rpc.Message(err))
+			}
+			return
+		case errors.As(err, new(change)):
+			s.log.Info("reopening the stream", "why", err)
+		default:
+			s.trouble.Warn(s.log, "flow held, retrying", err)
+		}
+		sleep(ctx, wait)
+	}
+}
+
+// change ends a stream for a reason that is no fault.
+type change string
+
+func (c change) Error() string { return string(c) }
+
+// sleep returns false if ctx ended first.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}

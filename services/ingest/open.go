@@ -1,0 +1,222 @@
+package ingest
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+
+	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
+	ingestv1 "github.com/shunt-cdc/shunt/gen/shunt/ingest/v1"
+	keeperv1 "github.com/shunt-cdc/shunt/gen/shunt/offsetkeeper/v1"
+	routerv1 "github.com/shunt-cdc/shunt/gen/shunt/router/v1"
+	"github.com/shunt-cdc/shunt/services/ingest/resume"
+	"github.com/shunt-cdc/shunt/services/internal/config"
+	"github.com/shunt-cdc/shunt/services/internal/kafkaconn"
+	"github.com/shunt-cdc/shunt/services/internal/mark"
+)
+
+// opening is the handshake of one stream. Its order matters: the keeper is read,
+// then the marks, and the keeper's Open fails if it changed in between.
+type opening struct {
+	*service
+	assignment
+	admin  *kadm.Client
+	topics kadm.TopicDetails
+	stored map[mark.Partition]*keeperv1.PartitionOffsets
+	// starts has the first offset of each partition, owned or not, of the sources that are new.
+	starts map[mark.Partition]int64
+	halts  map[mark.Partition]*ingestv1.Halt
+}
+
+// survey reads the source topics and what the keeper has for them.
+func (s *service) survey(ctx context.Context, a assignment) (*opening, error) {
+	o := &opening{
+		service: s, assignment: a, admin: kadm.NewClient(s.kafka),
+		starts: map[mark.Partition]int64{}, halts: map[mark.Partition]*ingestv1.Halt{},
+	}
+	var err error
+	if o.topics, err = kafkaconn.SourceTopics(ctx, s.kafka, s.cfg); err != nil {
+		return nil, err
+	}
+	// A deleted topic stays in the assignment until the group notices.
+	o.partitions = slices.DeleteFunc(slices.Clone(a.partitions), func(p mark.Partition) bool {
+		_, exists := o.topics[p.Topic].Partitions[p.Number]
+		return !exists
+	})
+	if len(o.partitions) == 0 {
+		return nil, fmt.Errorf("source partition %s no longer exists", a.partitions[0])
+	}
+	o.stored, err = s.storedOffsets(ctx, o.topics.Names())
+	return o, err
+}
+
+func (s *service) storedOffsets(ctx context.Context, topics []string) (map[mark.Partition]*keeperv1.PartitionOffsets, error) {
+	resp, err := s.keeper.Get(ctx, &keeperv1.GetRequest{Group: s.cfg.Kafka.Group, Topics: topics})
+	if err != nil {
+		return nil, from(config.OffsetKeeper, err)
+	}
+	stored := map[mark.Partition]*keeperv1.PartitionOffsets{}
+	for _, offsets := range resp.Partitions {
+		stored[mark.PartitionOf(offsets)] = offsets
+	}
+	return stored, nil
+}
+
+func (o *opening) topicID(topic string) []byte {
+	id := o.topics[topic].ID
+	return id[:]
+}
+
+func (o *opening) described(partitions []mark.Partition) []*flowv1.Partition {
+	var described []*flowv1.Partition
+	for _, p := range partitions {
+		described = append(described, &flowv1.Partition{Topic: p.Topic, Partition: p.Number, TopicId: o.topicID(p.Topic)})
+	}
+	return described
+}
+
+// handshake takes a new stream as far as its first batch.
+func (o *opening) handshake(ctx context.Context, peer routerv1.Router_SplitClient) (*progress, error) {
+	open := &flowv1.Open{
+		Group: o.cfg.Kafka.Group, Instance: o.name, MemberId: o.member, Generation: o.generation, Partitions: o.described(o.partitions),
+	}
+	_ = peer.Send(&routerv1.SplitRequest{Kind: &routerv1.SplitRequest_Open{Open: open}}) // Recv gives the error.
+	resp, err := peer.Recv()
+	if err != nil {
+		return nil, from(config.Router, err)
+	}
+	opened := resp.GetReply().GetOpened()
+	if opened == nil {
+		return nil, errDraining
+	}
+	if err := o.planNewSources(ctx); err != nil {
+		return nil, err
+	}
+	p, err := o.openPartitions(ctx, opened)
+	if err != nil {
+		return nil, err
+	}
+	_ = peer.Send(&routerv1.SplitRequest{Kind: &routerv1.SplitRequest_Begin{Begin: &flowv1.Begin{Starts: p.positions()}}})
+	return p, nil
+}
+
+// planNewSources fills starts or halts for each source that the keeper has nothing for.
+func (o *opening) planNewSources(ctx context.Context) error {
+	unknown := map[*config.Source]bool{}
+	for _, p := range o.partitions {
+		unknown[o.cfg.SourceOf(p.Topic)] = true
+	}
+	for p := range o.stored {
+		delete(unknown, o.cfg.SourceOf(p.Topic))
+	}
+	for source := range unknown {
+		var all []mark.Partition
+		o.topics.EachPartition(func(p kadm.PartitionDetail) {
+			if o.cfg.SourceOf(p.Topic) == source {
+				all = append(all, mark.Partition{Topic: p.Topic, Number: p.Partition})
+			}
+		})
+		slices.SortFunc(all, mark.Compare)
+		group, err := kafkaconn.FetchGroupOffsets(ctx, o.kafka, o.cfg.Kafka.Group, o.described(all))
+		if err != nil {
+			return err
+		}
+		switch resume.OriginOf(resume.Evidence{Marks: len(group.Marks) > 0, Foreign: len(group.Foreign) > 0, StartGiven: source.Start != ""}) {
+		case resume.FromStart:
+			// A topic that appeared while we were running holds nothing from before the start.
+			all = slices.DeleteFunc(all, func(p mark.Partition) bool { return !o.firstTopics[p.Topic] })
+			starts, err := kafkaconn.ListOffsets(ctx, o.startLister(source), all)
+			if err != nil {
+				return err
+			}
+			maps.Copy(o.starts, starts)
+		case resume.Nowhere:
+			for _, p := range all {
+				o.halts[p] = resume.HashNotFound(p, o.cfg.OffsetsKey(p.Topic, o.cfg.Kafka.Group), o.cfg.Kafka.Group)
+			}
+		case resume.FromBeginning:
+		}
+	}
+	return nil
+}
+
+func (o *opening) startLister(source *config.Source) kafkaconn.Lister {
+	switch {
+	case source.Start == config.Latest:
+		return o.admin.ListCommittedOffsets
+	case !source.StartTime.IsZero():
+		return func(ctx context.Context, topics ...string) (kadm.ListedOffsets, error) {
+			return o.admin.ListOffsetsAfterMilli(ctx, source.StartTime.UnixMilli(), topics...)
+		}
+	}
+	return o.admin.ListStartOffsets
+}
+
+// openPartitions asks the keeper where each sink resumes.
+func (o *opening) openPartitions(ctx context.Context, opened *flowv1.Opened) (*progress, error) {
+	earliest, err := kafkaconn.ListOffsets(ctx, o.admin.ListStartOffsets, o.partitions)
+	if err != nil {
+		return nil, err
+	}
+	var answers []*keeperv1.OpenedPartition
+	if req := o.keeperRequest(opened, earliest); len(req.Partitions) > 0 {
+		resp, err := o.keeper.Open(ctx, req)
+		if err != nil {
+			return nil, from(config.OffsetKeeper, err)
+		}
+		answers = resp.Partitions
+	}
+	// After the keeper's answer, so that no valid position can lie past the end.
+	end, err := kafkaconn.ListOffsets(ctx, o.admin.ListEndOffsets, o.partitions)
+	if err != nil {
+		return nil, err
+	}
+
+	progress := unopened(o.partitions)
+	for p, t := range progress.tracks {
+		t.topicID, t.halt = o.topics[p.Topic].ID, o.halts[p]
+	}
+	rebuilds := 0
+	for _, answer := range answers {
+		p := mark.PartitionOf(answer.Offsets)
+		if t, owned := progress.tracks[p]; owned {
+			t.start(answer.Offsets, resume.Halt(answer, earliest[p], end[p], o.cfg.OffsetsKey(p.Topic, o.cfg.Kafka.Group)))
+			if answer.Rebuild {
+				rebuilds++
+			}
+		}
+	}
+	if rebuilds > 0 {
+		o.log.Warn("Redis lost its data; rebuilding it from the oldest records that the source retains", "partitions", rebuilds)
+	}
+	return progress, nil
+}
+
+func (o *opening) keeperRequest(opened *flowv1.Opened, earliest map[mark.Partition]int64) *keeperv1.OpenRequest {
+	entries := map[mark.Partition]*keeperv1.OpenPartition{}
+	add := func(p mark.Partition, initial int64) {
+		if entries[p] == nil {
+			entries[p] = &keeperv1.OpenPartition{
+				Topic: p.Topic, Partition: p.Number, TopicId: o.topicID(p.Topic),
+				InitialOffset: initial, EarliestOffset: earliest[p], Etag: new(o.stored[p].GetEtag()),
+			}
+		}
+	}
+	for p, start := range o.starts {
+		add(p, start)
+	}
+	for _, marks := range opened.Marks {
+		if p := mark.PartitionOf(marks); o.halts[p] == nil {
+			add(p, earliest[p])
+			entries[p].Marks = marks.Sinks
+		}
+	}
+	req := &keeperv1.OpenRequest{Group: o.cfg.Kafka.Group, Sinks: opened.Sinks}
+	for _, p := range slices.SortedFunc(maps.Keys(entries), mark.Compare) {
+		req.Partitions = append(req.Partitions, entries[p])
+	}
+	return req
+}

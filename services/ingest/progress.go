@@ -1,0 +1,146 @@
+package ingest
+
+import (
+	"maps"
+	"slices"
+	"sync"
+
+	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
+	ingestv1 "github.com/shunt-cdc/shunt/gen/shunt/ingest/v1"
+	keeperv1 "github.com/shunt-cdc/shunt/gen/shunt/offsetkeeper/v1"
+	"github.com/shunt-cdc/shunt/services/ingest/resume"
+	"github.com/shunt-cdc/shunt/services/internal/mark"
+)
+
+// The window bounds what is sent but not acked, and so what a crash makes us
+// read again. It holds no data: gRPC's flow control is what bounds memory.
+const (
+	windowBytes   = 192 << 20
+	windowBatches = 4096
+)
+
+// track is one owned partition of a stream. Only its last two fields change once the stream has begun.
+type track struct {
+	topicID [16]byte
+	// opened is what the keeper had when the stream began, or nil.
+	opened *keeperv1.PartitionOffsets
+	halt   *ingestv1.Halt
+	// Every sink holds what lies below acked, and the keeper knows that of committed.
+	acked, committed int64
+}
+
+func (t *track) start(opened *keeperv1.PartitionOffsets, halt *ingestv1.Halt) {
+	t.opened, t.halt, t.acked = opened, halt, opened.GetOffset()
+	if halt == nil {
+		t.acked = resume.Lowest(opened)
+	}
+	t.committed = t.acked
+}
+
+func (t *track) flowing() bool { return t.opened != nil && t.halt == nil }
+
+// positions returns each sink's position: one that began further on stays there until reading passes it.
+func (t *track) positions(p mark.Partition) *flowv1.PartitionPositions {
+	positions := &flowv1.PartitionPositions{Topic: p.Topic, Partition: p.Number, Sinks: map[string]*flowv1.Position{}}
+	for name, start := range t.opened.Sinks {
+		positions.Sinks[name] = &flowv1.Position{Timeline: start.Timeline, Offset: max(start.Offset, t.acked)}
+	}
+	return positions
+}
+
+type sentBatch struct {
+	sequence uint64
+	bytes    int
+	ranges   []*flowv1.Range
+}
+
+// progress is how far a stream has come. It does no I/O, and the stream's goroutines share it.
+type progress struct {
+	tracks map[mark.Partition]*track
+
+	mu       sync.Mutex
+	window   []sentBatch
+	bytes    int
+	sequence uint64
+}
+
+func unopened(partitions []mark.Partition) *progress {
+	p := &progress{tracks: map[mark.Partition]*track{}}
+	for _, partition := range partitions {
+		p.tracks[partition] = &track{}
+	}
+	return p
+}
+
+func (p *progress) partitions() []mark.Partition {
+	return slices.SortedFunc(maps.Keys(p.tracks), mark.Compare)
+}
+
+// positions returns those of every partition that flows.
+func (p *progress) positions() []*flowv1.PartitionPositions {
+	return p.collect(func(t *track) bool { return t.flowing() })
+}
+
+// uncommitted returns the positions that have moved since it was last called.
+// A failed commit ends the stream, so none is asked for twice.
+func (p *progress) uncommitted() []*flowv1.PartitionPositions {
+	return p.collect(func(t *track) bool {
+		moved := t.acked > t.committed
+		t.committed = t.acked
+		return moved
+	})
+}
+
+func (p *progress) collect(wanted func(*track) bool) []*flowv1.PartitionPositions {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	var all []*flowv1.PartitionPositions
+	for partition, t := range p.tracks {
+		if wanted(t) {
+			all = append(all, t.positions(partition))
+		}
+	}
+	return all
+}
+
+// admit puts a batch in the window and returns its sequence, unless the window is full.
+func (p *progress) admit(ranges []*flowv1.Range, bytes int) (sequence uint64, admitted bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.bytes >= windowBytes || len(p.window) >= windowBatches {
+		return 0, false
+	}
+	p.sequence++
+	p.window, p.bytes = append(p.window, sentBatch{p.sequence, bytes, ranges}), p.bytes+bytes
+	return p.sequence, true
+}
+
+// ack takes every batch up to sequence out of the window.
+func (p *progress) ack(sequence uint64) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for ; len(p.window) > 0 && p.window[0].sequence <= sequence; p.window = p.window[1:] {
+		p.bytes -= p.window[0].bytes
+		for _, r := range p.window[0].ranges {
+			p.tracks[mark.PartitionOf(r)].acked = r.Until
+		}
+	}
+}
+
+// caughtUp says whether all that was sent is acked.
+func (p *progress) caughtUp() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return len(p.window) == 0
+}
+
+func (p *progress) status() []*ingestv1.PartitionStatus {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	var all []*ingestv1.PartitionStatus
+	for _, partition := range p.partitions() {
+		t := p.tracks[partition]
+		all = append(all, &ingestv1.PartitionStatus{Topic: partition.Topic, Partition: partition.Number, Offset: t.acked, Halt: t.halt})
+	}
+	return all
+}

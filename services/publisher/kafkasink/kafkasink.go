@@ -1,0 +1,171 @@
+// Package kafkasink writes facts and dead letters to Kafka, in transactions
+// that also commit the consumer group's offsets. Those offsets are its marks.
+//
+// The publisher is no member of the group. It commits with the member id and
+// generation of the stream's ingest, so the broker refuses a stale ingest's
+// transaction. A Sink's producer lives and dies with its stream.
+package kafkasink
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"math"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
+	"github.com/shunt-cdc/shunt/services/internal/config"
+	"github.com/shunt-cdc/shunt/services/internal/kafkaconn"
+	"github.com/shunt-cdc/shunt/services/internal/mark"
+)
+
+// Sink is the Kafka sink of one stream.
+type Sink struct {
+	cfg      *config.Config
+	open     *flowv1.Open
+	topicIDs map[string][16]byte
+	client   *kgo.Client
+	topics   *topics
+	answers  *answerWatch
+
+	// marks is where the last commit left each partition, and moved where the next will put some.
+	marks, moved mark.Positions
+	// producer is set while a transaction is open.
+	producer *producer
+	pending  pending
+}
+
+// Open starts a producer under the ingest's name. That aborts what an earlier
+// stream of the ingest left open, and fences it.
+func Open(ctx context.Context, cfg *config.Config, admin *kgo.Client, open *flowv1.Open) (*Sink, error) {
+	s := &Sink{
+		cfg: cfg, open: open, topicIDs: map[string][16]byte{}, moved: mark.Positions{},
+		topics: newTopics(cfg, admin), answers: &answerWatch{},
+	}
+	for _, p := range open.Partitions {
+		s.topicIDs[p.Topic] = [16]byte(p.TopicId)
+	}
+	ctx, cancel := s.bounded(ctx)
+	defer cancel()
+	versions, err := requestVersions(ctx, admin)
+	if err != nil {
+		return nil, fmt.Errorf("reaching Kafka: %w", err)
+	}
+	if err := s.topics.prepareOwn(ctx); err != nil {
+		return nil, err
+	}
+	s.client, err = kafkaconn.Open(cfg,
+		kgo.MaxVersions(versions),
+		kgo.TransactionalID(s.transactionalID()),
+		kgo.TransactionTimeout(cfg.Kafka.SessionTimeout.AsDuration()),
+		kgo.ConcurrentTransactionsBackoff(5*time.Millisecond),
+		kgo.WithHooks(s.answers),
+		kgo.ManualFlushing(),
+		kgo.MaxBufferedRecords(math.MaxInt32), // The sink flushes by size.
+		kgo.ProducerBatchCompression(codecs[cfg.Kafka.Compression]),
+		kgo.ProducerBatchMaxBytesFn(s.topics.maxBatchBytes),
+		kgo.RecordPartitioner(kgo.BasicConsistentPartitioner(partitioner)),
+		kgo.ProduceRequestTimeout(kafkaconn.Patience),
+		kgo.UnknownTopicRetries(-1), // A new topic takes a while to reach all brokers; each flush has a deadline.
+	)
+	if err != nil {
+		return nil, err
+	}
+	if _, _, err := s.client.ProducerID(ctx); err != nil {
+		s.client.Close()
+		return nil, fmt.Errorf("starting a transactional producer in Kafka: %w", err)
+	}
+	return s, nil
+}
+
+var codecs = map[string]kgo.CompressionCodec{
+	"snappy": kgo.SnappyCompression(), "lz4": kgo.Lz4Compression(), "zstd": kgo.ZstdCompression(),
+	"gzip": kgo.GzipCompression(), "none": kgo.NoCompression(),
+}
+
+// partitioner places a keyed record as the Java client does. One without a key
+// follows its source partition, which keeps it in order.
+func partitioner(topic string) func(*kgo.Record, int) int {
+	byKey := kgo.StickyKeyPartitioner(nil).ForTopic(topic)
+	return func(r *kgo.Record, partitions int) int {
+		if r.Key == nil {
+			return int(r.Partition) % partitions
+		}
+		return byKey.Partition(r, partitions)
+	}
+}
+
+// bounded limits a step to the transaction's timeout, after which waiting is of no use.
+func (s *Sink) bounded(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(ctx, s.cfg.Kafka.SessionTimeout.AsDuration())
+}
+
+// Name implements sink.Sink.
+func (*Sink) Name() string { return mark.Kafka }
+
+// Marks implements sink.Sink.
+func (s *Sink) Marks(ctx context.Context) (mark.Positions, error) {
+	ctx, cancel := s.bounded(ctx)
+	defer cancel()
+	offsets, err := kafkaconn.FetchGroupOffsets(ctx, s.client, s.open.Group, s.open.Partitions)
+	s.marks = offsets.Marks
+	return maps.Clone(s.marks), err
+}
+
+// Begin implements sink.Sink. It commits each start that is not the mark yet,
+// so that a first start or a seek survives a loss of Redis even with no traffic.
+func (s *Sink) Begin(ctx context.Context, starts mark.Positions) error {
+	for p, start := range starts {
+		if s.marks[p] != start {
+			s.moved[p] = start
+		}
+	}
+	return s.Commit(ctx)
+}
+
+// Commit makes all that was written visible, and moves the marks past it.
+func (s *Sink) Commit(ctx context.Context) error {
+	if len(s.moved) == 0 {
+		return s.flush(ctx)
+	}
+	if s.producer == nil {
+		// The client ends only a transaction in which it produced something.
+		if err := s.produce(ctx, &kgo.Record{Topic: s.cfg.OwnTopic(fillerTopic), Value: []byte{}}); err != nil {
+			return err
+		}
+	}
+	if err := s.flush(ctx); err != nil {
+		return err
+	}
+	ctx, cancel := s.bounded(ctx)
+	defer cancel()
+	if err := s.commitOffsets(ctx); err != nil {
+		return fmt.Errorf("committing offsets to Kafka: %w", err)
+	}
+	s.producer = nil // Whatever the answer, it is too late to abort.
+	if err := cmp.Or(s.client.EndTransaction(ctx, kgo.TryCommit), s.answers.err()); err != nil {
+		return fmt.Errorf("committing a Kafka transaction: %w", err)
+	}
+	maps.Copy(s.marks, s.moved)
+	clear(s.moved)
+	return nil
+}
+
+// abortTimeout is short because the broker aborts by itself in the end. Until
+// then, though, the transaction holds up every read_committed reader.
+const abortTimeout = time.Second
+
+// Close aborts an open transaction if it can, and ends the producer.
+func (s *Sink) Close() {
+	defer s.client.Close()
+	if s.producer != nil {
+		ctx, cancel := context.WithTimeout(context.Background(), abortTimeout)
+		defer cancel()
+		if s.client.AbortBufferedRecords(ctx) == nil {
+			_ = s.client.EndTransaction(ctx, kgo.TryAbort)
+		}
+	}
+}

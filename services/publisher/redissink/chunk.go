@@ -1,0 +1,163 @@
+package redissink
+
+import (
+	"fmt"
+	"slices"
+	"unsafe"
+
+	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
+	"github.com/shunt-cdc/shunt/services/internal/jsonscan"
+	"github.com/shunt-cdc/shunt/services/internal/mark"
+	"github.com/shunt-cdc/shunt/services/publisher/sink"
+)
+
+// chunk holds the last write to each key. It points into its batches' data, so
+// it is reset before they are passed on.
+type chunk struct {
+	rows  []row
+	index map[string]int
+	args  []any
+}
+
+// row is a write. Its key and value are strings because go-redis takes a
+// pointer to one without the allocation that a slice in an interface costs.
+type row struct {
+	key, value string
+	remove     bool
+	ttlMillis  int64
+}
+
+func view(b []byte) string { return unsafe.String(unsafe.SliceData(b), len(b)) }
+
+func (c *chunk) reset() {
+	clear(c.rows)
+	clear(c.index)
+	c.rows = c.rows[:0]
+}
+
+// add takes a batch's writes from the marks on. stored has the rows that keysToKeep named.
+func (c *chunk) add(b *sink.Batch, marks mark.Positions, stored map[string][]byte) {
+	if !slices.ContainsFunc(b.Destinations, func(d *flowv1.Destination) bool { return d.GetRedis() != nil }) {
+		return
+	}
+	if keepsColumns(b) {
+		rejectReplayed(b, marks, stored)
+	}
+	for w := range b.From(marks) {
+		to := w.Destination.GetRedis()
+		if to == nil {
+			continue
+		}
+		value := w.Value
+		if len(to.KeepColumns) > 0 && value != nil {
+			var missing string
+			if value, missing = keep(value, c.current(w.Key, stored), to.KeepColumns); missing != "" {
+				rejectIncomplete(b, w, missing)
+			}
+		}
+		c.put(row{key: view(w.Key), value: view(value), remove: value == nil, ttlMillis: to.TtlMs})
+	}
+}
+
+func (c *chunk) put(r row) {
+	if i, seen := c.index[r.key]; seen {
+		c.rows[i] = r
+		return
+	}
+	if c.index == nil {
+		c.index = map[string]int{}
+	}
+	c.index[r.key] = len(c.rows)
+	c.rows = append(c.rows, r)
+}
+
+func (c *chunk) current(key []byte, stored map[string][]byte) []byte {
+	if i, seen := c.index[string(key)]; seen {
+		return []byte(c.rows[i].value)
+	}
+	return stored[string(key)]
+}
+
+// arguments lays the chunk out as write.lua's ARGV.
+func (c *chunk) arguments(marks []any) []any {
+	var counts [3]int
+	c.args = append(append(c.args[:0], nil, nil, nil), marks...)
+	for kind := range counts {
+		for i := range c.rows {
+			switch r := &c.rows[i]; {
+			case kind == 0 && !r.remove && r.ttlMillis <= 0:
+				c.args = append(c.args, &r.key, &r.value)
+			case kind == 1 && !r.remove && r.ttlMillis > 0:
+				c.args = append(c.args, &r.key, &r.value, &r.ttlMillis)
+			case kind == 2 && r.remove:
+				c.args = append(c.args, &r.key)
+			default:
+				continue
+			}
+			counts[kind]++
+		}
+		c.args[kind] = counts[kind]
+	}
+	return c.args
+}
+
+func keepsColumns(b *sink.Batch) bool {
+	return slices.ContainsFunc(b.Destinations, func(d *flowv1.Destination) bool { return len(d.GetRedis().GetKeepColumns()) > 0 })
+}
+
+// keysToKeep lists the keys whose stored rows the batches need.
+func keysToKeep(batches []*sink.Batch) []string {
+	var keys []string
+	for _, b := range batches {
+		if !keepsColumns(b) {
+			continue
+		}
+		for w := range b.From(nil) {
+			if len(w.Destination.GetRedis().GetKeepColumns()) > 0 {
+				keys = append(keys, string(w.Key))
+			}
+		}
+	}
+	slices.Sort(keys)
+	return slices.Compact(keys)
+}
+
+// keep returns row with the given columns taken from stored. A column that
+// stored lacks is left out, and the name of one such is returned.
+func keep(row, stored []byte, columns []string) (merged []byte, missing string) {
+	if jsonscan.Validate(stored) != nil {
+		stored = nil // Someone else's value.
+	}
+	merged = append(make([]byte, 0, len(row)+len(stored)), '{')
+	for name, value := range jsonscan.Members(row) {
+		if i := slices.IndexFunc(columns, func(column string) bool { return jsonscan.Equal(name, column) }); i >= 0 {
+			if value = jsonscan.Lookup(stored, columns[i]); value == nil {
+				missing = columns[i]
+				continue
+			}
+		}
+		if len(merged) > 1 {
+			merged = append(merged, ',')
+		}
+		merged = append(append(append(merged, name...), ':'), value...)
+	}
+	return append(merged, '}'), missing
+}
+
+// rejectReplayed repeats the dead letters of writes that Redis has applied
+// already, as a crash may have come before Kafka had them.
+func rejectReplayed(b *sink.Batch, marks mark.Positions, stored map[string][]byte) {
+	for w := range b.From(nil) {
+		columns, row := w.Destination.GetRedis().GetKeepColumns(), stored[string(w.Key)]
+		if len(columns) > 0 && row != nil && w.Offset < marks[w.Source].Offset {
+			if _, missing := keep(w.Value, row, columns); missing != "" {
+				rejectIncomplete(b, w, missing)
+			}
+		}
+	}
+}
+
+func rejectIncomplete(b *sink.Batch, w *sink.Write, column string) {
+	b.Reject(w, "COLUMN_UNAVAILABLE", fmt.Sprintf(
+		"the source did not send column %q and Redis holds no value for it, so the row was written without it; set the table's REPLICA IDENTITY to FULL", column))
+}

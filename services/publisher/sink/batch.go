@@ -1,0 +1,75 @@
+package sink
+
+import (
+	"iter"
+
+	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
+	"github.com/shunt-cdc/shunt/services/internal/deadletter"
+	"github.com/shunt-cdc/shunt/services/internal/mark"
+	"github.com/shunt-cdc/shunt/services/internal/wire"
+)
+
+// Batch is a batch of writes that has passed wire.CheckWrites.
+type Batch struct {
+	*flowv1.Writes
+	Data []byte
+	// Rejected holds a dead letter for each write that a sink refused, as yet without the original record.
+	Rejected []deadletter.Letter
+}
+
+// Write is one entry of a batch. Its bytes point into the batch's data.
+type Write struct {
+	// Source and Offset say which record it came from.
+	Source mark.Partition
+	Offset int64
+	// Target is the index of Destination in the batch.
+	Target      uint32
+	Destination *flowv1.Destination
+	Key, Value  []byte
+	// HeaderValues yields a value for each of the destination's header names.
+	HeaderValues wire.Cursor
+}
+
+// From yields the writes at or above their partitions' floors, or all for nil
+// floors. It reuses the Write that it yields.
+func (b *Batch) From(floors mark.Positions) iter.Seq[*Write] {
+	return func(yield func(*Write) bool) {
+		var w Write
+		parts, next := wire.Cursor{Data: b.Data, Lengths: b.Lengths}, 0
+		for _, r := range b.Ranges {
+			w.Source = mark.PartitionOf(r)
+			floor := floors[w.Source].Offset
+			for end := next + int(r.Count); next < end; next++ {
+				w.Offset, w.Target = b.Offsets[next], b.Targets[next]
+				w.Destination = b.Destinations[w.Target]
+				w.Key, w.Value = parts.Next(), parts.Next()
+				w.HeaderValues = parts
+				for range w.Destination.GetKafka().GetHeaderNames() {
+					parts.Next()
+				}
+				if w.Offset >= floor && !yield(&w) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// Advance puts into moved each position that the batch takes past its floor.
+func (b *Batch) Advance(floors, moved mark.Positions) {
+	for _, r := range b.Ranges {
+		if p := mark.PartitionOf(r); r.Until > floors[p].Offset {
+			moved[p] = mark.Position{Timeline: floors[p].Timeline, Offset: r.Until}
+		}
+	}
+}
+
+// Reject turns a write into a dead letter. The detail must hold no row contents.
+func (b *Batch) Reject(w *Write, reason, detail string) {
+	b.Rejected = append(b.Rejected, w.Letter(reason, detail))
+}
+
+// Letter returns a dead letter for the write's route and source record.
+func (w *Write) Letter(reason, detail string) deadletter.Letter {
+	return deadletter.Letter{Reason: reason, Detail: detail, Route: w.Destination.Route, Source: w.Source, Offset: w.Offset}
+}

@@ -1,0 +1,236 @@
+package publisher
+
+import (
+	"context"
+	"errors"
+	"io"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
+	publisherv1 "github.com/shunt-cdc/shunt/gen/shunt/publisher/v1"
+	"github.com/shunt-cdc/shunt/services/internal/rpc"
+	"github.com/shunt-cdc/shunt/services/internal/wire"
+	"github.com/shunt-cdc/shunt/services/publisher/kafkasink"
+	"github.com/shunt-cdc/shunt/services/publisher/redissink"
+	"github.com/shunt-cdc/shunt/services/publisher/sink"
+)
+
+const (
+	// The queues, in batches, let the stores work on while Kafka commits. When
+	// they are full, gRPC's flow control holds up the router and then the ingest.
+	receivedQueue, storedQueue = 4, 8
+	// chunkBytes bounds how long one script keeps Redis from its other clients.
+	chunkBytes = 1 << 20
+	// checkInterval is how soon an idle stream notices that a store lost data.
+	checkInterval = time.Second
+)
+
+// stream is one call of Publish. After the handshake three goroutines pass each
+// batch along: receive, store and commit. Only commit replies.
+type stream struct {
+	*service
+	peer      publisherv1.Publisher_PublishServer
+	stores    []sink.Store
+	kafkaSink *kafkasink.Sink
+}
+
+func (s *stream) run(ctx context.Context) error {
+	req, err := s.peer.Recv()
+	if err != nil {
+		return err
+	}
+	open := req.GetOpen()
+	if err := checkOpen(open, s.cfg.Kafka.Group); err != nil {
+		return err
+	}
+	// Earlier streams are fenced first. Until then they could still move the marks.
+	if s.kafkaSink, err = kafkasink.Open(ctx, s.cfg, s.kafka, open); err != nil {
+		return err
+	}
+	defer s.kafkaSink.Close()
+	s.stores = []sink.Store{redissink.New(s.redis, open)}
+	next, err := s.begin(ctx, open)
+	if err != nil {
+		return err
+	}
+
+	received, stored := make(chan *sink.Batch, receivedQueue), make(chan *sink.Batch, storedQueue)
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	// Nothing waits for this one: Recv can't be cancelled, and returns when the call does.
+	go func() {
+		if err := s.receive(ctx, next, received); err != nil {
+			fail(err)
+		}
+	}()
+	tasks, ctx := errgroup.WithContext(ctx)
+	tasks.Go(func() error { return s.store(ctx, received, stored) })
+	tasks.Go(func() error { return s.commit(ctx, stored) })
+	if tasks.Wait() != nil {
+		return context.Cause(ctx)
+	}
+	return nil
+}
+
+// begin sends the marks up, and starts the sinks where the answer says.
+func (s *stream) begin(ctx context.Context, open *flowv1.Open) (frontier, error) {
+	var sinks []sink.Sink
+	for _, store := range s.stores {
+		sinks = append(sinks, store)
+	}
+	sinks = append(sinks, s.kafkaSink)
+	opened, err := readMarks(ctx, sinks, open)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.reply(&flowv1.Reply{Kind: &flowv1.Reply_Opened{Opened: opened}}); err != nil {
+		return nil, err
+	}
+	req, err := s.peer.Recv()
+	if err != nil {
+		return nil, err
+	}
+	starts, next, err := checkBegin(req.GetBegin(), opened)
+	if err != nil {
+		return nil, err
+	}
+	for _, each := range sinks {
+		if err := each.Begin(ctx, starts[each.Name()]); err != nil {
+			return nil, err
+		}
+	}
+	return next, nil
+}
+
+func (s *stream) reply(reply *flowv1.Reply) error {
+	return s.peer.Send(&publisherv1.PublishResponse{Reply: reply})
+}
+
+func (s *stream) receive(ctx context.Context, next frontier, out chan<- *sink.Batch) error {
+	for {
+		req, err := s.peer.Recv()
+		if errors.Is(err, io.EOF) {
+			close(out)
+			return nil
+		} else if err != nil {
+			return err
+		}
+		writes := req.GetWrites()
+		if writes == nil {
+			return rpc.Invalidf("expected writes after begin")
+		}
+		if err := wire.CheckWrites(writes, req.Data); err != nil {
+			return rpc.Invalidf("batch %d: %v", writes.Sequence, err)
+		}
+		if err := next.advance(writes.Ranges); err != nil {
+			return err
+		}
+		if err := pass(ctx, out, &sink.Batch{Writes: writes, Data: req.Data}); err != nil {
+			return err
+		}
+	}
+}
+
+func pass(ctx context.Context, out chan<- *sink.Batch, b *sink.Batch) error {
+	select {
+	case out <- b:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// store writes batches to every store, as many at a time as are waiting.
+func (s *stream) store(ctx context.Context, in <-chan *sink.Batch, out chan<- *sink.Batch) error {
+	check := time.NewTicker(checkInterval)
+	defer check.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-check.C:
+			for _, store := range s.stores {
+				if err := store.Check(ctx); err != nil {
+					return err
+				}
+			}
+		case b, more := <-in:
+			if !more {
+				close(out)
+				return nil
+			}
+			chunk := []*sink.Batch{b}
+			for size := len(b.Data); size < chunkBytes/2 && len(in) > 0; size += len(b.Data) {
+				b = <-in
+				chunk = append(chunk, b)
+			}
+			if err := s.storeChunk(ctx, chunk, out); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+func (s *stream) storeChunk(ctx context.Context, chunk []*sink.Batch, out chan<- *sink.Batch) error {
+	for _, store := range s.stores {
+		if err := store.Write(ctx, chunk); err != nil {
+			return err
+		}
+	}
+	for _, b := range chunk {
+		if err := pass(ctx, out, b); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// commit writes batches to Kafka in rounds, and acks each round once it is committed.
+func (s *stream) commit(ctx context.Context, in <-chan *sink.Batch) error {
+	r := round{interval: s.cfg.Kafka.CommitInterval.AsDuration()}
+	due := time.NewTimer(0)
+	due.Stop()
+	draining := s.draining
+	for {
+		var err error
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-draining:
+			draining = nil
+			err = s.reply(&flowv1.Reply{Kind: &flowv1.Reply_Drain{Drain: &flowv1.Drain{}}})
+		case <-due.C:
+			if len(in) == 0 { // Else the next batch decides.
+				err = s.endRound(ctx, &r)
+			}
+		case b, more := <-in:
+			if !more {
+				return s.endRound(ctx, &r)
+			}
+			size := len(b.Data)
+			if err = s.kafkaSink.Write(ctx, b); err != nil {
+				return err
+			}
+			wait, full := r.add(b.Sequence, size, b.Backlog, time.Now())
+			if due.Reset(wait); full {
+				err = s.endRound(ctx, &r)
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func (s *stream) endRound(ctx context.Context, r *round) error {
+	if r.empty() {
+		return nil
+	}
+	if err := s.kafkaSink.Commit(ctx); err != nil {
+		return err
+	}
+	s.trouble.End(s.log, "publishing again")
+	return s.reply(&flowv1.Reply{Kind: &flowv1.Reply_Ack{Ack: &flowv1.Ack{Sequence: r.end(time.Now())}}})
+}
