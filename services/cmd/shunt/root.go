@@ -1,0 +1,65 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"os"
+	"runtime/debug"
+
+	"github.com/spf13/cobra"
+
+	"github.com/shunt-cdc/shunt/services/internal/config"
+)
+
+// version is set when a release is built.
+var version string
+
+// globals holds the flags that every command takes.
+type globals struct {
+	file     string
+	jsonLogs bool
+}
+
+func (g *globals) load() (*config.Config, error) { return config.Load(g.file) }
+
+func (g *globals) logger() *slog.Logger {
+	if g.jsonLogs {
+		return slog.New(slog.NewJSONHandler(os.Stderr, nil))
+	}
+	return slog.New(slog.NewTextHandler(os.Stderr, nil))
+}
+
+func execute(ctx context.Context) error {
+	g := &globals{}
+	root := &cobra.Command{
+		Use:           "shunt",
+		Short:         "Split database changes from Kafka into topics, Redis keys and search indexes, exactly once",
+		Version:       cmp.Or(version, moduleVersion()),
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.PersistentFlags().StringVarP(&g.file, "config", "c", cmp.Or(os.Getenv("SHUNT_CONFIG"), "shunt.yaml"), "the pipeline `FILE` (or $SHUNT_CONFIG)")
+	root.PersistentFlags().BoolVar(&g.jsonLogs, "json-logs", false, "write logs as JSON lines")
+	root.AddCommand(serviceCommands(g)...)
+
+	// Cobra has no type for the errors of flags and arguments, but it finds them all before this hook.
+	understood := false
+	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
+		err := cmp.Or(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups())
+		understood = err == nil
+		return err
+	}
+	cmd, err := root.ExecuteContextC(ctx)
+	if err != nil && !understood {
+		return usageErrorf("%w\nsee '%s --help'", err, cmd.CommandPath())
+	}
+	return err
+}
+
+func moduleVersion() string {
+	if info, ok := debug.ReadBuildInfo(); ok {
+		return info.Main.Version
+	}
+	return "(unknown)"
+}
