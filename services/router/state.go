@@ -62,20 +62,23 @@ func (r redisState) Claim(ctx context.Context, claims []route.Claim) ([]string, 
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
-	replies := make([]*redis.StringCmd, len(claims))
+	patterns := make([]string, len(claims))
+	var reply *redis.SliceCmd
 	_, err := r.client.TxPipelined(ctx, func(tx redis.Pipeliner) error {
 		for i, c := range claims {
-			tx.HSetNX(ctx, r.ownersKey, c.Pattern, c.Claimant)
-			replies[i] = tx.HGet(ctx, r.ownersKey, c.Pattern)
+			if patterns[i] = c.Pattern; c.Claimant != "" {
+				tx.HSetNX(ctx, r.ownersKey, c.Pattern, c.Claimant)
+			}
 		}
+		reply = tx.HMGet(ctx, r.ownersKey, patterns...)
 		return nil
 	})
 	if err != nil {
 		return nil, fmt.Errorf("claiming keys in the Redis hash %s: %w", r.ownersKey, err)
 	}
 	owners := make([]string, len(claims))
-	for i, reply := range replies {
-		owners[i] = reply.Val()
+	for i, owner := range reply.Val() {
+		owners[i], _ = owner.(string)
 	}
 	return owners, nil
 }

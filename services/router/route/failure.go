@@ -4,16 +4,18 @@ import "fmt"
 
 // The reasons of the router's dead letters.
 const (
-	ReasonInvalidMessage   = "INVALID_MESSAGE"
-	ReasonTruncate         = "TRUNCATE"
-	ReasonNoTable          = "NO_TABLE"
-	ReasonMissingKey       = "MISSING_KEY"
-	ReasonKeyConflict      = "KEY_CONFLICT"
-	ReasonReservedKey      = "RESERVED_KEY"
-	ReasonIllegalTopic     = "ILLEGAL_TOPIC"
-	ReasonReservedTopic    = "RESERVED_TOPIC"
-	ReasonUnavailableValue = "UNAVAILABLE_VALUE"
-	ReasonOutputLimit      = "OUTPUT_LIMIT"
+	ReasonInvalidMessage      = "INVALID_MESSAGE"
+	ReasonTruncate            = "TRUNCATE"
+	ReasonNoTable             = "NO_TABLE"
+	ReasonMissingKey          = "MISSING_KEY"
+	ReasonKeyConflict         = "KEY_CONFLICT"
+	ReasonReservedKey         = "RESERVED_KEY"
+	ReasonIllegalTopic        = "ILLEGAL_TOPIC"
+	ReasonReservedTopic       = "RESERVED_TOPIC"
+	ReasonUnavailableValue    = "UNAVAILABLE_VALUE"
+	ReasonExpressionFailed    = "EXPRESSION_FAILED"
+	ReasonMaskedColumnMissing = "MASKED_COLUMN_MISSING"
+	ReasonOutputLimit         = "OUTPUT_LIMIT"
 )
 
 // A failure is why a record becomes a dead letter. Its detail may name tables

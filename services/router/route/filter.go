@@ -43,7 +43,7 @@ func (p *Plan) compileFilter(r *route, at place) error {
 
 func (r *route) compileOps(at place) error {
 	for i, name := range r.Ops {
-		if !slices.ContainsFunc(rowOps[:], func(op format.Op) bool { return op.String() == name }) {
+		if !isOp(name) {
 			return at.item(i).errorf("expected insert, update, delete or snapshot")
 		}
 	}
@@ -53,6 +53,10 @@ func (r *route) compileOps(at place) error {
 	// A route that ignores deletes has chosen to let rows linger.
 	r.ops[format.Truncate] = r.ops[format.Delete]
 	return nil
+}
+
+func isOp(name string) bool {
+	return slices.ContainsFunc(rowOps[:], func(op format.Op) bool { return op.String() == name })
 }
 
 func (r *route) reads(src *source) bool {

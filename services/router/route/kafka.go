@@ -31,7 +31,7 @@ type header struct {
 }
 
 func (p *Plan) compileKafka(r *route, at place) (err error) {
-	spec := r.Kafka
+	spec, at := r.Kafka, at.at("kafka")
 	if spec == nil {
 		return nil
 	}
@@ -188,6 +188,3 @@ func (s *Splitter) topicOf(k *kafkaTarget) (to *destination, f *failure) {
 	}
 	return to, f
 }
-
-// variables lists where the route's templates can take fields from.
-func (r *route) variables() []string { return []string{"row"} }

@@ -7,7 +7,6 @@
 package route
 
 import (
-	"cmp"
 	"fmt"
 	"regexp"
 	"slices"
@@ -15,6 +14,7 @@ import (
 
 	routerv1 "github.com/shunt-cdc/shunt/gen/shunt/router/v1"
 	"github.com/shunt-cdc/shunt/services/internal/config"
+	"github.com/shunt-cdc/shunt/services/router/expr"
 )
 
 // Plan is the compiled routes of a pipeline file.
@@ -24,14 +24,19 @@ type Plan struct {
 	// sets lists each tables_from set once.
 	sets     []string
 	reserved reservedKeys
+	language
 }
 
 // route is one compiled route.
 type route struct {
 	*routerv1.Route
 	filter
-	kafka *kafkaOutput
-	redis *redisOutput
+	// when, each and shape are nil for a route without them.
+	when, each *expr.Expr
+	shape      *shape
+	masks      masks
+	kafka      *kafkaOutput
+	redis      *redisOutput
 }
 
 // place is a setting in the pipeline file, for reporting a mistake in it.
@@ -54,7 +59,7 @@ func Compile(cfg *config.Config) (*Plan, error) {
 	if len(cfg.Routes) == 0 {
 		return nil, cfg.Errorf("routes", "is required: at least one route with a name and an output")
 	}
-	p := &Plan{cfg: cfg}
+	p := &Plan{cfg: cfg, language: newLanguage()}
 	for _, spec := range cfg.Routes {
 		if spec.TablesFrom != "" && !slices.Contains(p.sets, spec.TablesFrom) {
 			p.sets = append(p.sets, spec.TablesFrom)
@@ -95,12 +100,12 @@ func (p *Plan) compile(spec *routerv1.Route, at place) (*route, error) {
 		return nil, at.errorf("has no output; expected kafka or redis")
 	case spec.Merge && spec.Redis == nil:
 		return nil, at.at("merge").errorf("only Redis keys need it; tables may always share a topic")
-	case spec.When != "" || spec.Each != "" || len(spec.Unless)+len(spec.Select)+len(spec.Add)+len(spec.Drop)+len(spec.Mask) > 0:
-		return nil, at.errorf("when, unless, each, select, add, drop and mask are not supported")
 	}
 	r := &route{Route: spec}
-	if err := cmp.Or(p.compileFilter(r, at), p.compileKafka(r, at.at("kafka")), p.compileRedis(r, at.at("redis"))); err != nil {
-		return nil, err
+	for _, step := range []func(*route, place) error{p.compileFilter, p.compileConditions, p.compileShape, p.compileKafka, p.compileRedis} {
+		if err := step(r, at); err != nil {
+			return nil, err
+		}
 	}
 	return r, nil
 }

@@ -42,12 +42,15 @@ var failReservedKey = failf(ReasonReservedKey, "the key would overwrite Shunt's 
 type redisOutput struct {
 	key   template
 	ttlMS int64
+	// byIdentity says that no other row can have a row's key.
+	byIdentity bool
 }
 
 func (p *Plan) compileRedis(r *route, at place) error {
 	if r.Redis == nil {
 		return nil
 	}
+	at = at.at("redis")
 	key, err := parseKey(r.Redis.Key, r.variables())
 	offsets := p.reserved.offsetsPrefix
 	switch ttl := r.Redis.Ttl; {
@@ -55,6 +58,10 @@ func (p *Plan) compileRedis(r *route, at place) error {
 		return at.at("key").errorf("%v", err)
 	case !key.perRow():
 		return at.at("key").errorf("needs {pk} or a {row.column}, or all rows would share one key")
+	case r.each != nil && !slices.ContainsFunc(key, part.fromItem):
+		return at.at("key").errorf("needs an {item.field}, or all of a row's elements would share one key")
+	case slices.ContainsFunc(key, r.hidesPartly):
+		return at.at("key").errorf("%s", failPartialKey.detail)
 	case key.uses("op", "OP"):
 		return at.at("key").errorf("cannot hold the operation, or a delete would miss the row's key")
 	case strings.HasPrefix(key.prefix(), ownKeyPrefix) || offsets != "" && strings.HasPrefix(key.prefix(), offsets):
@@ -62,7 +69,7 @@ func (p *Plan) compileRedis(r *route, at place) error {
 	case ttl != nil && ttl.AsDuration() < time.Millisecond:
 		return at.at("ttl").errorf("expected at least 1ms")
 	}
-	r.redis = &redisOutput{key, r.Redis.Ttl.AsDuration().Milliseconds()}
+	r.redis = &redisOutput{key, r.Redis.Ttl.AsDuration().Milliseconds(), key.uses("pk")}
 	return nil
 }
 
@@ -96,7 +103,7 @@ func (s *Splitter) redisDestination(r *route, target *redisTarget, keep []string
 // writeRedis sets the row's key, or removes it for a nil value. The members in keep retain their stored values.
 func (s *Splitter) writeRedis(target *redisTarget, value []byte, keep []string) *failure {
 	var ok bool
-	if s.key, ok = s.render(s.key[:0], target.key, forKey); !ok {
+	if s.key, ok = s.render(s.key[:0], target.key, forRedisKey); !ok {
 		return s.gap.failure("redis.key")
 	}
 	if s.plan.isReserved(s.key) {
@@ -108,16 +115,4 @@ func (s *Splitter) writeRedis(target *redisTarget, value []byte, keep []string) 
 		s.out.add(target.to, s.key, value)
 	}
 	return nil
-}
-
-// removeFormerKey removes the key that a row had before an update, if that was another.
-func (s *Splitter) removeFormerKey(target *redisTarget) {
-	var had, has bool
-	s.before = true
-	s.formerKey, had = s.render(s.formerKey[:0], target.key, forKey)
-	s.before = false
-	s.key, has = s.render(s.key[:0], target.key, forKey)
-	if had && (!has || !bytes.Equal(s.key, s.formerKey)) && !s.plan.isReserved(s.formerKey) {
-		s.out.add(target.to, s.formerKey, nil)
-	}
 }

@@ -11,6 +11,8 @@ import (
 type scope struct {
 	route  *route
 	change *format.Change
+	// item is the element in hand, for a route with each.
+	item []byte
 	// before makes templates see the row as it was before an update.
 	before bool
 }
@@ -20,6 +22,7 @@ type purpose uint8
 
 const (
 	forKey purpose = iota
+	forRedisKey
 	forTopic
 	forHeader
 )
@@ -27,24 +30,26 @@ const (
 // renderer fills in templates. It keeps its buffers, so that it allocates nothing per row.
 type renderer struct {
 	scope
-	columns []format.KeyColumn
-	text    []byte
+	columns      []format.KeyColumn
+	text, masked []byte
+	editor       editor
 	// gap says why the last render failed.
 	gap gap
 }
 
 // A gap is a value that a template could not use. Many are expected, so it is put into words only on demand.
 type gap struct {
-	column      []byte
-	kind        jsonscan.Kind
-	keyless     bool
+	column []byte
+	kind   jsonscan.Kind
+	// cause is set for a gap that is not about one column.
+	cause       *failure
 	unavailable bool
 }
 
 func (g gap) failure(setting string) *failure {
 	switch column := clip(string(g.column)); {
-	case g.keyless:
-		return failNoKey
+	case g.cause != nil:
+		return g.cause
 	case g.unavailable:
 		return failf(ReasonUnavailableValue, "%s needs column %q, which the source left out as unchanged; give the table REPLICA IDENTITY FULL", setting, column)
 	default:
@@ -63,7 +68,7 @@ func (r *renderer) render(dst []byte, t template, use purpose) (_ []byte, ok boo
 		// Nothing but fixed text follows a key's last value, so that needs no
 		// escapes, and a plain id gives the key that anyone would write by hand.
 		var separator byte
-		if use == forKey && t[i+1:].perRow() {
+		if use <= forRedisKey && t[i+1:].perRow() {
 			separator = t[i+1].text[0]
 		}
 		if p.kind == keyPart {
@@ -80,7 +85,7 @@ func (r *renderer) render(dst []byte, t template, use purpose) (_ []byte, ok boo
 
 func (r *renderer) appendKey(dst []byte, use purpose, separator byte) (_ []byte, ok bool) {
 	columns := r.keyColumns()
-	r.gap = gap{keyless: true}
+	r.gap = gap{cause: failNoKey}
 	for i, column := range columns {
 		if i == len(columns)-1 {
 			return r.appendColumn(dst, column, nil, use, separator)
@@ -116,8 +121,21 @@ func (r *renderer) keyColumns() []format.KeyColumn {
 
 func (r *renderer) appendField(dst []byte, p *part, use purpose, separator byte) ([]byte, bool) {
 	r.columns = slices.Grow(r.columns[:0], 1)[:1]
-	r.columns[0] = format.KeyColumn{Name: append(r.columns[0].Name[:0], p.path[1]...), Value: jsonscan.Lookup(r.change.Row, p.path[1])}
-	return r.appendColumn(dst, r.columns[0], p.path[2:], use, separator)
+	column := &r.columns[0]
+	if !p.fromItem() {
+		column.Name, column.Value = append(column.Name[:0], p.path[1]...), jsonscan.Lookup(r.change.Row, p.path[1])
+		return r.appendColumn(dst, *column, p.path[2:], use, separator)
+	}
+	column.Name = append(column.Name[:0], p.text...)
+	r.gap = gap{column: column.Name}
+	return r.appendValue(dst, follow(r.item, p.path[1:]), r.route.masks.inTemplates.at(p.path[1:]), use, separator)
+}
+
+func follow(token []byte, path []string) []byte {
+	for _, name := range path {
+		token = jsonscan.Lookup(token, name)
+	}
+	return token
 }
 
 // appendColumn writes a column of the row, or what lies at a path inside it.
@@ -128,12 +146,23 @@ func (r *renderer) appendColumn(dst []byte, column format.KeyColumn, inside []st
 			token = old
 		}
 	}
-	for _, name := range inside {
-		token = jsonscan.Lookup(token, name)
-	}
-	r.gap = gap{column: column.Name, kind: jsonscan.KindOf(token), unavailable: r.isUnavailable(column.Name)}
-	if r.gap.unavailable || r.gap.kind <= jsonscan.Null {
+	if r.gap = (gap{column: column.Name, unavailable: r.isUnavailable(column.Name)}); r.gap.unavailable {
 		return dst, false
+	}
+	return r.appendValue(dst, follow(token, inside), r.route.masks.inTemplates.child(column.Name).at(inside), use, separator)
+}
+
+func (r *renderer) appendValue(dst, token []byte, masks *edit, use purpose, separator byte) ([]byte, bool) {
+	if r.gap.kind = jsonscan.KindOf(token); r.gap.kind <= jsonscan.Null {
+		return dst, false
+	}
+	if masks != nil {
+		if use == forRedisKey && masks.hidesPartly() {
+			r.gap.cause = failPartialKey
+			return dst, false
+		}
+		r.masked = r.editor.apply(r.masked[:0], token, masks, nil)
+		token = r.masked
 	}
 	r.text = r.text[:0]
 	switch text := jsonscan.Text(token, &r.text); {

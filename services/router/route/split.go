@@ -7,7 +7,6 @@ import (
 
 	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
 	"github.com/shunt-cdc/shunt/services/internal/wire"
-	"github.com/shunt-cdc/shunt/services/router/format"
 )
 
 // maxBatchBytes keeps a batch's writes within one message. One that could never be sent would stop its partitions for good.
@@ -34,8 +33,13 @@ type Splitter struct {
 
 	// The record in hand.
 	renderer
-	failed         []failedRoute
+	table  *table
+	failed []failedRoute
+	// now and then are the change in hand after and before an update.
+	now, then      view
 	key, formerKey []byte
+	shaped         shaped
+	trace          *trace
 }
 
 // NewSplitter returns a Splitter that adds its counts to stats.
@@ -43,6 +47,7 @@ func (p *Plan) NewSplitter(stats *Stats) *Splitter {
 	return &Splitter{
 		plan: p, stats: stats,
 		sources: map[string]*source{}, tallies: map[countKey]*tally{}, letters: map[letter]*destination{},
+		now: view{vars: p.env.NewVars()}, then: view{vars: p.env.NewVars()},
 		members: make([][]*membership, len(p.sets)),
 		key:     []byte{}, formerKey: []byte{}, // An empty key is not a null one.
 	}
@@ -80,6 +85,7 @@ func (s *Splitter) Split(ctx context.Context, records *flowv1.Records, data []by
 func (s *Splitter) pass(records *flowv1.Records, data []byte) (*flowv1.Writes, error) {
 	s.out.restart(len(data))
 	s.dropCounts()
+	s.trace.restart()
 	clear(s.letters)
 	s.claims = s.claims[:0]
 	for set := range s.members {
@@ -109,82 +115,25 @@ func (s *Splitter) record(src *source, key, value []byte) {
 	changes, control, err := src.reader.Read(key, value)
 	switch {
 	case err != nil:
-		s.deadLetter(letter{failure: failure{ReasonInvalidMessage, err.Error()}}, key, value)
+		s.deadLetter(letter{failure: failure{ReasonInvalidMessage, err.Error()}}, src.masked, key, value)
 		return
 	case control != "":
+		s.trace.noteControl(control)
 		s.count(s.tally(countKey{kind: controlCount, name: control}), 1)
 		return
 	}
-	t := s.tableOf(src, &changes[0]) // A message holds rows of one table.
+	s.table = s.tableOf(src, &changes[0]) // A message holds rows of one table.
 	s.failed = s.failed[:0]
 	for row := range changes {
 		s.change = &changes[row]
-		s.routeChange(t, row)
+		s.routeChange(row)
 	}
 	for _, f := range s.failed {
 		if len(changes) > 1 {
 			f.detail = fmt.Sprintf("%d of the message's %d rows failed, first row %d: %s", f.rows, len(changes), f.firstRow+1, f.detail)
 		}
-		s.deadLetter(f.letter, key, value)
+		s.deadLetter(f.letter, s.table.masked(), key, value)
 	}
-}
-
-func (s *Splitter) routeChange(t *table, row int) {
-	taken := false
-	targets := s.targetsOf(t, s.change.Op)
-	for i := range targets {
-		to := &targets[i]
-		if to.member != nil && !to.member.in {
-			continue
-		}
-		s.route, taken = to.route, true
-		if f := s.apply(to); f != nil {
-			s.fail(f, row)
-		}
-	}
-	if !taken {
-		s.count(t.unrouted, 1)
-	}
-}
-
-// apply makes all of a route's outputs for the change in hand, or none.
-func (s *Splitter) apply(to *target) *failure {
-	if to.failure != nil {
-		return to.failure
-	}
-	if len(s.out.Data) > maxBatchBytes {
-		return failBatchTooLarge
-	}
-	if to.redis != nil {
-		if f := s.mayWrite(to.redis.claim); f != nil {
-			return f
-		}
-		// The former key is stale even if the new row can't be written.
-		if s.change.Old != nil {
-			s.removeFormerKey(to.redis)
-		}
-	}
-	start := s.out.save()
-	f := s.write(to, s.change.Row)
-	if f != nil {
-		s.out.rollBack(start)
-	}
-	return f
-}
-
-func (s *Splitter) write(to *target, value []byte) *failure {
-	if to.kafka != nil {
-		if f := s.writeKafka(to.kafka, value); f != nil {
-			return f
-		}
-	}
-	switch {
-	case to.redis == nil:
-		return nil
-	case s.change.Op == format.Delete:
-		return s.writeRedis(to.redis, nil, nil)
-	}
-	return s.writeRedis(to.redis, value, s.change.Unavailable)
 }
 
 // letter is all of a dead letter but the record.
@@ -207,7 +156,14 @@ func (s *Splitter) fail(f *failure, row int) {
 	s.failed = append(s.failed, failedRoute{letter{s.route.Name, *f}, row, 1})
 }
 
-func (s *Splitter) deadLetter(l letter, key, value []byte) {
+// deadLetter leaves out a record that may hold masked columns. Its source position still finds it.
+func (s *Splitter) deadLetter(l letter, masked bool, key, value []byte) {
+	if masked || len(s.out.Data) > maxBatchBytes {
+		key, value = nil, nil
+	}
+	if masked {
+		l.detail += " (the record is left out, as it may hold masked columns)"
+	}
 	to := s.letters[l]
 	if to == nil {
 		to = &destination{
@@ -215,9 +171,6 @@ func (s *Splitter) deadLetter(l letter, key, value []byte) {
 			message: &flowv1.Destination{Route: l.route, Sink: &flowv1.Destination_DeadLetter{DeadLetter: &flowv1.DeadLetter{Reason: l.reason, Detail: l.detail}}},
 		}
 		s.letters[l] = to
-	}
-	if len(s.out.Data) > maxBatchBytes {
-		key, value = nil, nil
 	}
 	s.out.add(to, key, value)
 }

@@ -14,7 +14,8 @@ import (
 type State interface {
 	// Members answers, for each set, which of the tables are in it now.
 	Members(ctx context.Context, queries []SetQuery) ([][]bool, error)
-	// Claim gives each pattern of keys to its claimant unless it has an owner, and returns the owners.
+	// Claim gives each pattern of keys to its claimant, if it has one and no
+	// owner yet. It then returns the owners, with "" for none.
 	Claim(ctx context.Context, claims []Claim) ([]string, error)
 }
 
@@ -47,8 +48,8 @@ type claim struct {
 	table   *table
 	granted bool
 	refusal *failure
-	// pass is the last one that needed the claim.
-	pass uint64
+	// pass is the last one that needed the claim, and wanted the last that had a row to store.
+	pass, wanted uint64
 }
 
 func (t *table) claimOn(key template) *claim {
@@ -68,9 +69,13 @@ func (t *table) claimOn(key template) *claim {
 }
 
 // mayWrite says why a table must keep off a target's keys, as far as is known yet.
-func (s *Splitter) mayWrite(c *claim) *failure {
+// Only a table that the route takes claims the keys. Any other just respects their owner.
+func (s *Splitter) mayWrite(c *claim, taken bool) *failure {
 	if c == nil || c.granted {
 		return nil
+	}
+	if taken {
+		c.wanted = s.out.pass
 	}
 	if c.pass != s.out.pass {
 		c.pass, s.claims = s.out.pass, append(s.claims, c)
@@ -115,7 +120,9 @@ func (s *Splitter) askOwners(ctx context.Context, state State) (changed bool, er
 	}
 	claims := make([]Claim, len(s.claims))
 	for i, c := range s.claims {
-		claims[i] = c.Claim
+		if claims[i] = c.Claim; c.wanted != s.out.pass {
+			claims[i].Claimant = ""
+		}
 	}
 	owners, err := state.Claim(ctx, claims)
 	if err != nil {
@@ -123,16 +130,19 @@ func (s *Splitter) askOwners(ctx context.Context, state State) (changed bool, er
 	}
 	for i, c := range s.claims {
 		wasRefused := c.refusal != nil
-		if c.refusal, err = s.judge(c, owners[i]); err != nil {
+		if c.refusal, err = s.checkOwner(c, owners[i]); err != nil {
 			return false, err
 		}
-		c.granted = c.refusal == nil
-		changed = changed || c.granted == wasRefused
+		c.granted = c.refusal == nil && owners[i] != ""
+		changed = changed || wasRefused != (c.refusal != nil)
 	}
 	return changed, nil
 }
 
-func (s *Splitter) judge(c *claim, stored string) (*failure, error) {
+func (s *Splitter) checkOwner(c *claim, stored string) (*failure, error) {
+	if stored == "" {
+		return nil, nil
+	}
 	var o owner
 	release := fmt.Sprintf("redis-cli HDEL %s %s", ShellQuote(OwnersKey(s.plan.cfg)), ShellQuote(clip(c.Pattern)))
 	if err := json.Unmarshal([]byte(stored), &o); err != nil || o.Version != ownerVersion {

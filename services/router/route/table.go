@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/shunt-cdc/shunt/services/internal/config"
+	"github.com/shunt-cdc/shunt/services/internal/jsonscan"
 	"github.com/shunt-cdc/shunt/services/router/format"
 )
 
@@ -24,12 +25,16 @@ type source struct {
 	reader  format.Reader
 	tables  map[string]*table
 	records *tally
+	// masked says that some route with a mask reads the topic.
+	masked bool
 }
 
 // table is what a Splitter has worked out for one table of one source topic.
 type table struct {
 	source                 *source
 	database, schema, name string
+	// quoted holds the three names as JSON, for expressions.
+	quoted [3][]byte
 	// routes are those that take the table, or would if their set held it.
 	routes  []*route
 	members []*membership
@@ -57,6 +62,8 @@ type target struct {
 	redis  *redisTarget
 	// failure is set if every such change is a dead letter.
 	failure *failure
+	// unless holds the places, among the same targets, of the routes that this one yields to.
+	unless []int
 }
 
 // UnknownTopicError reports records of a topic that the router's pipeline file doesn't list.
@@ -78,8 +85,10 @@ func (s *Splitter) sourceOf(topic string) (*source, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.sources[topic] = &source{entry, topic, reader, map[string]*table{}, s.tally(countKey{kind: sourceCount, name: topic})}
-	return s.sources[topic], nil
+	src := &source{entry, topic, reader, map[string]*table{}, s.tally(countKey{kind: sourceCount, name: topic}), false}
+	src.masked = slices.ContainsFunc(s.plan.routes, func(r *route) bool { return len(r.Mask) > 0 && r.reads(src) })
+	s.sources[topic] = src
+	return src, nil
 }
 
 func (s *Splitter) tableOf(src *source, c *format.Change) *table {
@@ -102,6 +111,9 @@ func (s *Splitter) tableOf(src *source, c *format.Change) *table {
 
 func (s *Splitter) newTable(src *source, c *format.Change) *table {
 	t := &table{source: src, database: string(c.Database), schema: string(c.Schema), name: string(c.Table)}
+	for i, name := range []string{t.database, t.schema, t.name} {
+		t.quoted[i] = jsonscan.AppendQuoted(nil, name)
+	}
 	for _, r := range s.plan.routes {
 		if r.excludes(t) != "" || r.set != noSet && t.name == "" {
 			continue
@@ -124,6 +136,11 @@ func (t *table) member(set int) *membership {
 		return t.members[i]
 	}
 	return nil
+}
+
+// masked says whether a route with a mask takes the table.
+func (t *table) masked() bool {
+	return slices.ContainsFunc(t.routes, func(r *route) bool { return len(r.Mask) > 0 && (r.set == noSet || t.member(r.set).in) })
 }
 
 // isMaxwellsOwn spots the table in which Maxwell queues its bootstraps.
@@ -151,6 +168,11 @@ func (s *Splitter) targetsOf(t *table, op format.Op) []target {
 
 func (s *Splitter) bind(r *route, t *table, op format.Op) target {
 	to := target{route: r, member: t.member(r.set)}
+	for i, earlier := range t.targets[op] {
+		if slices.Contains(r.Unless, earlier.route.Name) {
+			to.unless = append(to.unless, i)
+		}
+	}
 	if op == format.Truncate {
 		to.failure = failTruncate
 	}

@@ -88,6 +88,8 @@ func (t template) withText(text string) template {
 
 func (p part) perRow() bool { return p.kind >= keyPart }
 
+func (p part) fromItem() bool { return p.kind == fieldPart && p.path[0] == itemVariable }
+
 func (t template) perRow() bool { return slices.ContainsFunc(t, part.perRow) }
 
 func (t template) uses(names ...string) bool {

@@ -39,7 +39,7 @@ type Route struct {
 	Ops []string `protobuf:"bytes,7,rep,name=ops,proto3" json:"ops,omitempty"`
 	// A CEL condition.
 	When string `protobuf:"bytes,8,opt,name=when,proto3" json:"when,omitempty"`
-	// Takes only records that none of these routes took.
+	// Takes only records that none of these earlier routes took.
 	Unless []string `protobuf:"bytes,9,rep,name=unless,proto3" json:"unless,omitempty"`
 	// A CEL expression for an array. Gives one output for each element, seen as `item`.
 	Each string `protobuf:"bytes,10,opt,name=each,proto3" json:"each,omitempty"`
@@ -328,7 +328,9 @@ type Mask struct {
 	// Replaces the value with its HMAC-SHA256 under this key.
 	HashKey string `protobuf:"bytes,2,opt,name=hash_key,json=hashKey,proto3" json:"hash_key,omitempty"`
 	// Lets a row without the column pass.
-	Optional      bool `protobuf:"varint,3,opt,name=optional,proto3" json:"optional,omitempty"`
+	Optional bool `protobuf:"varint,3,opt,name=optional,proto3" json:"optional,omitempty"`
+	// Lets expressions compute outputs from the column's clear value.
+	AllowDerived  bool `protobuf:"varint,4,opt,name=allow_derived,json=allowDerived,proto3" json:"allow_derived,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -380,6 +382,13 @@ func (x *Mask) GetHashKey() string {
 func (x *Mask) GetOptional() bool {
 	if x != nil {
 		return x.Optional
+	}
+	return false
+}
+
+func (x *Mask) GetAllowDerived() bool {
+	if x != nil {
+		return x.AllowDerived
 	}
 	return false
 }
@@ -550,11 +559,12 @@ const file_shunt_router_v1_route_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value\"O\n" +
 	"\fMaskedColumn\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12+\n" +
-	"\x05value\x18\x02 \x01(\v2\x15.shunt.router.v1.MaskR\x05value\"r\n" +
+	"\x05value\x18\x02 \x01(\v2\x15.shunt.router.v1.MaskR\x05value\"\x97\x01\n" +
 	"\x04Mask\x12 \n" +
 	"\tkeep_last\x18\x01 \x01(\rH\x00R\bkeepLast\x88\x01\x01\x12\x1e\n" +
 	"\bhash_key\x18\x02 \x01(\tB\x03\x80\x01\x01R\ahashKey\x12\x1a\n" +
-	"\boptional\x18\x03 \x01(\bR\boptionalB\f\n" +
+	"\boptional\x18\x03 \x01(\bR\boptional\x12#\n" +
+	"\rallow_derived\x18\x04 \x01(\bR\fallowDerivedB\f\n" +
 	"\n" +
 	"_keep_last\"\xb2\x01\n" +
 	"\vKafkaOutput\x12\x14\n" +

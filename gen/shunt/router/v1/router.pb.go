@@ -10,6 +10,7 @@ import (
 	v1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
@@ -22,6 +23,58 @@ const (
 	// Verify that runtime/protoimpl is sufficiently up-to-date.
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
+
+type Verdict int32
+
+const (
+	Verdict_VERDICT_UNSPECIFIED Verdict = 0
+	Verdict_VERDICT_TAKEN       Verdict = 1
+	Verdict_VERDICT_SKIPPED     Verdict = 2
+	Verdict_VERDICT_DEAD_LETTER Verdict = 3
+)
+
+// Enum value maps for Verdict.
+var (
+	Verdict_name = map[int32]string{
+		0: "VERDICT_UNSPECIFIED",
+		1: "VERDICT_TAKEN",
+		2: "VERDICT_SKIPPED",
+		3: "VERDICT_DEAD_LETTER",
+	}
+	Verdict_value = map[string]int32{
+		"VERDICT_UNSPECIFIED": 0,
+		"VERDICT_TAKEN":       1,
+		"VERDICT_SKIPPED":     2,
+		"VERDICT_DEAD_LETTER": 3,
+	}
+)
+
+func (x Verdict) Enum() *Verdict {
+	p := new(Verdict)
+	*p = x
+	return p
+}
+
+func (x Verdict) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Verdict) Descriptor() protoreflect.EnumDescriptor {
+	return file_shunt_router_v1_router_proto_enumTypes[0].Descriptor()
+}
+
+func (Verdict) Type() protoreflect.EnumType {
+	return &file_shunt_router_v1_router_proto_enumTypes[0]
+}
+
+func (x Verdict) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Verdict.Descriptor instead.
+func (Verdict) EnumDescriptor() ([]byte, []int) {
+	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{0}
+}
 
 type SplitRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -709,11 +762,1006 @@ func (x *Reload) GetNeedsRestart() []string {
 	return nil
 }
 
+type ExplainRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The source topic. It may be left out if the pipeline has one source.
+	Topic string `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
+	// Types that are valid to be assigned to Record:
+	//
+	//	*ExplainRequest_Message
+	//	*ExplainRequest_Position
+	Record isExplainRequest_Record `protobuf_oneof:"record"`
+	// The Kafka key that goes with message. Maxwell and Debezium name the primary key in it.
+	Key           string `protobuf:"bytes,4,opt,name=key,proto3" json:"key,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExplainRequest) Reset() {
+	*x = ExplainRequest{}
+	mi := &file_shunt_router_v1_router_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExplainRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExplainRequest) ProtoMessage() {}
+
+func (x *ExplainRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_router_v1_router_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExplainRequest.ProtoReflect.Descriptor instead.
+func (*ExplainRequest) Descriptor() ([]byte, []int) {
+	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *ExplainRequest) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
+}
+
+func (x *ExplainRequest) GetRecord() isExplainRequest_Record {
+	if x != nil {
+		return x.Record
+	}
+	return nil
+}
+
+func (x *ExplainRequest) GetMessage() string {
+	if x != nil {
+		if x, ok := x.Record.(*ExplainRequest_Message); ok {
+			return x.Message
+		}
+	}
+	return ""
+}
+
+func (x *ExplainRequest) GetPosition() *SourcePosition {
+	if x != nil {
+		if x, ok := x.Record.(*ExplainRequest_Position); ok {
+			return x.Position
+		}
+	}
+	return nil
+}
+
+func (x *ExplainRequest) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+type isExplainRequest_Record interface {
+	isExplainRequest_Record()
+}
+
+type ExplainRequest_Message struct {
+	// The record's value.
+	Message string `protobuf:"bytes,2,opt,name=message,proto3,oneof"`
+}
+
+type ExplainRequest_Position struct {
+	Position *SourcePosition `protobuf:"bytes,3,opt,name=position,proto3,oneof"`
+}
+
+func (*ExplainRequest_Message) isExplainRequest_Record() {}
+
+func (*ExplainRequest_Position) isExplainRequest_Record() {}
+
+type SourcePosition struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Partition     int32                  `protobuf:"varint,1,opt,name=partition,proto3" json:"partition,omitempty"`
+	Offset        int64                  `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SourcePosition) Reset() {
+	*x = SourcePosition{}
+	mi := &file_shunt_router_v1_router_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SourcePosition) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SourcePosition) ProtoMessage() {}
+
+func (x *SourcePosition) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_router_v1_router_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SourcePosition.ProtoReflect.Descriptor instead.
+func (*SourcePosition) Descriptor() ([]byte, []int) {
+	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *SourcePosition) GetPartition() int32 {
+	if x != nil {
+		return x.Partition
+	}
+	return 0
+}
+
+func (x *SourcePosition) GetOffset() int64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
+// Exactly one of invalid, control and rows is set.
+type ExplainResponse struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Topic  string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
+	Format string                 `protobuf:"bytes,2,opt,name=format,proto3" json:"format,omitempty"`
+	// Why the record cannot be read, which makes it a dead letter.
+	Invalid string `protobuf:"bytes,3,opt,name=invalid,proto3" json:"invalid,omitempty"`
+	// The kind of a message that carries no row, such as ddl.
+	Control       string            `protobuf:"bytes,4,opt,name=control,proto3" json:"control,omitempty"`
+	Rows          []*RowExplanation `protobuf:"bytes,5,rep,name=rows,proto3" json:"rows,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExplainResponse) Reset() {
+	*x = ExplainResponse{}
+	mi := &file_shunt_router_v1_router_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExplainResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExplainResponse) ProtoMessage() {}
+
+func (x *ExplainResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_router_v1_router_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExplainResponse.ProtoReflect.Descriptor instead.
+func (*ExplainResponse) Descriptor() ([]byte, []int) {
+	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *ExplainResponse) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
+}
+
+func (x *ExplainResponse) GetFormat() string {
+	if x != nil {
+		return x.Format
+	}
+	return ""
+}
+
+func (x *ExplainResponse) GetInvalid() string {
+	if x != nil {
+		return x.Invalid
+	}
+	return ""
+}
+
+func (x *ExplainResponse) GetControl() string {
+	if x != nil {
+		return x.Control
+	}
+	return ""
+}
+
+func (x *ExplainResponse) GetRows() []*RowExplanation {
+	if x != nil {
+		return x.Rows
+	}
+	return nil
+}
+
+type RowExplanation struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Database string                 `protobuf:"bytes,1,opt,name=database,proto3" json:"database,omitempty"`
+	Schema   string                 `protobuf:"bytes,2,opt,name=schema,proto3" json:"schema,omitempty"`
+	Table    string                 `protobuf:"bytes,3,opt,name=table,proto3" json:"table,omitempty"`
+	Op       string                 `protobuf:"bytes,4,opt,name=op,proto3" json:"op,omitempty"`
+	// One for each route, in the file's order.
+	Routes        []*RouteExplanation `protobuf:"bytes,5,rep,name=routes,proto3" json:"routes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RowExplanation) Reset() {
+	*x = RowExplanation{}
+	mi := &file_shunt_router_v1_router_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RowExplanation) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RowExplanation) ProtoMessage() {}
+
+func (x *RowExplanation) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_router_v1_router_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RowExplanation.ProtoReflect.Descriptor instead.
+func (*RowExplanation) Descriptor() ([]byte, []int) {
+	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *RowExplanation) GetDatabase() string {
+	if x != nil {
+		return x.Database
+	}
+	return ""
+}
+
+func (x *RowExplanation) GetSchema() string {
+	if x != nil {
+		return x.Schema
+	}
+	return ""
+}
+
+func (x *RowExplanation) GetTable() string {
+	if x != nil {
+		return x.Table
+	}
+	return ""
+}
+
+func (x *RowExplanation) GetOp() string {
+	if x != nil {
+		return x.Op
+	}
+	return ""
+}
+
+func (x *RowExplanation) GetRoutes() []*RouteExplanation {
+	if x != nil {
+		return x.Routes
+	}
+	return nil
+}
+
+type RouteExplanation struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Route   string                 `protobuf:"bytes,1,opt,name=route,proto3" json:"route,omitempty"`
+	Verdict Verdict                `protobuf:"varint,2,opt,name=verdict,proto3,enum=shunt.router.v1.Verdict" json:"verdict,omitempty"`
+	// The setting that skipped the row, such as tables, or the dead letter's reason.
+	Reason string `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
+	Detail string `protobuf:"bytes,4,opt,name=detail,proto3" json:"detail,omitempty"`
+	// A route that doesn't take a row may still remove its Redis key.
+	Outputs       []*Output `protobuf:"bytes,5,rep,name=outputs,proto3" json:"outputs,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RouteExplanation) Reset() {
+	*x = RouteExplanation{}
+	mi := &file_shunt_router_v1_router_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RouteExplanation) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RouteExplanation) ProtoMessage() {}
+
+func (x *RouteExplanation) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_router_v1_router_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RouteExplanation.ProtoReflect.Descriptor instead.
+func (*RouteExplanation) Descriptor() ([]byte, []int) {
+	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *RouteExplanation) GetRoute() string {
+	if x != nil {
+		return x.Route
+	}
+	return ""
+}
+
+func (x *RouteExplanation) GetVerdict() Verdict {
+	if x != nil {
+		return x.Verdict
+	}
+	return Verdict_VERDICT_UNSPECIFIED
+}
+
+func (x *RouteExplanation) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *RouteExplanation) GetDetail() string {
+	if x != nil {
+		return x.Detail
+	}
+	return ""
+}
+
+func (x *RouteExplanation) GetOutputs() []*Output {
+	if x != nil {
+		return x.Outputs
+	}
+	return nil
+}
+
+// One write, as text.
+type Output struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// "kafka" or "redis".
+	Sink string `protobuf:"bytes,1,opt,name=sink,proto3" json:"sink,omitempty"`
+	// Kafka only.
+	Topic string  `protobuf:"bytes,2,opt,name=topic,proto3" json:"topic,omitempty"`
+	Key   *string `protobuf:"bytes,3,opt,name=key,proto3,oneof" json:"key,omitempty"`
+	// JSON, byte for byte as it is written. Absent where a Redis key is removed.
+	Value   *string              `protobuf:"bytes,4,opt,name=value,proto3,oneof" json:"value,omitempty"`
+	Headers map[string]string    `protobuf:"bytes,5,rep,name=headers,proto3" json:"headers,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Ttl     *durationpb.Duration `protobuf:"bytes,6,opt,name=ttl,proto3" json:"ttl,omitempty"`
+	// Members of the value that keep what Redis has stored, as the source left them out.
+	KeepColumns   []string `protobuf:"bytes,7,rep,name=keep_columns,json=keepColumns,proto3" json:"keep_columns,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Output) Reset() {
+	*x = Output{}
+	mi := &file_shunt_router_v1_router_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Output) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Output) ProtoMessage() {}
+
+func (x *Output) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_router_v1_router_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Output.ProtoReflect.Descriptor instead.
+func (*Output) Descriptor() ([]byte, []int) {
+	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *Output) GetSink() string {
+	if x != nil {
+		return x.Sink
+	}
+	return ""
+}
+
+func (x *Output) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
+}
+
+func (x *Output) GetKey() string {
+	if x != nil && x.Key != nil {
+		return *x.Key
+	}
+	return ""
+}
+
+func (x *Output) GetValue() string {
+	if x != nil && x.Value != nil {
+		return *x.Value
+	}
+	return ""
+}
+
+func (x *Output) GetHeaders() map[string]string {
+	if x != nil {
+		return x.Headers
+	}
+	return nil
+}
+
+func (x *Output) GetTtl() *durationpb.Duration {
+	if x != nil {
+		return x.Ttl
+	}
+	return nil
+}
+
+func (x *Output) GetKeepColumns() []string {
+	if x != nil {
+		return x.KeepColumns
+	}
+	return nil
+}
+
+type TapRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Route         string                 `protobuf:"bytes,1,opt,name=route,proto3" json:"route,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TapRequest) Reset() {
+	*x = TapRequest{}
+	mi := &file_shunt_router_v1_router_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TapRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TapRequest) ProtoMessage() {}
+
+func (x *TapRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_router_v1_router_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TapRequest.ProtoReflect.Descriptor instead.
+func (*TapRequest) Descriptor() ([]byte, []int) {
+	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *TapRequest) GetRoute() string {
+	if x != nil {
+		return x.Route
+	}
+	return ""
+}
+
+type TapResponse struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Output *Output                `protobuf:"bytes,1,opt,name=output,proto3" json:"output,omitempty"`
+	// Where the output's record came from.
+	SourceTopic string          `protobuf:"bytes,2,opt,name=source_topic,json=sourceTopic,proto3" json:"source_topic,omitempty"`
+	Position    *SourcePosition `protobuf:"bytes,3,opt,name=position,proto3" json:"position,omitempty"`
+	// How many outputs were lost since the last response, as the reader was slow.
+	Lost          uint64 `protobuf:"varint,4,opt,name=lost,proto3" json:"lost,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TapResponse) Reset() {
+	*x = TapResponse{}
+	mi := &file_shunt_router_v1_router_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TapResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TapResponse) ProtoMessage() {}
+
+func (x *TapResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_router_v1_router_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TapResponse.ProtoReflect.Descriptor instead.
+func (*TapResponse) Descriptor() ([]byte, []int) {
+	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *TapResponse) GetOutput() *Output {
+	if x != nil {
+		return x.Output
+	}
+	return nil
+}
+
+func (x *TapResponse) GetSourceTopic() string {
+	if x != nil {
+		return x.SourceTopic
+	}
+	return ""
+}
+
+func (x *TapResponse) GetPosition() *SourcePosition {
+	if x != nil {
+		return x.Position
+	}
+	return nil
+}
+
+func (x *TapResponse) GetLost() uint64 {
+	if x != nil {
+		return x.Lost
+	}
+	return 0
+}
+
+type ListTablesRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// By default all sets.
+	Set string `protobuf:"bytes,1,opt,name=set,proto3" json:"set,omitempty"`
+	// The most sets in a response. By default, and at most, 100.
+	PageSize      int32  `protobuf:"varint,2,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	PageToken     string `protobuf:"bytes,3,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListTablesRequest) Reset() {
+	*x = ListTablesRequest{}
+	mi := &file_shunt_router_v1_router_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListTablesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListTablesRequest) ProtoMessage() {}
+
+func (x *ListTablesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_router_v1_router_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListTablesRequest.ProtoReflect.Descriptor instead.
+func (*ListTablesRequest) Descriptor() ([]byte, []int) {
+	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *ListTablesRequest) GetSet() string {
+	if x != nil {
+		return x.Set
+	}
+	return ""
+}
+
+func (x *ListTablesRequest) GetPageSize() int32 {
+	if x != nil {
+		return x.PageSize
+	}
+	return 0
+}
+
+func (x *ListTablesRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
+type ListTablesResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Sets          []*TableSet            `protobuf:"bytes,1,rep,name=sets,proto3" json:"sets,omitempty"`
+	NextPageToken string                 `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListTablesResponse) Reset() {
+	*x = ListTablesResponse{}
+	mi := &file_shunt_router_v1_router_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListTablesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListTablesResponse) ProtoMessage() {}
+
+func (x *ListTablesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_router_v1_router_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListTablesResponse.ProtoReflect.Descriptor instead.
+func (*ListTablesResponse) Descriptor() ([]byte, []int) {
+	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *ListTablesResponse) GetSets() []*TableSet {
+	if x != nil {
+		return x.Sets
+	}
+	return nil
+}
+
+func (x *ListTablesResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
+}
+
+type TableSet struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Sorted.
+	Tables []string `protobuf:"bytes,2,rep,name=tables,proto3" json:"tables,omitempty"`
+	// The routes that take their tables from the set.
+	Routes []string `protobuf:"bytes,3,rep,name=routes,proto3" json:"routes,omitempty"`
+	// The set is not in Redis, which holds the flow.
+	Missing       bool `protobuf:"varint,4,opt,name=missing,proto3" json:"missing,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TableSet) Reset() {
+	*x = TableSet{}
+	mi := &file_shunt_router_v1_router_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TableSet) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TableSet) ProtoMessage() {}
+
+func (x *TableSet) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_router_v1_router_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TableSet.ProtoReflect.Descriptor instead.
+func (*TableSet) Descriptor() ([]byte, []int) {
+	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *TableSet) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *TableSet) GetTables() []string {
+	if x != nil {
+		return x.Tables
+	}
+	return nil
+}
+
+func (x *TableSet) GetRoutes() []string {
+	if x != nil {
+		return x.Routes
+	}
+	return nil
+}
+
+func (x *TableSet) GetMissing() bool {
+	if x != nil {
+		return x.Missing
+	}
+	return false
+}
+
+type AddTablesRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Set   string                 `protobuf:"bytes,1,opt,name=set,proto3" json:"set,omitempty"`
+	// At most 10,000. With none, the set is only created.
+	Tables        []string `protobuf:"bytes,2,rep,name=tables,proto3" json:"tables,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AddTablesRequest) Reset() {
+	*x = AddTablesRequest{}
+	mi := &file_shunt_router_v1_router_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AddTablesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AddTablesRequest) ProtoMessage() {}
+
+func (x *AddTablesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_router_v1_router_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AddTablesRequest.ProtoReflect.Descriptor instead.
+func (*AddTablesRequest) Descriptor() ([]byte, []int) {
+	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *AddTablesRequest) GetSet() string {
+	if x != nil {
+		return x.Set
+	}
+	return ""
+}
+
+func (x *AddTablesRequest) GetTables() []string {
+	if x != nil {
+		return x.Tables
+	}
+	return nil
+}
+
+type AddTablesResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Set   *TableSet              `protobuf:"bytes,1,opt,name=set,proto3" json:"set,omitempty"`
+	// How many of the tables were not in the set before.
+	Added         uint32 `protobuf:"varint,2,opt,name=added,proto3" json:"added,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AddTablesResponse) Reset() {
+	*x = AddTablesResponse{}
+	mi := &file_shunt_router_v1_router_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AddTablesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AddTablesResponse) ProtoMessage() {}
+
+func (x *AddTablesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_router_v1_router_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AddTablesResponse.ProtoReflect.Descriptor instead.
+func (*AddTablesResponse) Descriptor() ([]byte, []int) {
+	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *AddTablesResponse) GetSet() *TableSet {
+	if x != nil {
+		return x.Set
+	}
+	return nil
+}
+
+func (x *AddTablesResponse) GetAdded() uint32 {
+	if x != nil {
+		return x.Added
+	}
+	return 0
+}
+
+type RemoveTablesRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Set   string                 `protobuf:"bytes,1,opt,name=set,proto3" json:"set,omitempty"`
+	// 1 to 10,000.
+	Tables        []string `protobuf:"bytes,2,rep,name=tables,proto3" json:"tables,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RemoveTablesRequest) Reset() {
+	*x = RemoveTablesRequest{}
+	mi := &file_shunt_router_v1_router_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RemoveTablesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RemoveTablesRequest) ProtoMessage() {}
+
+func (x *RemoveTablesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_router_v1_router_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RemoveTablesRequest.ProtoReflect.Descriptor instead.
+func (*RemoveTablesRequest) Descriptor() ([]byte, []int) {
+	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *RemoveTablesRequest) GetSet() string {
+	if x != nil {
+		return x.Set
+	}
+	return ""
+}
+
+func (x *RemoveTablesRequest) GetTables() []string {
+	if x != nil {
+		return x.Tables
+	}
+	return nil
+}
+
+type RemoveTablesResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Set   *TableSet              `protobuf:"bytes,1,opt,name=set,proto3" json:"set,omitempty"`
+	// How many of the tables were in the set.
+	Removed       uint32 `protobuf:"varint,2,opt,name=removed,proto3" json:"removed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RemoveTablesResponse) Reset() {
+	*x = RemoveTablesResponse{}
+	mi := &file_shunt_router_v1_router_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RemoveTablesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RemoveTablesResponse) ProtoMessage() {}
+
+func (x *RemoveTablesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_router_v1_router_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RemoveTablesResponse.ProtoReflect.Descriptor instead.
+func (*RemoveTablesResponse) Descriptor() ([]byte, []int) {
+	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *RemoveTablesResponse) GetSet() *TableSet {
+	if x != nil {
+		return x.Set
+	}
+	return nil
+}
+
+func (x *RemoveTablesResponse) GetRemoved() uint32 {
+	if x != nil {
+		return x.Removed
+	}
+	return 0
+}
+
 var File_shunt_router_v1_router_proto protoreflect.FileDescriptor
 
 const file_shunt_router_v1_router_proto_rawDesc = "" +
 	"\n" +
-	"\x1cshunt/router/v1/router.proto\x12\x0fshunt.router.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18shunt/flow/v1/flow.proto\"\xb7\x01\n" +
+	"\x1cshunt/router/v1/router.proto\x12\x0fshunt.router.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18shunt/flow/v1/flow.proto\"\xb7\x01\n" +
 	"\fSplitRequest\x12)\n" +
 	"\x04open\x18\x01 \x01(\v2\x13.shunt.flow.v1.OpenH\x00R\x04open\x12,\n" +
 	"\x05begin\x18\x02 \x01(\v2\x14.shunt.flow.v1.BeginH\x00R\x05begin\x122\n" +
@@ -761,10 +1809,94 @@ const file_shunt_router_v1_router_proto_rawDesc = "" +
 	"generation\x122\n" +
 	"\x06loaded\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x06loaded\x12\x14\n" +
 	"\x05error\x18\x03 \x01(\tR\x05error\x12#\n" +
-	"\rneeds_restart\x18\x04 \x03(\tR\fneedsRestart2\xa5\x01\n" +
+	"\rneeds_restart\x18\x04 \x03(\tR\fneedsRestart\"\x9d\x01\n" +
+	"\x0eExplainRequest\x12\x14\n" +
+	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x1a\n" +
+	"\amessage\x18\x02 \x01(\tH\x00R\amessage\x12=\n" +
+	"\bposition\x18\x03 \x01(\v2\x1f.shunt.router.v1.SourcePositionH\x00R\bposition\x12\x10\n" +
+	"\x03key\x18\x04 \x01(\tR\x03keyB\b\n" +
+	"\x06record\"F\n" +
+	"\x0eSourcePosition\x12\x1c\n" +
+	"\tpartition\x18\x01 \x01(\x05R\tpartition\x12\x16\n" +
+	"\x06offset\x18\x02 \x01(\x03R\x06offset\"\xa8\x01\n" +
+	"\x0fExplainResponse\x12\x14\n" +
+	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x16\n" +
+	"\x06format\x18\x02 \x01(\tR\x06format\x12\x18\n" +
+	"\ainvalid\x18\x03 \x01(\tR\ainvalid\x12\x18\n" +
+	"\acontrol\x18\x04 \x01(\tR\acontrol\x123\n" +
+	"\x04rows\x18\x05 \x03(\v2\x1f.shunt.router.v1.RowExplanationR\x04rows\"\xa5\x01\n" +
+	"\x0eRowExplanation\x12\x1a\n" +
+	"\bdatabase\x18\x01 \x01(\tR\bdatabase\x12\x16\n" +
+	"\x06schema\x18\x02 \x01(\tR\x06schema\x12\x14\n" +
+	"\x05table\x18\x03 \x01(\tR\x05table\x12\x0e\n" +
+	"\x02op\x18\x04 \x01(\tR\x02op\x129\n" +
+	"\x06routes\x18\x05 \x03(\v2!.shunt.router.v1.RouteExplanationR\x06routes\"\xbf\x01\n" +
+	"\x10RouteExplanation\x12\x14\n" +
+	"\x05route\x18\x01 \x01(\tR\x05route\x122\n" +
+	"\averdict\x18\x02 \x01(\x0e2\x18.shunt.router.v1.VerdictR\averdict\x12\x16\n" +
+	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x16\n" +
+	"\x06detail\x18\x04 \x01(\tR\x06detail\x121\n" +
+	"\aoutputs\x18\x05 \x03(\v2\x17.shunt.router.v1.OutputR\aoutputs\"\xc2\x02\n" +
+	"\x06Output\x12\x12\n" +
+	"\x04sink\x18\x01 \x01(\tR\x04sink\x12\x14\n" +
+	"\x05topic\x18\x02 \x01(\tR\x05topic\x12\x15\n" +
+	"\x03key\x18\x03 \x01(\tH\x00R\x03key\x88\x01\x01\x12\x19\n" +
+	"\x05value\x18\x04 \x01(\tH\x01R\x05value\x88\x01\x01\x12>\n" +
+	"\aheaders\x18\x05 \x03(\v2$.shunt.router.v1.Output.HeadersEntryR\aheaders\x12+\n" +
+	"\x03ttl\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\x12!\n" +
+	"\fkeep_columns\x18\a \x03(\tR\vkeepColumns\x1a:\n" +
+	"\fHeadersEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x06\n" +
+	"\x04_keyB\b\n" +
+	"\x06_value\"\"\n" +
+	"\n" +
+	"TapRequest\x12\x14\n" +
+	"\x05route\x18\x01 \x01(\tR\x05route\"\xb2\x01\n" +
+	"\vTapResponse\x12/\n" +
+	"\x06output\x18\x01 \x01(\v2\x17.shunt.router.v1.OutputR\x06output\x12!\n" +
+	"\fsource_topic\x18\x02 \x01(\tR\vsourceTopic\x12;\n" +
+	"\bposition\x18\x03 \x01(\v2\x1f.shunt.router.v1.SourcePositionR\bposition\x12\x12\n" +
+	"\x04lost\x18\x04 \x01(\x04R\x04lost\"a\n" +
+	"\x11ListTablesRequest\x12\x10\n" +
+	"\x03set\x18\x01 \x01(\tR\x03set\x12\x1b\n" +
+	"\tpage_size\x18\x02 \x01(\x05R\bpageSize\x12\x1d\n" +
+	"\n" +
+	"page_token\x18\x03 \x01(\tR\tpageToken\"k\n" +
+	"\x12ListTablesResponse\x12-\n" +
+	"\x04sets\x18\x01 \x03(\v2\x19.shunt.router.v1.TableSetR\x04sets\x12&\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"h\n" +
+	"\bTableSet\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
+	"\x06tables\x18\x02 \x03(\tR\x06tables\x12\x16\n" +
+	"\x06routes\x18\x03 \x03(\tR\x06routes\x12\x18\n" +
+	"\amissing\x18\x04 \x01(\bR\amissing\"<\n" +
+	"\x10AddTablesRequest\x12\x10\n" +
+	"\x03set\x18\x01 \x01(\tR\x03set\x12\x16\n" +
+	"\x06tables\x18\x02 \x03(\tR\x06tables\"V\n" +
+	"\x11AddTablesResponse\x12+\n" +
+	"\x03set\x18\x01 \x01(\v2\x19.shunt.router.v1.TableSetR\x03set\x12\x14\n" +
+	"\x05added\x18\x02 \x01(\rR\x05added\"?\n" +
+	"\x13RemoveTablesRequest\x12\x10\n" +
+	"\x03set\x18\x01 \x01(\tR\x03set\x12\x16\n" +
+	"\x06tables\x18\x02 \x03(\tR\x06tables\"]\n" +
+	"\x14RemoveTablesResponse\x12+\n" +
+	"\x03set\x18\x01 \x01(\v2\x19.shunt.router.v1.TableSetR\x03set\x12\x18\n" +
+	"\aremoved\x18\x02 \x01(\rR\aremoved*c\n" +
+	"\aVerdict\x12\x17\n" +
+	"\x13VERDICT_UNSPECIFIED\x10\x00\x12\x11\n" +
+	"\rVERDICT_TAKEN\x10\x01\x12\x13\n" +
+	"\x0fVERDICT_SKIPPED\x10\x02\x12\x17\n" +
+	"\x13VERDICT_DEAD_LETTER\x10\x032\xbf\x04\n" +
 	"\x06Router\x12J\n" +
 	"\x05Split\x12\x1d.shunt.router.v1.SplitRequest\x1a\x1e.shunt.router.v1.SplitResponse(\x010\x01\x12O\n" +
-	"\bGetStats\x12 .shunt.router.v1.GetStatsRequest\x1a!.shunt.router.v1.GetStatsResponseB\xb9\x01\n" +
+	"\bGetStats\x12 .shunt.router.v1.GetStatsRequest\x1a!.shunt.router.v1.GetStatsResponse\x12L\n" +
+	"\aExplain\x12\x1f.shunt.router.v1.ExplainRequest\x1a .shunt.router.v1.ExplainResponse\x12B\n" +
+	"\x03Tap\x12\x1b.shunt.router.v1.TapRequest\x1a\x1c.shunt.router.v1.TapResponse0\x01\x12U\n" +
+	"\n" +
+	"ListTables\x12\".shunt.router.v1.ListTablesRequest\x1a#.shunt.router.v1.ListTablesResponse\x12R\n" +
+	"\tAddTables\x12!.shunt.router.v1.AddTablesRequest\x1a\".shunt.router.v1.AddTablesResponse\x12[\n" +
+	"\fRemoveTables\x12$.shunt.router.v1.RemoveTablesRequest\x1a%.shunt.router.v1.RemoveTablesResponseB\xb9\x01\n" +
 	"\x13com.shunt.router.v1B\vRouterProtoP\x01Z7github.com/shunt-cdc/shunt/gen/shunt/router/v1;routerv1\xa2\x02\x03SRX\xaa\x02\x0fShunt.Router.V1\xca\x02\x0fShunt\\Router\\V1\xe2\x02\x1bShunt\\Router\\V1\\GPBMetadata\xea\x02\x11Shunt::Router::V1b\x06proto3"
 
 var (
@@ -779,46 +1911,87 @@ func file_shunt_router_v1_router_proto_rawDescGZIP() []byte {
 	return file_shunt_router_v1_router_proto_rawDescData
 }
 
-var file_shunt_router_v1_router_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_shunt_router_v1_router_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_shunt_router_v1_router_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
 var file_shunt_router_v1_router_proto_goTypes = []any{
-	(*SplitRequest)(nil),          // 0: shunt.router.v1.SplitRequest
-	(*SplitResponse)(nil),         // 1: shunt.router.v1.SplitResponse
-	(*GetStatsRequest)(nil),       // 2: shunt.router.v1.GetStatsRequest
-	(*GetStatsResponse)(nil),      // 3: shunt.router.v1.GetStatsResponse
-	(*SourceCount)(nil),           // 4: shunt.router.v1.SourceCount
-	(*ControlCount)(nil),          // 5: shunt.router.v1.ControlCount
-	(*OutputCount)(nil),           // 6: shunt.router.v1.OutputCount
-	(*DeadLetterCount)(nil),       // 7: shunt.router.v1.DeadLetterCount
-	(*UnroutedCount)(nil),         // 8: shunt.router.v1.UnroutedCount
-	(*Reload)(nil),                // 9: shunt.router.v1.Reload
-	(*v1.Open)(nil),               // 10: shunt.flow.v1.Open
-	(*v1.Begin)(nil),              // 11: shunt.flow.v1.Begin
-	(*v1.Records)(nil),            // 12: shunt.flow.v1.Records
-	(*v1.Reply)(nil),              // 13: shunt.flow.v1.Reply
-	(*timestamppb.Timestamp)(nil), // 14: google.protobuf.Timestamp
+	(Verdict)(0),                  // 0: shunt.router.v1.Verdict
+	(*SplitRequest)(nil),          // 1: shunt.router.v1.SplitRequest
+	(*SplitResponse)(nil),         // 2: shunt.router.v1.SplitResponse
+	(*GetStatsRequest)(nil),       // 3: shunt.router.v1.GetStatsRequest
+	(*GetStatsResponse)(nil),      // 4: shunt.router.v1.GetStatsResponse
+	(*SourceCount)(nil),           // 5: shunt.router.v1.SourceCount
+	(*ControlCount)(nil),          // 6: shunt.router.v1.ControlCount
+	(*OutputCount)(nil),           // 7: shunt.router.v1.OutputCount
+	(*DeadLetterCount)(nil),       // 8: shunt.router.v1.DeadLetterCount
+	(*UnroutedCount)(nil),         // 9: shunt.router.v1.UnroutedCount
+	(*Reload)(nil),                // 10: shunt.router.v1.Reload
+	(*ExplainRequest)(nil),        // 11: shunt.router.v1.ExplainRequest
+	(*SourcePosition)(nil),        // 12: shunt.router.v1.SourcePosition
+	(*ExplainResponse)(nil),       // 13: shunt.router.v1.ExplainResponse
+	(*RowExplanation)(nil),        // 14: shunt.router.v1.RowExplanation
+	(*RouteExplanation)(nil),      // 15: shunt.router.v1.RouteExplanation
+	(*Output)(nil),                // 16: shunt.router.v1.Output
+	(*TapRequest)(nil),            // 17: shunt.router.v1.TapRequest
+	(*TapResponse)(nil),           // 18: shunt.router.v1.TapResponse
+	(*ListTablesRequest)(nil),     // 19: shunt.router.v1.ListTablesRequest
+	(*ListTablesResponse)(nil),    // 20: shunt.router.v1.ListTablesResponse
+	(*TableSet)(nil),              // 21: shunt.router.v1.TableSet
+	(*AddTablesRequest)(nil),      // 22: shunt.router.v1.AddTablesRequest
+	(*AddTablesResponse)(nil),     // 23: shunt.router.v1.AddTablesResponse
+	(*RemoveTablesRequest)(nil),   // 24: shunt.router.v1.RemoveTablesRequest
+	(*RemoveTablesResponse)(nil),  // 25: shunt.router.v1.RemoveTablesResponse
+	nil,                           // 26: shunt.router.v1.Output.HeadersEntry
+	(*v1.Open)(nil),               // 27: shunt.flow.v1.Open
+	(*v1.Begin)(nil),              // 28: shunt.flow.v1.Begin
+	(*v1.Records)(nil),            // 29: shunt.flow.v1.Records
+	(*v1.Reply)(nil),              // 30: shunt.flow.v1.Reply
+	(*timestamppb.Timestamp)(nil), // 31: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 32: google.protobuf.Duration
 }
 var file_shunt_router_v1_router_proto_depIdxs = []int32{
-	10, // 0: shunt.router.v1.SplitRequest.open:type_name -> shunt.flow.v1.Open
-	11, // 1: shunt.router.v1.SplitRequest.begin:type_name -> shunt.flow.v1.Begin
-	12, // 2: shunt.router.v1.SplitRequest.records:type_name -> shunt.flow.v1.Records
-	13, // 3: shunt.router.v1.SplitResponse.reply:type_name -> shunt.flow.v1.Reply
-	14, // 4: shunt.router.v1.GetStatsResponse.started:type_name -> google.protobuf.Timestamp
-	4,  // 5: shunt.router.v1.GetStatsResponse.sources:type_name -> shunt.router.v1.SourceCount
-	5,  // 6: shunt.router.v1.GetStatsResponse.controls:type_name -> shunt.router.v1.ControlCount
-	6,  // 7: shunt.router.v1.GetStatsResponse.outputs:type_name -> shunt.router.v1.OutputCount
-	7,  // 8: shunt.router.v1.GetStatsResponse.dead_letters:type_name -> shunt.router.v1.DeadLetterCount
-	8,  // 9: shunt.router.v1.GetStatsResponse.unrouted:type_name -> shunt.router.v1.UnroutedCount
-	9,  // 10: shunt.router.v1.GetStatsResponse.reload:type_name -> shunt.router.v1.Reload
-	14, // 11: shunt.router.v1.Reload.loaded:type_name -> google.protobuf.Timestamp
-	0,  // 12: shunt.router.v1.Router.Split:input_type -> shunt.router.v1.SplitRequest
-	2,  // 13: shunt.router.v1.Router.GetStats:input_type -> shunt.router.v1.GetStatsRequest
-	1,  // 14: shunt.router.v1.Router.Split:output_type -> shunt.router.v1.SplitResponse
-	3,  // 15: shunt.router.v1.Router.GetStats:output_type -> shunt.router.v1.GetStatsResponse
-	14, // [14:16] is the sub-list for method output_type
-	12, // [12:14] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	27, // 0: shunt.router.v1.SplitRequest.open:type_name -> shunt.flow.v1.Open
+	28, // 1: shunt.router.v1.SplitRequest.begin:type_name -> shunt.flow.v1.Begin
+	29, // 2: shunt.router.v1.SplitRequest.records:type_name -> shunt.flow.v1.Records
+	30, // 3: shunt.router.v1.SplitResponse.reply:type_name -> shunt.flow.v1.Reply
+	31, // 4: shunt.router.v1.GetStatsResponse.started:type_name -> google.protobuf.Timestamp
+	5,  // 5: shunt.router.v1.GetStatsResponse.sources:type_name -> shunt.router.v1.SourceCount
+	6,  // 6: shunt.router.v1.GetStatsResponse.controls:type_name -> shunt.router.v1.ControlCount
+	7,  // 7: shunt.router.v1.GetStatsResponse.outputs:type_name -> shunt.router.v1.OutputCount
+	8,  // 8: shunt.router.v1.GetStatsResponse.dead_letters:type_name -> shunt.router.v1.DeadLetterCount
+	9,  // 9: shunt.router.v1.GetStatsResponse.unrouted:type_name -> shunt.router.v1.UnroutedCount
+	10, // 10: shunt.router.v1.GetStatsResponse.reload:type_name -> shunt.router.v1.Reload
+	31, // 11: shunt.router.v1.Reload.loaded:type_name -> google.protobuf.Timestamp
+	12, // 12: shunt.router.v1.ExplainRequest.position:type_name -> shunt.router.v1.SourcePosition
+	14, // 13: shunt.router.v1.ExplainResponse.rows:type_name -> shunt.router.v1.RowExplanation
+	15, // 14: shunt.router.v1.RowExplanation.routes:type_name -> shunt.router.v1.RouteExplanation
+	0,  // 15: shunt.router.v1.RouteExplanation.verdict:type_name -> shunt.router.v1.Verdict
+	16, // 16: shunt.router.v1.RouteExplanation.outputs:type_name -> shunt.router.v1.Output
+	26, // 17: shunt.router.v1.Output.headers:type_name -> shunt.router.v1.Output.HeadersEntry
+	32, // 18: shunt.router.v1.Output.ttl:type_name -> google.protobuf.Duration
+	16, // 19: shunt.router.v1.TapResponse.output:type_name -> shunt.router.v1.Output
+	12, // 20: shunt.router.v1.TapResponse.position:type_name -> shunt.router.v1.SourcePosition
+	21, // 21: shunt.router.v1.ListTablesResponse.sets:type_name -> shunt.router.v1.TableSet
+	21, // 22: shunt.router.v1.AddTablesResponse.set:type_name -> shunt.router.v1.TableSet
+	21, // 23: shunt.router.v1.RemoveTablesResponse.set:type_name -> shunt.router.v1.TableSet
+	1,  // 24: shunt.router.v1.Router.Split:input_type -> shunt.router.v1.SplitRequest
+	3,  // 25: shunt.router.v1.Router.GetStats:input_type -> shunt.router.v1.GetStatsRequest
+	11, // 26: shunt.router.v1.Router.Explain:input_type -> shunt.router.v1.ExplainRequest
+	17, // 27: shunt.router.v1.Router.Tap:input_type -> shunt.router.v1.TapRequest
+	19, // 28: shunt.router.v1.Router.ListTables:input_type -> shunt.router.v1.ListTablesRequest
+	22, // 29: shunt.router.v1.Router.AddTables:input_type -> shunt.router.v1.AddTablesRequest
+	24, // 30: shunt.router.v1.Router.RemoveTables:input_type -> shunt.router.v1.RemoveTablesRequest
+	2,  // 31: shunt.router.v1.Router.Split:output_type -> shunt.router.v1.SplitResponse
+	4,  // 32: shunt.router.v1.Router.GetStats:output_type -> shunt.router.v1.GetStatsResponse
+	13, // 33: shunt.router.v1.Router.Explain:output_type -> shunt.router.v1.ExplainResponse
+	18, // 34: shunt.router.v1.Router.Tap:output_type -> shunt.router.v1.TapResponse
+	20, // 35: shunt.router.v1.Router.ListTables:output_type -> shunt.router.v1.ListTablesResponse
+	23, // 36: shunt.router.v1.Router.AddTables:output_type -> shunt.router.v1.AddTablesResponse
+	25, // 37: shunt.router.v1.Router.RemoveTables:output_type -> shunt.router.v1.RemoveTablesResponse
+	31, // [31:38] is the sub-list for method output_type
+	24, // [24:31] is the sub-list for method input_type
+	24, // [24:24] is the sub-list for extension type_name
+	24, // [24:24] is the sub-list for extension extendee
+	0,  // [0:24] is the sub-list for field type_name
 }
 
 func init() { file_shunt_router_v1_router_proto_init() }
@@ -831,18 +2004,24 @@ func file_shunt_router_v1_router_proto_init() {
 		(*SplitRequest_Begin)(nil),
 		(*SplitRequest_Records)(nil),
 	}
+	file_shunt_router_v1_router_proto_msgTypes[10].OneofWrappers = []any{
+		(*ExplainRequest_Message)(nil),
+		(*ExplainRequest_Position)(nil),
+	}
+	file_shunt_router_v1_router_proto_msgTypes[15].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shunt_router_v1_router_proto_rawDesc), len(file_shunt_router_v1_router_proto_rawDesc)),
-			NumEnums:      0,
-			NumMessages:   10,
+			NumEnums:      1,
+			NumMessages:   26,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
 		GoTypes:           file_shunt_router_v1_router_proto_goTypes,
 		DependencyIndexes: file_shunt_router_v1_router_proto_depIdxs,
+		EnumInfos:         file_shunt_router_v1_router_proto_enumTypes,
 		MessageInfos:      file_shunt_router_v1_router_proto_msgTypes,
 	}.Build()
 	File_shunt_router_v1_router_proto = out.File

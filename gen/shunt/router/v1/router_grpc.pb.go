@@ -19,8 +19,13 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	Router_Split_FullMethodName    = "/shunt.router.v1.Router/Split"
-	Router_GetStats_FullMethodName = "/shunt.router.v1.Router/GetStats"
+	Router_Split_FullMethodName        = "/shunt.router.v1.Router/Split"
+	Router_GetStats_FullMethodName     = "/shunt.router.v1.Router/GetStats"
+	Router_Explain_FullMethodName      = "/shunt.router.v1.Router/Explain"
+	Router_Tap_FullMethodName          = "/shunt.router.v1.Router/Tap"
+	Router_ListTables_FullMethodName   = "/shunt.router.v1.Router/ListTables"
+	Router_AddTables_FullMethodName    = "/shunt.router.v1.Router/AddTables"
+	Router_RemoveTables_FullMethodName = "/shunt.router.v1.Router/RemoveTables"
 )
 
 // RouterClient is the client API for Router service.
@@ -37,6 +42,25 @@ type RouterClient interface {
 	// GetStats returns this replica's counts since it started. A record that is
 	// sent again after an error is counted again.
 	GetStats(ctx context.Context, in *GetStatsRequest, opts ...grpc.CallOption) (*GetStatsResponse, error)
+	// Explain says what the running routes would do with one record, and why. It
+	// writes nothing. NOT_FOUND means that no source reads the topic, or that the
+	// position holds no record. OUT_OF_RANGE means that it is not retained.
+	Explain(ctx context.Context, in *ExplainRequest, opts ...grpc.CallOption) (*ExplainResponse, error)
+	// Tap streams the outputs of a route, after masking, as this replica makes
+	// them. They are not committed yet, so one may repeat after an error. A slow
+	// reader loses outputs and never slows the pipeline. The first response has
+	// no output, and says that the tap is open. NOT_FOUND means no such route.
+	Tap(ctx context.Context, in *TapRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[TapResponse], error)
+	// ListTables returns the Redis sets that routes take their tables from.
+	// NOT_FOUND means that no route uses the given set.
+	ListTables(ctx context.Context, in *ListTablesRequest, opts ...grpc.CallOption) (*ListTablesResponse, error)
+	// AddTables adds tables to a set, and creates the set if need be. Rows that
+	// are fetched after it returns are routed. Repeating it is harmless.
+	AddTables(ctx context.Context, in *AddTablesRequest, opts ...grpc.CallOption) (*AddTablesResponse, error)
+	// RemoveTables removes tables from a set. An emptied set keeps the empty
+	// string as a member, so that it still exists. Repeating it is harmless.
+	// FAILED_PRECONDITION with reason TABLE_SET_MISSING means that there is no set.
+	RemoveTables(ctx context.Context, in *RemoveTablesRequest, opts ...grpc.CallOption) (*RemoveTablesResponse, error)
 }
 
 type routerClient struct {
@@ -70,6 +94,65 @@ func (c *routerClient) GetStats(ctx context.Context, in *GetStatsRequest, opts .
 	return out, nil
 }
 
+func (c *routerClient) Explain(ctx context.Context, in *ExplainRequest, opts ...grpc.CallOption) (*ExplainResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ExplainResponse)
+	err := c.cc.Invoke(ctx, Router_Explain_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *routerClient) Tap(ctx context.Context, in *TapRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[TapResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Router_ServiceDesc.Streams[1], Router_Tap_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[TapRequest, TapResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Router_TapClient = grpc.ServerStreamingClient[TapResponse]
+
+func (c *routerClient) ListTables(ctx context.Context, in *ListTablesRequest, opts ...grpc.CallOption) (*ListTablesResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListTablesResponse)
+	err := c.cc.Invoke(ctx, Router_ListTables_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *routerClient) AddTables(ctx context.Context, in *AddTablesRequest, opts ...grpc.CallOption) (*AddTablesResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(AddTablesResponse)
+	err := c.cc.Invoke(ctx, Router_AddTables_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *routerClient) RemoveTables(ctx context.Context, in *RemoveTablesRequest, opts ...grpc.CallOption) (*RemoveTablesResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RemoveTablesResponse)
+	err := c.cc.Invoke(ctx, Router_RemoveTables_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // RouterServer is the server API for Router service.
 // All implementations must embed UnimplementedRouterServer
 // for forward compatibility.
@@ -84,6 +167,25 @@ type RouterServer interface {
 	// GetStats returns this replica's counts since it started. A record that is
 	// sent again after an error is counted again.
 	GetStats(context.Context, *GetStatsRequest) (*GetStatsResponse, error)
+	// Explain says what the running routes would do with one record, and why. It
+	// writes nothing. NOT_FOUND means that no source reads the topic, or that the
+	// position holds no record. OUT_OF_RANGE means that it is not retained.
+	Explain(context.Context, *ExplainRequest) (*ExplainResponse, error)
+	// Tap streams the outputs of a route, after masking, as this replica makes
+	// them. They are not committed yet, so one may repeat after an error. A slow
+	// reader loses outputs and never slows the pipeline. The first response has
+	// no output, and says that the tap is open. NOT_FOUND means no such route.
+	Tap(*TapRequest, grpc.ServerStreamingServer[TapResponse]) error
+	// ListTables returns the Redis sets that routes take their tables from.
+	// NOT_FOUND means that no route uses the given set.
+	ListTables(context.Context, *ListTablesRequest) (*ListTablesResponse, error)
+	// AddTables adds tables to a set, and creates the set if need be. Rows that
+	// are fetched after it returns are routed. Repeating it is harmless.
+	AddTables(context.Context, *AddTablesRequest) (*AddTablesResponse, error)
+	// RemoveTables removes tables from a set. An emptied set keeps the empty
+	// string as a member, so that it still exists. Repeating it is harmless.
+	// FAILED_PRECONDITION with reason TABLE_SET_MISSING means that there is no set.
+	RemoveTables(context.Context, *RemoveTablesRequest) (*RemoveTablesResponse, error)
 	mustEmbedUnimplementedRouterServer()
 }
 
@@ -99,6 +201,21 @@ func (UnimplementedRouterServer) Split(grpc.BidiStreamingServer[SplitRequest, Sp
 }
 func (UnimplementedRouterServer) GetStats(context.Context, *GetStatsRequest) (*GetStatsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetStats not implemented")
+}
+func (UnimplementedRouterServer) Explain(context.Context, *ExplainRequest) (*ExplainResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Explain not implemented")
+}
+func (UnimplementedRouterServer) Tap(*TapRequest, grpc.ServerStreamingServer[TapResponse]) error {
+	return status.Error(codes.Unimplemented, "method Tap not implemented")
+}
+func (UnimplementedRouterServer) ListTables(context.Context, *ListTablesRequest) (*ListTablesResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListTables not implemented")
+}
+func (UnimplementedRouterServer) AddTables(context.Context, *AddTablesRequest) (*AddTablesResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method AddTables not implemented")
+}
+func (UnimplementedRouterServer) RemoveTables(context.Context, *RemoveTablesRequest) (*RemoveTablesResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method RemoveTables not implemented")
 }
 func (UnimplementedRouterServer) mustEmbedUnimplementedRouterServer() {}
 func (UnimplementedRouterServer) testEmbeddedByValue()                {}
@@ -146,6 +263,89 @@ func _Router_GetStats_Handler(srv interface{}, ctx context.Context, dec func(int
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Router_Explain_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ExplainRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(RouterServer).Explain(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Router_Explain_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(RouterServer).Explain(ctx, req.(*ExplainRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Router_Tap_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(TapRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(RouterServer).Tap(m, &grpc.GenericServerStream[TapRequest, TapResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Router_TapServer = grpc.ServerStreamingServer[TapResponse]
+
+func _Router_ListTables_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListTablesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(RouterServer).ListTables(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Router_ListTables_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(RouterServer).ListTables(ctx, req.(*ListTablesRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Router_AddTables_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(AddTablesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(RouterServer).AddTables(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Router_AddTables_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(RouterServer).AddTables(ctx, req.(*AddTablesRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Router_RemoveTables_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RemoveTablesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(RouterServer).RemoveTables(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Router_RemoveTables_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(RouterServer).RemoveTables(ctx, req.(*RemoveTablesRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // Router_ServiceDesc is the grpc.ServiceDesc for Router service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -157,6 +357,22 @@ var Router_ServiceDesc = grpc.ServiceDesc{
 			MethodName: "GetStats",
 			Handler:    _Router_GetStats_Handler,
 		},
+		{
+			MethodName: "Explain",
+			Handler:    _Router_Explain_Handler,
+		},
+		{
+			MethodName: "ListTables",
+			Handler:    _Router_ListTables_Handler,
+		},
+		{
+			MethodName: "AddTables",
+			Handler:    _Router_AddTables_Handler,
+		},
+		{
+			MethodName: "RemoveTables",
+			Handler:    _Router_RemoveTables_Handler,
+		},
 	},
 	Streams: []grpc.StreamDesc{
 		{
@@ -164,6 +380,11 @@ var Router_ServiceDesc = grpc.ServiceDesc{
 			Handler:       _Router_Split_Handler,
 			ServerStreams: true,
 			ClientStreams: true,
+		},
+		{
+			StreamName:    "Tap",
+			Handler:       _Router_Tap_Handler,
+			ServerStreams: true,
 		},
 	},
 	Metadata: "shunt/router/v1/router.proto",

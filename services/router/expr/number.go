@@ -1,0 +1,152 @@
+package expr
+
+import (
+	"reflect"
+	"regexp"
+	"strconv"
+
+	"cel.dev/cel-go/common/operators"
+	"cel.dev/cel-go/common/types"
+	"cel.dev/cel-go/common/types/ref"
+	"github.com/cockroachdb/apd/v3"
+)
+
+const (
+	// maxDigits bounds a number's length and exponent, and so the time of any sum.
+	maxDigits = 1000
+	// quotientDigits is the precision of a division, as in decimal128.
+	quotientDigits = 34
+)
+
+var (
+	exactly  = &apd.Context{Precision: maxDigits, MaxExponent: maxDigits, MinExponent: -maxDigits, Traps: apd.DefaultTraps | apd.Inexact}
+	dividing = &apd.Context{Precision: quotientDigits, MaxExponent: maxDigits, MinExponent: -maxDigits, Traps: apd.DefaultTraps, Rounding: apd.RoundHalfEven}
+
+	decimalType = types.NewOpaqueType("decimal")
+	numeral     = regexp.MustCompile(`^-?\d*\.?\d+([eE][-+]?\d+)?`)
+)
+
+// decimal is any number but an int64.
+type decimal struct {
+	value *apd.Decimal
+	// text is the number as it was sent, if it was.
+	text string
+}
+
+// parseNumber reads a JSON number.
+func parseNumber(text string) ref.Val {
+	if n, err := strconv.ParseInt(text, 10, 64); err == nil {
+		return types.Int(n)
+	}
+	d, ok := parseDecimal(text)
+	if !ok {
+		return failf("a number has more than %d digits", maxDigits)
+	}
+	d.text = text
+	return d
+}
+
+func parseDecimal(text string) (decimal, bool) {
+	if text == "" || len(text) > maxDigits || numeral.FindString(text) != text {
+		return decimal{}, false
+	}
+	value, _, err := exactly.NewFromString(text)
+	return decimal{value: value}, err == nil
+}
+
+func isNumber(v ref.Val) bool {
+	switch v.(type) {
+	case types.Int, types.Uint, types.Double, decimal:
+		return true
+	}
+	return false
+}
+
+// asDecimal converts a number, or text that spells one.
+func asDecimal(v ref.Val) (decimal, bool) {
+	switch n := v.(type) {
+	case decimal:
+		return n, true
+	case types.Int:
+		return decimal{value: apd.New(int64(n), 0)}, true
+	case types.Uint:
+		return parseDecimal(strconv.FormatUint(uint64(n), 10))
+	case types.Double:
+		return parseDecimal(strconv.FormatFloat(float64(n), 'g', -1, 64))
+	case types.String:
+		return parseDecimal(string(n))
+	}
+	return decimal{}, false
+}
+
+// simplest returns an integer as an Int where it fits, which is what CEL's functions take.
+func simplest(value *apd.Decimal) ref.Val {
+	if value.Exponent >= 0 {
+		if n, err := value.Int64(); err == nil {
+			return types.Int(n)
+		}
+	}
+	value.Negative = value.Negative && !value.IsZero()
+	return decimal{value: value}
+}
+
+func calculate(operator string, a, b decimal) ref.Val {
+	result := new(apd.Decimal)
+	var err error
+	switch {
+	case operator == operators.Add:
+		_, err = exactly.Add(result, a.value, b.value)
+	case operator == operators.Subtract:
+		_, err = exactly.Sub(result, a.value, b.value)
+	case operator == operators.Multiply:
+		_, err = exactly.Mul(result, a.value, b.value)
+	case b.value.IsZero():
+		return failf("divides by zero")
+	case operator == operators.Modulo:
+		_, err = exactly.Rem(result, a.value, b.value)
+	default:
+		_, err = dividing.Quo(result, a.value, b.value)
+		result.Reduce(result)
+	}
+	if err != nil {
+		return failf("a result has more than %d digits", maxDigits)
+	}
+	return simplest(result)
+}
+
+func (d decimal) String() string {
+	if d.text != "" {
+		return d.text
+	}
+	return d.value.Text('f')
+}
+
+func (d decimal) Equal(other ref.Val) ref.Val { return equal(d, other) }
+
+func (d decimal) Type() ref.Type { return decimalType }
+
+func (d decimal) Value() any { return d }
+
+func (d decimal) ConvertToNative(reflect.Type) (any, error) {
+	return nil, errorf("a decimal cannot be converted")
+}
+
+func (d decimal) ConvertToType(t ref.Type) ref.Val {
+	switch t {
+	case types.TypeType:
+		return decimalType
+	case types.StringType:
+		return types.String(d.String())
+	case types.DoubleType:
+		if f, err := d.value.Float64(); err == nil {
+			return types.Double(f)
+		}
+	case types.IntType:
+		var whole apd.Decimal
+		d.value.Modf(&whole, nil)
+		if n, err := whole.Int64(); err == nil {
+			return types.Int(n)
+		}
+	}
+	return failf("a number does not fit the type %s", t.TypeName())
+}

@@ -1,0 +1,183 @@
+package expr
+
+import (
+	"math"
+	"strconv"
+	"strings"
+
+	"cel.dev/cel-go/common/ast"
+	"cel.dev/cel-go/common/operators"
+	"cel.dev/cel-go/common/types"
+	"cel.dev/cel-go/common/types/ref"
+)
+
+// pathOf returns the names in a plain path, such as row.page["page-id"], or nil for anything else.
+func pathOf(e ast.Expr) []string {
+	switch e.Kind() {
+	case ast.IdentKind:
+		return []string{e.AsIdent()}
+	case ast.SelectKind:
+		if !e.AsSelect().IsTestOnly() {
+			return pathTo(e.AsSelect().Operand(), e.AsSelect().FieldName())
+		}
+	case ast.CallKind:
+		if call := e.AsCall(); call.FunctionName() == operators.Index {
+			if name, ok := call.Args()[1].AsLiteral().(types.String); ok {
+				return pathTo(call.Args()[0], string(name))
+			}
+		}
+	}
+	return nil
+}
+
+func pathTo(object ast.Expr, member string) []string {
+	if path := pathOf(object); path != nil {
+		return append(path, member)
+	}
+	return nil
+}
+
+// testedPath returns the path in has(path), or nil.
+func testedPath(e ast.Expr) []string {
+	if e.Kind() != ast.SelectKind || !e.AsSelect().IsTestOnly() {
+		return nil
+	}
+	return pathTo(e.AsSelect().Operand(), e.AsSelect().FieldName())
+}
+
+func reads(root ast.Expr) (paths [][]string) {
+	covered := map[int64]bool{}
+	ast.PreOrderVisit(root, ast.NewExprVisitor(func(e ast.Expr) {
+		path := pathOf(e)
+		if covered[e.ID()] || path == nil && testedPath(e) == nil {
+			return
+		}
+		ast.PreOrderVisit(e, ast.NewExprVisitor(func(inner ast.Expr) { covered[inner.ID()] = true }))
+		if path != nil {
+			paths = append(paths, path)
+		}
+	}))
+	return paths
+}
+
+// comparison takes apart `path == literal`, `path != literal` and `path in [literals]`. For anything else, path is nil.
+func comparison(e ast.Expr) (path []string, literals []ref.Val) {
+	call := e.AsCall()
+	var operands []ast.Expr
+	switch name, args := call.FunctionName(), call.Args(); {
+	case name == operators.Equals || name == operators.NotEquals:
+		operands = args[1:]
+	case name == operators.In && args[1].Kind() == ast.ListKind:
+		operands = args[1].AsList().Elements()
+	default:
+		return nil, nil
+	}
+	for _, operand := range operands {
+		if operand.Kind() != ast.LiteralKind {
+			return nil, nil
+		}
+		literals = append(literals, operand.AsLiteral())
+	}
+	return pathOf(call.Args()[0]), literals
+}
+
+func comparisons(root ast.Expr) map[string][]string {
+	texts := map[string][]string{}
+	ast.PreOrderVisit(root, ast.NewExprVisitor(func(e ast.Expr) {
+		path, literals := comparison(e)
+		for _, literal := range literals {
+			if text, ok := literal.(types.String); ok && len(path) == 1 {
+				texts[path[0]] = append(texts[path[0]], string(text))
+			}
+		}
+	}))
+	return texts
+}
+
+func constantOf(e ast.Expr) []byte {
+	switch literal := e.AsLiteral().(type) {
+	case types.String, types.Int, types.Bool, types.Null:
+		token, _ := appendJSON(nil, literal) // These always have a form in JSON.
+		return token
+	}
+	return nil
+}
+
+// rewriter changes a parsed expression to use the replacements and exact numbers.
+type rewriter struct {
+	ast.ExprFactory
+	tree   *ast.AST
+	source []rune
+	lastID int64
+	loops  bool
+}
+
+// rewrite changes tree in place, and reports whether it has a loop.
+func rewrite(tree *ast.AST, source string) (loops bool) {
+	r := &rewriter{ExprFactory: ast.NewExprFactory(), tree: tree, source: []rune(source), lastID: ast.MaxID(tree)}
+	ast.PostOrderVisit(tree.Expr(), ast.NewExprVisitor(r.visit))
+	return r.loops
+}
+
+func (r *rewriter) visit(e ast.Expr) {
+	switch e.Kind() {
+	case ast.ComprehensionKind:
+		r.loops = true
+	case ast.LiteralKind:
+		if rounded, ok := e.AsLiteral().(types.Double); ok {
+			e.SetKindCase(r.NewCall(e.ID(), decimalFunction, r.literal(types.String(r.digits(e, float64(rounded))))))
+		}
+	case ast.SelectKind:
+		if path := testedPath(e); path != nil {
+			variable := r.NewIdent(r.newID(), path[0])
+			e.SetKindCase(r.NewCall(e.ID(), ownPrefix+operators.Has, variable, r.literal(types.String(strings.Join(path[1:], pathSeparator)))))
+		}
+	case ast.CallKind:
+		r.replace(e)
+	}
+}
+
+func (r *rewriter) replace(e ast.Expr) {
+	call := e.AsCall()
+	args := call.Args()
+	with, ok := replacements[call.FunctionName()]
+	// A macro's own accumulator needs no replacement, and CEL grows it in place.
+	if !ok || call.IsMemberFunction() || len(args) != min(with.arity, 2) || args[0].AsIdent() == "@result" {
+		return
+	}
+	if with.arity == 3 && mayBeColumn(args[0]) && mayBeColumn(args[1]) {
+		args = append(args, r.NewIdent(r.newID(), textualVariable))
+	} else if with.arity == 3 {
+		args = append(args, r.literal(types.False))
+	}
+	e.SetKindCase(r.NewCall(e.ID(), ownPrefix+call.FunctionName(), args...))
+}
+
+// mayBeColumn says whether an operand can be a value that is passed on as it was sent.
+func mayBeColumn(e ast.Expr) bool {
+	switch e.AsCall().FunctionName() {
+	case operators.Index, operators.Conditional, "orValue", "value":
+		return true
+	}
+	return e.Kind() == ast.SelectKind || e.Kind() == ast.IdentKind
+}
+
+// digits returns a number as it was typed, since the parser has rounded it.
+func (r *rewriter) digits(e ast.Expr, rounded float64) string {
+	at, _ := r.tree.SourceInfo().GetOffsetRange(e.ID())
+	text := numeral.FindString(strings.TrimLeft(string(r.source[at.Start:]), "- \t\r\n"))
+	if math.Signbit(rounded) {
+		text = "-" + text
+	}
+	if again, err := strconv.ParseFloat(text, 64); err != nil || again != rounded {
+		return strconv.FormatFloat(rounded, 'g', -1, 64)
+	}
+	return text
+}
+
+func (r *rewriter) newID() int64 {
+	r.lastID++
+	return r.lastID
+}
+
+func (r *rewriter) literal(v ref.Val) ast.Expr { return r.NewLiteral(r.newID(), v) }

@@ -1,0 +1,133 @@
+package expr
+
+import (
+	"slices"
+
+	"cel.dev/cel-go/common/types"
+	"cel.dev/cel-go/common/types/ref"
+	"cel.dev/cel-go/interpreter"
+
+	"github.com/shunt-cdc/shunt/services/internal/jsonscan"
+)
+
+// field is a variable, or a member that some plain path leads to or through.
+type field struct {
+	name         string
+	slot         int
+	root, parent *field
+	children     map[string]*field
+}
+
+// fieldAt returns nil for no path, or for one that starts at no variable.
+func (e *Env) fieldAt(path []string) *field {
+	if path == nil || e.variables[path[0]] == nil {
+		return nil
+	}
+	f := &e.variables[path[0]].field
+	for _, name := range path[1:] {
+		if f.children == nil {
+			f.children = map[string]*field{}
+		}
+		if f.children[name] == nil {
+			f.children[name] = &field{name: name, slot: e.fields, root: f.root, parent: f}
+			e.fields++
+		}
+		f = f.children[name]
+	}
+	return f
+}
+
+// Vars holds the variables' values, and what has been read of them.
+type Vars struct {
+	// Textual says that every column is a string, whatever its type in the database.
+	Textual bool
+
+	env   *Env
+	slots []slot
+	clock uint64
+	name  []byte
+	// values are the variables as the interpreter has seen them in this run.
+	values map[string]ref.Val
+}
+
+// A slot's token and scan count only if made under the current value of their variable.
+type slot struct {
+	token        []byte
+	set, scanned uint64
+	unavailable  []string
+}
+
+// NewVars returns Vars for the expressions compiled so far.
+func (e *Env) NewVars() *Vars {
+	return &Vars{env: e, slots: make([]slot, e.fields), values: map[string]ref.Val{}}
+}
+
+// Set gives a variable a valid JSON token, whose members named in unavailable hold a placeholder.
+func (v *Vars) Set(variable *Variable, token []byte, unavailable ...string) {
+	v.clock++
+	v.slots[variable.slot] = slot{token: token, set: v.clock, unavailable: unavailable}
+}
+
+// token returns a field's value, or nil if it is absent.
+func (v *Vars) token(f *field) []byte {
+	now := v.slots[f.root.slot].set
+	if f.parent != nil && v.slots[f.parent.slot].scanned != now {
+		v.scan(f.parent, now)
+	}
+	if s := &v.slots[f.slot]; s.set == now {
+		return s.token
+	}
+	return nil
+}
+
+// scan finds all the wanted members of an object in one pass.
+func (v *Vars) scan(object *field, now uint64) {
+	wanted := len(object.children)
+	for name, value := range jsonscan.Members(v.token(object)) {
+		v.name = v.name[:0]
+		child := object.children[string(jsonscan.Text(name, &v.name))]
+		if child == nil || v.slots[child.slot].set == now {
+			continue
+		}
+		v.slots[child.slot].token, v.slots[child.slot].set = value, now
+		if wanted--; wanted == 0 {
+			break
+		}
+	}
+	v.slots[object.slot].scanned = now
+}
+
+// lacks says whether a field is, or lies within, a column that holds a placeholder.
+func (v *Vars) lacks(f *field) bool {
+	columns := v.slots[f.root.slot].unavailable
+	if len(columns) == 0 || f.parent == nil {
+		return false
+	}
+	for f.parent != f.root {
+		f = f.parent
+	}
+	return slices.Contains(columns, f.name)
+}
+
+// activation shows Vars to the interpreter.
+type activation Vars
+
+func (a *activation) Parent() interpreter.Activation { return nil }
+
+func (a *activation) ResolveName(name string) (any, bool) {
+	if name == textualVariable {
+		return types.Bool(a.Textual), true
+	}
+	variable := a.env.variables[name]
+	if variable == nil {
+		return nil, false
+	}
+	if a.values[name] == nil {
+		s := &a.slots[variable.slot]
+		a.values[name] = valueOf(s.token)
+		if o, ok := a.values[name].(*object); ok {
+			o.unavailable = s.unavailable
+		}
+	}
+	return a.values[name], true
+}

@@ -1,0 +1,179 @@
+package route
+
+import (
+	"bytes"
+
+	"github.com/shunt-cdc/shunt/services/internal/jsonscan"
+	"github.com/shunt-cdc/shunt/services/router/format"
+)
+
+// The most that one route's `each` may make of one row.
+const (
+	MaxElements     = 10_000
+	MaxElementBytes = 32 << 20
+)
+
+var failTooManyOutputs = failf(ReasonOutputLimit, "each gives more than %d outputs or %d MiB for one row", MaxElements, MaxElementBytes>>20)
+
+// routeChange takes the change in hand through its stages: which routes take
+// it, which keys it leaves stale, and what it turns into. Removals come before
+// all writes, so that one route can take over a key that another gives up.
+func (s *Splitter) routeChange(row int) {
+	targets := s.targetsOf(s.table, s.change.Op)
+	s.now.ready, s.then.ready, s.then.verdicts = false, false, s.then.verdicts[:0]
+	s.judge(&s.now, targets)
+	if s.change.Op != format.Insert {
+		for i := range targets {
+			if targets[i].redis != nil {
+				s.route = targets[i].route
+				s.removeStale(targets, i)
+			}
+		}
+	}
+	routed := false
+	for i := range targets {
+		v := &s.now.verdicts[i]
+		s.route = targets[i].route
+		if v.taken {
+			v.failure = s.apply(&targets[i])
+		}
+		if v.failure != nil {
+			s.fail(v.failure, row)
+		}
+		routed = routed || v.skip == ""
+	}
+	if !routed {
+		s.count(s.table.unrouted, 1)
+	}
+	if s.trace != nil {
+		s.trace.noteChange(s, targets)
+	}
+}
+
+// apply makes all of a route's outputs for the change in hand, or none.
+func (s *Splitter) apply(to *target) (f *failure) {
+	switch {
+	case to.failure != nil:
+		return to.failure
+	case len(s.out.Data) > maxBatchBytes:
+		return failBatchTooLarge
+	case to.redis != nil:
+		if f := s.mayWrite(to.redis.claim, true); f != nil {
+			return f
+		}
+	}
+	start := s.out.save()
+	if s.route.each == nil {
+		f = s.write(to, s.change.Row, s.change.Unavailable)
+	} else {
+		f = s.eachItem(&s.now, func() *failure { return s.write(to, s.item, nil) })
+	}
+	if f != nil {
+		s.out.rollBack(start)
+		if to.redis != nil && s.change.Op == format.Delete && s.route.each == nil {
+			s.removeFormerKey(to.redis, true) // The row is gone, whatever became of its Kafka record.
+		}
+	}
+	return f
+}
+
+// eachItem calls do with each element of the route's array as the item in hand.
+func (s *Splitter) eachItem(v *view, do func() *failure) *failure {
+	each, vars := s.route.each, s.varsOf(v)
+	array, err := each.JSON(vars, &v.elements)
+	switch kind := jsonscan.KindOf(array); {
+	case err != nil:
+		return expressionFailure("each", err)
+	case each.Placeholder(vars):
+		return gap{column: []byte(each.Path[1]), unavailable: true}.failure("each")
+	case kind > jsonscan.Null && kind != jsonscan.Array:
+		return failf(ReasonExpressionFailed, "each: the result is %v, expected an array", kind)
+	}
+	count, start := 0, len(s.out.Data)
+	for s.item = range jsonscan.Elements(array) {
+		if count++; count > MaxElements || len(s.out.Data)-start > MaxElementBytes {
+			return failTooManyOutputs
+		}
+		vars.Set(s.plan.item, s.item)
+		if f := do(); f != nil {
+			return f
+		}
+	}
+	return nil
+}
+
+// write shapes a row or an item, whose members named in placeholders were not sent, and writes it to each output.
+func (s *Splitter) write(to *target, value []byte, placeholders []string) *failure {
+	removes := s.change.Op == format.Delete
+	if s.route.shape != nil && (to.kafka != nil || !removes) {
+		if f := s.reshape(value, placeholders); f != nil {
+			return f
+		}
+		value, placeholders = s.shaped.value, s.shaped.placeholders
+	}
+	if to.kafka != nil {
+		if f := s.writeKafka(to.kafka, value); f != nil {
+			return f
+		}
+	}
+	switch {
+	case to.redis == nil:
+		return nil
+	case removes:
+		return s.writeRedis(to.redis, nil, nil)
+	}
+	return s.writeRedis(to.redis, value, placeholders)
+}
+
+// removeStale removes the Redis keys that a row had under targets[i] and has no
+// longer: because its key changed, or because the route no longer takes it.
+// They are stale even if the new row then fails.
+func (s *Splitter) removeStale(targets []target, i int) {
+	to, v, c := &targets[i], &s.now.verdicts[i], s.change
+	// A delete may carry the key alone, so a condition's failure on it means nothing.
+	if c.Op == format.Delete && v.failure != nil && s.route.redis.byIdentity && to.kafka == nil {
+		*v = verdict{skip: skipWhen}
+	}
+	leaves := v.skip == skipWhen || v.skip == skipUnless || c.Op == format.Delete && v.failure != nil
+	if v.skip == skipSet || !leaves && c.Old == nil || !s.wasStored(targets, i) || s.mayWrite(to.redis.claim, v.taken) != nil {
+		return
+	}
+	if s.route.each == nil {
+		s.removeFormerKey(to.redis, leaves)
+		return
+	}
+	// Elements that are still there are written again at once, in the same atomic step.
+	_ = s.eachItem(&s.then, func() *failure { // An array that can't be read gave no keys.
+		s.removeFormerKey(to.redis, leaves || v.taken)
+		return nil
+	})
+}
+
+// wasStored says whether the row may have been in Redis before this change.
+// Where other rows can have the same key, it must not remove theirs.
+func (s *Splitter) wasStored(targets []target, i int) bool {
+	c := s.change
+	switch {
+	case s.route.redis.byIdentity || s.route.when == nil && len(targets[i].unless) == 0:
+		return true
+	case c.Old == nil:
+		return c.Op == format.Update
+	case len(s.then.verdicts) == 0:
+		s.judge(&s.then, targets)
+	}
+	return s.then.verdicts[i].skip == ""
+}
+
+// removeFormerKey removes the key that the row had, if it leaves the route or now has another.
+func (s *Splitter) removeFormerKey(target *redisTarget, leaves bool) {
+	var had, has bool
+	s.before = true
+	s.formerKey, had = s.render(s.formerKey[:0], target.key, forRedisKey)
+	s.before = false
+	if had && !leaves {
+		s.key, has = s.render(s.key[:0], target.key, forRedisKey)
+	}
+	if had && (!has || !bytes.Equal(s.key, s.formerKey)) && !s.plan.isReserved(s.formerKey) {
+		s.out.add(target.to, s.formerKey, nil)
+	}
+}
