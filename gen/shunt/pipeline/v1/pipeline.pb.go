@@ -34,6 +34,7 @@ type Pipeline struct {
 	Sources       []*Source   `protobuf:"bytes,4,rep,name=sources,proto3" json:"sources,omitempty"`
 	Routes        []*v1.Route `protobuf:"bytes,5,rep,name=routes,proto3" json:"routes,omitempty"`
 	Services      *Services   `protobuf:"bytes,6,opt,name=services,proto3" json:"services,omitempty"`
+	Opensearch    *OpenSearch `protobuf:"bytes,7,opt,name=opensearch,proto3" json:"opensearch,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -110,6 +111,164 @@ func (x *Pipeline) GetServices() *Services {
 	return nil
 }
 
+func (x *Pipeline) GetOpensearch() *OpenSearch {
+	if x != nil {
+		return x.Opensearch
+	}
+	return nil
+}
+
+// How to reach a server over TLS. The files are PEM.
+type TLS struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// By default the system's roots.
+	CaFile string `protobuf:"bytes,1,opt,name=ca_file,json=caFile,proto3" json:"ca_file,omitempty"`
+	// Our own certificate and its key, for a peer that asks for one.
+	CertFile string `protobuf:"bytes,2,opt,name=cert_file,json=certFile,proto3" json:"cert_file,omitempty"`
+	KeyFile  string `protobuf:"bytes,3,opt,name=key_file,json=keyFile,proto3" json:"key_file,omitempty"`
+	// The name that the server's certificate must have. By default the host dialled.
+	ServerName    string `protobuf:"bytes,4,opt,name=server_name,json=serverName,proto3" json:"server_name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TLS) Reset() {
+	*x = TLS{}
+	mi := &file_shunt_pipeline_v1_pipeline_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TLS) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TLS) ProtoMessage() {}
+
+func (x *TLS) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_pipeline_v1_pipeline_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TLS.ProtoReflect.Descriptor instead.
+func (*TLS) Descriptor() ([]byte, []int) {
+	return file_shunt_pipeline_v1_pipeline_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *TLS) GetCaFile() string {
+	if x != nil {
+		return x.CaFile
+	}
+	return ""
+}
+
+func (x *TLS) GetCertFile() string {
+	if x != nil {
+		return x.CertFile
+	}
+	return ""
+}
+
+func (x *TLS) GetKeyFile() string {
+	if x != nil {
+		return x.KeyFile
+	}
+	return ""
+}
+
+func (x *TLS) GetServerName() string {
+	if x != nil {
+		return x.ServerName
+	}
+	return ""
+}
+
+// An OpenSearch or Elasticsearch cluster.
+type OpenSearch struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// http://host:port or https://host:port.
+	Url string `protobuf:"bytes,1,opt,name=url,proto3" json:"url,omitempty"`
+	// Either a username and password, or an API key.
+	Username      string `protobuf:"bytes,2,opt,name=username,proto3" json:"username,omitempty"`
+	Password      string `protobuf:"bytes,3,opt,name=password,proto3" json:"password,omitempty"`
+	ApiKey        string `protobuf:"bytes,4,opt,name=api_key,json=apiKey,proto3" json:"api_key,omitempty"`
+	Tls           *TLS   `protobuf:"bytes,5,opt,name=tls,proto3" json:"tls,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *OpenSearch) Reset() {
+	*x = OpenSearch{}
+	mi := &file_shunt_pipeline_v1_pipeline_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *OpenSearch) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*OpenSearch) ProtoMessage() {}
+
+func (x *OpenSearch) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_pipeline_v1_pipeline_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use OpenSearch.ProtoReflect.Descriptor instead.
+func (*OpenSearch) Descriptor() ([]byte, []int) {
+	return file_shunt_pipeline_v1_pipeline_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *OpenSearch) GetUrl() string {
+	if x != nil {
+		return x.Url
+	}
+	return ""
+}
+
+func (x *OpenSearch) GetUsername() string {
+	if x != nil {
+		return x.Username
+	}
+	return ""
+}
+
+func (x *OpenSearch) GetPassword() string {
+	if x != nil {
+		return x.Password
+	}
+	return ""
+}
+
+func (x *OpenSearch) GetApiKey() string {
+	if x != nil {
+		return x.ApiKey
+	}
+	return ""
+}
+
+func (x *OpenSearch) GetTls() *TLS {
+	if x != nil {
+		return x.Tls
+	}
+	return nil
+}
+
 // The cluster that holds both the sources and the outputs.
 type Kafka struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -133,7 +292,7 @@ type Kafka struct {
 
 func (x *Kafka) Reset() {
 	*x = Kafka{}
-	mi := &file_shunt_pipeline_v1_pipeline_proto_msgTypes[1]
+	mi := &file_shunt_pipeline_v1_pipeline_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -145,7 +304,7 @@ func (x *Kafka) String() string {
 func (*Kafka) ProtoMessage() {}
 
 func (x *Kafka) ProtoReflect() protoreflect.Message {
-	mi := &file_shunt_pipeline_v1_pipeline_proto_msgTypes[1]
+	mi := &file_shunt_pipeline_v1_pipeline_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -158,7 +317,7 @@ func (x *Kafka) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Kafka.ProtoReflect.Descriptor instead.
 func (*Kafka) Descriptor() ([]byte, []int) {
-	return file_shunt_pipeline_v1_pipeline_proto_rawDescGZIP(), []int{1}
+	return file_shunt_pipeline_v1_pipeline_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Kafka) GetBrokers() []string {
@@ -222,7 +381,7 @@ type Redis struct {
 
 func (x *Redis) Reset() {
 	*x = Redis{}
-	mi := &file_shunt_pipeline_v1_pipeline_proto_msgTypes[2]
+	mi := &file_shunt_pipeline_v1_pipeline_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -234,7 +393,7 @@ func (x *Redis) String() string {
 func (*Redis) ProtoMessage() {}
 
 func (x *Redis) ProtoReflect() protoreflect.Message {
-	mi := &file_shunt_pipeline_v1_pipeline_proto_msgTypes[2]
+	mi := &file_shunt_pipeline_v1_pipeline_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -247,7 +406,7 @@ func (x *Redis) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Redis.ProtoReflect.Descriptor instead.
 func (*Redis) Descriptor() ([]byte, []int) {
-	return file_shunt_pipeline_v1_pipeline_proto_rawDescGZIP(), []int{2}
+	return file_shunt_pipeline_v1_pipeline_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Redis) GetUrl() string {
@@ -282,7 +441,7 @@ type Source struct {
 
 func (x *Source) Reset() {
 	*x = Source{}
-	mi := &file_shunt_pipeline_v1_pipeline_proto_msgTypes[3]
+	mi := &file_shunt_pipeline_v1_pipeline_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -294,7 +453,7 @@ func (x *Source) String() string {
 func (*Source) ProtoMessage() {}
 
 func (x *Source) ProtoReflect() protoreflect.Message {
-	mi := &file_shunt_pipeline_v1_pipeline_proto_msgTypes[3]
+	mi := &file_shunt_pipeline_v1_pipeline_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -307,7 +466,7 @@ func (x *Source) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Source.ProtoReflect.Descriptor instead.
 func (*Source) Descriptor() ([]byte, []int) {
-	return file_shunt_pipeline_v1_pipeline_proto_rawDescGZIP(), []int{3}
+	return file_shunt_pipeline_v1_pipeline_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Source) GetName() string {
@@ -357,7 +516,7 @@ type Services struct {
 
 func (x *Services) Reset() {
 	*x = Services{}
-	mi := &file_shunt_pipeline_v1_pipeline_proto_msgTypes[4]
+	mi := &file_shunt_pipeline_v1_pipeline_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -369,7 +528,7 @@ func (x *Services) String() string {
 func (*Services) ProtoMessage() {}
 
 func (x *Services) ProtoReflect() protoreflect.Message {
-	mi := &file_shunt_pipeline_v1_pipeline_proto_msgTypes[4]
+	mi := &file_shunt_pipeline_v1_pipeline_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -382,7 +541,7 @@ func (x *Services) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Services.ProtoReflect.Descriptor instead.
 func (*Services) Descriptor() ([]byte, []int) {
-	return file_shunt_pipeline_v1_pipeline_proto_rawDescGZIP(), []int{4}
+	return file_shunt_pipeline_v1_pipeline_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Services) GetIngest() *Service {
@@ -431,7 +590,7 @@ type Service struct {
 
 func (x *Service) Reset() {
 	*x = Service{}
-	mi := &file_shunt_pipeline_v1_pipeline_proto_msgTypes[5]
+	mi := &file_shunt_pipeline_v1_pipeline_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -443,7 +602,7 @@ func (x *Service) String() string {
 func (*Service) ProtoMessage() {}
 
 func (x *Service) ProtoReflect() protoreflect.Message {
-	mi := &file_shunt_pipeline_v1_pipeline_proto_msgTypes[5]
+	mi := &file_shunt_pipeline_v1_pipeline_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -456,7 +615,7 @@ func (x *Service) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Service.ProtoReflect.Descriptor instead.
 func (*Service) Descriptor() ([]byte, []int) {
-	return file_shunt_pipeline_v1_pipeline_proto_rawDescGZIP(), []int{5}
+	return file_shunt_pipeline_v1_pipeline_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Service) GetListen() string {
@@ -491,14 +650,30 @@ var File_shunt_pipeline_v1_pipeline_proto protoreflect.FileDescriptor
 
 const file_shunt_pipeline_v1_pipeline_proto_rawDesc = "" +
 	"\n" +
-	" shunt/pipeline/v1/pipeline.proto\x12\x11shunt.pipeline.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1bshunt/router/v1/route.proto\"\xa4\x02\n" +
+	" shunt/pipeline/v1/pipeline.proto\x12\x11shunt.pipeline.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1bshunt/router/v1/route.proto\"\xe3\x02\n" +
 	"\bPipeline\x12\x1a\n" +
 	"\bpipeline\x18\x01 \x01(\tR\bpipeline\x12.\n" +
 	"\x05kafka\x18\x02 \x01(\v2\x18.shunt.pipeline.v1.KafkaR\x05kafka\x12.\n" +
 	"\x05redis\x18\x03 \x01(\v2\x18.shunt.pipeline.v1.RedisR\x05redis\x123\n" +
 	"\asources\x18\x04 \x03(\v2\x19.shunt.pipeline.v1.SourceR\asources\x12.\n" +
 	"\x06routes\x18\x05 \x03(\v2\x16.shunt.router.v1.RouteR\x06routes\x127\n" +
-	"\bservices\x18\x06 \x01(\v2\x1b.shunt.pipeline.v1.ServicesR\bservices\"\x9d\x02\n" +
+	"\bservices\x18\x06 \x01(\v2\x1b.shunt.pipeline.v1.ServicesR\bservices\x12=\n" +
+	"\n" +
+	"opensearch\x18\a \x01(\v2\x1d.shunt.pipeline.v1.OpenSearchR\n" +
+	"opensearch\"w\n" +
+	"\x03TLS\x12\x17\n" +
+	"\aca_file\x18\x01 \x01(\tR\x06caFile\x12\x1b\n" +
+	"\tcert_file\x18\x02 \x01(\tR\bcertFile\x12\x19\n" +
+	"\bkey_file\x18\x03 \x01(\tR\akeyFile\x12\x1f\n" +
+	"\vserver_name\x18\x04 \x01(\tR\n" +
+	"serverName\"\xa8\x01\n" +
+	"\n" +
+	"OpenSearch\x12\x15\n" +
+	"\x03url\x18\x01 \x01(\tB\x03\x80\x01\x01R\x03url\x12\x1a\n" +
+	"\busername\x18\x02 \x01(\tR\busername\x12\x1f\n" +
+	"\bpassword\x18\x03 \x01(\tB\x03\x80\x01\x01R\bpassword\x12\x1c\n" +
+	"\aapi_key\x18\x04 \x01(\tB\x03\x80\x01\x01R\x06apiKey\x12(\n" +
+	"\x03tls\x18\x05 \x01(\v2\x16.shunt.pipeline.v1.TLSR\x03tls\"\x9d\x02\n" +
 	"\x05Kafka\x12\x18\n" +
 	"\abrokers\x18\x01 \x03(\tR\abrokers\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12\x1e\n" +
@@ -543,34 +718,38 @@ func file_shunt_pipeline_v1_pipeline_proto_rawDescGZIP() []byte {
 	return file_shunt_pipeline_v1_pipeline_proto_rawDescData
 }
 
-var file_shunt_pipeline_v1_pipeline_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_shunt_pipeline_v1_pipeline_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_shunt_pipeline_v1_pipeline_proto_goTypes = []any{
 	(*Pipeline)(nil),            // 0: shunt.pipeline.v1.Pipeline
-	(*Kafka)(nil),               // 1: shunt.pipeline.v1.Kafka
-	(*Redis)(nil),               // 2: shunt.pipeline.v1.Redis
-	(*Source)(nil),              // 3: shunt.pipeline.v1.Source
-	(*Services)(nil),            // 4: shunt.pipeline.v1.Services
-	(*Service)(nil),             // 5: shunt.pipeline.v1.Service
-	(*v1.Route)(nil),            // 6: shunt.router.v1.Route
-	(*durationpb.Duration)(nil), // 7: google.protobuf.Duration
+	(*TLS)(nil),                 // 1: shunt.pipeline.v1.TLS
+	(*OpenSearch)(nil),          // 2: shunt.pipeline.v1.OpenSearch
+	(*Kafka)(nil),               // 3: shunt.pipeline.v1.Kafka
+	(*Redis)(nil),               // 4: shunt.pipeline.v1.Redis
+	(*Source)(nil),              // 5: shunt.pipeline.v1.Source
+	(*Services)(nil),            // 6: shunt.pipeline.v1.Services
+	(*Service)(nil),             // 7: shunt.pipeline.v1.Service
+	(*v1.Route)(nil),            // 8: shunt.router.v1.Route
+	(*durationpb.Duration)(nil), // 9: google.protobuf.Duration
 }
 var file_shunt_pipeline_v1_pipeline_proto_depIdxs = []int32{
-	1,  // 0: shunt.pipeline.v1.Pipeline.kafka:type_name -> shunt.pipeline.v1.Kafka
-	2,  // 1: shunt.pipeline.v1.Pipeline.redis:type_name -> shunt.pipeline.v1.Redis
-	3,  // 2: shunt.pipeline.v1.Pipeline.sources:type_name -> shunt.pipeline.v1.Source
-	6,  // 3: shunt.pipeline.v1.Pipeline.routes:type_name -> shunt.router.v1.Route
-	4,  // 4: shunt.pipeline.v1.Pipeline.services:type_name -> shunt.pipeline.v1.Services
-	7,  // 5: shunt.pipeline.v1.Kafka.commit_interval:type_name -> google.protobuf.Duration
-	7,  // 6: shunt.pipeline.v1.Kafka.session_timeout:type_name -> google.protobuf.Duration
-	5,  // 7: shunt.pipeline.v1.Services.ingest:type_name -> shunt.pipeline.v1.Service
-	5,  // 8: shunt.pipeline.v1.Services.router:type_name -> shunt.pipeline.v1.Service
-	5,  // 9: shunt.pipeline.v1.Services.offset_keeper:type_name -> shunt.pipeline.v1.Service
-	5,  // 10: shunt.pipeline.v1.Services.publisher:type_name -> shunt.pipeline.v1.Service
-	11, // [11:11] is the sub-list for method output_type
-	11, // [11:11] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	3,  // 0: shunt.pipeline.v1.Pipeline.kafka:type_name -> shunt.pipeline.v1.Kafka
+	4,  // 1: shunt.pipeline.v1.Pipeline.redis:type_name -> shunt.pipeline.v1.Redis
+	5,  // 2: shunt.pipeline.v1.Pipeline.sources:type_name -> shunt.pipeline.v1.Source
+	8,  // 3: shunt.pipeline.v1.Pipeline.routes:type_name -> shunt.router.v1.Route
+	6,  // 4: shunt.pipeline.v1.Pipeline.services:type_name -> shunt.pipeline.v1.Services
+	2,  // 5: shunt.pipeline.v1.Pipeline.opensearch:type_name -> shunt.pipeline.v1.OpenSearch
+	1,  // 6: shunt.pipeline.v1.OpenSearch.tls:type_name -> shunt.pipeline.v1.TLS
+	9,  // 7: shunt.pipeline.v1.Kafka.commit_interval:type_name -> google.protobuf.Duration
+	9,  // 8: shunt.pipeline.v1.Kafka.session_timeout:type_name -> google.protobuf.Duration
+	7,  // 9: shunt.pipeline.v1.Services.ingest:type_name -> shunt.pipeline.v1.Service
+	7,  // 10: shunt.pipeline.v1.Services.router:type_name -> shunt.pipeline.v1.Service
+	7,  // 11: shunt.pipeline.v1.Services.offset_keeper:type_name -> shunt.pipeline.v1.Service
+	7,  // 12: shunt.pipeline.v1.Services.publisher:type_name -> shunt.pipeline.v1.Service
+	13, // [13:13] is the sub-list for method output_type
+	13, // [13:13] is the sub-list for method input_type
+	13, // [13:13] is the sub-list for extension type_name
+	13, // [13:13] is the sub-list for extension extendee
+	0,  // [0:13] is the sub-list for field type_name
 }
 
 func init() { file_shunt_pipeline_v1_pipeline_proto_init() }
@@ -584,7 +763,7 @@ func file_shunt_pipeline_v1_pipeline_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shunt_pipeline_v1_pipeline_proto_rawDesc), len(file_shunt_pipeline_v1_pipeline_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   6,
+			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
