@@ -81,7 +81,12 @@ func (ts *topics) get(name string) *topic {
 	return t
 }
 
-func (ts *topics) maxBatchBytes(name string) int32 { return int32(ts.get(name).maxBytes) }
+func (ts *topics) maxBatchBytes(name string) int32 {
+	if t := ts.get(name); t != nil {
+		return int32(t.maxBytes)
+	}
+	return defaultMaxBytes // The client tries the function out with no name.
+}
 
 // prepareOwn prepares the topics of the dead letters and the filler.
 func (ts *topics) prepareOwn(ctx context.Context) error {
