@@ -42,6 +42,7 @@ func execute(ctx context.Context) error {
 	root.PersistentFlags().StringVarP(&g.file, "config", "c", cmp.Or(os.Getenv("SHUNT_CONFIG"), "shunt.yaml"), "the pipeline `FILE` (or $SHUNT_CONFIG)")
 	root.PersistentFlags().BoolVar(&g.jsonLogs, "json-logs", false, "write logs as JSON lines")
 	root.AddCommand(serviceCommands(g)...)
+	root.AddCommand(demoCommand(g))
 
 	// Cobra has no type for the errors of flags and arguments, but it finds them all before this hook.
 	understood := false

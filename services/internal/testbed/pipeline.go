@@ -103,7 +103,7 @@ func (p *Pipeline) defaults(replica int) string {
 		}
 		r := p.replicas[service][replica]
 		text += fmt.Sprintf("  %s: {listen: %q, http: %q, address: %q}\n",
-			strings.ReplaceAll(service, "-", "_"), r.Addr, r.HTTP, strings.Join(all, ","))
+			service, r.Addr, r.HTTP, strings.Join(all, ","))
 	}
 	return text
 }
