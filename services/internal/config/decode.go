@@ -85,6 +85,9 @@ func (d *decoder) field(n *yaml.Node, m protoreflect.Message, field protoreflect
 	if n.ShortTag() == "!!null" || field.IsList() && n.Kind != yaml.ScalarNode && len(n.Content) == 0 {
 		return d.cfg.Errorf(path, "is empty; give it a value or remove it")
 	}
+	if isTLS(field) && n.Kind == yaml.ScalarNode {
+		return d.toggle(n, m, field, path)
+	}
 	if !field.IsList() {
 		v, err := d.value(n, m.NewField(field), field, path)
 		if err == nil {
@@ -108,6 +111,26 @@ func (d *decoder) field(n *yaml.Node, m protoreflect.Message, field protoreflect
 			return err
 		}
 		list.Append(v)
+	}
+	return nil
+}
+
+func isTLS(field protoreflect.FieldDescriptor) bool {
+	return field.Message() != nil && field.Message().FullName() == "shunt.pipeline.v1.TLS"
+}
+
+// toggle reads true as a message with its defaults, and false as no message.
+func (d *decoder) toggle(n *yaml.Node, m protoreflect.Message, field protoreflect.FieldDescriptor, path string) error {
+	text, err := expand(n.Value)
+	if err != nil {
+		return d.cfg.Errorf(path, "%v", err)
+	}
+	on, err := strconv.ParseBool(text)
+	if err != nil {
+		return d.cfg.Errorf(path, "expected true, false or a mapping of %s", strings.Join(settingNames(field.Message().Fields()), ", "))
+	}
+	if on {
+		m.Set(field, m.NewField(field))
 	}
 	return nil
 }

@@ -1,6 +1,8 @@
 package config
 
 import (
+	"cmp"
+	"crypto/tls"
 	"net/url"
 	"strings"
 
@@ -13,22 +15,54 @@ type RedisOptions struct {
 	Sentinel   *redis.FailoverOptions
 }
 
-// RedisOptions parses redis.url afresh.
+// RedisOptions parses redis.url afresh, and adds the login and TLS settings.
 func (c *Config) RedisOptions() (RedisOptions, error) {
+	options, err := c.redisLogin()
+	if err != nil {
+		return options, err
+	}
+	// Even for a bare rediss://, since the URL's parser would expect the first Sentinel's name of every server.
+	if _, _, secured := options.fields(); *secured != nil || c.Redis.Tls != nil {
+		*secured, err = c.TLS("redis.tls", c.Redis.Tls)
+	}
+	return options, err
+}
+
+// redisLogin is the part of RedisOptions that reads no file.
+func (c *Config) redisLogin() (RedisOptions, error) {
 	var options RedisOptions
 	u, err := url.Parse(c.Redis.Url)
 	switch {
 	case err != nil:
+	case u.Query().Has("skip_verify"):
+		return options, c.Errorf("redis.url", "certificates are always checked; in place of skip_verify, set redis.tls.ca_file or redis.tls.server_name")
 	case u.Query().Has("master_name"):
 		options.Sentinel, err = redis.ParseFailoverURL(c.Redis.Url)
 	default:
 		options.Standalone, err = redis.ParseURL(c.Redis.Url)
 	}
-	if err != nil {
+	// An @ after the host shows a password that a bare #, ? or / cut short. Its start would be dialled, and logged.
+	if err != nil || strings.Contains(u.EscapedPath()+u.RawQuery+u.EscapedFragment(), "@") {
 		// The parsers' errors quote parts of the URL, which may be parts of a password.
 		return options, c.Errorf("redis.url", "expected redis://[user:password@]host:port/db, with special characters in the password percent-encoded")
 	}
+	username, password, _ := options.fields()
+	if *password != "" && c.Redis.Password != "" {
+		return options, c.Errorf("redis.password", "redis.url has a password too; keep one of them")
+	}
+	*username, *password = cmp.Or(c.Redis.Username, *username), cmp.Or(c.Redis.Password, *password)
+	if *username != "" && *password == "" {
+		return options, c.Errorf("redis.password", "is required with a username")
+	}
 	return options, nil
+}
+
+// fields points at the settings that both kinds of options have for the Redis with the data.
+func (o RedisOptions) fields() (username, password *string, secured **tls.Config) {
+	if s := o.Sentinel; s != nil {
+		return &s.Username, &s.Password, &s.TLSConfig
+	}
+	return &o.Standalone.Username, &o.Standalone.Password, &o.Standalone.TLSConfig
 }
 
 // OffsetsKey names the offsets hash of a topic and group.

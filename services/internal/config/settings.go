@@ -54,6 +54,9 @@ func (c *Config) setDefaults() {
 		c.Kafka.Brokers = []string{"127.0.0.1:9092"}
 	}
 	c.Kafka.Group = cmp.Or(c.Kafka.Group, c.Name())
+	if sasl := c.Kafka.Sasl; sasl != nil {
+		sasl.Mechanism = strings.ToLower(sasl.Mechanism)
+	}
 	c.Kafka.Compression = cmp.Or(c.Kafka.Compression, Compressions[0])
 	c.Kafka.CommitInterval = cmp.Or(c.Kafka.CommitInterval, durationpb.New(20*time.Millisecond))
 	c.Kafka.SessionTimeout = cmp.Or(c.Kafka.SessionTimeout, durationpb.New(10*time.Second))
@@ -94,7 +97,7 @@ func (c *Config) check() error {
 	if !legalName.MatchString(c.Name()) {
 		return c.Errorf("pipeline", legalNameRule)
 	}
-	return cmp.Or(c.checkKafka(), c.checkRedis(), c.checkServices(), c.checkSources())
+	return cmp.Or(c.checkKafka(), c.checkSASL(), c.checkRedis(), c.checkServices(), c.checkAccess(), c.checkSources())
 }
 
 func (c *Config) checkKafka() error {
@@ -113,7 +116,7 @@ func (c *Config) checkKafka() error {
 }
 
 func (c *Config) checkRedis() error {
-	if _, err := c.RedisOptions(); err != nil {
+	if _, err := c.redisLogin(); err != nil {
 		return err
 	}
 	names := placeholder.FindAllString(c.Redis.OffsetsKey, -1)

@@ -77,6 +77,8 @@ func (c *Config) checkSources() error {
 			return c.Errorf(path+".name", "another source is named %q", s.Name)
 		case !slices.Contains(Formats, s.Format):
 			return c.Errorf(path+".format", "expected one of %s", strings.Join(Formats, ", "))
+		case s.UnavailableValue != "" && s.Format != "debezium":
+			return c.Errorf(path+".unavailable_value", "only the debezium format has one")
 		}
 		var err error
 		if s.TopicPattern != "" {

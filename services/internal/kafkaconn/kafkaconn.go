@@ -2,9 +2,12 @@
 package kafkaconn
 
 import (
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/sasl/plain"
+	"github.com/twmb/franz-go/pkg/sasl/scram"
 
 	"github.com/shunt-cdc/shunt/services/internal/config"
 )
@@ -14,7 +17,11 @@ const Patience = 5 * time.Second
 
 // Open returns a client, which connects on first use. The options come after the shared ones.
 func Open(cfg *config.Config, options ...kgo.Opt) (*kgo.Client, error) {
-	return kgo.NewClient(append([]kgo.Opt{
+	login, err := loginOptions(cfg)
+	if err != nil {
+		return nil, err
+	}
+	return kgo.NewClient(slices.Concat([]kgo.Opt{
 		kgo.SeedBrokers(cfg.Kafka.Brokers...),
 		kgo.ClientID("shunt-" + cfg.Name()),
 		kgo.DisableClientMetrics(),
@@ -25,7 +32,27 @@ func Open(cfg *config.Config, options ...kgo.Opt) (*kgo.Client, error) {
 		kgo.RetryBackoffFn(func(failures int) time.Duration {
 			return min(20*time.Millisecond<<min(failures, 5), 500*time.Millisecond)
 		}),
-	}, options...)...)
+	}, login, options)...)
+}
+
+func loginOptions(cfg *config.Config) ([]kgo.Opt, error) {
+	var options []kgo.Opt
+	if cfg.Kafka.Tls != nil {
+		secured, err := cfg.TLS("kafka.tls", cfg.Kafka.Tls)
+		if err != nil {
+			return nil, err
+		}
+		options = append(options, kgo.DialTLSConfig(secured))
+	}
+	switch s := cfg.Kafka.Sasl; s.GetMechanism() {
+	case config.Plain:
+		options = append(options, kgo.SASL(plain.Auth{User: s.Username, Pass: s.Password}.AsMechanism()))
+	case config.ScramSHA256:
+		options = append(options, kgo.SASL(scram.Auth{User: s.Username, Pass: s.Password}.AsSha256Mechanism()))
+	case config.ScramSHA512:
+		options = append(options, kgo.SASL(scram.Auth{User: s.Username, Pass: s.Password}.AsSha512Mechanism()))
+	}
+	return options, nil
 }
 
 // SourceOptions make a client read exactly the committed records, from exactly the offsets asked for.

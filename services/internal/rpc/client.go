@@ -5,7 +5,6 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
-	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/experimental"
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/resolver"
@@ -24,8 +23,11 @@ func init() {
 // Dial returns a connection that spreads calls over a service's replicas. It
 // connects on first use, and keeps trying for as long as none answers.
 func Dial(cfg *config.Config, service string) (*grpc.ClientConn, error) {
-	options := []grpc.DialOption{
-		grpc.WithTransportCredentials(insecure.NewCredentials()),
+	options, err := dialCredentials(cfg)
+	if err != nil {
+		return nil, err
+	}
+	options = append(options,
 		grpc.WithDisableServiceConfig(),
 		grpc.WithDefaultServiceConfig(`{"loadBalancingConfig": [{"round_robin": {}}]}`),
 		grpc.WithDefaultCallOptions(grpc.ForceCodecV2(wire.Codec{}), grpc.MaxCallRecvMsgSize(wire.MaxMessageBytes)),
@@ -36,7 +38,7 @@ func Dial(cfg *config.Config, service string) (*grpc.ClientConn, error) {
 			Backoff:           backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: 500 * time.Millisecond},
 			MinConnectTimeout: pingTimeout,
 		}),
-	}
+	)
 	addresses := cfg.Addresses(service)
 	if len(addresses) == 1 {
 		return grpc.NewClient("dns:///"+addresses[0], options...)

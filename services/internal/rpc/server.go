@@ -40,12 +40,20 @@ const (
 // Serve runs a service's gRPC server, with health and reflection, until ctx
 // ends. It then refuses new calls and gives open ones DrainTimeout to finish.
 func Serve(ctx context.Context, cfg *config.Config, service string, log *slog.Logger, register func(*grpc.Server)) error {
+	transport, err := serverCredentials(cfg)
+	if err != nil {
+		return err
+	}
 	listener, err := net.Listen("tcp", cfg.Service(service).Listen)
 	if err != nil {
 		return fmt.Errorf("%w; to use another address, set services.%s.listen", err, service)
 	}
 	server := grpc.NewServer(
-		grpc.ForceServerCodecV2(wire.Codec{}),
+		grpc.Creds(transport),
+		grpc.InTapHandle(newGate(cfg).admitCall),
+		grpc.ChainUnaryInterceptor(guard{log}.unary),
+		grpc.ChainStreamInterceptor(guard{log}.stream),
+		grpc.ForceServerCodecV2(limitedCodec{}),
 		experimental.BufferPool(&wire.Pool),
 		grpc.MaxRecvMsgSize(wire.MaxMessageBytes),
 		grpc.StaticStreamWindowSize(streamWindow),

@@ -81,7 +81,7 @@ func (s *Splitter) sourceOf(topic string) (*source, error) {
 	if entry == nil {
 		return nil, &UnknownTopicError{topic}
 	}
-	reader, err := format.New(entry.Format, format.Options{})
+	reader, err := format.New(entry.Format, format.Options{Placeholder: entry.UnavailableValue})
 	if err != nil {
 		return nil, err
 	}

@@ -118,7 +118,8 @@ func (x *Pipeline) GetOpensearch() *OpenSearch {
 	return nil
 }
 
-// How to reach a server over TLS. The files are PEM.
+// How to reach a server over TLS. The files are PEM. In the file, `tls: true`
+// stands for this message with its defaults, and `tls: false` for none.
 type TLS struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// By default the system's roots.
@@ -286,8 +287,11 @@ type Kafka struct {
 	// How long a silent ingest keeps its partitions, and a silent publisher its
 	// transaction. Shorter fails over sooner and mistakes more pauses for deaths.
 	SessionTimeout *durationpb.Duration `protobuf:"bytes,7,opt,name=session_timeout,json=sessionTimeout,proto3" json:"session_timeout,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// By default, plain TCP.
+	Tls           *TLS  `protobuf:"bytes,20,opt,name=tls,proto3" json:"tls,omitempty"`
+	Sasl          *SASL `protobuf:"bytes,21,opt,name=sasl,proto3" json:"sasl,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Kafka) Reset() {
@@ -369,19 +373,101 @@ func (x *Kafka) GetSessionTimeout() *durationpb.Duration {
 	return nil
 }
 
+func (x *Kafka) GetTls() *TLS {
+	if x != nil {
+		return x.Tls
+	}
+	return nil
+}
+
+func (x *Kafka) GetSasl() *SASL {
+	if x != nil {
+		return x.Sasl
+	}
+	return nil
+}
+
+// How to log in to Kafka.
+type SASL struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// plain, scram-sha-256 or scram-sha-512, in either case.
+	Mechanism     string `protobuf:"bytes,1,opt,name=mechanism,proto3" json:"mechanism,omitempty"`
+	Username      string `protobuf:"bytes,2,opt,name=username,proto3" json:"username,omitempty"`
+	Password      string `protobuf:"bytes,3,opt,name=password,proto3" json:"password,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SASL) Reset() {
+	*x = SASL{}
+	mi := &file_shunt_pipeline_v1_pipeline_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SASL) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SASL) ProtoMessage() {}
+
+func (x *SASL) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_pipeline_v1_pipeline_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SASL.ProtoReflect.Descriptor instead.
+func (*SASL) Descriptor() ([]byte, []int) {
+	return file_shunt_pipeline_v1_pipeline_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *SASL) GetMechanism() string {
+	if x != nil {
+		return x.Mechanism
+	}
+	return ""
+}
+
+func (x *SASL) GetUsername() string {
+	if x != nil {
+		return x.Username
+	}
+	return ""
+}
+
+func (x *SASL) GetPassword() string {
+	if x != nil {
+		return x.Password
+	}
+	return ""
+}
+
 type Redis struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// redis://[user:password@]host:port/db. With ?master_name=NAME the host is a Sentinel.
+	// redis://[user:password@]host:port/db, or rediss:// for TLS. With
+	// ?master_name=NAME the host is a Sentinel, and the URL's user is Sentinel's.
 	Url string `protobuf:"bytes,1,opt,name=url,proto3" json:"url,omitempty"`
 	// The name of the offsets hash, with {topic} and {group}.
-	OffsetsKey    string `protobuf:"bytes,2,opt,name=offsets_key,json=offsetsKey,proto3" json:"offsets_key,omitempty"`
+	OffsetsKey string `protobuf:"bytes,2,opt,name=offsets_key,json=offsetsKey,proto3" json:"offsets_key,omitempty"`
+	// The login at the Redis that holds the data. It needs no percent-encoding.
+	Username string `protobuf:"bytes,20,opt,name=username,proto3" json:"username,omitempty"`
+	Password string `protobuf:"bytes,21,opt,name=password,proto3" json:"password,omitempty"`
+	// Turns TLS on, as rediss:// does, for Redis and its Sentinels.
+	Tls           *TLS `protobuf:"bytes,22,opt,name=tls,proto3" json:"tls,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Redis) Reset() {
 	*x = Redis{}
-	mi := &file_shunt_pipeline_v1_pipeline_proto_msgTypes[4]
+	mi := &file_shunt_pipeline_v1_pipeline_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -393,7 +479,7 @@ func (x *Redis) String() string {
 func (*Redis) ProtoMessage() {}
 
 func (x *Redis) ProtoReflect() protoreflect.Message {
-	mi := &file_shunt_pipeline_v1_pipeline_proto_msgTypes[4]
+	mi := &file_shunt_pipeline_v1_pipeline_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -406,7 +492,7 @@ func (x *Redis) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Redis.ProtoReflect.Descriptor instead.
 func (*Redis) Descriptor() ([]byte, []int) {
-	return file_shunt_pipeline_v1_pipeline_proto_rawDescGZIP(), []int{4}
+	return file_shunt_pipeline_v1_pipeline_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Redis) GetUrl() string {
@@ -423,6 +509,27 @@ func (x *Redis) GetOffsetsKey() string {
 	return ""
 }
 
+func (x *Redis) GetUsername() string {
+	if x != nil {
+		return x.Username
+	}
+	return ""
+}
+
+func (x *Redis) GetPassword() string {
+	if x != nil {
+		return x.Password
+	}
+	return ""
+}
+
+func (x *Redis) GetTls() *TLS {
+	if x != nil {
+		return x.Tls
+	}
+	return nil
+}
+
 type Source struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// For a route's `from`.
@@ -434,14 +541,16 @@ type Source struct {
 	// maxwell, canal, debezium or json.
 	Format string `protobuf:"bytes,4,opt,name=format,proto3" json:"format,omitempty"`
 	// Where to begin when nothing is stored: earliest (the default), latest or an RFC 3339 time.
-	Start         string `protobuf:"bytes,5,opt,name=start,proto3" json:"start,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Start string `protobuf:"bytes,5,opt,name=start,proto3" json:"start,omitempty"`
+	// Debezium only: its unavailable.value.placeholder, if that isn't the default.
+	UnavailableValue string `protobuf:"bytes,20,opt,name=unavailable_value,json=unavailableValue,proto3" json:"unavailable_value,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Source) Reset() {
 	*x = Source{}
-	mi := &file_shunt_pipeline_v1_pipeline_proto_msgTypes[5]
+	mi := &file_shunt_pipeline_v1_pipeline_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -453,7 +562,7 @@ func (x *Source) String() string {
 func (*Source) ProtoMessage() {}
 
 func (x *Source) ProtoReflect() protoreflect.Message {
-	mi := &file_shunt_pipeline_v1_pipeline_proto_msgTypes[5]
+	mi := &file_shunt_pipeline_v1_pipeline_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -466,7 +575,7 @@ func (x *Source) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Source.ProtoReflect.Descriptor instead.
 func (*Source) Descriptor() ([]byte, []int) {
-	return file_shunt_pipeline_v1_pipeline_proto_rawDescGZIP(), []int{5}
+	return file_shunt_pipeline_v1_pipeline_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Source) GetName() string {
@@ -504,19 +613,41 @@ func (x *Source) GetStart() string {
 	return ""
 }
 
+func (x *Source) GetUnavailableValue() string {
+	if x != nil {
+		return x.UnavailableValue
+	}
+	return ""
+}
+
 type Services struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Ingest        *Service               `protobuf:"bytes,1,opt,name=ingest,proto3" json:"ingest,omitempty"`
-	Router        *Service               `protobuf:"bytes,2,opt,name=router,proto3" json:"router,omitempty"`
-	OffsetKeeper  *Service               `protobuf:"bytes,3,opt,name=offset_keeper,json=offset-keeper,proto3" json:"offset_keeper,omitempty"`
-	Publisher     *Service               `protobuf:"bytes,4,opt,name=publisher,proto3" json:"publisher,omitempty"`
+	state        protoimpl.MessageState `protogen:"open.v1"`
+	Ingest       *Service               `protobuf:"bytes,1,opt,name=ingest,proto3" json:"ingest,omitempty"`
+	Router       *Service               `protobuf:"bytes,2,opt,name=router,proto3" json:"router,omitempty"`
+	OffsetKeeper *Service               `protobuf:"bytes,3,opt,name=offset_keeper,json=offset-keeper,proto3" json:"offset_keeper,omitempty"`
+	Publisher    *Service               `protobuf:"bytes,4,opt,name=publisher,proto3" json:"publisher,omitempty"`
+	// A secret of at least 16 characters that each call must carry, as "authorization: Bearer TOKEN".
+	Token string `protobuf:"bytes,20,opt,name=token,proto3" json:"token,omitempty"`
+	// The services show cert_file. Their callers check it against ca_file.
+	Tls *TLS `protobuf:"bytes,21,opt,name=tls,proto3" json:"tls,omitempty"`
+	// Callers must show a certificate that tls.ca_file signed. Shunt's own show tls.cert_file.
+	MutualTls bool `protobuf:"varint,22,opt,name=mutual_tls,json=mutualTls,proto3" json:"mutual_tls,omitempty"`
+	// Lets a listener beyond loopback start with neither token nor mutual_tls.
+	// Whoever reaches it can then read rows, write outputs and move offsets.
+	AllowUnauthenticated bool `protobuf:"varint,23,opt,name=allow_unauthenticated,json=allowUnauthenticated,proto3" json:"allow_unauthenticated,omitempty"`
+	// Lets the token leave this machine without TLS, for a network that is trusted.
+	AllowCleartextToken bool `protobuf:"varint,24,opt,name=allow_cleartext_token,json=allowCleartextToken,proto3" json:"allow_cleartext_token,omitempty"`
+	// Further host names at which an http listener answers while it asks for no
+	// credentials. IP addresses, localhost, this machine's name and the names in
+	// the services' addresses always pass.
+	HttpHosts     []string `protobuf:"bytes,25,rep,name=http_hosts,json=httpHosts,proto3" json:"http_hosts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Services) Reset() {
 	*x = Services{}
-	mi := &file_shunt_pipeline_v1_pipeline_proto_msgTypes[6]
+	mi := &file_shunt_pipeline_v1_pipeline_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -528,7 +659,7 @@ func (x *Services) String() string {
 func (*Services) ProtoMessage() {}
 
 func (x *Services) ProtoReflect() protoreflect.Message {
-	mi := &file_shunt_pipeline_v1_pipeline_proto_msgTypes[6]
+	mi := &file_shunt_pipeline_v1_pipeline_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -541,7 +672,7 @@ func (x *Services) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Services.ProtoReflect.Descriptor instead.
 func (*Services) Descriptor() ([]byte, []int) {
-	return file_shunt_pipeline_v1_pipeline_proto_rawDescGZIP(), []int{6}
+	return file_shunt_pipeline_v1_pipeline_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Services) GetIngest() *Service {
@@ -572,6 +703,48 @@ func (x *Services) GetPublisher() *Service {
 	return nil
 }
 
+func (x *Services) GetToken() string {
+	if x != nil {
+		return x.Token
+	}
+	return ""
+}
+
+func (x *Services) GetTls() *TLS {
+	if x != nil {
+		return x.Tls
+	}
+	return nil
+}
+
+func (x *Services) GetMutualTls() bool {
+	if x != nil {
+		return x.MutualTls
+	}
+	return false
+}
+
+func (x *Services) GetAllowUnauthenticated() bool {
+	if x != nil {
+		return x.AllowUnauthenticated
+	}
+	return false
+}
+
+func (x *Services) GetAllowCleartextToken() bool {
+	if x != nil {
+		return x.AllowCleartextToken
+	}
+	return false
+}
+
+func (x *Services) GetHttpHosts() []string {
+	if x != nil {
+		return x.HttpHosts
+	}
+	return nil
+}
+
 type Service struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The gRPC listener.
@@ -590,7 +763,7 @@ type Service struct {
 
 func (x *Service) Reset() {
 	*x = Service{}
-	mi := &file_shunt_pipeline_v1_pipeline_proto_msgTypes[7]
+	mi := &file_shunt_pipeline_v1_pipeline_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -602,7 +775,7 @@ func (x *Service) String() string {
 func (*Service) ProtoMessage() {}
 
 func (x *Service) ProtoReflect() protoreflect.Message {
-	mi := &file_shunt_pipeline_v1_pipeline_proto_msgTypes[7]
+	mi := &file_shunt_pipeline_v1_pipeline_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -615,7 +788,7 @@ func (x *Service) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Service.ProtoReflect.Descriptor instead.
 func (*Service) Descriptor() ([]byte, []int) {
-	return file_shunt_pipeline_v1_pipeline_proto_rawDescGZIP(), []int{7}
+	return file_shunt_pipeline_v1_pipeline_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Service) GetListen() string {
@@ -673,7 +846,7 @@ const file_shunt_pipeline_v1_pipeline_proto_rawDesc = "" +
 	"\busername\x18\x02 \x01(\tR\busername\x12\x1f\n" +
 	"\bpassword\x18\x03 \x01(\tB\x03\x80\x01\x01R\bpassword\x12\x1c\n" +
 	"\aapi_key\x18\x04 \x01(\tB\x03\x80\x01\x01R\x06apiKey\x12(\n" +
-	"\x03tls\x18\x05 \x01(\v2\x16.shunt.pipeline.v1.TLSR\x03tls\"\x9d\x02\n" +
+	"\x03tls\x18\x05 \x01(\v2\x16.shunt.pipeline.v1.TLSR\x03tls\"\xf4\x02\n" +
 	"\x05Kafka\x12\x18\n" +
 	"\abrokers\x18\x01 \x03(\tR\abrokers\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12\x1e\n" +
@@ -683,22 +856,40 @@ const file_shunt_pipeline_v1_pipeline_proto_rawDesc = "" +
 	"\breplicas\x18\x04 \x01(\rR\breplicas\x12 \n" +
 	"\vcompression\x18\x05 \x01(\tR\vcompression\x12B\n" +
 	"\x0fcommit_interval\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\x0ecommitInterval\x12B\n" +
-	"\x0fsession_timeout\x18\a \x01(\v2\x19.google.protobuf.DurationR\x0esessionTimeout\"?\n" +
+	"\x0fsession_timeout\x18\a \x01(\v2\x19.google.protobuf.DurationR\x0esessionTimeout\x12(\n" +
+	"\x03tls\x18\x14 \x01(\v2\x16.shunt.pipeline.v1.TLSR\x03tls\x12+\n" +
+	"\x04sasl\x18\x15 \x01(\v2\x17.shunt.pipeline.v1.SASLR\x04sasl\"a\n" +
+	"\x04SASL\x12\x1c\n" +
+	"\tmechanism\x18\x01 \x01(\tR\tmechanism\x12\x1a\n" +
+	"\busername\x18\x02 \x01(\tR\busername\x12\x1f\n" +
+	"\bpassword\x18\x03 \x01(\tB\x03\x80\x01\x01R\bpassword\"\xa6\x01\n" +
 	"\x05Redis\x12\x15\n" +
 	"\x03url\x18\x01 \x01(\tB\x03\x80\x01\x01R\x03url\x12\x1f\n" +
 	"\voffsets_key\x18\x02 \x01(\tR\n" +
-	"offsetsKey\"\x85\x01\n" +
+	"offsetsKey\x12\x1a\n" +
+	"\busername\x18\x14 \x01(\tR\busername\x12\x1f\n" +
+	"\bpassword\x18\x15 \x01(\tB\x03\x80\x01\x01R\bpassword\x12(\n" +
+	"\x03tls\x18\x16 \x01(\v2\x16.shunt.pipeline.v1.TLSR\x03tls\"\xb2\x01\n" +
 	"\x06Source\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05topic\x18\x02 \x01(\tR\x05topic\x12#\n" +
 	"\rtopic_pattern\x18\x03 \x01(\tR\ftopicPattern\x12\x16\n" +
 	"\x06format\x18\x04 \x01(\tR\x06format\x12\x14\n" +
-	"\x05start\x18\x05 \x01(\tR\x05start\"\xee\x01\n" +
+	"\x05start\x18\x05 \x01(\tR\x05start\x12+\n" +
+	"\x11unavailable_value\x18\x14 \x01(\tR\x10unavailableValue\"\xda\x03\n" +
 	"\bServices\x122\n" +
 	"\x06ingest\x18\x01 \x01(\v2\x1a.shunt.pipeline.v1.ServiceR\x06ingest\x122\n" +
 	"\x06router\x18\x02 \x01(\v2\x1a.shunt.pipeline.v1.ServiceR\x06router\x12@\n" +
 	"\roffset_keeper\x18\x03 \x01(\v2\x1a.shunt.pipeline.v1.ServiceR\roffset-keeper\x128\n" +
-	"\tpublisher\x18\x04 \x01(\v2\x1a.shunt.pipeline.v1.ServiceR\tpublisher\"c\n" +
+	"\tpublisher\x18\x04 \x01(\v2\x1a.shunt.pipeline.v1.ServiceR\tpublisher\x12\x19\n" +
+	"\x05token\x18\x14 \x01(\tB\x03\x80\x01\x01R\x05token\x12(\n" +
+	"\x03tls\x18\x15 \x01(\v2\x16.shunt.pipeline.v1.TLSR\x03tls\x12\x1d\n" +
+	"\n" +
+	"mutual_tls\x18\x16 \x01(\bR\tmutualTls\x123\n" +
+	"\x15allow_unauthenticated\x18\x17 \x01(\bR\x14allowUnauthenticated\x122\n" +
+	"\x15allow_cleartext_token\x18\x18 \x01(\bR\x13allowCleartextToken\x12\x1d\n" +
+	"\n" +
+	"http_hosts\x18\x19 \x03(\tR\thttpHosts\"c\n" +
 	"\aService\x12\x16\n" +
 	"\x06listen\x18\x01 \x01(\tR\x06listen\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x12\n" +
@@ -718,38 +909,43 @@ func file_shunt_pipeline_v1_pipeline_proto_rawDescGZIP() []byte {
 	return file_shunt_pipeline_v1_pipeline_proto_rawDescData
 }
 
-var file_shunt_pipeline_v1_pipeline_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_shunt_pipeline_v1_pipeline_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_shunt_pipeline_v1_pipeline_proto_goTypes = []any{
 	(*Pipeline)(nil),            // 0: shunt.pipeline.v1.Pipeline
 	(*TLS)(nil),                 // 1: shunt.pipeline.v1.TLS
 	(*OpenSearch)(nil),          // 2: shunt.pipeline.v1.OpenSearch
 	(*Kafka)(nil),               // 3: shunt.pipeline.v1.Kafka
-	(*Redis)(nil),               // 4: shunt.pipeline.v1.Redis
-	(*Source)(nil),              // 5: shunt.pipeline.v1.Source
-	(*Services)(nil),            // 6: shunt.pipeline.v1.Services
-	(*Service)(nil),             // 7: shunt.pipeline.v1.Service
-	(*v1.Route)(nil),            // 8: shunt.router.v1.Route
-	(*durationpb.Duration)(nil), // 9: google.protobuf.Duration
+	(*SASL)(nil),                // 4: shunt.pipeline.v1.SASL
+	(*Redis)(nil),               // 5: shunt.pipeline.v1.Redis
+	(*Source)(nil),              // 6: shunt.pipeline.v1.Source
+	(*Services)(nil),            // 7: shunt.pipeline.v1.Services
+	(*Service)(nil),             // 8: shunt.pipeline.v1.Service
+	(*v1.Route)(nil),            // 9: shunt.router.v1.Route
+	(*durationpb.Duration)(nil), // 10: google.protobuf.Duration
 }
 var file_shunt_pipeline_v1_pipeline_proto_depIdxs = []int32{
 	3,  // 0: shunt.pipeline.v1.Pipeline.kafka:type_name -> shunt.pipeline.v1.Kafka
-	4,  // 1: shunt.pipeline.v1.Pipeline.redis:type_name -> shunt.pipeline.v1.Redis
-	5,  // 2: shunt.pipeline.v1.Pipeline.sources:type_name -> shunt.pipeline.v1.Source
-	8,  // 3: shunt.pipeline.v1.Pipeline.routes:type_name -> shunt.router.v1.Route
-	6,  // 4: shunt.pipeline.v1.Pipeline.services:type_name -> shunt.pipeline.v1.Services
+	5,  // 1: shunt.pipeline.v1.Pipeline.redis:type_name -> shunt.pipeline.v1.Redis
+	6,  // 2: shunt.pipeline.v1.Pipeline.sources:type_name -> shunt.pipeline.v1.Source
+	9,  // 3: shunt.pipeline.v1.Pipeline.routes:type_name -> shunt.router.v1.Route
+	7,  // 4: shunt.pipeline.v1.Pipeline.services:type_name -> shunt.pipeline.v1.Services
 	2,  // 5: shunt.pipeline.v1.Pipeline.opensearch:type_name -> shunt.pipeline.v1.OpenSearch
 	1,  // 6: shunt.pipeline.v1.OpenSearch.tls:type_name -> shunt.pipeline.v1.TLS
-	9,  // 7: shunt.pipeline.v1.Kafka.commit_interval:type_name -> google.protobuf.Duration
-	9,  // 8: shunt.pipeline.v1.Kafka.session_timeout:type_name -> google.protobuf.Duration
-	7,  // 9: shunt.pipeline.v1.Services.ingest:type_name -> shunt.pipeline.v1.Service
-	7,  // 10: shunt.pipeline.v1.Services.router:type_name -> shunt.pipeline.v1.Service
-	7,  // 11: shunt.pipeline.v1.Services.offset_keeper:type_name -> shunt.pipeline.v1.Service
-	7,  // 12: shunt.pipeline.v1.Services.publisher:type_name -> shunt.pipeline.v1.Service
-	13, // [13:13] is the sub-list for method output_type
-	13, // [13:13] is the sub-list for method input_type
-	13, // [13:13] is the sub-list for extension type_name
-	13, // [13:13] is the sub-list for extension extendee
-	0,  // [0:13] is the sub-list for field type_name
+	10, // 7: shunt.pipeline.v1.Kafka.commit_interval:type_name -> google.protobuf.Duration
+	10, // 8: shunt.pipeline.v1.Kafka.session_timeout:type_name -> google.protobuf.Duration
+	1,  // 9: shunt.pipeline.v1.Kafka.tls:type_name -> shunt.pipeline.v1.TLS
+	4,  // 10: shunt.pipeline.v1.Kafka.sasl:type_name -> shunt.pipeline.v1.SASL
+	1,  // 11: shunt.pipeline.v1.Redis.tls:type_name -> shunt.pipeline.v1.TLS
+	8,  // 12: shunt.pipeline.v1.Services.ingest:type_name -> shunt.pipeline.v1.Service
+	8,  // 13: shunt.pipeline.v1.Services.router:type_name -> shunt.pipeline.v1.Service
+	8,  // 14: shunt.pipeline.v1.Services.offset_keeper:type_name -> shunt.pipeline.v1.Service
+	8,  // 15: shunt.pipeline.v1.Services.publisher:type_name -> shunt.pipeline.v1.Service
+	1,  // 16: shunt.pipeline.v1.Services.tls:type_name -> shunt.pipeline.v1.TLS
+	17, // [17:17] is the sub-list for method output_type
+	17, // [17:17] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_shunt_pipeline_v1_pipeline_proto_init() }
@@ -763,7 +959,7 @@ func file_shunt_pipeline_v1_pipeline_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shunt_pipeline_v1_pipeline_proto_rawDesc), len(file_shunt_pipeline_v1_pipeline_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   8,
+			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
