@@ -47,6 +47,7 @@ type service struct {
 	progress atomic.Pointer[progress]
 	// groupTrouble is with joining the group, and trouble with the streams.
 	groupTrouble, trouble logs.Trouble
+	stamps                kafkaconn.Stamps
 }
 
 // Run reads until ctx ends, and then drains. It fails if another ingest takes its name.

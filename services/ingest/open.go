@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kadm"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
 	ingestv1 "github.com/shunt-cdc/shunt/gen/shunt/ingest/v1"
@@ -26,6 +27,8 @@ type opening struct {
 	admin  *kadm.Client
 	topics kadm.TopicDetails
 	stored map[mark.Partition]*keeperv1.PartitionOffsets
+	// A paused stream still opens: that fences the one before, and brings the keeper up to the marks.
+	pausedSince *timestamppb.Timestamp
 	// starts has the first offset of each partition, owned or not, of the sources that are new.
 	starts map[mark.Partition]int64
 	halts  map[mark.Partition]*ingestv1.Halt
@@ -49,20 +52,20 @@ func (s *service) survey(ctx context.Context, a assignment) (*opening, error) {
 	if len(o.partitions) == 0 {
 		return nil, fmt.Errorf("source partition %s no longer exists", a.partitions[0])
 	}
-	o.stored, err = s.storedOffsets(ctx, o.topics.Names())
+	o.stored, o.pausedSince, err = s.storedOffsets(ctx, o.topics.Names())
 	return o, err
 }
 
-func (s *service) storedOffsets(ctx context.Context, topics []string) (map[mark.Partition]*keeperv1.PartitionOffsets, error) {
+func (s *service) storedOffsets(ctx context.Context, topics []string) (stored map[mark.Partition]*keeperv1.PartitionOffsets, pausedSince *timestamppb.Timestamp, err error) {
 	resp, err := s.keeper.Get(ctx, &keeperv1.GetRequest{Group: s.cfg.Kafka.Group, Topics: topics})
 	if err != nil {
-		return nil, from(config.OffsetKeeper, err)
+		return nil, nil, from(config.OffsetKeeper, err)
 	}
-	stored := map[mark.Partition]*keeperv1.PartitionOffsets{}
+	stored = map[mark.Partition]*keeperv1.PartitionOffsets{}
 	for _, offsets := range resp.Partitions {
 		stored[mark.PartitionOf(offsets)] = offsets
 	}
-	return stored, nil
+	return stored, resp.PausedSince, nil
 }
 
 func (o *opening) topicID(topic string) []byte {
@@ -176,6 +179,7 @@ func (o *opening) openPartitions(ctx context.Context, opened *flowv1.Opened) (*p
 	}
 
 	progress := unopened(o.partitions)
+	progress.pausedSince = o.pausedSince
 	for p, t := range progress.tracks {
 		t.topicID, t.halt = o.topics[p.Topic].ID, o.halts[p]
 	}

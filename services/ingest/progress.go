@@ -5,6 +5,8 @@ import (
 	"slices"
 	"sync"
 
+	"google.golang.org/protobuf/types/known/timestamppb"
+
 	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
 	ingestv1 "github.com/shunt-cdc/shunt/gen/shunt/ingest/v1"
 	keeperv1 "github.com/shunt-cdc/shunt/gen/shunt/offsetkeeper/v1"
@@ -52,11 +54,15 @@ type sentBatch struct {
 	sequence uint64
 	bytes    int
 	ranges   []*flowv1.Range
+	// stamps has the timestamp of each range's first record.
+	stamps []int64
 }
 
 // progress is how far a stream has come. It does no I/O, and the stream's goroutines share it.
 type progress struct {
 	tracks map[mark.Partition]*track
+	// pausedSince is set if the stream opened during a pause. It then reads nothing.
+	pausedSince *timestamppb.Timestamp
 
 	mu       sync.Mutex
 	window   []sentBatch
@@ -104,14 +110,14 @@ func (p *progress) collect(wanted func(*track) bool) []*flowv1.PartitionPosition
 }
 
 // admit puts a batch in the window and returns its sequence, unless the window is full.
-func (p *progress) admit(ranges []*flowv1.Range, bytes int) (sequence uint64, admitted bool) {
+func (p *progress) admit(b *flowv1.Records, bytes int) (sequence uint64, admitted bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.bytes >= windowBytes || len(p.window) >= windowBatches {
 		return 0, false
 	}
 	p.sequence++
-	p.window, p.bytes = append(p.window, sentBatch{p.sequence, bytes, ranges}), p.bytes+bytes
+	p.window, p.bytes = append(p.window, sentBatch{p.sequence, bytes, b.Ranges, firstStamps(b)}), p.bytes+bytes
 	return p.sequence, true
 }
 
@@ -132,15 +138,4 @@ func (p *progress) caughtUp() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return len(p.window) == 0
-}
-
-func (p *progress) status() []*ingestv1.PartitionStatus {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	var all []*ingestv1.PartitionStatus
-	for _, partition := range p.partitions() {
-		t := p.tracks[partition]
-		all = append(all, &ingestv1.PartitionStatus{Topic: partition.Topic, Partition: partition.Number, Offset: t.acked, Halt: t.halt})
-	}
-	return all
 }

@@ -25,6 +25,10 @@ const (
 // read sends what it fetches until ctx ends or a fetch fails. Its consumer is
 // new, so nothing fetched for an earlier stream can turn up in this one.
 func (f *flow) read(ctx context.Context) error {
+	if f.progress.pausedSince != nil {
+		<-ctx.Done()
+		return ctx.Err()
+	}
 	pack := &packer{next: map[mark.Partition]int64{}, send: func(b *flowv1.Records, data []byte) error { return f.send(ctx, b, data) }}
 	offsets := map[string]map[int32]kgo.Offset{}
 	for p, t := range f.progress.tracks {
@@ -90,7 +94,7 @@ func (f *flow) checkFetches(fetches kgo.Fetches) error {
 func (f *flow) send(ctx context.Context, b *flowv1.Records, data []byte) error {
 	for ctx.Err() == nil {
 		var admitted bool
-		if b.Sequence, admitted = f.progress.admit(b.Ranges, len(data)); admitted {
+		if b.Sequence, admitted = f.progress.admit(b, len(data)); admitted {
 			return f.peer.Send(&routerv1.SplitRequest{Kind: &routerv1.SplitRequest_Records{Records: b}, Data: data})
 		}
 		select {

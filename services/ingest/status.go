@@ -3,9 +3,13 @@ package ingest
 import (
 	"cmp"
 	"context"
+	"slices"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
+	"google.golang.org/protobuf/types/known/durationpb"
 
+	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
 	ingestv1 "github.com/shunt-cdc/shunt/gen/shunt/ingest/v1"
 	"github.com/shunt-cdc/shunt/services/internal/kafkaconn"
 	"github.com/shunt-cdc/shunt/services/internal/mark"
@@ -17,17 +21,78 @@ func (s *service) GetStatus(ctx context.Context, _ *ingestv1.GetStatusRequest) (
 	if current == nil {
 		return resp, nil
 	}
-	resp.Partitions, resp.Problem = current.status(), s.trouble.Latest()
+	resp.Problem, resp.PausedSince = s.trouble.Latest(), current.pausedSince
 
 	// The broker is asked now, since a stream that is held up sees nothing of the end.
+	// It is asked first, so that a flowing stream has all up to that end in its window.
 	ctx, cancel := context.WithTimeout(ctx, kafkaconn.Patience/2)
 	defer cancel()
 	ends, err := kafkaconn.ListOffsets(ctx, kadm.NewClient(s.kafka).ListCommittedOffsets, current.partitions())
 	if err != nil {
 		resp.Problem = cmp.Or(resp.Problem, err.Error())
 	}
-	for _, p := range resp.Partitions {
-		p.EndOffset = ends[mark.PartitionOf(p)]
-	}
+	resp.Partitions = current.status(ends)
+	s.fetchAges(ctx, resp.Partitions)
 	return resp, nil
+}
+
+// fetchAges asks Kafka about the partitions that lag with nothing in flight.
+func (s *service) fetchAges(ctx context.Context, partitions []*ingestv1.PartitionStatus) {
+	waiting := map[mark.Partition]int64{}
+	for _, p := range partitions {
+		if p.Age == nil && p.Offset != nil && p.Halt == nil && *p.Offset < p.GetEndOffset() {
+			waiting[mark.PartitionOf(p)] = *p.Offset
+		}
+	}
+	stamps := s.stamps.At(ctx, s.cfg, waiting)
+	for _, p := range partitions {
+		if stamp, found := stamps[mark.PartitionOf(p)]; found {
+			p.Age = kafkaconn.Age(stamp)
+		}
+	}
+}
+
+// status describes each partition as far as the stream itself knows it.
+func (p *progress) status(ends map[mark.Partition]int64) []*ingestv1.PartitionStatus {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	oldest := map[mark.Partition]int64{}
+	for _, batch := range slices.Backward(p.window) {
+		for i, r := range batch.ranges {
+			if r.Count > 0 {
+				oldest[mark.PartitionOf(r)] = batch.stamps[i]
+			}
+		}
+	}
+	var all []*ingestv1.PartitionStatus
+	for _, partition := range p.partitions() {
+		t := p.tracks[partition]
+		status := &ingestv1.PartitionStatus{Topic: partition.Topic, Partition: partition.Number, Halt: t.halt}
+		if t.flowing() || t.opened != nil && t.opened.Offset != nil {
+			status.Offset = new(t.acked)
+		}
+		end, ended := ends[partition]
+		if ended {
+			status.EndOffset = &end
+		}
+		if ended && t.flowing() && t.acked >= end {
+			status.Age = durationpb.New(0)
+		} else if stamp, sent := oldest[partition]; sent {
+			status.Age = kafkaconn.Age(time.UnixMilli(stamp))
+		}
+		all = append(all, status)
+	}
+	return all
+}
+
+// firstStamps returns the timestamp of each range's first record.
+func firstStamps(b *flowv1.Records) []int64 {
+	stamps, next := make([]int64, len(b.Ranges)), uint32(0)
+	for i, r := range b.Ranges {
+		if r.Count > 0 {
+			stamps[i] = b.Timestamps[next]
+		}
+		next += r.Count
+	}
+	return stamps
 }

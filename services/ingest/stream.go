@@ -34,6 +34,7 @@ const (
 const (
 	errDraining = change("the router or the publisher is shutting down")
 	errMoved    = change("the offsets in Redis were moved or lost")
+	errPause    = change("the pipeline was paused or resumed")
 )
 
 // from says which service a call failed at.
@@ -115,7 +116,7 @@ func (f *flow) open(reading, call context.Context, hangUp context.CancelFunc, a 
 		}
 	}
 	if f.trouble.Latest() == "" {
-		f.log.Info("stream open", "partitions", len(f.progress.tracks))
+		f.log.Info("stream open", "partitions", len(f.progress.tracks), "paused", f.progress.pausedSince != nil)
 	}
 	return nil
 }
@@ -188,9 +189,12 @@ func (f *flow) commit(ctx context.Context) error {
 func (f *flow) check(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	stored, err := f.storedOffsets(ctx, kafkaconn.Topics(f.progress.partitions()))
+	stored, pausedSince, err := f.storedOffsets(ctx, kafkaconn.Topics(f.progress.partitions()))
 	if err != nil {
 		return err
+	}
+	if !proto.Equal(pausedSince, f.progress.pausedSince) {
+		return errPause
 	}
 	topics, err := kafkaconn.SourceTopics(ctx, f.kafka, f.cfg)
 	if err != nil {

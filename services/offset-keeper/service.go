@@ -132,13 +132,13 @@ func (s *service) Commit(ctx context.Context, req *keeperv1.CommitRequest) (*kee
 func (s *service) Seek(ctx context.Context, req *keeperv1.SeekRequest) (*keeperv1.SeekResponse, error) {
 	group := s.group(req.Group)
 	partitions, err := checkRequest(s, group, req.Sinks, req.Partitions, func(p *keeperv1.SeekPartition) error {
-		return checkOffset(p.Offset)
+		return checkOffset(p.GetOffset())
 	})
 	if err != nil {
 		return nil, err
 	}
 	states, err := s.change(ctx, group, partitions, func(i int, before stored) (ledger.State, *keeperv1.Move, error) {
-		after, err := ledger.Seek(before.State, req.Sinks, req.Partitions[i].Offset, time.Now().UnixMilli())
+		after, err := ledger.Seek(before.State, req.Sinks, req.Partitions[i].GetOffset(), time.Now().UnixMilli())
 		return after, &keeperv1.Move{Kind: keeperv1.MoveKind_MOVE_KIND_SEEK, Sinks: req.Sinks}, err
 	})
 	if err != nil {

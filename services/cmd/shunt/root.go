@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/shunt-cdc/shunt/services/internal/config"
+	"github.com/shunt-cdc/shunt/services/internal/output"
 )
 
 // version is set when a release is built.
@@ -19,9 +20,15 @@ var version string
 type globals struct {
 	file     string
 	jsonLogs bool
+	output   output.Format
 }
 
 func (g *globals) load() (*config.Config, error) { return config.Load(g.file) }
+
+// print writes a command's result to stdout: value as JSON, or else what text writes.
+func (g *globals) print(cmd *cobra.Command, value any, text func(*output.Page)) error {
+	return g.output.Print(cmd.OutOrStdout(), value, text)
+}
 
 func (g *globals) logger() *slog.Logger {
 	if g.jsonLogs {
@@ -41,6 +48,7 @@ func execute(ctx context.Context) error {
 	}
 	root.PersistentFlags().StringVarP(&g.file, "config", "c", cmp.Or(os.Getenv("SHUNT_CONFIG"), "shunt.yaml"), "the pipeline `FILE` (or $SHUNT_CONFIG)")
 	root.PersistentFlags().BoolVar(&g.jsonLogs, "json-logs", false, "write logs as JSON lines")
+	root.PersistentFlags().VarP(&g.output, "output", "o", "text for people, or json for scripts")
 	root.AddCommand(serviceCommands(g)...)
 	root.AddCommand(demoCommand(g))
 

@@ -93,6 +93,9 @@ func (c *Config) Errorf(path, format string, args ...any) error {
 	return &Error{File: c.File, Line: c.lines[at], Path: path, Message: fmt.Sprintf(format, args...)}
 }
 
+// Has says whether the file itself gives the setting at path.
+func (c *Config) Has(path string) bool { return c.lines[path] > 0 }
+
 // Name is the pipeline's name.
 func (c *Config) Name() string { return c.Pipeline.Pipeline }
 

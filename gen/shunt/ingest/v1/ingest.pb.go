@@ -9,6 +9,8 @@ package ingestv1
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -64,7 +66,10 @@ type GetStatusResponse struct {
 	// The partitions that the replica owns, by topic and partition.
 	Partitions []*PartitionStatus `protobuf:"bytes,2,rep,name=partitions,proto3" json:"partitions,omitempty"`
 	// Why nothing flows, if that is so. The replica keeps trying.
-	Problem       string `protobuf:"bytes,3,opt,name=problem,proto3" json:"problem,omitempty"`
+	Problem string `protobuf:"bytes,3,opt,name=problem,proto3" json:"problem,omitempty"`
+	// The pause that the replica has drained for: it reads nothing, and the
+	// offsets hash says exactly what its sinks hold.
+	PausedSince   *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=paused_since,json=pausedSince,proto3" json:"paused_since,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -120,16 +125,26 @@ func (x *GetStatusResponse) GetProblem() string {
 	return ""
 }
 
+func (x *GetStatusResponse) GetPausedSince() *timestamppb.Timestamp {
+	if x != nil {
+		return x.PausedSince
+	}
+	return nil
+}
+
 type PartitionStatus struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Topic     string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
 	Partition int32                  `protobuf:"varint,2,opt,name=partition,proto3" json:"partition,omitempty"`
-	// Every sink holds all that lies below this offset.
-	Offset int64 `protobuf:"varint,3,opt,name=offset,proto3" json:"offset,omitempty"`
-	// The end of the partition for a read_committed reader, as last seen.
-	EndOffset int64 `protobuf:"varint,4,opt,name=end_offset,json=endOffset,proto3" json:"end_offset,omitempty"`
+	// Every sink holds all that lies below this offset. Absent until a stream has opened the partition.
+	Offset *int64 `protobuf:"varint,3,opt,name=offset,proto3,oneof" json:"offset,omitempty"`
+	// The end of the partition for a read_committed reader. Absent if Kafka didn't say.
+	EndOffset *int64 `protobuf:"varint,4,opt,name=end_offset,json=endOffset,proto3,oneof" json:"end_offset,omitempty"`
 	// Set if the partition waits for a person.
-	Halt          *Halt `protobuf:"bytes,5,opt,name=halt,proto3" json:"halt,omitempty"`
+	Halt *Halt `protobuf:"bytes,5,opt,name=halt,proto3" json:"halt,omitempty"`
+	// How old the first record is that some sink lacks, or zero if there is none.
+	// Absent if that is not known.
+	Age           *durationpb.Duration `protobuf:"bytes,6,opt,name=age,proto3" json:"age,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -179,15 +194,15 @@ func (x *PartitionStatus) GetPartition() int32 {
 }
 
 func (x *PartitionStatus) GetOffset() int64 {
-	if x != nil {
-		return x.Offset
+	if x != nil && x.Offset != nil {
+		return *x.Offset
 	}
 	return 0
 }
 
 func (x *PartitionStatus) GetEndOffset() int64 {
-	if x != nil {
-		return x.EndOffset
+	if x != nil && x.EndOffset != nil {
+		return *x.EndOffset
 	}
 	return 0
 }
@@ -195,6 +210,13 @@ func (x *PartitionStatus) GetEndOffset() int64 {
 func (x *PartitionStatus) GetHalt() *Halt {
 	if x != nil {
 		return x.Halt
+	}
+	return nil
+}
+
+func (x *PartitionStatus) GetAge() *durationpb.Duration {
+	if x != nil {
+		return x.Age
 	}
 	return nil
 }
@@ -266,21 +288,25 @@ var File_shunt_ingest_v1_ingest_proto protoreflect.FileDescriptor
 
 const file_shunt_ingest_v1_ingest_proto_rawDesc = "" +
 	"\n" +
-	"\x1cshunt/ingest/v1/ingest.proto\x12\x0fshunt.ingest.v1\"\x12\n" +
-	"\x10GetStatusRequest\"\x8b\x01\n" +
+	"\x1cshunt/ingest/v1/ingest.proto\x12\x0fshunt.ingest.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x12\n" +
+	"\x10GetStatusRequest\"\xca\x01\n" +
 	"\x11GetStatusResponse\x12\x1a\n" +
 	"\binstance\x18\x01 \x01(\tR\binstance\x12@\n" +
 	"\n" +
 	"partitions\x18\x02 \x03(\v2 .shunt.ingest.v1.PartitionStatusR\n" +
 	"partitions\x12\x18\n" +
-	"\aproblem\x18\x03 \x01(\tR\aproblem\"\xa7\x01\n" +
+	"\aproblem\x18\x03 \x01(\tR\aproblem\x12=\n" +
+	"\fpaused_since\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\vpausedSince\"\xf8\x01\n" +
 	"\x0fPartitionStatus\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x1c\n" +
-	"\tpartition\x18\x02 \x01(\x05R\tpartition\x12\x16\n" +
-	"\x06offset\x18\x03 \x01(\x03R\x06offset\x12\x1d\n" +
+	"\tpartition\x18\x02 \x01(\x05R\tpartition\x12\x1b\n" +
+	"\x06offset\x18\x03 \x01(\x03H\x00R\x06offset\x88\x01\x01\x12\"\n" +
 	"\n" +
-	"end_offset\x18\x04 \x01(\x03R\tendOffset\x12)\n" +
-	"\x04halt\x18\x05 \x01(\v2\x15.shunt.ingest.v1.HaltR\x04halt\"J\n" +
+	"end_offset\x18\x04 \x01(\x03H\x01R\tendOffset\x88\x01\x01\x12)\n" +
+	"\x04halt\x18\x05 \x01(\v2\x15.shunt.ingest.v1.HaltR\x04halt\x12+\n" +
+	"\x03age\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\x03ageB\t\n" +
+	"\a_offsetB\r\n" +
+	"\v_end_offset\"J\n" +
 	"\x04Halt\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\x12\x16\n" +
 	"\x06detail\x18\x02 \x01(\tR\x06detail\x12\x12\n" +
@@ -303,21 +329,25 @@ func file_shunt_ingest_v1_ingest_proto_rawDescGZIP() []byte {
 
 var file_shunt_ingest_v1_ingest_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
 var file_shunt_ingest_v1_ingest_proto_goTypes = []any{
-	(*GetStatusRequest)(nil),  // 0: shunt.ingest.v1.GetStatusRequest
-	(*GetStatusResponse)(nil), // 1: shunt.ingest.v1.GetStatusResponse
-	(*PartitionStatus)(nil),   // 2: shunt.ingest.v1.PartitionStatus
-	(*Halt)(nil),              // 3: shunt.ingest.v1.Halt
+	(*GetStatusRequest)(nil),      // 0: shunt.ingest.v1.GetStatusRequest
+	(*GetStatusResponse)(nil),     // 1: shunt.ingest.v1.GetStatusResponse
+	(*PartitionStatus)(nil),       // 2: shunt.ingest.v1.PartitionStatus
+	(*Halt)(nil),                  // 3: shunt.ingest.v1.Halt
+	(*timestamppb.Timestamp)(nil), // 4: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 5: google.protobuf.Duration
 }
 var file_shunt_ingest_v1_ingest_proto_depIdxs = []int32{
 	2, // 0: shunt.ingest.v1.GetStatusResponse.partitions:type_name -> shunt.ingest.v1.PartitionStatus
-	3, // 1: shunt.ingest.v1.PartitionStatus.halt:type_name -> shunt.ingest.v1.Halt
-	0, // 2: shunt.ingest.v1.Ingest.GetStatus:input_type -> shunt.ingest.v1.GetStatusRequest
-	1, // 3: shunt.ingest.v1.Ingest.GetStatus:output_type -> shunt.ingest.v1.GetStatusResponse
-	3, // [3:4] is the sub-list for method output_type
-	2, // [2:3] is the sub-list for method input_type
-	2, // [2:2] is the sub-list for extension type_name
-	2, // [2:2] is the sub-list for extension extendee
-	0, // [0:2] is the sub-list for field type_name
+	4, // 1: shunt.ingest.v1.GetStatusResponse.paused_since:type_name -> google.protobuf.Timestamp
+	3, // 2: shunt.ingest.v1.PartitionStatus.halt:type_name -> shunt.ingest.v1.Halt
+	5, // 3: shunt.ingest.v1.PartitionStatus.age:type_name -> google.protobuf.Duration
+	0, // 4: shunt.ingest.v1.Ingest.GetStatus:input_type -> shunt.ingest.v1.GetStatusRequest
+	1, // 5: shunt.ingest.v1.Ingest.GetStatus:output_type -> shunt.ingest.v1.GetStatusResponse
+	5, // [5:6] is the sub-list for method output_type
+	4, // [4:5] is the sub-list for method input_type
+	4, // [4:4] is the sub-list for extension type_name
+	4, // [4:4] is the sub-list for extension extendee
+	0, // [0:4] is the sub-list for field type_name
 }
 
 func init() { file_shunt_ingest_v1_ingest_proto_init() }
@@ -325,6 +355,7 @@ func file_shunt_ingest_v1_ingest_proto_init() {
 	if File_shunt_ingest_v1_ingest_proto != nil {
 		return
 	}
+	file_shunt_ingest_v1_ingest_proto_msgTypes[2].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -28,7 +28,8 @@ const (
 //
 // Reads its share of the source partitions and streams them to a router.
 type IngestClient interface {
-	// GetStatus says what this replica is doing. It changes nothing.
+	// GetStatus says what this replica is doing. It changes nothing. Trouble with
+	// Kafka or another service is no error: the response names it.
 	GetStatus(ctx context.Context, in *GetStatusRequest, opts ...grpc.CallOption) (*GetStatusResponse, error)
 }
 
@@ -56,7 +57,8 @@ func (c *ingestClient) GetStatus(ctx context.Context, in *GetStatusRequest, opts
 //
 // Reads its share of the source partitions and streams them to a router.
 type IngestServer interface {
-	// GetStatus says what this replica is doing. It changes nothing.
+	// GetStatus says what this replica is doing. It changes nothing. Trouble with
+	// Kafka or another service is no error: the response names it.
 	GetStatus(context.Context, *GetStatusRequest) (*GetStatusResponse, error)
 	mustEmbedUnimplementedIngestServer()
 }

@@ -10,6 +10,7 @@ import (
 	v1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
@@ -36,6 +37,9 @@ const (
 	MoveKind_MOVE_KIND_EDIT MoveKind = 4
 	// Redis had lost its writes.
 	MoveKind_MOVE_KIND_REBUILD MoveKind = 5
+	// These two are of the whole group, and name no partition.
+	MoveKind_MOVE_KIND_PAUSE  MoveKind = 6
+	MoveKind_MOVE_KIND_RESUME MoveKind = 7
 )
 
 // Enum value maps for MoveKind.
@@ -47,6 +51,8 @@ var (
 		3: "MOVE_KIND_SEEK",
 		4: "MOVE_KIND_EDIT",
 		5: "MOVE_KIND_REBUILD",
+		6: "MOVE_KIND_PAUSE",
+		7: "MOVE_KIND_RESUME",
 	}
 	MoveKind_value = map[string]int32{
 		"MOVE_KIND_UNSPECIFIED": 0,
@@ -55,6 +61,8 @@ var (
 		"MOVE_KIND_SEEK":        3,
 		"MOVE_KIND_EDIT":        4,
 		"MOVE_KIND_REBUILD":     5,
+		"MOVE_KIND_PAUSE":       6,
+		"MOVE_KIND_RESUME":      7,
 	}
 )
 
@@ -178,7 +186,8 @@ type GetRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// By default the pipeline's group.
 	Group string `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
-	// By default every topic that the group has opened.
+	// By default every topic that the group has opened, and for the pipeline's
+	// group also those that its sources name.
 	Topics        []string `protobuf:"bytes,2,rep,name=topics,proto3" json:"topics,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -231,7 +240,9 @@ func (x *GetRequest) GetTopics() []string {
 type GetResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// By topic, then partition. Those with nothing stored are left out.
-	Partitions    []*PartitionOffsets `protobuf:"bytes,1,rep,name=partitions,proto3" json:"partitions,omitempty"`
+	Partitions []*PartitionOffsets `protobuf:"bytes,1,rep,name=partitions,proto3" json:"partitions,omitempty"`
+	// Set while the group is paused. No two pauses have the same time.
+	PausedSince   *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=paused_since,json=pausedSince,proto3" json:"paused_since,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -273,11 +284,18 @@ func (x *GetResponse) GetPartitions() []*PartitionOffsets {
 	return nil
 }
 
+func (x *GetResponse) GetPausedSince() *timestamppb.Timestamp {
+	if x != nil {
+		return x.PausedSince
+	}
+	return nil
+}
+
 type OpenRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// By default the pipeline's group.
 	Group string `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
-	// The consumer's sinks. By default one, named "default".
+	// The consumer's sinks. By default one, named "default", which a pipeline's group can't have.
 	Sinks         []string         `protobuf:"bytes,2,rep,name=sinks,proto3" json:"sinks,omitempty"`
 	Partitions    []*OpenPartition `protobuf:"bytes,3,rep,name=partitions,proto3" json:"partitions,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -629,13 +647,27 @@ func (*CommitResponse) Descriptor() ([]byte, []int) {
 	return file_shunt_offsetkeeper_v1_offset_keeper_proto_rawDescGZIP(), []int{8}
 }
 
+// Has either `to` or `partitions`.
 type SeekRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// By default the pipeline's group.
 	Group string `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
 	// By default all.
-	Sinks         []string         `protobuf:"bytes,2,rep,name=sinks,proto3" json:"sinks,omitempty"`
-	Partitions    []*SeekPartition `protobuf:"bytes,3,rep,name=partitions,proto3" json:"partitions,omitempty"`
+	Sinks []string `protobuf:"bytes,2,rep,name=sinks,proto3" json:"sinks,omitempty"`
+	// An offset for each partition.
+	Partitions []*SeekPartition `protobuf:"bytes,3,rep,name=partitions,proto3" json:"partitions,omitempty"`
+	// "earliest", "latest", an offset, an RFC 3339 time, or a time ago such as
+	// "-1h30m". "current" moves no sink, and undoes an edit of the offsets hash
+	// that no Open has taken over.
+	To string `protobuf:"bytes,4,opt,name=to,proto3" json:"to,omitempty"`
+	// With `to`. By default all of the group's topics.
+	Topics []string `protobuf:"bytes,5,rep,name=topics,proto3" json:"topics,omitempty"`
+	// With `to`. By default all partitions.
+	Partition *int32 `protobuf:"varint,6,opt,name=partition,proto3,oneof" json:"partition,omitempty"`
+	// Say what would happen, and change nothing.
+	DryRun bool `protobuf:"varint,7,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	// Up to 128 bytes. The group refuses another seek with this id for a day.
+	RequestId     string `protobuf:"bytes,8,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -691,12 +723,49 @@ func (x *SeekRequest) GetPartitions() []*SeekPartition {
 	return nil
 }
 
+func (x *SeekRequest) GetTo() string {
+	if x != nil {
+		return x.To
+	}
+	return ""
+}
+
+func (x *SeekRequest) GetTopics() []string {
+	if x != nil {
+		return x.Topics
+	}
+	return nil
+}
+
+func (x *SeekRequest) GetPartition() int32 {
+	if x != nil && x.Partition != nil {
+		return *x.Partition
+	}
+	return 0
+}
+
+func (x *SeekRequest) GetDryRun() bool {
+	if x != nil {
+		return x.DryRun
+	}
+	return false
+}
+
+func (x *SeekRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
 type SeekPartition struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Topic     string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
 	Partition int32                  `protobuf:"varint,2,opt,name=partition,proto3" json:"partition,omitempty"`
-	// The next offset to read.
-	Offset        int64 `protobuf:"varint,3,opt,name=offset,proto3" json:"offset,omitempty"`
+	// The next offset to read. It is required.
+	Offset *int64 `protobuf:"varint,3,opt,name=offset,proto3,oneof" json:"offset,omitempty"`
+	// Sinks that go to other offsets than that. Not with SeekRequest.sinks.
+	Except        map[string]int64 `protobuf:"bytes,4,rep,name=except,proto3" json:"except,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -746,16 +815,27 @@ func (x *SeekPartition) GetPartition() int32 {
 }
 
 func (x *SeekPartition) GetOffset() int64 {
-	if x != nil {
-		return x.Offset
+	if x != nil && x.Offset != nil {
+		return *x.Offset
 	}
 	return 0
 }
 
+func (x *SeekPartition) GetExcept() map[string]int64 {
+	if x != nil {
+		return x.Except
+	}
+	return nil
+}
+
 type SeekResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// In the order of the request.
-	Partitions    []*PartitionOffsets `protobuf:"bytes,1,rep,name=partitions,proto3" json:"partitions,omitempty"`
+	// What is stored now: in the order of the request, or by topic and partition.
+	Partitions []*PartitionOffsets `protobuf:"bytes,1,rep,name=partitions,proto3" json:"partitions,omitempty"`
+	// In the same order, then by sink.
+	Seeks []*SinkSeek `protobuf:"bytes,2,rep,name=seeks,proto3" json:"seeks,omitempty"`
+	// The request's `to`, with a time ago turned into the time that it meant.
+	To            string `protobuf:"bytes,3,opt,name=to,proto3" json:"to,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -797,6 +877,913 @@ func (x *SeekResponse) GetPartitions() []*PartitionOffsets {
 	return nil
 }
 
+func (x *SeekResponse) GetSeeks() []*SinkSeek {
+	if x != nil {
+		return x.Seeks
+	}
+	return nil
+}
+
+func (x *SeekResponse) GetTo() string {
+	if x != nil {
+		return x.To
+	}
+	return ""
+}
+
+// What a seek does to one sink in one partition.
+//
+// The counts are of offsets, so they include compacted records and transaction
+// markers. They start from the last commit, which a running consumer has passed.
+type SinkSeek struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Topic     string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
+	Partition int32                  `protobuf:"varint,2,opt,name=partition,proto3" json:"partition,omitempty"`
+	// "*" stands for all sinks, where none has opened the partition yet.
+	Sink string `protobuf:"bytes,3,opt,name=sink,proto3" json:"sink,omitempty"`
+	// Absent if the sink has no position in the topic as it is now.
+	From *int64 `protobuf:"varint,4,opt,name=from,proto3,oneof" json:"from,omitempty"`
+	To   int64  `protobuf:"varint,5,opt,name=to,proto3" json:"to,omitempty"`
+	// Records that the sink has had, and gets again.
+	Repeated int64 `protobuf:"varint,6,opt,name=repeated,proto3" json:"repeated,omitempty"`
+	// Records that the sink never gets.
+	Skipped       int64 `protobuf:"varint,7,opt,name=skipped,proto3" json:"skipped,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SinkSeek) Reset() {
+	*x = SinkSeek{}
+	mi := &file_shunt_offsetkeeper_v1_offset_keeper_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SinkSeek) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SinkSeek) ProtoMessage() {}
+
+func (x *SinkSeek) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_offsetkeeper_v1_offset_keeper_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SinkSeek.ProtoReflect.Descriptor instead.
+func (*SinkSeek) Descriptor() ([]byte, []int) {
+	return file_shunt_offsetkeeper_v1_offset_keeper_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *SinkSeek) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
+}
+
+func (x *SinkSeek) GetPartition() int32 {
+	if x != nil {
+		return x.Partition
+	}
+	return 0
+}
+
+func (x *SinkSeek) GetSink() string {
+	if x != nil {
+		return x.Sink
+	}
+	return ""
+}
+
+func (x *SinkSeek) GetFrom() int64 {
+	if x != nil && x.From != nil {
+		return *x.From
+	}
+	return 0
+}
+
+func (x *SinkSeek) GetTo() int64 {
+	if x != nil {
+		return x.To
+	}
+	return 0
+}
+
+func (x *SinkSeek) GetRepeated() int64 {
+	if x != nil {
+		return x.Repeated
+	}
+	return 0
+}
+
+func (x *SinkSeek) GetSkipped() int64 {
+	if x != nil {
+		return x.Skipped
+	}
+	return 0
+}
+
+type GetLagRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// By default the pipeline's group.
+	Group string `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	// By default all of the group's topics.
+	Topics []string `protobuf:"bytes,2,rep,name=topics,proto3" json:"topics,omitempty"`
+	// Also find each partition's age, which costs a fetch from each that lags.
+	WithAge       bool `protobuf:"varint,3,opt,name=with_age,json=withAge,proto3" json:"with_age,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetLagRequest) Reset() {
+	*x = GetLagRequest{}
+	mi := &file_shunt_offsetkeeper_v1_offset_keeper_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetLagRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetLagRequest) ProtoMessage() {}
+
+func (x *GetLagRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_offsetkeeper_v1_offset_keeper_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetLagRequest.ProtoReflect.Descriptor instead.
+func (*GetLagRequest) Descriptor() ([]byte, []int) {
+	return file_shunt_offsetkeeper_v1_offset_keeper_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *GetLagRequest) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *GetLagRequest) GetTopics() []string {
+	if x != nil {
+		return x.Topics
+	}
+	return nil
+}
+
+func (x *GetLagRequest) GetWithAge() bool {
+	if x != nil {
+		return x.WithAge
+	}
+	return false
+}
+
+type GetLagResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Every partition that Kafka has of the topics, by topic and partition.
+	Partitions []*PartitionLag `protobuf:"bytes,1,rep,name=partitions,proto3" json:"partitions,omitempty"`
+	// Set while the group is paused.
+	PausedSince *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=paused_since,json=pausedSince,proto3" json:"paused_since,omitempty"`
+	// The group is the pipeline's, and its dead letter topic is not empty.
+	HasDeadLetters bool `protobuf:"varint,3,opt,name=has_dead_letters,json=hasDeadLetters,proto3" json:"has_dead_letters,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *GetLagResponse) Reset() {
+	*x = GetLagResponse{}
+	mi := &file_shunt_offsetkeeper_v1_offset_keeper_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetLagResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetLagResponse) ProtoMessage() {}
+
+func (x *GetLagResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_offsetkeeper_v1_offset_keeper_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetLagResponse.ProtoReflect.Descriptor instead.
+func (*GetLagResponse) Descriptor() ([]byte, []int) {
+	return file_shunt_offsetkeeper_v1_offset_keeper_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *GetLagResponse) GetPartitions() []*PartitionLag {
+	if x != nil {
+		return x.Partitions
+	}
+	return nil
+}
+
+func (x *GetLagResponse) GetPausedSince() *timestamppb.Timestamp {
+	if x != nil {
+		return x.PausedSince
+	}
+	return nil
+}
+
+func (x *GetLagResponse) GetHasDeadLetters() bool {
+	if x != nil {
+		return x.HasDeadLetters
+	}
+	return false
+}
+
+type PartitionLag struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Offsets *PartitionOffsets      `protobuf:"bytes,1,opt,name=offsets,proto3" json:"offsets,omitempty"`
+	// The oldest offset retained, and the end for a read_committed reader. They
+	// are absent while the partition has no leader.
+	EarliestOffset *int64 `protobuf:"varint,2,opt,name=earliest_offset,json=earliestOffset,proto3,oneof" json:"earliest_offset,omitempty"`
+	EndOffset      *int64 `protobuf:"varint,3,opt,name=end_offset,json=endOffset,proto3,oneof" json:"end_offset,omitempty"`
+	// How many offsets lie between the lowest position and the end. Absent if either is.
+	Records *int64 `protobuf:"varint,4,opt,name=records,proto3,oneof" json:"records,omitempty"`
+	// How old the first of those records is. Absent if it couldn't be fetched in time.
+	Age           *durationpb.Duration `protobuf:"bytes,5,opt,name=age,proto3" json:"age,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PartitionLag) Reset() {
+	*x = PartitionLag{}
+	mi := &file_shunt_offsetkeeper_v1_offset_keeper_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PartitionLag) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PartitionLag) ProtoMessage() {}
+
+func (x *PartitionLag) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_offsetkeeper_v1_offset_keeper_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PartitionLag.ProtoReflect.Descriptor instead.
+func (*PartitionLag) Descriptor() ([]byte, []int) {
+	return file_shunt_offsetkeeper_v1_offset_keeper_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *PartitionLag) GetOffsets() *PartitionOffsets {
+	if x != nil {
+		return x.Offsets
+	}
+	return nil
+}
+
+func (x *PartitionLag) GetEarliestOffset() int64 {
+	if x != nil && x.EarliestOffset != nil {
+		return *x.EarliestOffset
+	}
+	return 0
+}
+
+func (x *PartitionLag) GetEndOffset() int64 {
+	if x != nil && x.EndOffset != nil {
+		return *x.EndOffset
+	}
+	return 0
+}
+
+func (x *PartitionLag) GetRecords() int64 {
+	if x != nil && x.Records != nil {
+		return *x.Records
+	}
+	return 0
+}
+
+func (x *PartitionLag) GetAge() *durationpb.Duration {
+	if x != nil {
+		return x.Age
+	}
+	return nil
+}
+
+type ListGroupsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// By default 100, and at most 1,000.
+	PageSize      int32  `protobuf:"varint,1,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	PageToken     string `protobuf:"bytes,2,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListGroupsRequest) Reset() {
+	*x = ListGroupsRequest{}
+	mi := &file_shunt_offsetkeeper_v1_offset_keeper_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListGroupsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListGroupsRequest) ProtoMessage() {}
+
+func (x *ListGroupsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_offsetkeeper_v1_offset_keeper_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListGroupsRequest.ProtoReflect.Descriptor instead.
+func (*ListGroupsRequest) Descriptor() ([]byte, []int) {
+	return file_shunt_offsetkeeper_v1_offset_keeper_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *ListGroupsRequest) GetPageSize() int32 {
+	if x != nil {
+		return x.PageSize
+	}
+	return 0
+}
+
+func (x *ListGroupsRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
+type ListGroupsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// By name.
+	Groups []*Group `protobuf:"bytes,1,rep,name=groups,proto3" json:"groups,omitempty"`
+	// Empty on the last page.
+	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListGroupsResponse) Reset() {
+	*x = ListGroupsResponse{}
+	mi := &file_shunt_offsetkeeper_v1_offset_keeper_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListGroupsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListGroupsResponse) ProtoMessage() {}
+
+func (x *ListGroupsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_offsetkeeper_v1_offset_keeper_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListGroupsResponse.ProtoReflect.Descriptor instead.
+func (*ListGroupsResponse) Descriptor() ([]byte, []int) {
+	return file_shunt_offsetkeeper_v1_offset_keeper_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *ListGroupsResponse) GetGroups() []*Group {
+	if x != nil {
+		return x.Groups
+	}
+	return nil
+}
+
+func (x *ListGroupsResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
+}
+
+type Group struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Sorted.
+	Topics        []string `protobuf:"bytes,2,rep,name=topics,proto3" json:"topics,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Group) Reset() {
+	*x = Group{}
+	mi := &file_shunt_offsetkeeper_v1_offset_keeper_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Group) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Group) ProtoMessage() {}
+
+func (x *Group) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_offsetkeeper_v1_offset_keeper_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Group.ProtoReflect.Descriptor instead.
+func (*Group) Descriptor() ([]byte, []int) {
+	return file_shunt_offsetkeeper_v1_offset_keeper_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *Group) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Group) GetTopics() []string {
+	if x != nil {
+		return x.Topics
+	}
+	return nil
+}
+
+type WatchRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As in GetRequest.
+	Group         string   `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	Topics        []string `protobuf:"bytes,2,rep,name=topics,proto3" json:"topics,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WatchRequest) Reset() {
+	*x = WatchRequest{}
+	mi := &file_shunt_offsetkeeper_v1_offset_keeper_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WatchRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WatchRequest) ProtoMessage() {}
+
+func (x *WatchRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_offsetkeeper_v1_offset_keeper_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WatchRequest.ProtoReflect.Descriptor instead.
+func (*WatchRequest) Descriptor() ([]byte, []int) {
+	return file_shunt_offsetkeeper_v1_offset_keeper_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *WatchRequest) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *WatchRequest) GetTopics() []string {
+	if x != nil {
+		return x.Topics
+	}
+	return nil
+}
+
+type WatchResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As in GetResponse.
+	Partitions    []*PartitionOffsets    `protobuf:"bytes,1,rep,name=partitions,proto3" json:"partitions,omitempty"`
+	PausedSince   *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=paused_since,json=pausedSince,proto3" json:"paused_since,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WatchResponse) Reset() {
+	*x = WatchResponse{}
+	mi := &file_shunt_offsetkeeper_v1_offset_keeper_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WatchResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WatchResponse) ProtoMessage() {}
+
+func (x *WatchResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_offsetkeeper_v1_offset_keeper_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WatchResponse.ProtoReflect.Descriptor instead.
+func (*WatchResponse) Descriptor() ([]byte, []int) {
+	return file_shunt_offsetkeeper_v1_offset_keeper_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *WatchResponse) GetPartitions() []*PartitionOffsets {
+	if x != nil {
+		return x.Partitions
+	}
+	return nil
+}
+
+func (x *WatchResponse) GetPausedSince() *timestamppb.Timestamp {
+	if x != nil {
+		return x.PausedSince
+	}
+	return nil
+}
+
+type ListHistoryRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// By default the pipeline's group.
+	Group string `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	// By default all topics, and all partitions.
+	Topics    []string `protobuf:"bytes,2,rep,name=topics,proto3" json:"topics,omitempty"`
+	Partition *int32   `protobuf:"varint,3,opt,name=partition,proto3,oneof" json:"partition,omitempty"`
+	// Leave out the commits, of which a running pipeline makes four a second.
+	SkipCommits bool `protobuf:"varint,4,opt,name=skip_commits,json=skipCommits,proto3" json:"skip_commits,omitempty"`
+	// The most events in a response: by default 100, and at most 1,000. A page
+	// may be short, or empty, before the last.
+	PageSize      int32  `protobuf:"varint,5,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	PageToken     string `protobuf:"bytes,6,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListHistoryRequest) Reset() {
+	*x = ListHistoryRequest{}
+	mi := &file_shunt_offsetkeeper_v1_offset_keeper_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListHistoryRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListHistoryRequest) ProtoMessage() {}
+
+func (x *ListHistoryRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_offsetkeeper_v1_offset_keeper_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListHistoryRequest.ProtoReflect.Descriptor instead.
+func (*ListHistoryRequest) Descriptor() ([]byte, []int) {
+	return file_shunt_offsetkeeper_v1_offset_keeper_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *ListHistoryRequest) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *ListHistoryRequest) GetTopics() []string {
+	if x != nil {
+		return x.Topics
+	}
+	return nil
+}
+
+func (x *ListHistoryRequest) GetPartition() int32 {
+	if x != nil && x.Partition != nil {
+		return *x.Partition
+	}
+	return 0
+}
+
+func (x *ListHistoryRequest) GetSkipCommits() bool {
+	if x != nil {
+		return x.SkipCommits
+	}
+	return false
+}
+
+func (x *ListHistoryRequest) GetPageSize() int32 {
+	if x != nil {
+		return x.PageSize
+	}
+	return 0
+}
+
+func (x *ListHistoryRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
+type ListHistoryResponse struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Events []*Event               `protobuf:"bytes,1,rep,name=events,proto3" json:"events,omitempty"`
+	// Empty on the last page.
+	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListHistoryResponse) Reset() {
+	*x = ListHistoryResponse{}
+	mi := &file_shunt_offsetkeeper_v1_offset_keeper_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListHistoryResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListHistoryResponse) ProtoMessage() {}
+
+func (x *ListHistoryResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_offsetkeeper_v1_offset_keeper_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListHistoryResponse.ProtoReflect.Descriptor instead.
+func (*ListHistoryResponse) Descriptor() ([]byte, []int) {
+	return file_shunt_offsetkeeper_v1_offset_keeper_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *ListHistoryResponse) GetEvents() []*Event {
+	if x != nil {
+		return x.Events
+	}
+	return nil
+}
+
+func (x *ListHistoryResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
+}
+
+type PauseRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// By default the pipeline's group.
+	Group         string `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PauseRequest) Reset() {
+	*x = PauseRequest{}
+	mi := &file_shunt_offsetkeeper_v1_offset_keeper_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PauseRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PauseRequest) ProtoMessage() {}
+
+func (x *PauseRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_offsetkeeper_v1_offset_keeper_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PauseRequest.ProtoReflect.Descriptor instead.
+func (*PauseRequest) Descriptor() ([]byte, []int) {
+	return file_shunt_offsetkeeper_v1_offset_keeper_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *PauseRequest) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+type PauseResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// When the pause began, which is earlier if the group was paused already.
+	PausedSince   *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=paused_since,json=pausedSince,proto3" json:"paused_since,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PauseResponse) Reset() {
+	*x = PauseResponse{}
+	mi := &file_shunt_offsetkeeper_v1_offset_keeper_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PauseResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PauseResponse) ProtoMessage() {}
+
+func (x *PauseResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_offsetkeeper_v1_offset_keeper_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PauseResponse.ProtoReflect.Descriptor instead.
+func (*PauseResponse) Descriptor() ([]byte, []int) {
+	return file_shunt_offsetkeeper_v1_offset_keeper_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *PauseResponse) GetPausedSince() *timestamppb.Timestamp {
+	if x != nil {
+		return x.PausedSince
+	}
+	return nil
+}
+
+type ResumeRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// By default the pipeline's group.
+	Group         string `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ResumeRequest) Reset() {
+	*x = ResumeRequest{}
+	mi := &file_shunt_offsetkeeper_v1_offset_keeper_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ResumeRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ResumeRequest) ProtoMessage() {}
+
+func (x *ResumeRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_offsetkeeper_v1_offset_keeper_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ResumeRequest.ProtoReflect.Descriptor instead.
+func (*ResumeRequest) Descriptor() ([]byte, []int) {
+	return file_shunt_offsetkeeper_v1_offset_keeper_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *ResumeRequest) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+type ResumeResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	WasPaused     bool                   `protobuf:"varint,1,opt,name=was_paused,json=wasPaused,proto3" json:"was_paused,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ResumeResponse) Reset() {
+	*x = ResumeResponse{}
+	mi := &file_shunt_offsetkeeper_v1_offset_keeper_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ResumeResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ResumeResponse) ProtoMessage() {}
+
+func (x *ResumeResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_offsetkeeper_v1_offset_keeper_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ResumeResponse.ProtoReflect.Descriptor instead.
+func (*ResumeResponse) Descriptor() ([]byte, []int) {
+	return file_shunt_offsetkeeper_v1_offset_keeper_proto_rawDescGZIP(), []int{26}
+}
+
+func (x *ResumeResponse) GetWasPaused() bool {
+	if x != nil {
+		return x.WasPaused
+	}
+	return false
+}
+
 // One call's changes, as the history keeps them.
 type Event struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -808,7 +1795,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_shunt_offsetkeeper_v1_offset_keeper_proto_msgTypes[12]
+	mi := &file_shunt_offsetkeeper_v1_offset_keeper_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -820,7 +1807,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_shunt_offsetkeeper_v1_offset_keeper_proto_msgTypes[12]
+	mi := &file_shunt_offsetkeeper_v1_offset_keeper_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -833,7 +1820,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_shunt_offsetkeeper_v1_offset_keeper_proto_rawDescGZIP(), []int{12}
+	return file_shunt_offsetkeeper_v1_offset_keeper_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Event) GetTime() *timestamppb.Timestamp {
@@ -856,7 +1843,7 @@ type Move struct {
 	Kind      MoveKind               `protobuf:"varint,1,opt,name=kind,proto3,enum=shunt.offsetkeeper.v1.MoveKind" json:"kind,omitempty"`
 	Topic     string                 `protobuf:"bytes,2,opt,name=topic,proto3" json:"topic,omitempty"`
 	Partition int32                  `protobuf:"varint,3,opt,name=partition,proto3" json:"partition,omitempty"`
-	// The lowest position before, if there was one, and after.
+	// The lowest position of the sinks that moved: before, if there was one, and after.
 	From *int64 `protobuf:"varint,4,opt,name=from,proto3,oneof" json:"from,omitempty"`
 	To   int64  `protobuf:"varint,5,opt,name=to,proto3" json:"to,omitempty"`
 	// The sinks that moved, where only some did.
@@ -867,7 +1854,7 @@ type Move struct {
 
 func (x *Move) Reset() {
 	*x = Move{}
-	mi := &file_shunt_offsetkeeper_v1_offset_keeper_proto_msgTypes[13]
+	mi := &file_shunt_offsetkeeper_v1_offset_keeper_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -879,7 +1866,7 @@ func (x *Move) String() string {
 func (*Move) ProtoMessage() {}
 
 func (x *Move) ProtoReflect() protoreflect.Message {
-	mi := &file_shunt_offsetkeeper_v1_offset_keeper_proto_msgTypes[13]
+	mi := &file_shunt_offsetkeeper_v1_offset_keeper_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -892,7 +1879,7 @@ func (x *Move) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Move.ProtoReflect.Descriptor instead.
 func (*Move) Descriptor() ([]byte, []int) {
-	return file_shunt_offsetkeeper_v1_offset_keeper_proto_rawDescGZIP(), []int{13}
+	return file_shunt_offsetkeeper_v1_offset_keeper_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Move) GetKind() MoveKind {
@@ -941,7 +1928,7 @@ var File_shunt_offsetkeeper_v1_offset_keeper_proto protoreflect.FileDescriptor
 
 const file_shunt_offsetkeeper_v1_offset_keeper_proto_rawDesc = "" +
 	"\n" +
-	")shunt/offsetkeeper/v1/offset_keeper.proto\x12\x15shunt.offsetkeeper.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18shunt/flow/v1/flow.proto\"\xb7\x02\n" +
+	")shunt/offsetkeeper/v1/offset_keeper.proto\x12\x15shunt.offsetkeeper.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18shunt/flow/v1/flow.proto\"\xb7\x02\n" +
 	"\x10PartitionOffsets\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x1c\n" +
 	"\tpartition\x18\x02 \x01(\x05R\tpartition\x12H\n" +
@@ -957,11 +1944,12 @@ const file_shunt_offsetkeeper_v1_offset_keeper_proto_rawDesc = "" +
 	"\n" +
 	"GetRequest\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x16\n" +
-	"\x06topics\x18\x02 \x03(\tR\x06topics\"V\n" +
+	"\x06topics\x18\x02 \x03(\tR\x06topics\"\x95\x01\n" +
 	"\vGetResponse\x12G\n" +
 	"\n" +
 	"partitions\x18\x01 \x03(\v2'.shunt.offsetkeeper.v1.PartitionOffsetsR\n" +
-	"partitions\"\x7f\n" +
+	"partitions\x12=\n" +
+	"\fpaused_since\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\vpausedSince\"\x7f\n" +
 	"\vOpenRequest\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x14\n" +
 	"\x05sinks\x18\x02 \x03(\tR\x05sinks\x12D\n" +
@@ -994,21 +1982,106 @@ const file_shunt_offsetkeeper_v1_offset_keeper_proto_rawDesc = "" +
 	"\n" +
 	"partitions\x18\x02 \x03(\v2!.shunt.flow.v1.PartitionPositionsR\n" +
 	"partitions\"\x10\n" +
-	"\x0eCommitResponse\"\x7f\n" +
+	"\x0eCommitResponse\"\x90\x02\n" +
 	"\vSeekRequest\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x14\n" +
 	"\x05sinks\x18\x02 \x03(\tR\x05sinks\x12D\n" +
 	"\n" +
 	"partitions\x18\x03 \x03(\v2$.shunt.offsetkeeper.v1.SeekPartitionR\n" +
-	"partitions\"[\n" +
+	"partitions\x12\x0e\n" +
+	"\x02to\x18\x04 \x01(\tR\x02to\x12\x16\n" +
+	"\x06topics\x18\x05 \x03(\tR\x06topics\x12!\n" +
+	"\tpartition\x18\x06 \x01(\x05H\x00R\tpartition\x88\x01\x01\x12\x17\n" +
+	"\adry_run\x18\a \x01(\bR\x06dryRun\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\b \x01(\tR\trequestIdB\f\n" +
+	"\n" +
+	"_partition\"\xf0\x01\n" +
 	"\rSeekPartition\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x1c\n" +
-	"\tpartition\x18\x02 \x01(\x05R\tpartition\x12\x16\n" +
-	"\x06offset\x18\x03 \x01(\x03R\x06offset\"W\n" +
+	"\tpartition\x18\x02 \x01(\x05R\tpartition\x12\x1b\n" +
+	"\x06offset\x18\x03 \x01(\x03H\x00R\x06offset\x88\x01\x01\x12H\n" +
+	"\x06except\x18\x04 \x03(\v20.shunt.offsetkeeper.v1.SeekPartition.ExceptEntryR\x06except\x1a9\n" +
+	"\vExceptEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01B\t\n" +
+	"\a_offset\"\x9e\x01\n" +
 	"\fSeekResponse\x12G\n" +
 	"\n" +
 	"partitions\x18\x01 \x03(\v2'.shunt.offsetkeeper.v1.PartitionOffsetsR\n" +
-	"partitions\"j\n" +
+	"partitions\x125\n" +
+	"\x05seeks\x18\x02 \x03(\v2\x1f.shunt.offsetkeeper.v1.SinkSeekR\x05seeks\x12\x0e\n" +
+	"\x02to\x18\x03 \x01(\tR\x02to\"\xba\x01\n" +
+	"\bSinkSeek\x12\x14\n" +
+	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x1c\n" +
+	"\tpartition\x18\x02 \x01(\x05R\tpartition\x12\x12\n" +
+	"\x04sink\x18\x03 \x01(\tR\x04sink\x12\x17\n" +
+	"\x04from\x18\x04 \x01(\x03H\x00R\x04from\x88\x01\x01\x12\x0e\n" +
+	"\x02to\x18\x05 \x01(\x03R\x02to\x12\x1a\n" +
+	"\brepeated\x18\x06 \x01(\x03R\brepeated\x12\x18\n" +
+	"\askipped\x18\a \x01(\x03R\askippedB\a\n" +
+	"\x05_from\"X\n" +
+	"\rGetLagRequest\x12\x14\n" +
+	"\x05group\x18\x01 \x01(\tR\x05group\x12\x16\n" +
+	"\x06topics\x18\x02 \x03(\tR\x06topics\x12\x19\n" +
+	"\bwith_age\x18\x03 \x01(\bR\awithAge\"\xbe\x01\n" +
+	"\x0eGetLagResponse\x12C\n" +
+	"\n" +
+	"partitions\x18\x01 \x03(\v2#.shunt.offsetkeeper.v1.PartitionLagR\n" +
+	"partitions\x12=\n" +
+	"\fpaused_since\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\vpausedSince\x12(\n" +
+	"\x10has_dead_letters\x18\x03 \x01(\bR\x0ehasDeadLetters\"\x9e\x02\n" +
+	"\fPartitionLag\x12A\n" +
+	"\aoffsets\x18\x01 \x01(\v2'.shunt.offsetkeeper.v1.PartitionOffsetsR\aoffsets\x12,\n" +
+	"\x0fearliest_offset\x18\x02 \x01(\x03H\x00R\x0eearliestOffset\x88\x01\x01\x12\"\n" +
+	"\n" +
+	"end_offset\x18\x03 \x01(\x03H\x01R\tendOffset\x88\x01\x01\x12\x1d\n" +
+	"\arecords\x18\x04 \x01(\x03H\x02R\arecords\x88\x01\x01\x12+\n" +
+	"\x03age\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\x03ageB\x12\n" +
+	"\x10_earliest_offsetB\r\n" +
+	"\v_end_offsetB\n" +
+	"\n" +
+	"\b_records\"O\n" +
+	"\x11ListGroupsRequest\x12\x1b\n" +
+	"\tpage_size\x18\x01 \x01(\x05R\bpageSize\x12\x1d\n" +
+	"\n" +
+	"page_token\x18\x02 \x01(\tR\tpageToken\"r\n" +
+	"\x12ListGroupsResponse\x124\n" +
+	"\x06groups\x18\x01 \x03(\v2\x1c.shunt.offsetkeeper.v1.GroupR\x06groups\x12&\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"3\n" +
+	"\x05Group\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
+	"\x06topics\x18\x02 \x03(\tR\x06topics\"<\n" +
+	"\fWatchRequest\x12\x14\n" +
+	"\x05group\x18\x01 \x01(\tR\x05group\x12\x16\n" +
+	"\x06topics\x18\x02 \x03(\tR\x06topics\"\x97\x01\n" +
+	"\rWatchResponse\x12G\n" +
+	"\n" +
+	"partitions\x18\x01 \x03(\v2'.shunt.offsetkeeper.v1.PartitionOffsetsR\n" +
+	"partitions\x12=\n" +
+	"\fpaused_since\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\vpausedSince\"\xd2\x01\n" +
+	"\x12ListHistoryRequest\x12\x14\n" +
+	"\x05group\x18\x01 \x01(\tR\x05group\x12\x16\n" +
+	"\x06topics\x18\x02 \x03(\tR\x06topics\x12!\n" +
+	"\tpartition\x18\x03 \x01(\x05H\x00R\tpartition\x88\x01\x01\x12!\n" +
+	"\fskip_commits\x18\x04 \x01(\bR\vskipCommits\x12\x1b\n" +
+	"\tpage_size\x18\x05 \x01(\x05R\bpageSize\x12\x1d\n" +
+	"\n" +
+	"page_token\x18\x06 \x01(\tR\tpageTokenB\f\n" +
+	"\n" +
+	"_partition\"s\n" +
+	"\x13ListHistoryResponse\x124\n" +
+	"\x06events\x18\x01 \x03(\v2\x1c.shunt.offsetkeeper.v1.EventR\x06events\x12&\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"$\n" +
+	"\fPauseRequest\x12\x14\n" +
+	"\x05group\x18\x01 \x01(\tR\x05group\"N\n" +
+	"\rPauseResponse\x12=\n" +
+	"\fpaused_since\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\vpausedSince\"%\n" +
+	"\rResumeRequest\x12\x14\n" +
+	"\x05group\x18\x01 \x01(\tR\x05group\"/\n" +
+	"\x0eResumeResponse\x12\x1d\n" +
+	"\n" +
+	"was_paused\x18\x01 \x01(\bR\twasPaused\"j\n" +
 	"\x05Event\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x121\n" +
 	"\x05moves\x18\x02 \x03(\v2\x1b.shunt.offsetkeeper.v1.MoveR\x05moves\"\xb7\x01\n" +
@@ -1019,19 +2092,28 @@ const file_shunt_offsetkeeper_v1_offset_keeper_proto_rawDesc = "" +
 	"\x04from\x18\x04 \x01(\x03H\x00R\x04from\x88\x01\x01\x12\x0e\n" +
 	"\x02to\x18\x05 \x01(\x03R\x02to\x12\x14\n" +
 	"\x05sinks\x18\x06 \x03(\tR\x05sinksB\a\n" +
-	"\x05_from*\x8f\x01\n" +
+	"\x05_from*\xba\x01\n" +
 	"\bMoveKind\x12\x19\n" +
 	"\x15MOVE_KIND_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10MOVE_KIND_COMMIT\x10\x01\x12\x13\n" +
 	"\x0fMOVE_KIND_START\x10\x02\x12\x12\n" +
 	"\x0eMOVE_KIND_SEEK\x10\x03\x12\x12\n" +
 	"\x0eMOVE_KIND_EDIT\x10\x04\x12\x15\n" +
-	"\x11MOVE_KIND_REBUILD\x10\x052\xd5\x02\n" +
+	"\x11MOVE_KIND_REBUILD\x10\x05\x12\x13\n" +
+	"\x0fMOVE_KIND_PAUSE\x10\x06\x12\x14\n" +
+	"\x10MOVE_KIND_RESUME\x10\a2\xf6\x06\n" +
 	"\fOffsetKeeper\x12L\n" +
 	"\x03Get\x12!.shunt.offsetkeeper.v1.GetRequest\x1a\".shunt.offsetkeeper.v1.GetResponse\x12O\n" +
 	"\x04Open\x12\".shunt.offsetkeeper.v1.OpenRequest\x1a#.shunt.offsetkeeper.v1.OpenResponse\x12U\n" +
 	"\x06Commit\x12$.shunt.offsetkeeper.v1.CommitRequest\x1a%.shunt.offsetkeeper.v1.CommitResponse\x12O\n" +
-	"\x04Seek\x12\".shunt.offsetkeeper.v1.SeekRequest\x1a#.shunt.offsetkeeper.v1.SeekResponseB\xe9\x01\n" +
+	"\x04Seek\x12\".shunt.offsetkeeper.v1.SeekRequest\x1a#.shunt.offsetkeeper.v1.SeekResponse\x12U\n" +
+	"\x06GetLag\x12$.shunt.offsetkeeper.v1.GetLagRequest\x1a%.shunt.offsetkeeper.v1.GetLagResponse\x12a\n" +
+	"\n" +
+	"ListGroups\x12(.shunt.offsetkeeper.v1.ListGroupsRequest\x1a).shunt.offsetkeeper.v1.ListGroupsResponse\x12T\n" +
+	"\x05Watch\x12#.shunt.offsetkeeper.v1.WatchRequest\x1a$.shunt.offsetkeeper.v1.WatchResponse0\x01\x12d\n" +
+	"\vListHistory\x12).shunt.offsetkeeper.v1.ListHistoryRequest\x1a*.shunt.offsetkeeper.v1.ListHistoryResponse\x12R\n" +
+	"\x05Pause\x12#.shunt.offsetkeeper.v1.PauseRequest\x1a$.shunt.offsetkeeper.v1.PauseResponse\x12U\n" +
+	"\x06Resume\x12$.shunt.offsetkeeper.v1.ResumeRequest\x1a%.shunt.offsetkeeper.v1.ResumeResponseB\xe9\x01\n" +
 	"\x19com.shunt.offsetkeeper.v1B\x11OffsetKeeperProtoP\x01ZCgithub.com/shunt-cdc/shunt/gen/shunt/offsetkeeper/v1;offsetkeeperv1\xa2\x02\x03SOX\xaa\x02\x15Shunt.Offsetkeeper.V1\xca\x02\x15Shunt\\Offsetkeeper\\V1\xe2\x02!Shunt\\Offsetkeeper\\V1\\GPBMetadata\xea\x02\x17Shunt::Offsetkeeper::V1b\x06proto3"
 
 var (
@@ -1047,7 +2129,7 @@ func file_shunt_offsetkeeper_v1_offset_keeper_proto_rawDescGZIP() []byte {
 }
 
 var file_shunt_offsetkeeper_v1_offset_keeper_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_shunt_offsetkeeper_v1_offset_keeper_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_shunt_offsetkeeper_v1_offset_keeper_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
 var file_shunt_offsetkeeper_v1_offset_keeper_proto_goTypes = []any{
 	(MoveKind)(0),                 // 0: shunt.offsetkeeper.v1.MoveKind
 	(*PartitionOffsets)(nil),      // 1: shunt.offsetkeeper.v1.PartitionOffsets
@@ -1062,42 +2144,83 @@ var file_shunt_offsetkeeper_v1_offset_keeper_proto_goTypes = []any{
 	(*SeekRequest)(nil),           // 10: shunt.offsetkeeper.v1.SeekRequest
 	(*SeekPartition)(nil),         // 11: shunt.offsetkeeper.v1.SeekPartition
 	(*SeekResponse)(nil),          // 12: shunt.offsetkeeper.v1.SeekResponse
-	(*Event)(nil),                 // 13: shunt.offsetkeeper.v1.Event
-	(*Move)(nil),                  // 14: shunt.offsetkeeper.v1.Move
-	nil,                           // 15: shunt.offsetkeeper.v1.PartitionOffsets.SinksEntry
-	nil,                           // 16: shunt.offsetkeeper.v1.OpenPartition.MarksEntry
-	(*v1.PartitionPositions)(nil), // 17: shunt.flow.v1.PartitionPositions
-	(*timestamppb.Timestamp)(nil), // 18: google.protobuf.Timestamp
-	(*v1.Position)(nil),           // 19: shunt.flow.v1.Position
+	(*SinkSeek)(nil),              // 13: shunt.offsetkeeper.v1.SinkSeek
+	(*GetLagRequest)(nil),         // 14: shunt.offsetkeeper.v1.GetLagRequest
+	(*GetLagResponse)(nil),        // 15: shunt.offsetkeeper.v1.GetLagResponse
+	(*PartitionLag)(nil),          // 16: shunt.offsetkeeper.v1.PartitionLag
+	(*ListGroupsRequest)(nil),     // 17: shunt.offsetkeeper.v1.ListGroupsRequest
+	(*ListGroupsResponse)(nil),    // 18: shunt.offsetkeeper.v1.ListGroupsResponse
+	(*Group)(nil),                 // 19: shunt.offsetkeeper.v1.Group
+	(*WatchRequest)(nil),          // 20: shunt.offsetkeeper.v1.WatchRequest
+	(*WatchResponse)(nil),         // 21: shunt.offsetkeeper.v1.WatchResponse
+	(*ListHistoryRequest)(nil),    // 22: shunt.offsetkeeper.v1.ListHistoryRequest
+	(*ListHistoryResponse)(nil),   // 23: shunt.offsetkeeper.v1.ListHistoryResponse
+	(*PauseRequest)(nil),          // 24: shunt.offsetkeeper.v1.PauseRequest
+	(*PauseResponse)(nil),         // 25: shunt.offsetkeeper.v1.PauseResponse
+	(*ResumeRequest)(nil),         // 26: shunt.offsetkeeper.v1.ResumeRequest
+	(*ResumeResponse)(nil),        // 27: shunt.offsetkeeper.v1.ResumeResponse
+	(*Event)(nil),                 // 28: shunt.offsetkeeper.v1.Event
+	(*Move)(nil),                  // 29: shunt.offsetkeeper.v1.Move
+	nil,                           // 30: shunt.offsetkeeper.v1.PartitionOffsets.SinksEntry
+	nil,                           // 31: shunt.offsetkeeper.v1.OpenPartition.MarksEntry
+	nil,                           // 32: shunt.offsetkeeper.v1.SeekPartition.ExceptEntry
+	(*timestamppb.Timestamp)(nil), // 33: google.protobuf.Timestamp
+	(*v1.PartitionPositions)(nil), // 34: shunt.flow.v1.PartitionPositions
+	(*durationpb.Duration)(nil),   // 35: google.protobuf.Duration
+	(*v1.Position)(nil),           // 36: shunt.flow.v1.Position
 }
 var file_shunt_offsetkeeper_v1_offset_keeper_proto_depIdxs = []int32{
-	15, // 0: shunt.offsetkeeper.v1.PartitionOffsets.sinks:type_name -> shunt.offsetkeeper.v1.PartitionOffsets.SinksEntry
+	30, // 0: shunt.offsetkeeper.v1.PartitionOffsets.sinks:type_name -> shunt.offsetkeeper.v1.PartitionOffsets.SinksEntry
 	1,  // 1: shunt.offsetkeeper.v1.GetResponse.partitions:type_name -> shunt.offsetkeeper.v1.PartitionOffsets
-	5,  // 2: shunt.offsetkeeper.v1.OpenRequest.partitions:type_name -> shunt.offsetkeeper.v1.OpenPartition
-	16, // 3: shunt.offsetkeeper.v1.OpenPartition.marks:type_name -> shunt.offsetkeeper.v1.OpenPartition.MarksEntry
-	7,  // 4: shunt.offsetkeeper.v1.OpenResponse.partitions:type_name -> shunt.offsetkeeper.v1.OpenedPartition
-	1,  // 5: shunt.offsetkeeper.v1.OpenedPartition.offsets:type_name -> shunt.offsetkeeper.v1.PartitionOffsets
-	17, // 6: shunt.offsetkeeper.v1.CommitRequest.partitions:type_name -> shunt.flow.v1.PartitionPositions
-	11, // 7: shunt.offsetkeeper.v1.SeekRequest.partitions:type_name -> shunt.offsetkeeper.v1.SeekPartition
-	1,  // 8: shunt.offsetkeeper.v1.SeekResponse.partitions:type_name -> shunt.offsetkeeper.v1.PartitionOffsets
-	18, // 9: shunt.offsetkeeper.v1.Event.time:type_name -> google.protobuf.Timestamp
-	14, // 10: shunt.offsetkeeper.v1.Event.moves:type_name -> shunt.offsetkeeper.v1.Move
-	0,  // 11: shunt.offsetkeeper.v1.Move.kind:type_name -> shunt.offsetkeeper.v1.MoveKind
-	19, // 12: shunt.offsetkeeper.v1.PartitionOffsets.SinksEntry.value:type_name -> shunt.flow.v1.Position
-	19, // 13: shunt.offsetkeeper.v1.OpenPartition.MarksEntry.value:type_name -> shunt.flow.v1.Position
-	2,  // 14: shunt.offsetkeeper.v1.OffsetKeeper.Get:input_type -> shunt.offsetkeeper.v1.GetRequest
-	4,  // 15: shunt.offsetkeeper.v1.OffsetKeeper.Open:input_type -> shunt.offsetkeeper.v1.OpenRequest
-	8,  // 16: shunt.offsetkeeper.v1.OffsetKeeper.Commit:input_type -> shunt.offsetkeeper.v1.CommitRequest
-	10, // 17: shunt.offsetkeeper.v1.OffsetKeeper.Seek:input_type -> shunt.offsetkeeper.v1.SeekRequest
-	3,  // 18: shunt.offsetkeeper.v1.OffsetKeeper.Get:output_type -> shunt.offsetkeeper.v1.GetResponse
-	6,  // 19: shunt.offsetkeeper.v1.OffsetKeeper.Open:output_type -> shunt.offsetkeeper.v1.OpenResponse
-	9,  // 20: shunt.offsetkeeper.v1.OffsetKeeper.Commit:output_type -> shunt.offsetkeeper.v1.CommitResponse
-	12, // 21: shunt.offsetkeeper.v1.OffsetKeeper.Seek:output_type -> shunt.offsetkeeper.v1.SeekResponse
-	18, // [18:22] is the sub-list for method output_type
-	14, // [14:18] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	33, // 2: shunt.offsetkeeper.v1.GetResponse.paused_since:type_name -> google.protobuf.Timestamp
+	5,  // 3: shunt.offsetkeeper.v1.OpenRequest.partitions:type_name -> shunt.offsetkeeper.v1.OpenPartition
+	31, // 4: shunt.offsetkeeper.v1.OpenPartition.marks:type_name -> shunt.offsetkeeper.v1.OpenPartition.MarksEntry
+	7,  // 5: shunt.offsetkeeper.v1.OpenResponse.partitions:type_name -> shunt.offsetkeeper.v1.OpenedPartition
+	1,  // 6: shunt.offsetkeeper.v1.OpenedPartition.offsets:type_name -> shunt.offsetkeeper.v1.PartitionOffsets
+	34, // 7: shunt.offsetkeeper.v1.CommitRequest.partitions:type_name -> shunt.flow.v1.PartitionPositions
+	11, // 8: shunt.offsetkeeper.v1.SeekRequest.partitions:type_name -> shunt.offsetkeeper.v1.SeekPartition
+	32, // 9: shunt.offsetkeeper.v1.SeekPartition.except:type_name -> shunt.offsetkeeper.v1.SeekPartition.ExceptEntry
+	1,  // 10: shunt.offsetkeeper.v1.SeekResponse.partitions:type_name -> shunt.offsetkeeper.v1.PartitionOffsets
+	13, // 11: shunt.offsetkeeper.v1.SeekResponse.seeks:type_name -> shunt.offsetkeeper.v1.SinkSeek
+	16, // 12: shunt.offsetkeeper.v1.GetLagResponse.partitions:type_name -> shunt.offsetkeeper.v1.PartitionLag
+	33, // 13: shunt.offsetkeeper.v1.GetLagResponse.paused_since:type_name -> google.protobuf.Timestamp
+	1,  // 14: shunt.offsetkeeper.v1.PartitionLag.offsets:type_name -> shunt.offsetkeeper.v1.PartitionOffsets
+	35, // 15: shunt.offsetkeeper.v1.PartitionLag.age:type_name -> google.protobuf.Duration
+	19, // 16: shunt.offsetkeeper.v1.ListGroupsResponse.groups:type_name -> shunt.offsetkeeper.v1.Group
+	1,  // 17: shunt.offsetkeeper.v1.WatchResponse.partitions:type_name -> shunt.offsetkeeper.v1.PartitionOffsets
+	33, // 18: shunt.offsetkeeper.v1.WatchResponse.paused_since:type_name -> google.protobuf.Timestamp
+	28, // 19: shunt.offsetkeeper.v1.ListHistoryResponse.events:type_name -> shunt.offsetkeeper.v1.Event
+	33, // 20: shunt.offsetkeeper.v1.PauseResponse.paused_since:type_name -> google.protobuf.Timestamp
+	33, // 21: shunt.offsetkeeper.v1.Event.time:type_name -> google.protobuf.Timestamp
+	29, // 22: shunt.offsetkeeper.v1.Event.moves:type_name -> shunt.offsetkeeper.v1.Move
+	0,  // 23: shunt.offsetkeeper.v1.Move.kind:type_name -> shunt.offsetkeeper.v1.MoveKind
+	36, // 24: shunt.offsetkeeper.v1.PartitionOffsets.SinksEntry.value:type_name -> shunt.flow.v1.Position
+	36, // 25: shunt.offsetkeeper.v1.OpenPartition.MarksEntry.value:type_name -> shunt.flow.v1.Position
+	2,  // 26: shunt.offsetkeeper.v1.OffsetKeeper.Get:input_type -> shunt.offsetkeeper.v1.GetRequest
+	4,  // 27: shunt.offsetkeeper.v1.OffsetKeeper.Open:input_type -> shunt.offsetkeeper.v1.OpenRequest
+	8,  // 28: shunt.offsetkeeper.v1.OffsetKeeper.Commit:input_type -> shunt.offsetkeeper.v1.CommitRequest
+	10, // 29: shunt.offsetkeeper.v1.OffsetKeeper.Seek:input_type -> shunt.offsetkeeper.v1.SeekRequest
+	14, // 30: shunt.offsetkeeper.v1.OffsetKeeper.GetLag:input_type -> shunt.offsetkeeper.v1.GetLagRequest
+	17, // 31: shunt.offsetkeeper.v1.OffsetKeeper.ListGroups:input_type -> shunt.offsetkeeper.v1.ListGroupsRequest
+	20, // 32: shunt.offsetkeeper.v1.OffsetKeeper.Watch:input_type -> shunt.offsetkeeper.v1.WatchRequest
+	22, // 33: shunt.offsetkeeper.v1.OffsetKeeper.ListHistory:input_type -> shunt.offsetkeeper.v1.ListHistoryRequest
+	24, // 34: shunt.offsetkeeper.v1.OffsetKeeper.Pause:input_type -> shunt.offsetkeeper.v1.PauseRequest
+	26, // 35: shunt.offsetkeeper.v1.OffsetKeeper.Resume:input_type -> shunt.offsetkeeper.v1.ResumeRequest
+	3,  // 36: shunt.offsetkeeper.v1.OffsetKeeper.Get:output_type -> shunt.offsetkeeper.v1.GetResponse
+	6,  // 37: shunt.offsetkeeper.v1.OffsetKeeper.Open:output_type -> shunt.offsetkeeper.v1.OpenResponse
+	9,  // 38: shunt.offsetkeeper.v1.OffsetKeeper.Commit:output_type -> shunt.offsetkeeper.v1.CommitResponse
+	12, // 39: shunt.offsetkeeper.v1.OffsetKeeper.Seek:output_type -> shunt.offsetkeeper.v1.SeekResponse
+	15, // 40: shunt.offsetkeeper.v1.OffsetKeeper.GetLag:output_type -> shunt.offsetkeeper.v1.GetLagResponse
+	18, // 41: shunt.offsetkeeper.v1.OffsetKeeper.ListGroups:output_type -> shunt.offsetkeeper.v1.ListGroupsResponse
+	21, // 42: shunt.offsetkeeper.v1.OffsetKeeper.Watch:output_type -> shunt.offsetkeeper.v1.WatchResponse
+	23, // 43: shunt.offsetkeeper.v1.OffsetKeeper.ListHistory:output_type -> shunt.offsetkeeper.v1.ListHistoryResponse
+	25, // 44: shunt.offsetkeeper.v1.OffsetKeeper.Pause:output_type -> shunt.offsetkeeper.v1.PauseResponse
+	27, // 45: shunt.offsetkeeper.v1.OffsetKeeper.Resume:output_type -> shunt.offsetkeeper.v1.ResumeResponse
+	36, // [36:46] is the sub-list for method output_type
+	26, // [26:36] is the sub-list for method input_type
+	26, // [26:26] is the sub-list for extension type_name
+	26, // [26:26] is the sub-list for extension extendee
+	0,  // [0:26] is the sub-list for field type_name
 }
 
 func init() { file_shunt_offsetkeeper_v1_offset_keeper_proto_init() }
@@ -1107,14 +2230,19 @@ func file_shunt_offsetkeeper_v1_offset_keeper_proto_init() {
 	}
 	file_shunt_offsetkeeper_v1_offset_keeper_proto_msgTypes[0].OneofWrappers = []any{}
 	file_shunt_offsetkeeper_v1_offset_keeper_proto_msgTypes[4].OneofWrappers = []any{}
-	file_shunt_offsetkeeper_v1_offset_keeper_proto_msgTypes[13].OneofWrappers = []any{}
+	file_shunt_offsetkeeper_v1_offset_keeper_proto_msgTypes[9].OneofWrappers = []any{}
+	file_shunt_offsetkeeper_v1_offset_keeper_proto_msgTypes[10].OneofWrappers = []any{}
+	file_shunt_offsetkeeper_v1_offset_keeper_proto_msgTypes[12].OneofWrappers = []any{}
+	file_shunt_offsetkeeper_v1_offset_keeper_proto_msgTypes[15].OneofWrappers = []any{}
+	file_shunt_offsetkeeper_v1_offset_keeper_proto_msgTypes[21].OneofWrappers = []any{}
+	file_shunt_offsetkeeper_v1_offset_keeper_proto_msgTypes[28].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shunt_offsetkeeper_v1_offset_keeper_proto_rawDesc), len(file_shunt_offsetkeeper_v1_offset_keeper_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   16,
+			NumMessages:   32,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

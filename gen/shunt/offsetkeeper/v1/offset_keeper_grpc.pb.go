@@ -19,10 +19,16 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	OffsetKeeper_Get_FullMethodName    = "/shunt.offsetkeeper.v1.OffsetKeeper/Get"
-	OffsetKeeper_Open_FullMethodName   = "/shunt.offsetkeeper.v1.OffsetKeeper/Open"
-	OffsetKeeper_Commit_FullMethodName = "/shunt.offsetkeeper.v1.OffsetKeeper/Commit"
-	OffsetKeeper_Seek_FullMethodName   = "/shunt.offsetkeeper.v1.OffsetKeeper/Seek"
+	OffsetKeeper_Get_FullMethodName         = "/shunt.offsetkeeper.v1.OffsetKeeper/Get"
+	OffsetKeeper_Open_FullMethodName        = "/shunt.offsetkeeper.v1.OffsetKeeper/Open"
+	OffsetKeeper_Commit_FullMethodName      = "/shunt.offsetkeeper.v1.OffsetKeeper/Commit"
+	OffsetKeeper_Seek_FullMethodName        = "/shunt.offsetkeeper.v1.OffsetKeeper/Seek"
+	OffsetKeeper_GetLag_FullMethodName      = "/shunt.offsetkeeper.v1.OffsetKeeper/GetLag"
+	OffsetKeeper_ListGroups_FullMethodName  = "/shunt.offsetkeeper.v1.OffsetKeeper/ListGroups"
+	OffsetKeeper_Watch_FullMethodName       = "/shunt.offsetkeeper.v1.OffsetKeeper/Watch"
+	OffsetKeeper_ListHistory_FullMethodName = "/shunt.offsetkeeper.v1.OffsetKeeper/ListHistory"
+	OffsetKeeper_Pause_FullMethodName       = "/shunt.offsetkeeper.v1.OffsetKeeper/Pause"
+	OffsetKeeper_Resume_FullMethodName      = "/shunt.offsetkeeper.v1.OffsetKeeper/Resume"
 )
 
 // OffsetKeeperClient is the client API for OffsetKeeper service.
@@ -33,7 +39,13 @@ const (
 // and the lowest of them in the offsets hash.
 //
 // Each call changes all of its partitions or none. UNAVAILABLE means that Redis
-// didn't answer or refused: wait and send the call again.
+// (or Kafka) didn't answer or refused: wait and send the call again.
+// INVALID_ARGUMENT means that the request is wrong in itself. A call takes at
+// most 100,000 partitions and 16 sinks.
+//
+// Only GetLag, and a Seek to earliest, latest or a time, need Kafka. A keeper
+// whose file names neither brokers nor sources refuses them with
+// FAILED_PRECONDITION (reason NO_KAFKA).
 type OffsetKeeperClient interface {
 	// Get returns what is stored for a group. It changes nothing.
 	Get(ctx context.Context, in *GetRequest, opts ...grpc.CallOption) (*GetResponse, error)
@@ -48,8 +60,29 @@ type OffsetKeeperClient interface {
 	// came first or that Redis lost the entry: call Open again.
 	Commit(ctx context.Context, in *CommitRequest, opts ...grpc.CallOption) (*CommitResponse, error)
 	// Seek moves sinks to other offsets, on new timelines. A running consumer
-	// notices at its next Commit or Get.
+	// notices at its next Commit or Get. To send it again would repeat records
+	// again, unless it has a request_id: ALREADY_EXISTS then means that it is
+	// done. OUT_OF_RANGE means that a source doesn't hold the offset, and
+	// NOT_FOUND that there is no such topic or partition.
 	Seek(ctx context.Context, in *SeekRequest, opts ...grpc.CallOption) (*SeekResponse, error)
+	// GetLag compares a group's offsets with what Kafka holds. It changes nothing.
+	GetLag(ctx context.Context, in *GetLagRequest, opts ...grpc.CallOption) (*GetLagResponse, error)
+	// ListGroups returns the groups that have opened a partition or made a seek.
+	// It changes nothing.
+	ListGroups(ctx context.Context, in *ListGroupsRequest, opts ...grpc.CallOption) (*ListGroupsResponse, error)
+	// Watch sends what Get would return, at once and then whenever it differs, up
+	// to five times a second. After an error, call it again: each response is
+	// complete. RESOURCE_EXHAUSTED means that the replica has 256 watchers.
+	Watch(ctx context.Context, in *WatchRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchResponse], error)
+	// ListHistory returns a group's latest events, newest first. About 1,000
+	// commits are kept, and apart from them 1,000 other events. It changes nothing.
+	ListHistory(ctx context.Context, in *ListHistoryRequest, opts ...grpc.CallOption) (*ListHistoryResponse, error)
+	// Pause asks a group's consumers to stop reading, until Resume. It returns
+	// once that is stored; an ingest has drained when its status shows the pause.
+	// Sending it again is harmless.
+	Pause(ctx context.Context, in *PauseRequest, opts ...grpc.CallOption) (*PauseResponse, error)
+	// Resume ends a pause. Sending it again is harmless.
+	Resume(ctx context.Context, in *ResumeRequest, opts ...grpc.CallOption) (*ResumeResponse, error)
 }
 
 type offsetKeeperClient struct {
@@ -100,6 +133,75 @@ func (c *offsetKeeperClient) Seek(ctx context.Context, in *SeekRequest, opts ...
 	return out, nil
 }
 
+func (c *offsetKeeperClient) GetLag(ctx context.Context, in *GetLagRequest, opts ...grpc.CallOption) (*GetLagResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetLagResponse)
+	err := c.cc.Invoke(ctx, OffsetKeeper_GetLag_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *offsetKeeperClient) ListGroups(ctx context.Context, in *ListGroupsRequest, opts ...grpc.CallOption) (*ListGroupsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListGroupsResponse)
+	err := c.cc.Invoke(ctx, OffsetKeeper_ListGroups_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *offsetKeeperClient) Watch(ctx context.Context, in *WatchRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &OffsetKeeper_ServiceDesc.Streams[0], OffsetKeeper_Watch_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[WatchRequest, WatchResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type OffsetKeeper_WatchClient = grpc.ServerStreamingClient[WatchResponse]
+
+func (c *offsetKeeperClient) ListHistory(ctx context.Context, in *ListHistoryRequest, opts ...grpc.CallOption) (*ListHistoryResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListHistoryResponse)
+	err := c.cc.Invoke(ctx, OffsetKeeper_ListHistory_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *offsetKeeperClient) Pause(ctx context.Context, in *PauseRequest, opts ...grpc.CallOption) (*PauseResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(PauseResponse)
+	err := c.cc.Invoke(ctx, OffsetKeeper_Pause_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *offsetKeeperClient) Resume(ctx context.Context, in *ResumeRequest, opts ...grpc.CallOption) (*ResumeResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ResumeResponse)
+	err := c.cc.Invoke(ctx, OffsetKeeper_Resume_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // OffsetKeeperServer is the server API for OffsetKeeper service.
 // All implementations must embed UnimplementedOffsetKeeperServer
 // for forward compatibility.
@@ -108,7 +210,13 @@ func (c *offsetKeeperClient) Seek(ctx context.Context, in *SeekRequest, opts ...
 // and the lowest of them in the offsets hash.
 //
 // Each call changes all of its partitions or none. UNAVAILABLE means that Redis
-// didn't answer or refused: wait and send the call again.
+// (or Kafka) didn't answer or refused: wait and send the call again.
+// INVALID_ARGUMENT means that the request is wrong in itself. A call takes at
+// most 100,000 partitions and 16 sinks.
+//
+// Only GetLag, and a Seek to earliest, latest or a time, need Kafka. A keeper
+// whose file names neither brokers nor sources refuses them with
+// FAILED_PRECONDITION (reason NO_KAFKA).
 type OffsetKeeperServer interface {
 	// Get returns what is stored for a group. It changes nothing.
 	Get(context.Context, *GetRequest) (*GetResponse, error)
@@ -123,8 +231,29 @@ type OffsetKeeperServer interface {
 	// came first or that Redis lost the entry: call Open again.
 	Commit(context.Context, *CommitRequest) (*CommitResponse, error)
 	// Seek moves sinks to other offsets, on new timelines. A running consumer
-	// notices at its next Commit or Get.
+	// notices at its next Commit or Get. To send it again would repeat records
+	// again, unless it has a request_id: ALREADY_EXISTS then means that it is
+	// done. OUT_OF_RANGE means that a source doesn't hold the offset, and
+	// NOT_FOUND that there is no such topic or partition.
 	Seek(context.Context, *SeekRequest) (*SeekResponse, error)
+	// GetLag compares a group's offsets with what Kafka holds. It changes nothing.
+	GetLag(context.Context, *GetLagRequest) (*GetLagResponse, error)
+	// ListGroups returns the groups that have opened a partition or made a seek.
+	// It changes nothing.
+	ListGroups(context.Context, *ListGroupsRequest) (*ListGroupsResponse, error)
+	// Watch sends what Get would return, at once and then whenever it differs, up
+	// to five times a second. After an error, call it again: each response is
+	// complete. RESOURCE_EXHAUSTED means that the replica has 256 watchers.
+	Watch(*WatchRequest, grpc.ServerStreamingServer[WatchResponse]) error
+	// ListHistory returns a group's latest events, newest first. About 1,000
+	// commits are kept, and apart from them 1,000 other events. It changes nothing.
+	ListHistory(context.Context, *ListHistoryRequest) (*ListHistoryResponse, error)
+	// Pause asks a group's consumers to stop reading, until Resume. It returns
+	// once that is stored; an ingest has drained when its status shows the pause.
+	// Sending it again is harmless.
+	Pause(context.Context, *PauseRequest) (*PauseResponse, error)
+	// Resume ends a pause. Sending it again is harmless.
+	Resume(context.Context, *ResumeRequest) (*ResumeResponse, error)
 	mustEmbedUnimplementedOffsetKeeperServer()
 }
 
@@ -146,6 +275,24 @@ func (UnimplementedOffsetKeeperServer) Commit(context.Context, *CommitRequest) (
 }
 func (UnimplementedOffsetKeeperServer) Seek(context.Context, *SeekRequest) (*SeekResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Seek not implemented")
+}
+func (UnimplementedOffsetKeeperServer) GetLag(context.Context, *GetLagRequest) (*GetLagResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetLag not implemented")
+}
+func (UnimplementedOffsetKeeperServer) ListGroups(context.Context, *ListGroupsRequest) (*ListGroupsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListGroups not implemented")
+}
+func (UnimplementedOffsetKeeperServer) Watch(*WatchRequest, grpc.ServerStreamingServer[WatchResponse]) error {
+	return status.Error(codes.Unimplemented, "method Watch not implemented")
+}
+func (UnimplementedOffsetKeeperServer) ListHistory(context.Context, *ListHistoryRequest) (*ListHistoryResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListHistory not implemented")
+}
+func (UnimplementedOffsetKeeperServer) Pause(context.Context, *PauseRequest) (*PauseResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Pause not implemented")
+}
+func (UnimplementedOffsetKeeperServer) Resume(context.Context, *ResumeRequest) (*ResumeResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Resume not implemented")
 }
 func (UnimplementedOffsetKeeperServer) mustEmbedUnimplementedOffsetKeeperServer() {}
 func (UnimplementedOffsetKeeperServer) testEmbeddedByValue()                      {}
@@ -240,6 +387,107 @@ func _OffsetKeeper_Seek_Handler(srv interface{}, ctx context.Context, dec func(i
 	return interceptor(ctx, in, info, handler)
 }
 
+func _OffsetKeeper_GetLag_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetLagRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(OffsetKeeperServer).GetLag(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: OffsetKeeper_GetLag_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(OffsetKeeperServer).GetLag(ctx, req.(*GetLagRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _OffsetKeeper_ListGroups_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListGroupsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(OffsetKeeperServer).ListGroups(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: OffsetKeeper_ListGroups_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(OffsetKeeperServer).ListGroups(ctx, req.(*ListGroupsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _OffsetKeeper_Watch_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(WatchRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(OffsetKeeperServer).Watch(m, &grpc.GenericServerStream[WatchRequest, WatchResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type OffsetKeeper_WatchServer = grpc.ServerStreamingServer[WatchResponse]
+
+func _OffsetKeeper_ListHistory_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListHistoryRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(OffsetKeeperServer).ListHistory(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: OffsetKeeper_ListHistory_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(OffsetKeeperServer).ListHistory(ctx, req.(*ListHistoryRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _OffsetKeeper_Pause_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(PauseRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(OffsetKeeperServer).Pause(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: OffsetKeeper_Pause_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(OffsetKeeperServer).Pause(ctx, req.(*PauseRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _OffsetKeeper_Resume_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ResumeRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(OffsetKeeperServer).Resume(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: OffsetKeeper_Resume_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(OffsetKeeperServer).Resume(ctx, req.(*ResumeRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // OffsetKeeper_ServiceDesc is the grpc.ServiceDesc for OffsetKeeper service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -263,7 +511,33 @@ var OffsetKeeper_ServiceDesc = grpc.ServiceDesc{
 			MethodName: "Seek",
 			Handler:    _OffsetKeeper_Seek_Handler,
 		},
+		{
+			MethodName: "GetLag",
+			Handler:    _OffsetKeeper_GetLag_Handler,
+		},
+		{
+			MethodName: "ListGroups",
+			Handler:    _OffsetKeeper_ListGroups_Handler,
+		},
+		{
+			MethodName: "ListHistory",
+			Handler:    _OffsetKeeper_ListHistory_Handler,
+		},
+		{
+			MethodName: "Pause",
+			Handler:    _OffsetKeeper_Pause_Handler,
+		},
+		{
+			MethodName: "Resume",
+			Handler:    _OffsetKeeper_Resume_Handler,
+		},
 	},
-	Streams:  []grpc.StreamDesc{},
+	Streams: []grpc.StreamDesc{
+		{
+			StreamName:    "Watch",
+			Handler:       _OffsetKeeper_Watch_Handler,
+			ServerStreams: true,
+		},
+	},
 	Metadata: "shunt/offsetkeeper/v1/offset_keeper.proto",
 }

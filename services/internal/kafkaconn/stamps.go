@@ -1,0 +1,92 @@
+package kafkaconn
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/shunt-cdc/shunt/services/internal/config"
+	"github.com/shunt-cdc/shunt/services/internal/mark"
+)
+
+const (
+	// stampPatience keeps a status quick. What is not fetched by then is fetched by a later call.
+	stampPatience = 400 * time.Millisecond
+	// Only a partition's first record is wanted. A larger batch still comes, alone.
+	stampFetchBytes, stampPartitionBytes = 4 << 20, 32 << 10
+)
+
+// Stamps finds the timestamps of records, and remembers the latest answer for
+// each partition. The zero value is ready, and goroutines may share it.
+type Stamps struct{ known sync.Map }
+
+type stamp struct {
+	offset int64
+	time   time.Time
+}
+
+// At returns the timestamp of the first record at or after each offset. It
+// leaves out those that it couldn't fetch in time.
+func (s *Stamps) At(ctx context.Context, cfg *config.Config, offsets map[mark.Partition]int64) map[mark.Partition]time.Time {
+	times, missing := map[mark.Partition]time.Time{}, map[mark.Partition]int64{}
+	for p, offset := range offsets {
+		if known, ok := s.known.Load(p); ok && known.(stamp).offset == offset {
+			times[p] = known.(stamp).time
+		} else {
+			missing[p] = offset
+		}
+	}
+	fetchFirst(ctx, cfg, missing, func(p mark.Partition, r *kgo.Record) {
+		times[p] = r.Timestamp
+		s.known.Store(p, stamp{offsets[p], r.Timestamp})
+	})
+	return times
+}
+
+// fetchFirst passes on the first record from each offset, and empties missing as it goes.
+func fetchFirst(ctx context.Context, cfg *config.Config, missing map[mark.Partition]int64, found func(mark.Partition, *kgo.Record)) {
+	if len(missing) == 0 {
+		return
+	}
+	from := map[string]map[int32]kgo.Offset{}
+	for p, offset := range missing {
+		if from[p.Topic] == nil {
+			from[p.Topic] = map[int32]kgo.Offset{}
+		}
+		from[p.Topic][p.Number] = kgo.NewOffset().At(offset)
+	}
+	client, err := Open(cfg, append(SourceOptions(), kgo.ConsumePartitions(from), kgo.DisableFetchSessions(),
+		kgo.FetchMaxBytes(stampFetchBytes), kgo.FetchMaxPartitionBytes(stampPartitionBytes), kgo.FetchMaxWait(stampPatience/8))...)
+	if err != nil {
+		return
+	}
+	defer func() { go client.Close() }() // A broker that is gone would hold up the answer.
+	ctx, cancel := context.WithTimeout(ctx, stampPatience)
+	defer cancel()
+	for len(missing) > 0 && ctx.Err() == nil {
+		done := map[string][]int32{}
+		client.PollFetches(ctx).EachPartition(func(f kgo.FetchTopicPartition) {
+			p := mark.Partition{Topic: f.Topic, Number: f.Partition}
+			if _, wanted := missing[p]; !wanted || len(f.Records) == 0 && f.Err == nil {
+				return
+			}
+			if len(f.Records) > 0 {
+				found(p, f.Records[0])
+			}
+			delete(missing, p)
+			done[p.Topic] = append(done[p.Topic], p.Number)
+		})
+		client.PauseFetchPartitions(done)
+	}
+}
+
+// Age says how old a record with this timestamp is: nil if it has none, and zero if its producer's clock is ahead.
+func Age(timestamp time.Time) *durationpb.Duration {
+	if timestamp.UnixMilli() <= 0 {
+		return nil
+	}
+	return durationpb.New(max(0, time.Since(timestamp).Round(time.Millisecond)))
+}

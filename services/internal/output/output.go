@@ -1,0 +1,130 @@
+// Package output writes the results of commands: lines and tables for people, or JSON for scripts.
+//
+// Names and messages come from users' data, so control characters in them are
+// escaped: they can neither break a table nor command the terminal.
+package output
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"unicode"
+
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
+)
+
+// Format is the value of --output. The zero value is text.
+type Format struct{ JSON bool }
+
+// Formats lists the values of --output.
+var Formats = []string{"text", "json"}
+
+// Set implements pflag.Value.
+func (f *Format) Set(name string) error {
+	if name != "text" && name != "json" {
+		return errors.New("expected text or json")
+	}
+	f.JSON = name == "json"
+	return nil
+}
+
+func (f *Format) String() string {
+	if f.JSON {
+		return "json"
+	}
+	return "text"
+}
+
+// Type implements pflag.Value.
+func (*Format) Type() string { return "FORMAT" }
+
+// Print writes value as one line of JSON, or else what text writes. A protobuf
+// message has the field names of its .proto file, and shows its zeros.
+func (f *Format) Print(w io.Writer, value any, text func(*Page)) error {
+	if !f.JSON {
+		return Write(w, text)
+	}
+	if message, ok := value.(proto.Message); ok {
+		encoded, err := protojson.MarshalOptions{UseProtoNames: true, EmitDefaultValues: true}.Marshal(message)
+		if err != nil {
+			return err
+		}
+		value = json.RawMessage(encoded)
+	}
+	encoder := json.NewEncoder(w)
+	encoder.SetEscapeHTML(false)
+	return encoder.Encode(value)
+}
+
+// Write writes a page, whatever the format.
+func Write(w io.Writer, text func(*Page)) error {
+	var page Page
+	text(&page)
+	_, err := page.text.WriteTo(w)
+	return err
+}
+
+// Page gathers text for people.
+type Page struct{ text bytes.Buffer }
+
+// Linef adds one line.
+func (p *Page) Linef(format string, args ...any) {
+	p.text.WriteString(escape(fmt.Sprintf(format, args...)) + "\n")
+}
+
+// Gap adds an empty line, unless the page is empty or ends in one.
+func (p *Page) Gap() {
+	if p.text.Len() > 0 && !bytes.HasSuffix(p.text.Bytes(), []byte("\n\n")) {
+		p.text.WriteByte('\n')
+	}
+}
+
+// Row is the cells of one line of a table. An empty string, or a nil *int64, shows as "-".
+type Row []any
+
+// Table adds a gap and a table, unless there are no rows.
+func (p *Page) Table(header Row, rows []Row) {
+	if len(rows) == 0 {
+		return
+	}
+	p.Gap()
+	columns := tabwriter.NewWriter(&p.text, 0, 0, 2, ' ', 0)
+	for _, row := range append([]Row{header}, rows...) {
+		cells := make([]string, len(row))
+		for i, value := range row {
+			cells[i] = cell(value)
+		}
+		fmt.Fprintln(columns, strings.Join(cells, "\t"))
+	}
+	_ = columns.Flush() // A buffer takes all.
+}
+
+func cell(value any) string {
+	if number, ok := value.(*int64); ok {
+		if value = ""; number != nil {
+			value = *number
+		}
+	}
+	if text := fmt.Sprint(value); text != "" {
+		return escape(text)
+	}
+	return "-"
+}
+
+func escape(text string) string {
+	var escaped strings.Builder
+	for _, r := range text {
+		if unicode.IsControl(r) {
+			escaped.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
+		} else {
+			escaped.WriteRune(r)
+		}
+	}
+	return escaped.String()
+}
