@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -37,19 +38,39 @@ type Process struct {
 func NewProcess(t testing.TB, name, path string, args ...string) *Process {
 	t.Helper()
 	p := newProcess(t, name, path, args...)
+	owned.Lock()
+	defer owned.Unlock()
+	owned.by[t] = append(owned.by[t], p)
 	t.Cleanup(func() {
-		state := "running"
-		if p.cmd == nil {
-			return
-		} else if !p.Running() {
-			state = p.cmd.ProcessState.String()
-		}
-		p.Kill()
-		if t.Failed() {
-			t.Logf("log of %s (%s):\n%s", name, state, tail(p.Log(), 40))
+		showLogs(t)
+		if p.Running() {
+			p.Kill()
 		}
 	})
 	return p
+}
+
+var owned = struct {
+	sync.Mutex
+	by map[testing.TB][]*Process
+}{by: map[testing.TB][]*Process{}}
+
+// showLogs shows all of a failed test's logs once, before the first kill adds its noise to the others.
+func showLogs(t testing.TB) {
+	if !t.Failed() {
+		return
+	}
+	owned.Lock()
+	processes := owned.by[t]
+	delete(owned.by, t)
+	owned.Unlock()
+	for _, p := range processes {
+		if p.Running() {
+			t.Logf("log of %s (running):\n%s", p.Name, tail(p.Log(), 40))
+		} else if p.cmd != nil {
+			t.Logf("log of %s (%v):\n%s", p.Name, p.cmd.ProcessState, tail(p.Log(), 40))
+		}
+	}
 }
 
 func newProcess(t testing.TB, name, path string, args ...string) *Process {
