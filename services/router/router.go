@@ -6,7 +6,6 @@ package router
 import (
 	"context"
 	"log/slog"
-	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -32,7 +31,8 @@ type server struct {
 	// stopping is closed when the service is asked to stop.
 	stopping <-chan struct{}
 
-	plan    atomic.Pointer[route.Plan]
+	routes  *liveRoutes
+	taps    taps
 	stats   route.Stats
 	trouble logs.Trouble
 }
@@ -62,14 +62,17 @@ func Run(ctx context.Context, cfg *config.Config, log *slog.Logger) error {
 
 	s := &server{
 		cfg: cfg, log: log, publisher: publisherv1.NewPublisherClient(conn), redis: client,
-		started: time.Now(), stopping: ctx.Done(),
+		started: time.Now(), stopping: ctx.Done(), routes: newLiveRoutes(cfg, plan, log),
 	}
-	s.plan.Store(plan)
+	watching, stopWatching := context.WithCancel(ctx)
+	defer stopWatching()
+	go s.routes.watch(watching)
 	return rpc.Serve(ctx, cfg, config.Router, log, func(g *grpc.Server) { routerv1.RegisterRouterServer(g, s) })
 }
 
 func (s *server) GetStats(context.Context, *routerv1.GetStatsRequest) (*routerv1.GetStatsResponse, error) {
 	stats := s.stats.Snapshot()
-	stats.Started, stats.Routes = timestamppb.New(s.started), s.plan.Load().Names()
+	now := s.routes.current.Load()
+	stats.Started, stats.Routes, stats.Reload = timestamppb.New(s.started), now.plan.Names(), now.reload
 	return stats, nil
 }

@@ -62,6 +62,10 @@ func (r redisState) Claim(ctx context.Context, claims []route.Claim) ([]string, 
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
+	return r.claimNow(ctx, claims)
+}
+
+func (r redisState) claimNow(ctx context.Context, claims []route.Claim) ([]string, error) {
 	patterns := make([]string, len(claims))
 	var reply *redis.SliceCmd
 	_, err := r.client.TxPipelined(ctx, func(tx redis.Pipeliner) error {

@@ -106,7 +106,7 @@ func (st *stream) receive(ctx context.Context) {
 func (st *stream) start(ctx context.Context, j *job, request *routerv1.SplitRequest, turn <-chan struct{}) {
 	splitter := <-st.idle
 	// The plan is chosen here, in the order of the batches, so that new routes take over between two of them.
-	if plan := st.plan.Load(); splitter == nil || splitter.Plan() != plan {
+	if plan := st.routes.plan(); splitter == nil || splitter.Plan() != plan {
 		splitter = plan.NewSplitter(&st.stats)
 	}
 	go func() {
@@ -156,6 +156,7 @@ func (st *stream) forward(ctx context.Context) {
 				return
 			}
 			if <-j.done; j.err == nil {
+				st.taps.offer(j.request.GetWrites(), j.request.Data)
 				j.err = st.down.Send(&j.request)
 			}
 			if errors.Is(j.err, io.EOF) {

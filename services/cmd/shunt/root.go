@@ -51,6 +51,7 @@ func execute(ctx context.Context) error {
 	root.PersistentFlags().VarP(&g.output, "output", "o", "text for people, or json for scripts")
 	root.AddCommand(serviceCommands(g)...)
 	root.AddCommand(demoCommand(g))
+	root.AddCommand(explainCommand(g), tapCommand(g), tablesCommand(g))
 
 	// Cobra has no type for the errors of flags and arguments, but it finds them all before this hook.
 	understood := false

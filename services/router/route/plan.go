@@ -52,20 +52,23 @@ func (p place) item(i int) place { return place{p.cfg, fmt.Sprintf("%s[%d]", p.p
 func (p place) errorf(format string, args ...any) error { return p.cfg.Errorf(p.path, format, args...) }
 
 // Compile checks a pipeline's routes. Every error is a *config.Error.
-func Compile(cfg *config.Config) (*Plan, error) {
+func Compile(cfg *config.Config) (*Plan, error) { return CompileFor(cfg, cfg) }
+
+// CompileFor compiles the routes of cfg for a pipeline that runs with other settings.
+func CompileFor(running, cfg *config.Config) (*Plan, error) {
 	if err := cfg.RequireSources(); err != nil {
 		return nil, err
 	}
 	if len(cfg.Routes) == 0 {
 		return nil, cfg.Errorf("routes", "is required: at least one route with a name and an output")
 	}
-	p := &Plan{cfg: cfg, language: newLanguage()}
+	p := &Plan{cfg: running, language: newLanguage()}
 	for _, spec := range cfg.Routes {
 		if spec.TablesFrom != "" && !slices.Contains(p.sets, spec.TablesFrom) {
 			p.sets = append(p.sets, spec.TablesFrom)
 		}
 	}
-	p.reserved = newReservedKeys(cfg, p.sets)
+	p.reserved = newReservedKeys(running, p.sets)
 	for i, spec := range cfg.Routes {
 		r, err := p.compile(spec, place{cfg, "routes"}.item(i))
 		if err != nil {
@@ -87,6 +90,16 @@ func (p *Plan) Names() []string {
 
 // Sets lists the Redis sets that routes take their tables from.
 func (p *Plan) Sets() []string { return p.sets }
+
+// RoutesOf lists the routes that take their tables from a set.
+func (p *Plan) RoutesOf(set string) (names []string) {
+	for _, r := range p.routes {
+		if r.set != noSet && r.TablesFrom == set {
+			names = append(names, r.Name)
+		}
+	}
+	return names
+}
 
 var routeName = regexp.MustCompile(`^[\pL\pN._-]{1,100}$`)
 

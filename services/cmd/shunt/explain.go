@@ -1,0 +1,218 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/grpc"
+
+	routerv1 "github.com/shunt-cdc/shunt/gen/shunt/router/v1"
+	"github.com/shunt-cdc/shunt/services/internal/config"
+	"github.com/shunt-cdc/shunt/services/internal/lines"
+	"github.com/shunt-cdc/shunt/services/internal/rpc"
+	"github.com/shunt-cdc/shunt/services/router"
+)
+
+type explainOptions struct {
+	message, input, at string
+	topic, key         string
+	sets               []string
+	format             *outputFormat
+}
+
+func explainCommand(g *globals) *cobra.Command {
+	var o explainOptions
+	cmd := &cobra.Command{
+		Use:   "explain (--message JSON | --input FILE | --at TOPIC/PARTITION/OFFSET)",
+		Short: "Show what each route does with a message, and why",
+		Long: "Show what each route does with a message, and why. Nothing is written.\n" +
+			"--message and --input use the routes in the pipeline file, and need no running service.\n" +
+			"--at asks the running router.",
+		Example: "  shunt explain --input messages.jsonl --set FACT:TABLES=order_info,order_detail\n  shunt explain --at ODS_BASE_DB/0/1042",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if cmd.Flags().Changed("at") {
+				return o.explainPosition(cmd, g)
+			}
+			return o.explainMessages(cmd, g)
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVarP(&o.message, "message", "m", "", "one message, as `JSON`")
+	flags.StringVarP(&o.input, "input", "i", "", "a `FILE` with one message a line, or - for standard input")
+	flags.StringVar(&o.at, "at", "", "the record at `TOPIC/PARTITION/OFFSET`")
+	flags.StringVar(&o.topic, "topic", "", "the source `TOPIC` of the messages, if the pipeline reads several")
+	flags.StringVar(&o.key, "key", "", "the Kafka `KEY` of the messages, which names the primary key for Maxwell and Debezium")
+	flags.StringArrayVar(&o.sets, "set", nil, "take `SET=TABLE,...` in place of that set in Redis")
+	cmd.MarkFlagsOneRequired("message", "input", "at")
+	cmd.MarkFlagsMutuallyExclusive("message", "input", "at")
+	for _, local := range []string{"topic", "key", "set"} {
+		cmd.MarkFlagsMutuallyExclusive("at", local)
+	}
+	o.format = outputFlag(cmd)
+	return cmd
+}
+
+var sourcePosition = regexp.MustCompile(`^(.+)/(\d{1,9})/(\d{1,18})$`)
+
+func (o *explainOptions) explainPosition(cmd *cobra.Command, g *globals) error {
+	parts := sourcePosition.FindStringSubmatch(o.at)
+	if parts == nil {
+		return usageErrorf("--at: expected TOPIC/PARTITION/OFFSET, such as ODS_BASE_DB/0/1042")
+	}
+	partition, _ := strconv.ParseInt(parts[2], 10, 32) // The pattern has bounded both.
+	offset, _ := strconv.ParseInt(parts[3], 10, 64)
+	request := &routerv1.ExplainRequest{Topic: parts[1], Record: &routerv1.ExplainRequest_Position{
+		Position: &routerv1.SourcePosition{Partition: int32(partition), Offset: offset},
+	}}
+	return g.call(cmd.Context(), config.Router, func(ctx context.Context, conn *grpc.ClientConn) error {
+		explanation, err := routerv1.NewRouterClient(conn).Explain(ctx, request)
+		if err != nil {
+			return err
+		}
+		return o.show(cmd.OutOrStdout(), 0, explanation)
+	})
+}
+
+func (o *explainOptions) explainMessages(cmd *cobra.Command, g *globals) error {
+	cfg, err := g.load()
+	if err != nil {
+		return err
+	}
+	sets, err := o.parseSets(cfg)
+	if err != nil {
+		return err
+	}
+	explainer, err := router.NewExplainer(cfg, sets, func(assumption string, cause error) {
+		cmd.PrintErrf("assuming that %s (%s)\n", assumption, rpc.Message(cause))
+	})
+	if err != nil {
+		return err
+	}
+	defer explainer.Close()
+	topic, err := router.SourceTopic(cfg, o.topic)
+	if err != nil {
+		return usageErrorf("--topic: %s", rpc.Message(err))
+	}
+	return o.eachMessage(cmd, func(line lines.Line) error {
+		explanation, err := explainer.Explain(cmd.Context(), topic, []byte(o.key), line.Text)
+		if err = cmp.Or(cmd.Context().Err(), err); err != nil {
+			return err
+		}
+		return o.show(cmd.OutOrStdout(), line.Number, explanation)
+	})
+}
+
+func (o *explainOptions) parseSets(cfg *config.Config) (map[string][]string, error) {
+	sets := map[string][]string{}
+	for _, flag := range o.sets {
+		name, tables, ok := strings.Cut(flag, "=")
+		if !ok || !slices.ContainsFunc(cfg.Routes, func(r *routerv1.Route) bool { return r.TablesFrom == name }) {
+			return nil, usageErrorf("--set %s: expected SET=TABLE,... for a set that a route has as tables_from", flag)
+		}
+		sets[name] = append(sets[name], strings.Split(tables, ",")...)
+	}
+	return sets, nil
+}
+
+func (o *explainOptions) eachMessage(cmd *cobra.Command, do func(lines.Line) error) error {
+	input := cmd.InOrStdin()
+	switch o.input {
+	case "":
+		return do(lines.Line{Text: []byte(o.message)})
+	case "-":
+	default:
+		file, err := os.Open(o.input)
+		if err != nil {
+			return usageErrorf("--input: %w", err)
+		}
+		defer file.Close()
+		input = file
+	}
+	for line, err := range lines.Read(input) {
+		if err == nil {
+			err = do(line)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// show prints an explanation. line is 0 for a message that came from no file.
+func (o *explainOptions) show(w io.Writer, line int, e *routerv1.ExplainResponse) error {
+	if *o.format == asJSON {
+		return printJSON(w, struct {
+			Line        int         `json:"line,omitempty"`
+			Explanation jsonMessage `json:"explanation"`
+		}{line, jsonMessage{e}})
+	}
+	table, where := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0), ""
+	if line > 0 {
+		where = fmt.Sprintf("line %d: ", line)
+	}
+	switch {
+	case e.Invalid != "":
+		fmt.Fprintf(table, "%sdead letter: not a valid %s message: %s\n", where, e.Format, e.Invalid)
+	case e.Control != "":
+		fmt.Fprintf(table, "%sa %s message, which has no row to route\n", where, e.Control)
+	}
+	for _, row := range e.Rows {
+		name := strings.Join(slices.DeleteFunc([]string{row.Database, row.Schema, row.Table}, func(s string) bool { return s == "" }), ".")
+		fmt.Fprintf(table, "%s%s %s\n", where, printable(cmp.Or(name, "event")), row.Op)
+		for _, route := range row.Routes {
+			showRoute(table, route)
+		}
+	}
+	return table.Flush()
+}
+
+var verdictWords = map[routerv1.Verdict]string{
+	routerv1.Verdict_VERDICT_TAKEN: "taken", routerv1.Verdict_VERDICT_SKIPPED: "skipped", routerv1.Verdict_VERDICT_DEAD_LETTER: "dead letter",
+}
+
+func showRoute(table io.Writer, r *routerv1.RouteExplanation) {
+	var facts []string
+	if r.Reason != "" {
+		facts = append(facts, r.Reason+": "+printable(r.Detail))
+	}
+	for _, output := range r.Outputs {
+		facts = append(facts, describeOutput(output))
+	}
+	fmt.Fprintf(table, "  %s\t%s\t%s\n", r.Route, verdictWords[r.Verdict], cmp.Or(strings.Join(facts, "\n\t\t"), "each found no element"))
+}
+
+func describeOutput(o *routerv1.Output) string {
+	words := []string{o.Sink}
+	switch {
+	case o.Topic != "" && o.Key == nil:
+		words = append(words, o.Topic)
+	case o.Topic != "":
+		words = append(words, o.Topic, "key="+printable(*o.Key))
+	case o.Value == nil:
+		return o.Sink + " DEL " + printable(o.GetKey())
+	default:
+		words = append(words, "SET", printable(o.GetKey()))
+	}
+	for _, name := range slices.Sorted(maps.Keys(o.Headers)) {
+		words = append(words, printable(name+":"+o.Headers[name]))
+	}
+	if o.Ttl != nil {
+		words = append(words, "ttl="+o.Ttl.AsDuration().String())
+	}
+	if len(o.KeepColumns) > 0 {
+		words = append(words, "keeping="+printable(strings.Join(o.KeepColumns, ",")))
+	}
+	return strings.Join(append(words, printable(o.GetValue())), " ")
+}

@@ -1,0 +1,105 @@
+package router
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	routerv1 "github.com/shunt-cdc/shunt/gen/shunt/router/v1"
+	"github.com/shunt-cdc/shunt/services/internal/config"
+	"github.com/shunt-cdc/shunt/services/internal/redisconn"
+	"github.com/shunt-cdc/shunt/services/router/route"
+)
+
+// Explainer does what Router.Explain does, without a running router.
+type Explainer struct {
+	plan  *route.Plan
+	state rehearsal
+}
+
+// NewExplainer compiles a pipeline's routes. The given sets stand in for those
+// in Redis. What Redis cannot answer is assumed, and told to assume once.
+func NewExplainer(cfg *config.Config, sets map[string][]string, assume func(assumption string, cause error)) (*Explainer, error) {
+	plan, err := route.Compile(cfg)
+	if err != nil {
+		return nil, err
+	}
+	client, err := redisconn.Open(cfg)
+	if err != nil {
+		return nil, err
+	}
+	stored := redisState{client: client, ownersKey: route.OwnersKey(cfg)}
+	return &Explainer{plan, rehearsal{redis: stored, owners: map[string]string{}, sets: sets, assume: assume}}, nil
+}
+
+// Explain explains one record of a source topic.
+func (e *Explainer) Explain(ctx context.Context, topic string, key, value []byte) (*routerv1.ExplainResponse, error) {
+	return e.plan.Explain(ctx, topic, key, value, &e.state)
+}
+
+// Close releases the connection to Redis.
+func (e *Explainer) Close() error { return e.state.redis.client.Close() }
+
+// rehearsal is a route.State that reads Redis and writes nothing. Its claims stay in memory.
+type rehearsal struct {
+	redis  redisState
+	owners map[string]string
+	// sets stand in for those in Redis.
+	sets map[string][]string
+	// assume, if set, is told once of each thing that Redis could not answer, and the rehearsal goes on without it.
+	assume  func(assumption string, cause error)
+	assumed []string
+}
+
+func (r *rehearsal) Members(ctx context.Context, queries []route.SetQuery) ([][]bool, error) {
+	answers := make([][]bool, len(queries))
+	for i, q := range queries {
+		given, isGiven := r.sets[q.Set]
+		for _, table := range q.Tables {
+			answers[i] = append(answers[i], !isGiven || slices.Contains(given, table))
+		}
+		if isGiven {
+			continue
+		}
+		err := r.ask("every table is in "+q.Set, func() error {
+			stored, err := r.redis.Members(ctx, queries[i:i+1])
+			copy(answers[i:], stored)
+			return err
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	return answers, nil
+}
+
+func (r *rehearsal) Claim(ctx context.Context, claims []route.Claim) ([]string, error) {
+	questions, owners := make([]route.Claim, len(claims)), make([]string, len(claims))
+	for i, c := range claims {
+		questions[i].Pattern = c.Pattern
+	}
+	err := r.ask("no other table owns the Redis keys", func() error {
+		stored, err := r.redis.claimNow(ctx, questions)
+		copy(owners, stored)
+		return err
+	})
+	for i, c := range claims {
+		r.owners[c.Pattern] = cmp.Or(owners[i], r.owners[c.Pattern], c.Claimant)
+		owners[i] = r.owners[c.Pattern]
+	}
+	return owners, err
+}
+
+// ask puts a question to Redis, unless its answer is assumed already.
+func (r *rehearsal) ask(assumption string, question func() error) error {
+	if slices.Contains(r.assumed, assumption) {
+		return nil
+	}
+	err := question()
+	if err == nil || r.assume == nil {
+		return err
+	}
+	r.assumed = append(r.assumed, assumption)
+	r.assume(assumption, err)
+	return nil
+}
