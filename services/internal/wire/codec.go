@@ -8,6 +8,7 @@ import (
 	protocodec "google.golang.org/grpc/encoding/proto"
 	"google.golang.org/grpc/mem"
 	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
 
 	publisherv1 "github.com/shunt-cdc/shunt/gen/shunt/publisher/v1"
 	routerv1 "github.com/shunt-cdc/shunt/gen/shunt/router/v1"
@@ -65,20 +66,14 @@ func (Codec) Unmarshal(encoded mem.BufferSlice, message any) error {
 	if tag != dataTag || err != nil || size > uint64(r.Remaining()) {
 		return plain.Unmarshal(encoded, message) // Another encoder's order, or an error for it to name.
 	}
-	data := *Pool.Get(int(size))
-	if _, err := io.ReadFull(r, data); err != nil {
-		return err
+	data, rest := *Pool.Get(int(size)), *Pool.Get(r.Remaining() - int(size))
+	defer Release(rest)
+	for _, part := range [][]byte{data, rest} {
+		if _, err := io.ReadFull(r, part); err != nil {
+			return err
+		}
 	}
-	rest, err := mem.ReadAll(r, &Pool)
-	if err != nil {
-		return err
-	}
-	defer rest.Free()
-	if err := plain.Unmarshal(rest, message); err != nil {
-		return err
-	}
-	if *field == nil { // In protobuf, a later copy of a field wins.
-		*field = data
-	}
-	return nil
+	proto.Reset(message.(proto.Message))
+	*field = data
+	return proto.UnmarshalOptions{Merge: true}.Unmarshal(rest, message.(proto.Message))
 }

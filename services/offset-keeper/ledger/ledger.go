@@ -107,7 +107,7 @@ func Seek(s State, names []string, offset, nowMillis int64) (State, error) {
 		return seekAll(s, offset, nowMillis), nil
 	}
 	if edit, valid := s.Offset(); valid && s.Edited() {
-		s = seekAll(s, edit, nowMillis)
+		s = takeEdit(s, edit)
 	}
 	sinks := map[string]Sink{}
 	maps.Copy(sinks, s.Sinks)
@@ -123,6 +123,11 @@ func Seek(s State, names []string, offset, nowMillis int64) (State, error) {
 	}
 	return s.settled(sinks), nil
 }
+
+// takeEdit makes an edit of the offsets hash a seek of all sinks. Its timelines
+// don't depend on the clock: if an old snapshot brings the edit back, they come
+// out the same, and Kafka's mark shows that it has been obeyed already.
+func takeEdit(s State, offset int64) State { return seekAll(s, offset, 0) }
 
 // seekAll also forgets the topic's id: the offset is meant for the topic as it is now.
 func seekAll(s State, offset, nowMillis int64) State {

@@ -39,21 +39,22 @@ func TestWhereEachSinkResumes(t *testing.T) {
 		halt    string
 	}{
 		"nothing stored":                 {state: State{}, want: marks{"kafka": at(1, 30), "redis": at(1, 30)}},
-		"the old job's hash":             {state: withHash(State{}, "12"), want: marks{"kafka": at(now, 12), "redis": at(now, 12)}},
+		"the old job's hash":             {state: withHash(State{}, "12"), want: marks{"kafka": at(1, 12), "redis": at(1, 12)}},
 		"marks ahead of the keeper":      {state: running(), marks: both, want: both},
 		"Kafka's offsets expired":        {state: running(), marks: marks{"redis": at(7, 60)}, want: marks{"kafka": at(7, 40), "redis": at(7, 60)}},
 		"Redis's mark behind a commit":   {state: running(), marks: marks{"kafka": at(7, 50), "redis": at(7, 20)}, want: marks{"kafka": at(7, 50), "redis": at(7, 20)}},
 		"Redis wiped":                    {state: State{}, marks: marks{"kafka": at(7, 50)}, want: marks{"kafka": at(7, 50), "redis": at(now, 3)}, rebuild: true},
 		"only Redis's mark gone":         {state: running(), marks: marks{"kafka": at(7, 50)}, want: marks{"kafka": at(7, 50), "redis": at(now, 3)}, rebuild: true},
 		"a seek of Redis alone":          {state: sought, marks: both, want: marks{"kafka": at(7, 50), "redis": at(4000, 5)}},
-		"HSET":                           {state: withHash(running(), "12"), marks: both, want: marks{"kafka": at(now, 12), "redis": at(now, 12)}},
-		"an edit back from a snapshot":   {state: withHash(State{}, "12"), marks: marks{"kafka": at(7, 50)}, want: marks{"kafka": at(7, 50), "redis": at(now, 12)}},
+		"HSET":                           {state: withHash(running(), "12"), marks: both, want: marks{"kafka": at(8, 12), "redis": at(8, 12)}},
+		"an edit back from a snapshot":   {state: withHash(State{}, "12"), marks: marks{"kafka": at(7, 50)}, want: marks{"kafka": at(7, 50), "redis": at(1, 12)}},
+		"a wipe, then the old job":       {state: withHash(State{}, "70"), marks: marks{"kafka": at(7, 50)}, want: marks{"kafka": at(now, 70), "redis": at(1, 70)}},
 		"a seek that Redis forgot":       {state: running(), marks: marks{"kafka": at(9, 15), "redis": at(7, 60)}, want: marks{"kafka": at(9, 15), "redis": at(7, 60)}},
 		"the hash's field deleted":       {state: State{Sinks: running().Sinks, Written: 40}, marks: both, want: both},
 		"a hash value that is no number": {state: withHash(running(), "4o"), marks: both, halt: HaltBadOffset},
 		"a negative hash value":          {state: withHash(running(), "-1"), marks: both, halt: HaltBadOffset},
 		"the topic recreated":            {state: running(), topicID: "b", halt: HaltTopicRecreated},
-		"recreated, then HSET":           {state: withHash(running(), "0"), topicID: "b", want: marks{"kafka": at(now, 0), "redis": at(now, 0)}},
+		"recreated, then HSET":           {state: withHash(running(), "0"), topicID: "b", want: marks{"kafka": at(8, 0), "redis": at(8, 0)}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			out, err := Open(c.state, Facts{Sinks: []string{"redis", "kafka"}, Marks: c.marks, Initial: 30, Earliest: 3, TopicID: c.topicID}, now)

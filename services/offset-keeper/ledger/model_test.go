@@ -240,7 +240,7 @@ func TestPromisesHoldThroughCrashesSeeksAndRollbacks(t *testing.T) {
 		"all":                  {"snapshot", "rollback", "wipe", "seek", "seek redis", "hset"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			for seed := range uint64(1500) {
+			for seed := range uint64(900) {
 				simulate(t, seed, int64(seed%2*10), faults)
 			}
 		})

@@ -49,10 +49,9 @@ func Open(s State, f Facts, nowMillis int64) (Outcome, error) {
 	case s.Edited() && !valid:
 		return Outcome{State: s, Halt: HaltBadOffset}, nil
 	case s.Edited():
-		s = seekAll(s, edit, max(nowMillis, kafka.Timeline+1, f.Marks[mark.Redis].Timeline+1))
-		if forgotten && kafka.Offset >= edit {
-			// An old snapshot brought the edit back. To obey it twice would repeat facts.
-			s.Sinks[mark.Kafka] = Sink{kafka, edit}
+		s = takeEdit(s, edit)
+		if forgotten && kafka.Offset < edit { // Someone has delivered beyond the mark.
+			s.Sinks[mark.Kafka] = begin(kafka.Timeline, edit, nowMillis)
 		}
 	case recreated && forgotten:
 		s = State{}
