@@ -1,0 +1,262 @@
+package traps
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+
+	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
+	publisherv1 "github.com/shunt-cdc/shunt/gen/shunt/publisher/v1"
+	"github.com/shunt-cdc/shunt/services/internal/kafkaconn"
+	"github.com/shunt-cdc/shunt/services/internal/testbed"
+)
+
+const split = `
+sources: [{topic: "{bed}ODS", format: maxwell}]
+routes:
+  - {name: facts, tables: fact, kafka: {topic: "{bed}OUT"}}
+  - {name: dims, tables: dim, redis: {key: "DIM:{pk}"}}`
+
+// rig is a publisher, with the test in the place of its ingest and router.
+type rig struct {
+	*testbed.Bed
+	t         *testing.T
+	pipeline  *testbed.Pipeline
+	publisher publisherv1.PublisherClient
+	// open is that of a true member of the group.
+	open *flowv1.Open
+}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func newRig(t *testing.T) *rig {
+	t.Parallel()
+	r := &rig{Bed: testbed.New(t), t: t}
+	source := r.CreateTopic("ODS", 1)
+	r.pipeline = r.Pipeline(split)
+	r.pipeline.Service(testbed.Publisher).Start()
+	r.publisher = publisherv1.NewPublisherClient(r.pipeline.Service(testbed.Publisher).Dial())
+
+	id := must(r.Admin.ListTopics(t.Context(), source))[source].ID
+	r.open = &flowv1.Open{Group: r.pipeline.Name, Instance: "a", Partitions: []*flowv1.Partition{{Topic: source, TopicId: id[:]}}}
+	joined := make(chan struct{}, 10)
+	member := r.Client(kgo.ConsumerGroup(r.pipeline.Name), kgo.InstanceID("a"), kgo.ConsumeTopics(source), kgo.DisableAutoCommit(),
+		kgo.OnPartitionsAssigned(func(context.Context, *kgo.Client, map[string][]int32) { joined <- struct{}{} }))
+	<-joined
+	r.open.MemberId, r.open.Generation = member.GroupMetadata()
+	return r
+}
+
+type stream struct {
+	*rig
+	peer publisherv1.Publisher_PublishClient
+	next int64
+}
+
+// begin opens a stream, and starts each sink at its mark.
+func (r *rig) begin(open *flowv1.Open) (*stream, error) {
+	s := &stream{rig: r, peer: must(r.publisher.Publish(r.t.Context()))}
+	_ = s.peer.Send(&publisherv1.PublishRequest{Kind: &publisherv1.PublishRequest_Open{Open: open}})
+	resp, err := s.peer.Recv()
+	if err != nil {
+		return nil, err
+	}
+	start := resp.Reply.GetOpened().Marks[0]
+	kafka, redis := start.Sinks["kafka"].GetOffset(), start.Sinks["redis"].GetOffset()
+	start.Sinks = map[string]*flowv1.Position{"kafka": {Timeline: 1, Offset: kafka}, "redis": {Timeline: 1, Offset: redis}}
+	s.next = min(kafka, redis)
+	return s, s.peer.Send(&publisherv1.PublishRequest{Kind: &publisherv1.PublishRequest_Begin{Begin: &flowv1.Begin{Starts: []*flowv1.PartitionPositions{start}}}})
+}
+
+// write sends the next offset, with a Kafka output unless value is empty, and waits for its ack.
+func (s *stream) write(value string) error {
+	r := &flowv1.Range{Topic: s.open.Partitions[0].Topic, From: s.next, Until: s.next + 1}
+	writes := &flowv1.Writes{Sequence: uint64(r.Until), Ranges: []*flowv1.Range{r}}
+	if value != "" {
+		r.Count, writes.Targets, writes.Offsets, writes.Lengths = 1, []uint32{0}, []int64{s.next}, []int32{-1, int32(len(value))}
+		writes.Destinations = []*flowv1.Destination{{Sink: &flowv1.Destination_Kafka{Kafka: &flowv1.KafkaDestination{Topic: s.Name + "OUT"}}}}
+	}
+	s.next++
+	_ = s.peer.Send(&publisherv1.PublishRequest{Kind: &publisherv1.PublishRequest_Writes{Writes: writes}, Data: []byte(value)})
+	_, err := s.peer.Recv()
+	return err
+}
+
+func (s *stream) mustWrite(values ...string) {
+	s.t.Helper()
+	for _, value := range values {
+		if err := s.write(value); err != nil {
+			s.t.Fatal(err)
+		}
+	}
+}
+
+func wantValues(t *testing.T, bed *testbed.Bed, want ...string) {
+	t.Helper()
+	var got []string
+	for _, record := range bed.Read(bed.Name + "OUT") {
+		got = append(got, string(record.Value))
+	}
+	if strings.Join(got, " ") != strings.Join(want, " ") {
+		t.Errorf("the output is %q, want %q", got, want)
+	}
+}
+
+func (r *rig) groupOffsets() (kafkaconn.GroupOffsets, error) {
+	return kafkaconn.FetchGroupOffsets(r.t.Context(), r.Kafka, r.open.Group, r.open.Partitions)
+}
+
+func TestAStaleGenerationCannotCommit(t *testing.T) {
+	r := newRig(t)
+	must(r.begin(r.open)).mustWrite("a", "b")
+	stale := proto.CloneOf(r.open)
+	stale.Generation--
+	if err := must(r.begin(stale)).write("stale"); err == nil || !strings.Contains(err.Error(), kerr.IllegalGeneration.Message) {
+		t.Errorf("got %v", err)
+	}
+	must(r.begin(r.open)).mustWrite("c")
+	wantValues(t, r.Bed, "a", "b", "c")
+}
+
+func TestANewStreamFencesTheOldProducer(t *testing.T) {
+	r := newRig(t)
+	old := must(r.begin(r.open))
+	old.mustWrite("a")
+	must(r.begin(r.open))
+	if old.write("stale") == nil {
+		t.Error("the old stream committed")
+	}
+	must(r.begin(r.open)).mustWrite("b")
+	wantValues(t, r.Bed, "a", "b")
+}
+
+// The broker accepts a commit with no member, which nothing could fence.
+func TestAnEmptyMemberIsRejected(t *testing.T) {
+	r := newRig(t)
+	for _, spoil := range []func(*flowv1.Open){
+		func(o *flowv1.Open) { o.MemberId = "" }, func(o *flowv1.Open) { o.Generation = -1 }, func(o *flowv1.Open) { o.Instance = "" },
+	} {
+		open := proto.CloneOf(r.open)
+		spoil(open)
+		if _, err := r.begin(open); status.Code(err) != codes.InvalidArgument {
+			t.Errorf("%v: got %v", open, err)
+		}
+	}
+}
+
+func TestARangeThatLeavesAGapIsRejected(t *testing.T) {
+	r := newRig(t)
+	s := must(r.begin(r.open))
+	s.next++
+	if err := s.write("a"); status.Code(err) != codes.InvalidArgument {
+		t.Errorf("got %v", err)
+	}
+}
+
+// The client sends no EndTxn for a transaction in which it produced nothing.
+func TestARoundWithoutOutputStillMovesKafkasMark(t *testing.T) {
+	r := newRig(t)
+	must(r.begin(r.open)).mustWrite("", "")
+	if got := fmt.Sprint(must(r.groupOffsets()).Marks); got != fmt.Sprintf("map[%sODS/0:{1 2}]", r.Name) {
+		t.Errorf("the marks are %s", got)
+	}
+}
+
+// A fetch of all of a group's offsets overlooks a first commit that is pending.
+func TestAPendingFirstCommitHoldsTheOpen(t *testing.T) {
+	r := newRig(t)
+	ctx, source := t.Context(), r.open.Partitions[0]
+	other := r.Client(kgo.TransactionalID(r.Name + "other"))
+	if err := other.BeginTransaction(); err != nil {
+		t.Fatal(err)
+	}
+	must(other.ProduceSync(ctx, &kgo.Record{Topic: r.CreateTopic("OUT", 1), Value: []byte("a")}).First())
+	id, epoch, _ := other.ProducerID(ctx)
+	must((&kmsg.AddOffsetsToTxnRequest{TransactionalID: r.Name + "other", ProducerID: id, ProducerEpoch: epoch, Group: r.open.Group}).RequestWith(ctx, other))
+	must((&kmsg.TxnOffsetCommitRequest{
+		TransactionalID: r.Name + "other", ProducerID: id, ProducerEpoch: epoch, Group: r.open.Group, Generation: -1,
+		Topics: []kmsg.TxnOffsetCommitRequestTopic{{Topic: source.Topic, TopicID: [16]byte(source.TopicId), Partitions: []kmsg.TxnOffsetCommitRequestTopicPartition{
+			{Offset: 1, LeaderEpoch: -1, Metadata: new("shunt:1:1:1")},
+		}}},
+	}).RequestWith(ctx, other))
+
+	brief, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	if offsets, err := kafkaconn.FetchGroupOffsets(brief, r.Kafka, r.open.Group, r.open.Partitions); err == nil {
+		t.Errorf("read %v while a commit was pending", offsets)
+	}
+	if err := other.EndTransaction(ctx, kgo.TryCommit); err != nil {
+		t.Fatal(err)
+	}
+	if got := fmt.Sprint(must(r.groupOffsets()).Marks); got != fmt.Sprintf("map[%sODS/0:{1 1}]", r.Name) {
+		t.Errorf("the marks are %s", got)
+	}
+}
+
+// The client sends a lost request again, and the original could land in the next round.
+func TestAnUnansweredRequestEndsTheStream(t *testing.T) {
+	for _, key := range []kmsg.Key{kmsg.EndTxn, kmsg.TxnOffsetCommit} {
+		t.Run(key.Name(), func(t *testing.T) {
+			if testbed.Real() {
+				t.Skip("needs a broker that drops a chosen request; the chaos run does this to the real one")
+			}
+			r := newRig(t)
+			s := must(r.begin(r.open))
+			s.mustWrite("a")
+			r.Embedded.Kafka.ControlKey(key.Int16(), func(kmsg.Request) (kmsg.Response, error, bool) {
+				return nil, context.Canceled, true // Hangs up, once.
+			})
+			if s.write("b") == nil {
+				t.Fatal("the stream went on to another round")
+			}
+			for s = must(r.begin(r.open)); s.next < 3; {
+				s.mustWrite(string(rune('a' + s.next)))
+			}
+			wantValues(t, r.Bed, "a", "b", "c")
+		})
+	}
+}
+
+func TestTxnOffsetCommitIsCappedOnlyBelowTransactionVersion2(t *testing.T) {
+	for _, level := range []int16{1, 2} {
+		t.Run(fmt.Sprint("version ", level), func(t *testing.T) {
+			if testbed.Real() {
+				t.Skip("needs a broker that shows its requests")
+			}
+			r := newRig(t)
+			cluster := r.Embedded.Kafka
+			versions := must((&kmsg.ApiVersionsRequest{ClientSoftwareName: "test", ClientSoftwareVersion: "1"}).RequestWith(t.Context(), r.Kafka))
+			versions.FinalizedFeatures = []kmsg.ApiVersionsResponseFinalizedFeature{{Name: "transaction.version", MinVersionLevel: level, MaxVersionLevel: level}}
+			cluster.ControlKey(kmsg.ApiVersions.Int16(), func(req kmsg.Request) (kmsg.Response, error, bool) {
+				cluster.KeepControl()
+				resp := *versions
+				resp.Version = req.GetVersion()
+				return &resp, nil, true
+			})
+			var used atomic.Int32
+			cluster.ControlKey(kmsg.TxnOffsetCommit.Int16(), func(req kmsg.Request) (kmsg.Response, error, bool) {
+				used.Store(int32(req.GetVersion()))
+				return nil, nil, false
+			})
+			must(r.begin(r.open)).mustWrite("a")
+			if capped := used.Load() <= 4; capped != (level < 2) {
+				t.Errorf("the request had version %d", used.Load())
+			}
+		})
+	}
+}
