@@ -19,6 +19,7 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/logs"
 	"github.com/shunt-cdc/shunt/services/internal/redisconn"
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
+	"github.com/shunt-cdc/shunt/services/publisher/searchsink"
 )
 
 type service struct {
@@ -27,6 +28,8 @@ type service struct {
 	log   *slog.Logger
 	kafka *kgo.Client
 	redis *redis.Client
+	// search is nil for a pipeline without OpenSearch.
+	search *searchsink.Client
 	// draining is closed at shutdown.
 	draining <-chan struct{}
 	trouble  logs.Trouble
@@ -45,6 +48,12 @@ func Run(ctx context.Context, cfg *config.Config, log *slog.Logger) error {
 		return err
 	}
 	defer s.kafka.Close()
+	if cfg.Opensearch != nil {
+		if s.search, err = searchsink.Dial(cfg); err != nil {
+			return err
+		}
+		defer s.search.Close()
+	}
 
 	tasks.Go(func() error { return redisconn.Await(ctx, s.redis, log) })
 	tasks.Go(func() error {

@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"io"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	"google.golang.org/grpc/codes"
 
 	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
 	publisherv1 "github.com/shunt-cdc/shunt/gen/shunt/publisher/v1"
@@ -14,6 +16,7 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/wire"
 	"github.com/shunt-cdc/shunt/services/publisher/kafkasink"
 	"github.com/shunt-cdc/shunt/services/publisher/redissink"
+	"github.com/shunt-cdc/shunt/services/publisher/searchsink"
 	"github.com/shunt-cdc/shunt/services/publisher/sink"
 )
 
@@ -28,12 +31,15 @@ const (
 )
 
 // stream is one call of Publish. After the handshake three goroutines pass each
-// batch along: receive, store and commit. Only commit replies.
+// batch along: receive, store and commit. Only commit replies. With OpenSearch,
+// which takes several requests at a time, settle comes before commit.
 type stream struct {
 	*service
 	peer      publisherv1.Publisher_PublishServer
 	stores    []sink.Store
 	kafkaSink *kafkasink.Sink
+	// committed is the sequence of the last batch that Kafka has committed.
+	committed atomic.Uint64
 }
 
 func (s *stream) run(ctx context.Context) error {
@@ -51,6 +57,9 @@ func (s *stream) run(ctx context.Context) error {
 	}
 	defer s.kafkaSink.Close()
 	s.stores = []sink.Store{redissink.New(s.redis, open)}
+	if s.search != nil {
+		s.stores = append(s.stores, searchsink.New(s.search, s.redis, open, &s.committed))
+	}
 	next, err := s.begin(ctx, open)
 	if err != nil {
 		return err
@@ -66,7 +75,12 @@ func (s *stream) run(ctx context.Context) error {
 		}
 	}()
 	tasks, ctx := errgroup.WithContext(ctx)
-	tasks.Go(func() error { return s.store(ctx, received, stored) })
+	written := stored
+	if s.search != nil {
+		written = make(chan *sink.Batch, storedQueue)
+		tasks.Go(func() error { return settle(ctx, written, stored) })
+	}
+	tasks.Go(func() error { return s.store(ctx, received, written) })
 	tasks.Go(func() error { return s.commit(ctx, stored) })
 	if tasks.Wait() != nil {
 		return context.Cause(ctx)
@@ -124,10 +138,14 @@ func (s *stream) receive(ctx context.Context, next frontier, out chan<- *sink.Ba
 		if err := wire.CheckWrites(writes, req.Data); err != nil {
 			return rpc.Invalidf("batch %d: %v", writes.Sequence, err)
 		}
+		b := &sink.Batch{Writes: writes, Data: req.Data}
+		if s.search == nil && b.ForOpenSearch() {
+			return rpc.Errorf(codes.FailedPrecondition, "NO_OPENSEARCH", "a route writes to OpenSearch, but the publisher's pipeline file has no opensearch.url; after adding it, restart the publisher")
+		}
 		if err := next.advance(writes.Ranges); err != nil {
 			return err
 		}
-		if err := pass(ctx, out, &sink.Batch{Writes: writes, Data: req.Data}); err != nil {
+		if err := pass(ctx, out, b); err != nil {
 			return err
 		}
 	}
@@ -187,6 +205,28 @@ func (s *stream) storeChunk(ctx context.Context, chunk []*sink.Batch, out chan<-
 	return nil
 }
 
+// settle passes each batch on once the stores hold it. Waiting in commit would
+// keep a transaction open, and its readers waiting, while a store is slow.
+func settle(ctx context.Context, in <-chan *sink.Batch, out chan<- *sink.Batch) error {
+	for {
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case b, more := <-in:
+			if !more {
+				close(out)
+				return nil
+			}
+			if err := b.Settle(); err != nil {
+				return err
+			}
+			if err := pass(ctx, out, b); err != nil {
+				return err
+			}
+		}
+	}
+}
+
 // commit writes batches to Kafka in rounds, and acks each round once it is committed.
 func (s *stream) commit(ctx context.Context, in <-chan *sink.Batch) error {
 	r := round{interval: s.cfg.Kafka.CommitInterval.AsDuration()}
@@ -231,6 +271,7 @@ func (s *stream) endRound(ctx context.Context, r *round) error {
 	if err := s.kafkaSink.Commit(ctx); err != nil {
 		return err
 	}
+	s.committed.Store(r.sequence)
 	s.trouble.End(s.log, "publishing again")
 	return s.reply(&flowv1.Reply{Kind: &flowv1.Reply_Ack{Ack: &flowv1.Ack{Sequence: r.end(time.Now())}}})
 }

@@ -97,7 +97,7 @@ func (c *Config) check() error {
 	if !legalName.MatchString(c.Name()) {
 		return c.Errorf("pipeline", legalNameRule)
 	}
-	return cmp.Or(c.checkKafka(), c.checkSASL(), c.checkRedis(), c.checkServices(), c.checkAccess(), c.checkSources())
+	return cmp.Or(c.checkKafka(), c.checkSASL(), c.checkRedis(), c.checkOpenSearch(), c.checkServices(), c.checkAccess(), c.checkSources())
 }
 
 func (c *Config) checkKafka() error {

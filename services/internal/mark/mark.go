@@ -10,8 +10,9 @@ import (
 
 // The pipeline's sinks.
 const (
-	Kafka = "kafka"
-	Redis = "redis"
+	Kafka      = "kafka"
+	Redis      = "redis"
+	OpenSearch = "opensearch"
 )
 
 // Partition is one partition of a source topic.

@@ -2,6 +2,7 @@ package sink
 
 import (
 	"iter"
+	"slices"
 
 	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
 	"github.com/shunt-cdc/shunt/services/internal/deadletter"
@@ -15,6 +16,27 @@ type Batch struct {
 	Data []byte
 	// Rejected holds a dead letter for each write that a sink refused, as yet without the original record.
 	Rejected []deadletter.Letter
+	// unsettled holds a wait for each request in which a store is still writing the batch.
+	unsettled []func() error
+}
+
+// ForOpenSearch says whether the batch has documents.
+func (b *Batch) ForOpenSearch() bool {
+	return slices.ContainsFunc(b.Destinations, func(d *flowv1.Destination) bool { return d.GetOpensearch() != nil })
+}
+
+// SettleWith makes Settle call wait, which may call Reject.
+func (b *Batch) SettleWith(wait func() error) { b.unsettled = append(b.unsettled, wait) }
+
+// Settle returns once every store that was given the batch holds it.
+func (b *Batch) Settle() error {
+	for _, wait := range b.unsettled {
+		if err := wait(); err != nil {
+			return err
+		}
+	}
+	b.unsettled = nil
+	return nil
 }
 
 // Write is one entry of a batch. Its bytes point into the batch's data.

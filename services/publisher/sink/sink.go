@@ -24,8 +24,9 @@ type Sink interface {
 // Kafka does, so a fact never appears before the rows that came before it.
 type Store interface {
 	Sink
-	// Write returns once the store holds the batches. A write that can never
-	// succeed is no error: the store passes it to its batch's Reject.
+	// Write returns once the store holds the batches, or has left them a way to
+	// wait for that: see Batch.SettleWith. A write that can never succeed is no
+	// error: the store passes it to its batch's Reject.
 	Write(ctx context.Context, batches []*Batch) error
 	// Check fails if the store has lost something that it confirmed.
 	Check(ctx context.Context) error

@@ -671,6 +671,7 @@ type Destination struct {
 	//	*Destination_Kafka
 	//	*Destination_Redis
 	//	*Destination_DeadLetter
+	//	*Destination_Opensearch
 	Sink          isDestination_Sink `protobuf_oneof:"sink"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -747,6 +748,15 @@ func (x *Destination) GetDeadLetter() *DeadLetter {
 	return nil
 }
 
+func (x *Destination) GetOpensearch() *OpenSearchDestination {
+	if x != nil {
+		if x, ok := x.Sink.(*Destination_Opensearch); ok {
+			return x.Opensearch
+		}
+	}
+	return nil
+}
+
 type isDestination_Sink interface {
 	isDestination_Sink()
 }
@@ -763,11 +773,17 @@ type Destination_DeadLetter struct {
 	DeadLetter *DeadLetter `protobuf:"bytes,4,opt,name=dead_letter,json=deadLetter,proto3,oneof"`
 }
 
+type Destination_Opensearch struct {
+	Opensearch *OpenSearchDestination `protobuf:"bytes,5,opt,name=opensearch,proto3,oneof"`
+}
+
 func (*Destination_Kafka) isDestination_Sink() {}
 
 func (*Destination_Redis) isDestination_Sink() {}
 
 func (*Destination_DeadLetter) isDestination_Sink() {}
+
+func (*Destination_Opensearch) isDestination_Sink() {}
 
 // A write is a Kafka record.
 type KafkaDestination struct {
@@ -957,6 +973,60 @@ func (x *RedisDestination) GetKeepColumns() []string {
 	return nil
 }
 
+// A write is a document: its key is the id. A null value deletes the document.
+type OpenSearchDestination struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Index string                 `protobuf:"bytes,1,opt,name=index,proto3" json:"index,omitempty"`
+	// A document that exists already stays as it is.
+	KeepFirst     bool `protobuf:"varint,2,opt,name=keep_first,json=keepFirst,proto3" json:"keep_first,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *OpenSearchDestination) Reset() {
+	*x = OpenSearchDestination{}
+	mi := &file_shunt_flow_v1_flow_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *OpenSearchDestination) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*OpenSearchDestination) ProtoMessage() {}
+
+func (x *OpenSearchDestination) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_flow_v1_flow_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use OpenSearchDestination.ProtoReflect.Descriptor instead.
+func (*OpenSearchDestination) Descriptor() ([]byte, []int) {
+	return file_shunt_flow_v1_flow_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *OpenSearchDestination) GetIndex() string {
+	if x != nil {
+		return x.Index
+	}
+	return ""
+}
+
+func (x *OpenSearchDestination) GetKeepFirst() bool {
+	if x != nil {
+		return x.KeepFirst
+	}
+	return false
+}
+
 // A write is a source record that could not be routed, with its original key and value.
 type DeadLetter struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -970,7 +1040,7 @@ type DeadLetter struct {
 
 func (x *DeadLetter) Reset() {
 	*x = DeadLetter{}
-	mi := &file_shunt_flow_v1_flow_proto_msgTypes[13]
+	mi := &file_shunt_flow_v1_flow_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -982,7 +1052,7 @@ func (x *DeadLetter) String() string {
 func (*DeadLetter) ProtoMessage() {}
 
 func (x *DeadLetter) ProtoReflect() protoreflect.Message {
-	mi := &file_shunt_flow_v1_flow_proto_msgTypes[13]
+	mi := &file_shunt_flow_v1_flow_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -995,7 +1065,7 @@ func (x *DeadLetter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetter.ProtoReflect.Descriptor instead.
 func (*DeadLetter) Descriptor() ([]byte, []int) {
-	return file_shunt_flow_v1_flow_proto_rawDescGZIP(), []int{13}
+	return file_shunt_flow_v1_flow_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *DeadLetter) GetReason() string {
@@ -1022,7 +1092,7 @@ type Ack struct {
 
 func (x *Ack) Reset() {
 	*x = Ack{}
-	mi := &file_shunt_flow_v1_flow_proto_msgTypes[14]
+	mi := &file_shunt_flow_v1_flow_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1034,7 +1104,7 @@ func (x *Ack) String() string {
 func (*Ack) ProtoMessage() {}
 
 func (x *Ack) ProtoReflect() protoreflect.Message {
-	mi := &file_shunt_flow_v1_flow_proto_msgTypes[14]
+	mi := &file_shunt_flow_v1_flow_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1047,7 +1117,7 @@ func (x *Ack) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ack.ProtoReflect.Descriptor instead.
 func (*Ack) Descriptor() ([]byte, []int) {
-	return file_shunt_flow_v1_flow_proto_rawDescGZIP(), []int{14}
+	return file_shunt_flow_v1_flow_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Ack) GetSequence() uint64 {
@@ -1067,7 +1137,7 @@ type Drain struct {
 
 func (x *Drain) Reset() {
 	*x = Drain{}
-	mi := &file_shunt_flow_v1_flow_proto_msgTypes[15]
+	mi := &file_shunt_flow_v1_flow_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1079,7 +1149,7 @@ func (x *Drain) String() string {
 func (*Drain) ProtoMessage() {}
 
 func (x *Drain) ProtoReflect() protoreflect.Message {
-	mi := &file_shunt_flow_v1_flow_proto_msgTypes[15]
+	mi := &file_shunt_flow_v1_flow_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1092,7 +1162,7 @@ func (x *Drain) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Drain.ProtoReflect.Descriptor instead.
 func (*Drain) Descriptor() ([]byte, []int) {
-	return file_shunt_flow_v1_flow_proto_rawDescGZIP(), []int{15}
+	return file_shunt_flow_v1_flow_proto_rawDescGZIP(), []int{16}
 }
 
 // What comes back up a stream.
@@ -1110,7 +1180,7 @@ type Reply struct {
 
 func (x *Reply) Reset() {
 	*x = Reply{}
-	mi := &file_shunt_flow_v1_flow_proto_msgTypes[16]
+	mi := &file_shunt_flow_v1_flow_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1122,7 +1192,7 @@ func (x *Reply) String() string {
 func (*Reply) ProtoMessage() {}
 
 func (x *Reply) ProtoReflect() protoreflect.Message {
-	mi := &file_shunt_flow_v1_flow_proto_msgTypes[16]
+	mi := &file_shunt_flow_v1_flow_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1135,7 +1205,7 @@ func (x *Reply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reply.ProtoReflect.Descriptor instead.
 func (*Reply) Descriptor() ([]byte, []int) {
-	return file_shunt_flow_v1_flow_proto_rawDescGZIP(), []int{16}
+	return file_shunt_flow_v1_flow_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Reply) GetKind() isReply_Kind {
@@ -1251,13 +1321,16 @@ const file_shunt_flow_v1_flow_proto_rawDesc = "" +
 	"\fdestinations\x18\x04 \x03(\v2\x1a.shunt.flow.v1.DestinationR\fdestinations\x12\x18\n" +
 	"\atargets\x18\x05 \x03(\rR\atargets\x12\x18\n" +
 	"\aoffsets\x18\x06 \x03(\x03R\aoffsets\x12\x18\n" +
-	"\alengths\x18\a \x03(\x11R\alengths\"\xdb\x01\n" +
+	"\alengths\x18\a \x03(\x11R\alengths\"\xa3\x02\n" +
 	"\vDestination\x12\x14\n" +
 	"\x05route\x18\x01 \x01(\tR\x05route\x127\n" +
 	"\x05kafka\x18\x02 \x01(\v2\x1f.shunt.flow.v1.KafkaDestinationH\x00R\x05kafka\x127\n" +
 	"\x05redis\x18\x03 \x01(\v2\x1f.shunt.flow.v1.RedisDestinationH\x00R\x05redis\x12<\n" +
 	"\vdead_letter\x18\x04 \x01(\v2\x19.shunt.flow.v1.DeadLetterH\x00R\n" +
-	"deadLetterB\x06\n" +
+	"deadLetter\x12F\n" +
+	"\n" +
+	"opensearch\x18\x05 \x01(\v2$.shunt.flow.v1.OpenSearchDestinationH\x00R\n" +
+	"opensearchB\x06\n" +
 	"\x04sink\"\xb8\x01\n" +
 	"\x10KafkaDestination\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12/\n" +
@@ -1272,7 +1345,11 @@ const file_shunt_flow_v1_flow_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\fR\x05value\"L\n" +
 	"\x10RedisDestination\x12\x15\n" +
 	"\x06ttl_ms\x18\x01 \x01(\x03R\x05ttlMs\x12!\n" +
-	"\fkeep_columns\x18\x02 \x03(\tR\vkeepColumns\"<\n" +
+	"\fkeep_columns\x18\x02 \x03(\tR\vkeepColumns\"L\n" +
+	"\x15OpenSearchDestination\x12\x14\n" +
+	"\x05index\x18\x01 \x01(\tR\x05index\x12\x1d\n" +
+	"\n" +
+	"keep_first\x18\x02 \x01(\bR\tkeepFirst\"<\n" +
 	"\n" +
 	"DeadLetter\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\x12\x16\n" +
@@ -1299,29 +1376,30 @@ func file_shunt_flow_v1_flow_proto_rawDescGZIP() []byte {
 	return file_shunt_flow_v1_flow_proto_rawDescData
 }
 
-var file_shunt_flow_v1_flow_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_shunt_flow_v1_flow_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_shunt_flow_v1_flow_proto_goTypes = []any{
-	(*Position)(nil),           // 0: shunt.flow.v1.Position
-	(*PartitionPositions)(nil), // 1: shunt.flow.v1.PartitionPositions
-	(*Partition)(nil),          // 2: shunt.flow.v1.Partition
-	(*Open)(nil),               // 3: shunt.flow.v1.Open
-	(*Opened)(nil),             // 4: shunt.flow.v1.Opened
-	(*Begin)(nil),              // 5: shunt.flow.v1.Begin
-	(*Range)(nil),              // 6: shunt.flow.v1.Range
-	(*Records)(nil),            // 7: shunt.flow.v1.Records
-	(*Writes)(nil),             // 8: shunt.flow.v1.Writes
-	(*Destination)(nil),        // 9: shunt.flow.v1.Destination
-	(*KafkaDestination)(nil),   // 10: shunt.flow.v1.KafkaDestination
-	(*Header)(nil),             // 11: shunt.flow.v1.Header
-	(*RedisDestination)(nil),   // 12: shunt.flow.v1.RedisDestination
-	(*DeadLetter)(nil),         // 13: shunt.flow.v1.DeadLetter
-	(*Ack)(nil),                // 14: shunt.flow.v1.Ack
-	(*Drain)(nil),              // 15: shunt.flow.v1.Drain
-	(*Reply)(nil),              // 16: shunt.flow.v1.Reply
-	nil,                        // 17: shunt.flow.v1.PartitionPositions.SinksEntry
+	(*Position)(nil),              // 0: shunt.flow.v1.Position
+	(*PartitionPositions)(nil),    // 1: shunt.flow.v1.PartitionPositions
+	(*Partition)(nil),             // 2: shunt.flow.v1.Partition
+	(*Open)(nil),                  // 3: shunt.flow.v1.Open
+	(*Opened)(nil),                // 4: shunt.flow.v1.Opened
+	(*Begin)(nil),                 // 5: shunt.flow.v1.Begin
+	(*Range)(nil),                 // 6: shunt.flow.v1.Range
+	(*Records)(nil),               // 7: shunt.flow.v1.Records
+	(*Writes)(nil),                // 8: shunt.flow.v1.Writes
+	(*Destination)(nil),           // 9: shunt.flow.v1.Destination
+	(*KafkaDestination)(nil),      // 10: shunt.flow.v1.KafkaDestination
+	(*Header)(nil),                // 11: shunt.flow.v1.Header
+	(*RedisDestination)(nil),      // 12: shunt.flow.v1.RedisDestination
+	(*OpenSearchDestination)(nil), // 13: shunt.flow.v1.OpenSearchDestination
+	(*DeadLetter)(nil),            // 14: shunt.flow.v1.DeadLetter
+	(*Ack)(nil),                   // 15: shunt.flow.v1.Ack
+	(*Drain)(nil),                 // 16: shunt.flow.v1.Drain
+	(*Reply)(nil),                 // 17: shunt.flow.v1.Reply
+	nil,                           // 18: shunt.flow.v1.PartitionPositions.SinksEntry
 }
 var file_shunt_flow_v1_flow_proto_depIdxs = []int32{
-	17, // 0: shunt.flow.v1.PartitionPositions.sinks:type_name -> shunt.flow.v1.PartitionPositions.SinksEntry
+	18, // 0: shunt.flow.v1.PartitionPositions.sinks:type_name -> shunt.flow.v1.PartitionPositions.SinksEntry
 	2,  // 1: shunt.flow.v1.Open.partitions:type_name -> shunt.flow.v1.Partition
 	1,  // 2: shunt.flow.v1.Opened.marks:type_name -> shunt.flow.v1.PartitionPositions
 	1,  // 3: shunt.flow.v1.Begin.starts:type_name -> shunt.flow.v1.PartitionPositions
@@ -1330,17 +1408,18 @@ var file_shunt_flow_v1_flow_proto_depIdxs = []int32{
 	9,  // 6: shunt.flow.v1.Writes.destinations:type_name -> shunt.flow.v1.Destination
 	10, // 7: shunt.flow.v1.Destination.kafka:type_name -> shunt.flow.v1.KafkaDestination
 	12, // 8: shunt.flow.v1.Destination.redis:type_name -> shunt.flow.v1.RedisDestination
-	13, // 9: shunt.flow.v1.Destination.dead_letter:type_name -> shunt.flow.v1.DeadLetter
-	11, // 10: shunt.flow.v1.KafkaDestination.headers:type_name -> shunt.flow.v1.Header
-	4,  // 11: shunt.flow.v1.Reply.opened:type_name -> shunt.flow.v1.Opened
-	14, // 12: shunt.flow.v1.Reply.ack:type_name -> shunt.flow.v1.Ack
-	15, // 13: shunt.flow.v1.Reply.drain:type_name -> shunt.flow.v1.Drain
-	0,  // 14: shunt.flow.v1.PartitionPositions.SinksEntry.value:type_name -> shunt.flow.v1.Position
-	15, // [15:15] is the sub-list for method output_type
-	15, // [15:15] is the sub-list for method input_type
-	15, // [15:15] is the sub-list for extension type_name
-	15, // [15:15] is the sub-list for extension extendee
-	0,  // [0:15] is the sub-list for field type_name
+	14, // 9: shunt.flow.v1.Destination.dead_letter:type_name -> shunt.flow.v1.DeadLetter
+	13, // 10: shunt.flow.v1.Destination.opensearch:type_name -> shunt.flow.v1.OpenSearchDestination
+	11, // 11: shunt.flow.v1.KafkaDestination.headers:type_name -> shunt.flow.v1.Header
+	4,  // 12: shunt.flow.v1.Reply.opened:type_name -> shunt.flow.v1.Opened
+	15, // 13: shunt.flow.v1.Reply.ack:type_name -> shunt.flow.v1.Ack
+	16, // 14: shunt.flow.v1.Reply.drain:type_name -> shunt.flow.v1.Drain
+	0,  // 15: shunt.flow.v1.PartitionPositions.SinksEntry.value:type_name -> shunt.flow.v1.Position
+	16, // [16:16] is the sub-list for method output_type
+	16, // [16:16] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_shunt_flow_v1_flow_proto_init() }
@@ -1352,8 +1431,9 @@ func file_shunt_flow_v1_flow_proto_init() {
 		(*Destination_Kafka)(nil),
 		(*Destination_Redis)(nil),
 		(*Destination_DeadLetter)(nil),
+		(*Destination_Opensearch)(nil),
 	}
-	file_shunt_flow_v1_flow_proto_msgTypes[16].OneofWrappers = []any{
+	file_shunt_flow_v1_flow_proto_msgTypes[17].OneofWrappers = []any{
 		(*Reply_Opened)(nil),
 		(*Reply_Ack)(nil),
 		(*Reply_Drain)(nil),
@@ -1364,7 +1444,7 @@ func file_shunt_flow_v1_flow_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shunt_flow_v1_flow_proto_rawDesc), len(file_shunt_flow_v1_flow_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   18,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1,0 +1,187 @@
+package testbed
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"sync"
+	"testing"
+)
+
+// Search is an OpenSearch: either a real Server or a Fake.
+type Search struct {
+	URL    string
+	Server *Server
+	Fake   *FakeSearch
+}
+
+// NewSearch starts a real OpenSearch with further settings, or a fake one, as SHUNT_TEST_SERVERS says.
+func NewSearch(t testing.TB, settings ...string) *Search {
+	t.Helper()
+	if Real() {
+		server := StartOpenSearch(t, settings...)
+		return &Search{URL: server.URL(), Server: server}
+	}
+	fake := &FakeSearch{}
+	server := httptest.NewServer(fake)
+	t.Cleanup(server.Close)
+	return &Search{URL: server.URL, Fake: fake}
+}
+
+// Call makes a request of a real server, until it succeeds, and returns the answer.
+func (s *Search) Call(t testing.TB, method, path, body string) (answer []byte) {
+	t.Helper()
+	Eventually(t, method+" "+path, func() error {
+		req, err := http.NewRequestWithContext(t.Context(), method, s.URL+path, strings.NewReader(body))
+		check(t, err)
+		req.Header.Set("Content-Type", "application/json")
+		resp, err := http.DefaultClient.Do(req)
+		if err != nil {
+			return err
+		}
+		defer resp.Body.Close()
+		if answer, err = io.ReadAll(resp.Body); err == nil && resp.StatusCode >= 300 {
+			return fmt.Errorf("%s: %s", resp.Status, answer)
+		}
+		return err
+	})
+	return answer
+}
+
+// Documents returns the documents, at most 10,000, of the indexes that start with prefix, by "index/id".
+func (s *Search) Documents(t testing.TB, prefix string) map[string]string {
+	t.Helper()
+	if s.Fake != nil {
+		return s.Fake.Documents(prefix)
+	}
+	s.Call(t, http.MethodGet, "/_cluster/health?wait_for_status=yellow&wait_for_no_initializing_shards=true", "")
+	s.Call(t, http.MethodPost, "/"+prefix+"*/_refresh", "")
+	var answer struct {
+		Hits struct {
+			Total struct{ Value int }
+			Hits  []struct {
+				Index  string          `json:"_index"`
+				ID     string          `json:"_id"`
+				Source json.RawMessage `json:"_source"`
+			}
+		}
+	}
+	check(t, json.Unmarshal(s.Call(t, http.MethodGet, "/"+prefix+"*/_search?size=10000&track_total_hits=true&allow_partial_search_results=false", ""), &answer))
+	documents := map[string]string{}
+	for _, hit := range answer.Hits.Hits {
+		documents[hit.Index+"/"+hit.ID] = string(hit.Source)
+	}
+	if len(documents) != answer.Hits.Total.Value {
+		t.Fatalf("read %d of %d documents", len(documents), answer.Hits.Total.Value)
+	}
+	return documents
+}
+
+// FakeSearch serves the bulk API from memory, with its rules for versions. The zero value is ready.
+type FakeSearch struct {
+	// Intercept may answer an item, with a status and an error object, in place of
+	// the store. A status of 0 leaves it to the store. Set it before the first request.
+	Intercept func(BulkItem) (status int, failure string)
+
+	mu     sync.Mutex
+	stored map[string]BulkItem
+}
+
+// BulkItem is one action of a bulk request. Source is empty for a delete.
+type BulkItem struct {
+	Action, Source string
+	Index          string `json:"_index"`
+	ID             string `json:"_id"`
+	Version        int64  `json:"version"`
+	VersionType    string `json:"version_type"`
+}
+
+func (f *FakeSearch) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	body, err := io.ReadAll(r.Body)
+	items, wellFormed := parseBulk(body)
+	if err != nil || !wellFormed || r.URL.Path != "/_bulk" {
+		http.Error(w, `{"error":{"type":"illegal_argument_exception"}}`, http.StatusBadRequest)
+		return
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	results := make([]string, len(items))
+	for i, item := range items {
+		status, failure := f.apply(item)
+		if failure != "" {
+			failure = `,"error":` + failure
+		}
+		results[i] = fmt.Sprintf(`{%q:{"status":%d%s}}`, item.Action, status, failure)
+	}
+	_, _ = fmt.Fprintf(w, `{"items":[%s]}`, strings.Join(results, ",")) // The client may be gone.
+}
+
+func parseBulk(body []byte) (items []BulkItem, wellFormed bool) {
+	lines := bufio.NewScanner(bytes.NewReader(body))
+	lines.Buffer(nil, len(body)+1)
+	for lines.Scan() {
+		var line map[string]BulkItem
+		if json.Unmarshal(lines.Bytes(), &line) != nil || len(line) != 1 {
+			return nil, false
+		}
+		for action, item := range line {
+			if item.Action = action; action != "delete" && lines.Scan() {
+				item.Source = lines.Text()
+			}
+			if item.ID == "" || len(item.ID) > 512 || action != "delete" && !json.Valid([]byte(item.Source)) {
+				return nil, false
+			}
+			items = append(items, item)
+		}
+	}
+	return items, bytes.HasSuffix(body, []byte("\n"))
+}
+
+func (f *FakeSearch) apply(item BulkItem) (status int, failure string) {
+	if f.Intercept != nil {
+		if status, failure = f.Intercept(item); status != 0 {
+			return status, failure
+		}
+	}
+	name := item.Index + "/" + item.ID
+	old := f.stored[name]
+	if item.Action == "create" && old.Source != "" || item.VersionType == "external_gte" && item.Version < old.Version {
+		return http.StatusConflict, `{"type":"version_conflict_engine_exception"}`
+	}
+	if f.stored == nil {
+		f.stored = map[string]BulkItem{}
+	}
+	if f.stored[name] = item; item.Source == "" && old.Source == "" {
+		return http.StatusNotFound, ""
+	}
+	return http.StatusOK, ""
+}
+
+// ForgetDeletes does what the passing of index.gc_deletes does.
+func (f *FakeSearch) ForgetDeletes() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for name, item := range f.stored {
+		if item.Source == "" {
+			delete(f.stored, name)
+		}
+	}
+}
+
+// Documents returns the documents of the indexes that start with prefix, by "index/id".
+func (f *FakeSearch) Documents(prefix string) map[string]string {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	documents := map[string]string{}
+	for name, item := range f.stored {
+		if item.Source != "" && strings.HasPrefix(name, prefix) {
+			documents[name] = item.Source
+		}
+	}
+	return documents
+}

@@ -1,0 +1,146 @@
+package searchsink
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"net/http"
+	"regexp"
+	"slices"
+	"strings"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/shunt-cdc/shunt/services/internal/jsonscan"
+	"github.com/shunt-cdc/shunt/services/internal/rpc"
+)
+
+// result is the server's answer to one item. Its reason may quote the document.
+type result struct {
+	status       int
+	kind, reason string
+}
+
+type outcome uint8
+
+const (
+	written outcome = iota
+	// retry is for a server that is busy, and hold for one that its operator must mend.
+	retry
+	hold
+	// reject is for a document that can never be written.
+	reject
+)
+
+var (
+	// These come with status 400 but would meet every document, so they are no document's fault.
+	setupKinds = []string{
+		"index_closed_exception", "validation_exception", "routing_missing_exception", "index_creation_exception",
+		"invalid_alias_name_exception", "invalid_index_template_exception", "action_request_validation_exception",
+	}
+	// The reason must start so, as later parts may be the document's own text.
+	setupReason = regexp.MustCompile(`^(no write index is defined|only write ops with an op_type of create|pipeline with id \[|Validation Failed|Failed to parse mapping|Operation \[\w+\] (is not allowed|with a custom document ID)|alias \[.*\] has more than one|index \[.*\] matches a template)`)
+)
+
+func passing(status int) bool {
+	return status == http.StatusTooManyRequests || status == http.StatusRequestTimeout || status >= 500
+}
+
+func (r result) outcome(deletes bool) outcome {
+	switch {
+	case r.status == http.StatusOK || r.status == http.StatusCreated:
+		return written
+	case r.status == http.StatusConflict && r.kind == "version_conflict_engine_exception":
+		return written // A later change is there, or the first document.
+	case r.status == http.StatusNotFound && deletes && (r.kind == "" || r.kind == "index_not_found_exception"):
+		return written
+	case passing(r.status):
+		return retry
+	case r.status != http.StatusBadRequest || slices.Contains(setupKinds, r.kind) || setupReason.MatchString(r.reason):
+		return hold
+	}
+	return reject
+}
+
+var (
+	// What is known to hold names and no values. Both servers may put a position first.
+	harmless = regexp.MustCompile(`^(?:\[\d+:\d+\] )?(failed to parse field \[[^\]]*\] of type \[\w+\]|mapping set to strict, dynamic introduction of \[[^\]]*\]|object mapping for \[[^\]]*\]|mapper \[[^\]]*\] cannot be changed|Field \[[^\]]*\] is a metadata field|Limit of [a-z ]+ \[\d+\]|Document contains at least one immense term in field="[^"]*")`)
+	// These are about the index or the user, never a document.
+	quotableKinds = []string{"cluster_block_exception", "security_exception", "index_not_found_exception"}
+)
+
+// String leaves out whatever may be a row's contents.
+func (r result) String() string {
+	text := strings.TrimSpace(fmt.Sprintf("%d %.100s", r.status, r.kind))
+	if part := harmless.FindStringSubmatch(r.reason); part != nil {
+		return fmt.Sprintf("%s: %.300s", text, part[1])
+	}
+	if slices.Contains(quotableKinds, r.kind) || slices.Contains(setupKinds, r.kind) || setupReason.MatchString(r.reason) {
+		return fmt.Sprintf("%s: %.300s", text, r.reason)
+	}
+	return text
+}
+
+func textAt(object []byte, name string) string {
+	if token := jsonscan.Lookup(object, name); token != nil {
+		return string(jsonscan.AppendText(nil, token))
+	}
+	return ""
+}
+
+// describe puts the refusal of a whole request into words.
+func describe(status int, answer []byte) string {
+	text := fmt.Sprint(status, " ", http.StatusText(status))
+	if answer = trimmed(answer); answer != nil {
+		if kind := textAt(jsonscan.Lookup(answer, "error"), "type"); kind != "" {
+			return fmt.Sprintf("%s, %.100s", text, kind)
+		}
+	}
+	return text
+}
+
+// trimmed returns an answer as a JSON token, or nil if it is none.
+func trimmed(answer []byte) []byte {
+	if jsonscan.Validate(answer) != nil {
+		return nil
+	}
+	return bytes.TrimSpace(answer)
+}
+
+// resultOf reads {"action": {"status": ..., "error": ...}}.
+func resultOf(element []byte) (r result) {
+	for _, members := range jsonscan.Members(element) {
+		status, _ := jsonscan.Int(jsonscan.Lookup(members, "status"))
+		failure := jsonscan.Lookup(members, "error")
+		r = result{int(status), textAt(failure, "type"), textAt(failure, "reason")}
+	}
+	return r
+}
+
+var errNotBulk = errors.New("the answer from opensearch.url is not one result for each document; is the server OpenSearch or Elasticsearch?")
+
+// readItems acts on each item's result. It returns the items to send again, and why.
+func (d *delivery) readItems(items []*item, answer []byte) (again []*item, cause string, err error) {
+	for element := range jsonscan.Elements(jsonscan.Lookup(trimmed(answer), "items")) {
+		if len(items) == 0 {
+			return nil, "", errNotBulk
+		}
+		it, r := items[0], resultOf(element)
+		items = items[1:]
+		switch r.outcome(it.deletes) {
+		case written:
+		case retry:
+			if again = append(again, it); cause == "" {
+				cause = r.String()
+			}
+		case reject:
+			d.refusals = append(d.refusals, refusal{it, ReasonRejected, "OpenSearch answered " + r.String()})
+		case hold:
+			return nil, "", rpc.Errorf(codes.FailedPrecondition, "OPENSEARCH_REFUSED", "OpenSearch refuses writes to index %s: %v", it.to.GetOpensearch().Index, r)
+		}
+	}
+	if len(items) > 0 {
+		return nil, "", errNotBulk
+	}
+	return again, cause, nil
+}
