@@ -31,9 +31,9 @@ func shows(t *testing.T, got testbed.Result, code int, texts ...string) {
 	}
 }
 
-func TestDemoFollowsItsOwnSuggestion(t *testing.T) {
+func TestDemoFollowsItsOwnSuggestions(t *testing.T) {
 	t.Parallel()
-	demo := testbed.NewProcess(t, "demo", testbed.Binary(t), "demo", "--rate", "500")
+	demo := testbed.NewProcess(t, "demo", testbed.Binary(t), "demo", "--rate", "1000")
 	demo.Start()
 	demo.WaitForLog("grpcurl")
 	suggested := regexp.MustCompile(`redis-cli -p (\d+) SADD (\S+) (\S+)`).FindStringSubmatch(demo.Log())
@@ -42,11 +42,12 @@ func TestDemoFollowsItsOwnSuggestion(t *testing.T) {
 	must(t, client.SAdd(t.Context(), suggested[2], suggested[3]).Err())
 	testbed.Eventually(t, "the demo to flow", func() error {
 		offset, err := client.HGet(t.Context(), "offsets:ODS_BASE_DB:demo", "0").Int()
-		if err == nil && offset < 500 {
+		if err == nil && offset < 1000 {
 			return fmt.Errorf("it is at %d", offset)
 		}
 		return err
 	})
+	must(t, client.Get(t.Context(), regexp.MustCompile(`GET (\S+)`).FindStringSubmatch(demo.Log())[1]).Err())
 	shows(t, testbed.Result{Code: demo.Stop(), Stdout: demo.Log()}, 0, "facts kafka DWD_CART_INFO_*", "dimensions redis DIM:USER_INFO:{pk}")
 }
 

@@ -41,6 +41,9 @@ func demoCommand(g *globals) *cobra.Command {
 			if traffic.Rate < 0 || traffic.Count < 0 {
 				return errNegativeTraffic
 			}
+			if traffic.Rate == 0 && traffic.Count == 0 {
+				return usageErrorf("--rate 0 needs --count, as the embedded servers keep everything in memory")
+			}
 			return d.Live(cmd.Context(), traffic)
 		},
 	}

@@ -36,7 +36,7 @@ import (
 
 // Patience is how long any wait lasts before it fails the test. It is generous
 // because only a failing test uses it up.
-var Patience = 90 * time.Second
+var Patience = 2 * time.Minute
 
 // Bed is one test's Kafka and Redis. The Redis is the test's own. A real broker
 // is shared with the other tests of the binary, so topics and groups must start

@@ -15,7 +15,7 @@ var topicWithOp = regexp.MustCompile(`^(.+)(_[IUD])$`)
 
 // board draws the live counts. A table's three topics share a line, so that all fits on one screen.
 func board(stats *routerv1.GetStatsResponse, committed int) string {
-	rows := [][]string{{"ROUTE", "TO", "", "ROWS", ""}}
+	rows := [][]string{{"ROUTE", "SINK", "DESTINATION", "ROWS", ""}}
 	var total uint64
 	var parts map[string]uint64
 	for _, o := range stats.Outputs {

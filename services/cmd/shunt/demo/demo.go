@@ -14,6 +14,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
@@ -51,8 +52,8 @@ type stage struct {
 
 // withStage calls use with a stage whose pipeline file ends in body. The file
 // is written out, so that other commands can be pointed at the demo.
-func withStage(body string, use func(*stage) error) error {
-	servers, err := embedded.Start()
+func withStage(body string, broker []kfake.Opt, use func(*stage) error) error {
+	servers, err := embedded.Start(broker...)
 	if err != nil {
 		return err
 	}

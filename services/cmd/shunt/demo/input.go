@@ -42,7 +42,7 @@ func (d Demo) File(ctx context.Context, in Input) error {
 	if in.Topic != "" && !config.LegalTopic(in.Topic) {
 		return flagErrorf("--topic: %q is not a name that Kafka allows", in.Topic)
 	}
-	return withStage(in.defaultPipeline(), func(s *stage) error {
+	return withStage(in.defaultPipeline(), nil, func(s *stage) error {
 		if in.Config != nil {
 			s.cfg = adopt(in.Config, s.cfg)
 		}

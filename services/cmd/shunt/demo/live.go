@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kfake"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/shunt-cdc/shunt/services/internal/config"
@@ -29,7 +30,9 @@ const spareTable = "cart_info"
 
 // Live runs sample traffic and shows the counts as they grow, until the traffic or ctx ends.
 func (d Demo) Live(ctx context.Context, traffic Traffic) error {
-	return withStage(livePipeline, func(s *stage) error {
+	// The broker keeps records in memory, and a demo may be left running.
+	retention := kfake.BrokerConfigs(map[string]string{"log.retention.ms": fmt.Sprint((10 * time.Minute).Milliseconds())})
+	return withStage(livePipeline, []kfake.Opt{retention}, func(s *stage) error {
 		generator := traffic.generator()
 		facts := slices.DeleteFunc(generator.FactTables(), func(table string) bool { return table == spareTable })
 		for set, tables := range map[string][]string{factSet: facts, dimensionSet: generator.DimensionTables()} {
@@ -70,7 +73,7 @@ func (s *stage) introduction() string {
 Try these in another terminal. The pipeline file is FILE.
 
   Read facts        kcat -b KAFKA -C -t DWD_ORDER_INFO_I
-  Read a dimension  redis-cli -p PORT GET DIM:USER_INFO:50
+  Read a dimension  redis-cli -p PORT GET DIM:USER_INFO:1
   Add a table       redis-cli -p PORT SADD ` + factSet + ` ` + spareTable + `
   Send a bad one    echo '{"broken' | kcat -b KAFKA -P -t ` + sourceTopic + `
   See the offsets   grpcurl -plaintext KEEPER shunt.offsetkeeper.v1.OffsetKeeper/Get

@@ -93,6 +93,10 @@ func (t Traffic) produce(ctx context.Context, kafka *kgo.Client, topic string, g
 		records := make([]*kgo.Record, step)
 		for i := range records {
 			m := generator.Next()
+			// The demo suggests reading the first row of a dimension, so it has to stay.
+			for m.Dimension && m.ID == 1 && m.Op == "delete" {
+				m = generator.Next()
+			}
 			records[i] = &kgo.Record{Topic: topic, Key: m.Key, Value: m.Value}
 		}
 		if err := kafka.ProduceSync(ctx, records...).FirstErr(); err != nil && ctx.Err() == nil {
