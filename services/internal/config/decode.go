@@ -12,6 +12,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/types/descriptorpb"
 )
 
 // Aliases let a small file stand for a huge one, or contain itself.
@@ -42,15 +43,23 @@ func decode(c *Config, text []byte) error {
 	case err == nil && second.Content[0].ShortTag() != "!!null":
 		return &Error{File: c.File, Line: second.Line, Message: "expected one YAML document, found a second"}
 	case err != nil && !errors.Is(err, io.EOF):
-		return syntaxError(c.File, err)
+		return syntaxError(c.File, text, err)
 	}
 	c.lines[""] = doc.Content[0].Line
 	return (&decoder{cfg: c}).message(doc.Content[0], c.ProtoReflect(), "")
 }
 
-var yamlError = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)$`)
+var (
+	yamlError     = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)$`)
+	unknownAnchor = regexp.MustCompile(`unknown anchor '(.*)' referenced`)
+)
 
-func syntaxError(file string, err error) error {
+func syntaxError(file string, text []byte, err error) error {
+	// The library gives no line for this one, and quotes what may be a password that starts with *.
+	if anchor := unknownAnchor.FindStringSubmatch(err.Error()); anchor != nil {
+		before, _, _ := bytes.Cut(text, []byte("*"+anchor[1]))
+		return &Error{File: file, Line: 1 + bytes.Count(before, []byte("\n")), Message: "not valid YAML: an alias names no anchor; text that starts with * needs quotes"}
+	}
 	parts := yamlError.FindStringSubmatch(err.Error())
 	line, _ := strconv.Atoi(parts[1]) // The library leaves out line 1.
 	return &Error{File: file, Line: max(line, 1), Message: "not valid YAML: " + parts[2]}
@@ -69,6 +78,10 @@ func (d *decoder) message(n *yaml.Node, m protoreflect.Message, path string) err
 		}
 		at := d.note(mem.key, join(path, mem.key.Value))
 		index := slices.Index(names, mem.key.Value)
+		if index < 0 && mem.value.ShortTag() == "!!null" && holdsSecret(fields) {
+			// In {password: a,b} the unknown name is a part of the password.
+			return &Error{File: d.cfg.File, Line: mem.key.Line, Path: path, Message: "unknown setting without a value; a colon needs a space after it, and text with a comma needs quotes"}
+		}
 		if index < 0 {
 			return d.cfg.Errorf(at, "unknown setting; expected one of %s", strings.Join(names, ", "))
 		}
@@ -77,6 +90,15 @@ func (d *decoder) message(n *yaml.Node, m protoreflect.Message, path string) err
 		}
 	}
 	return nil
+}
+
+func holdsSecret(fields protoreflect.FieldDescriptors) bool {
+	for i := range fields.Len() {
+		if options, _ := fields.Get(i).Options().(*descriptorpb.FieldOptions); options.GetDebugRedact() {
+			return true
+		}
+	}
+	return false
 }
 
 func (d *decoder) field(n *yaml.Node, m protoreflect.Message, field protoreflect.FieldDescriptor, path string) error {
