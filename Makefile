@@ -5,7 +5,7 @@ MODULE := github.com/shunt-cdc/shunt
 TOOLS ?= $(CURDIR)/.tools/bin
 export PATH := $(TOOLS):$(PATH)
 
-.PHONY: build demo test test-real lint generate check-generated pin help
+.PHONY: build demo test test-real bench lint generate check-generated pin help
 
 build: ## Build bin/shunt
 	CGO_ENABLED=0 go build -o bin/shunt ./services/cmd/shunt
@@ -18,6 +18,9 @@ test: ## Run the tests on embedded Kafka and Redis
 
 test-real: ## Run the end-to-end tests on Apache Kafka and Redis, which it installs and starts
 	SHUNT_TEST_SERVERS=real go test -count=1 -timeout 20m ./services/e2e/...
+
+bench: build ## Drain 1M records beside a bare copy of the topic; ARGS=--help lists the options
+	SHUNT_BIN=$${SHUNT_BIN:-$(CURDIR)/bin/shunt} go run ./services/bench floor $(ARGS)
 
 lint: $(TOOLS)/buf $(TOOLS)/golangci-lint ## Lint the protos and the Go code
 	cd proto && buf lint && buf format --diff --exit-code

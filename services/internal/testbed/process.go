@@ -120,6 +120,9 @@ func (p *Process) Running() bool {
 	}
 }
 
+// PID returns the process id of the latest run.
+func (p *Process) PID() int { return p.cmd.Process.Pid }
+
 // Signal sends a signal to the program if it is running.
 func (p *Process) Signal(signal syscall.Signal) {
 	p.t.Helper()

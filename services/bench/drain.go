@@ -1,0 +1,107 @@
+package main
+
+import (
+	"log"
+	"runtime"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/shunt-cdc/shunt/services/bench/report"
+	"github.com/shunt-cdc/shunt/services/bench/workload"
+)
+
+// drained is what one backlog cost one contestant.
+type drained struct {
+	records int
+	seconds float64
+	// cpu and peakMiB have an entry for each of its processes.
+	cpu, peakMiB       []float64
+	kafkaCPU, redisCPU float64
+}
+
+// backlog is some messages, written so many times over.
+type backlog struct {
+	messages []workload.Message
+	times    int
+}
+
+// round writes a backlog while the contestants are frozen, then lets each drain
+// it in turn. Only a turn whose output is right gets to done.
+func (s *stage) round(b backlog, done func(*contestant, drained)) {
+	facts, rows := workload.Split(b.messages)
+	s.takeRows()
+	for _, c := range s.contestants {
+		c.pause()
+	}
+	for range b.times {
+		s.contestants[0].source.write(b.messages)
+	}
+	for _, c := range s.contestants {
+		if c.name == report.Copy {
+			done(c, s.turn(c, b, []string{s.bed.Name + copyTopic}, workload.Copy(b.messages, copyTopic), nil))
+		} else {
+			done(c, s.turn(c, b, s.outputs, facts, rows))
+		}
+	}
+}
+
+// turn times a contestant from its thaw until the broker appended its last
+// output. The wait for its next commit is thus left out, but not what that costs.
+func (s *stage) turn(c *contestant, b backlog, topics []string, facts workload.Tally, rows workload.Rows) drained {
+	from := s.ends(topics)
+	runtime.GC() // Now, rather than on the contestant's time.
+	if c.name == report.Spark {
+		// Having slept through the start of a batch, it starts one as soon as it wakes.
+		time.Sleep(c.interval - time.Since(c.pausedAt))
+	} else if frozen := time.Since(c.pausedAt); c.name == report.Shunt && frozen > 8*time.Second {
+		log.Printf("writing the backlog took %.0f s, so Shunt's time may include rejoining its group", frozen.Seconds())
+	}
+	own, servers := meter(s.t, c.processes...), meter(s.t, s.lab.kafka.Process, s.lab.redis.Process)
+	start := time.Now()
+	c.resume()
+	s.await(c)
+	d := drained{records: len(b.messages) * b.times, cpu: own(), peakMiB: c.peakMiB()}
+	used := servers()
+	d.kafkaCPU, d.redisCPU = used[0], used[1]
+
+	got, last := workload.Tally{}, start
+	s.readSince(from, topics, func(r *kgo.Record) {
+		got.Add(s.fact(r))
+		if r.Timestamp.After(last) {
+			last = r.Timestamp
+		}
+	})
+	c.rest()
+	s.accept(c, facts.Times(b.times).Check(got))
+	s.accept(c, rows.Check(s.takeRows()))
+	d.seconds = last.Sub(start).Seconds()
+	s.lab.warm[[2]string{c.name, s.workload.Job}] += d.records
+	return d
+}
+
+// warmUp runs rounds that don't count: a third of a backlog, so that the code has
+// seen this traffic, and whole ones until the JVMs have handled enough of this job.
+func (s *stage) warmUp() {
+	all := s.data.Messages
+	for messages := all[:(len(all)+2)/3]; ; messages = all {
+		s.round(backlog{messages, 1}, func(*contestant, drained) {})
+		warm := true
+		for _, c := range s.contestants {
+			warm = warm && s.lab.warm[[2]string{c.name, s.workload.Job}] >= min(len(all)*2, s.workload.Records)
+		}
+		if warm {
+			return
+		}
+	}
+}
+
+func (d drained) figures() report.Figures {
+	perRecord := 1e6 / float64(d.records)
+	return report.Figures{
+		report.Rate:      float64(d.records) / d.seconds,
+		report.CPU:       total(d.cpu) * perRecord,
+		report.ServerCPU: (d.kafkaCPU + d.redisCPU) * perRecord,
+		report.Memory:    total(d.peakMiB),
+	}
+}

@@ -1,0 +1,69 @@
+package main
+
+import (
+	"bytes"
+	"hash/crc32"
+	"sync"
+	"time"
+
+	"github.com/klauspost/compress/snappy/xerial"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/shunt-cdc/shunt/services/bench/workload"
+)
+
+// batchBytes compresses to about the 16 KiB of the Java producer's default batch.size.
+const batchBytes = 40 << 10
+
+// source is a topic that is written as Maxwell writes it: by key, without
+// transactions, in small batches, with snappy in the Java client's framing.
+type source struct {
+	t          *scope
+	topic      string
+	partitions uint32
+	client     *kgo.Client
+	// records is how many have been sent.
+	records int64
+
+	failure struct {
+		sync.Once
+		err error
+	}
+}
+
+func (s *stage) newSource(suffix string) *source {
+	topic := s.bed.CreateTopic(suffix, int32(s.workload.Partitions))
+	s.created = append(s.created, topic)
+	return &source{t: s.t, topic: topic, partitions: uint32(s.workload.Partitions), client: s.bed.Client(
+		kgo.RecordPartitioner(kgo.ManualPartitioner()),
+		kgo.ProducerBatchMaxBytes(batchBytes),
+		kgo.ProducerLinger(time.Second), // Each write ends with a flush.
+		kgo.MaxBufferedRecords(100_000),
+		kgo.WithCompressor(javaSnappy{}),
+	)}
+}
+
+type javaSnappy struct{}
+
+func (javaSnappy) Compress(dst *bytes.Buffer, src []byte, _ ...kgo.CompressFlag) ([]byte, kgo.CompressionCodecType) {
+	dst.Grow(len(src) + len(src)/5 + 1024)
+	return xerial.Encode(dst.AvailableBuffer(), src), kgo.CodecSnappy
+}
+
+// write returns once the broker has all the messages.
+func (s *source) write(messages []workload.Message) {
+	records, written := make([]kgo.Record, len(messages)), s.written
+	for i, m := range messages {
+		records[i] = kgo.Record{Topic: s.topic, Partition: int32(crc32.ChecksumIEEE(m.Key) % s.partitions), Key: m.Key, Value: m.Value}
+		s.client.Produce(s.t.Context(), &records[i], written)
+	}
+	s.records += int64(len(messages))
+	s.t.check(s.client.Flush(s.t.Context()))
+	s.t.check(s.failure.err)
+}
+
+func (s *source) written(_ *kgo.Record, err error) {
+	if err != nil {
+		s.failure.Do(func() { s.failure.err = err })
+	}
+}

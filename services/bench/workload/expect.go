@@ -1,0 +1,88 @@
+package workload
+
+import (
+	"bytes"
+	"fmt"
+	"maps"
+	"slices"
+)
+
+// Tally sums up each topic's records, whatever their order.
+type Tally map[string]Digest
+
+// Digest is the number of records and the sum of their checksums.
+type Digest struct {
+	Count int
+	Sum   uint64
+}
+
+// Add counts a record.
+func (t Tally) Add(f Fact) {
+	d := t[f.Topic]
+	t[f.Topic] = Digest{d.Count + 1, d.Sum + f.Sum}
+}
+
+// Times returns the tally of n such outputs.
+func (t Tally) Times(n int) Tally {
+	many := Tally{}
+	for topic, d := range t {
+		many[topic] = Digest{d.Count * n, d.Sum * uint64(n)}
+	}
+	return many
+}
+
+// Check says how got differs from t, if it does.
+func (t Tally) Check(got Tally) error {
+	both := maps.Clone(t)
+	maps.Copy(both, got)
+	for _, topic := range slices.Sorted(maps.Keys(both)) {
+		switch want, got := t[topic], got[topic]; {
+		case got.Count != want.Count:
+			return fmt.Errorf("%s has %d new records, not %d", topic, got.Count, want.Count)
+		case got.Sum != want.Sum:
+			return fmt.Errorf("%s has the right number of records, but not the right keys and values", topic)
+		}
+	}
+	return nil
+}
+
+// Rows is the dimensions in Redis, by key.
+type Rows map[string][]byte
+
+// Check says how got differs from r, if it does.
+func (r Rows) Check(got Rows) error {
+	for key, row := range r {
+		if !bytes.Equal(got[key], row) {
+			return fmt.Errorf("%s is missing or does not hold its latest row", key)
+		}
+	}
+	if len(got) != len(r) {
+		return fmt.Errorf("there are %d dimension rows, not %d", len(got), len(r))
+	}
+	return nil
+}
+
+// Split returns what the messages leave in Kafka and in an empty Redis.
+func Split(messages []Message) (Tally, Rows) {
+	tally, rows := Tally{}, Rows{}
+	for _, m := range messages {
+		for _, f := range m.Facts {
+			tally.Add(f)
+		}
+		if m.Row != nil {
+			rows[m.RedisKey] = m.Row
+		} else {
+			delete(rows, m.RedisKey)
+		}
+	}
+	return tally, rows
+}
+
+// Copy returns what copying the messages leaves in a topic.
+func Copy(messages []Message, topic string) Tally {
+	tally := Tally{}
+	for _, m := range messages {
+		tally.Add(Fact{topic, Checksum(m.Key, m.Value)})
+	}
+	return tally
+}

@@ -1,0 +1,141 @@
+// Package workload makes the benchmark's source records, each with the outputs
+// that a right split gives for it. The outputs come from what a generator wrote,
+// not from parsing it, so no contestant's code decides what is right.
+package workload
+
+import (
+	"cmp"
+	"fmt"
+	"hash/maphash"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/shunt-cdc/shunt/services/internal/shop"
+)
+
+// The jobs that a contestant can be asked to run.
+const (
+	// DatabaseSplit sends Maxwell's facts to DWD_<TABLE>_<I|U|D> and its dimensions to DIM:<TABLE>:<id>.
+	DatabaseSplit = "database"
+	// LogSplit flattens an app's log into five topics.
+	LogSplit = "log"
+)
+
+// Workload is one kind of traffic.
+type Workload struct {
+	Name, Title string
+	Job         string
+	Partitions  int
+	// Records is the size of a backlog that takes the slowest peer a few seconds.
+	Records int
+
+	generate func(d *Data, n int)
+}
+
+// Base is the workload from which each of the others differs in one thing.
+var Base = Workload{Name: "base", Title: "Base", Job: DatabaseSplit, Partitions: 12, Records: 250_000, generate: fromShop(shop.Options{})}
+
+// All lists the workloads. Those that swell a JVM come last, as one JVM runs them all.
+var All = []Workload{
+	Base,
+	vary(Workload{Name: "1-partition", Title: "1 partition", Partitions: 1}),
+	vary(Workload{Name: "small-rows", Title: "Small rows", Records: 350_000, generate: fromShop(shop.Options{RowBytes: 200})}),
+	vary(Workload{Name: "dimensions", Title: "80% dimensions", generate: fromShop(shop.Options{DimensionShare: 0.8})}),
+	vary(Workload{Name: "fleet", Title: "Second generator", Records: 150_000, generate: fleet}),
+	vary(Workload{Name: "large-rows", Title: "16 KB rows", Records: 15_000, generate: fromShop(shop.Options{RowBytes: 16_000})}),
+	vary(Workload{Name: "log", Title: "Log split", Job: LogSplit, Records: 120_000, generate: appLog}),
+	vary(Workload{Name: "500-tables", Title: "500 tables", Records: 200_000, generate: fromShop(shop.Options{Tables: 500})}),
+	vary(Workload{Name: "256-partitions", Title: "256 partitions", Partitions: 256}),
+}
+
+func vary(w Workload) Workload {
+	w.Job, w.Partitions, w.Records = cmp.Or(w.Job, Base.Job), cmp.Or(w.Partitions, Base.Partitions), cmp.Or(w.Records, Base.Records)
+	if w.generate == nil {
+		w.generate = Base.generate
+	}
+	return w
+}
+
+// Message is a source record and what must come of it.
+type Message struct {
+	Key, Value []byte
+	Facts      []Fact
+	// RedisKey is empty unless the message changes a dimension. A nil Row deletes it.
+	RedisKey string
+	Row      []byte
+}
+
+// Fact is an output in Kafka.
+type Fact struct {
+	Topic string
+	// Sum is the Checksum of its key and value.
+	Sum uint64
+}
+
+var seed = maphash.MakeSeed()
+
+// Checksum stands for a record within this process.
+func Checksum(key, value []byte) uint64 {
+	return 31*maphash.Bytes(seed, key) + maphash.Bytes(seed, value)
+}
+
+// Data is a workload's traffic.
+type Data struct {
+	Messages                    []Message
+	FactTables, DimensionTables []string
+}
+
+// Generate returns n messages, always the same.
+func (w Workload) Generate(n int) *Data {
+	d := &Data{Messages: make([]Message, 0, n)}
+	w.generate(d, n)
+	return d
+}
+
+// Topics returns the sorted names of the topics that the facts go to.
+func (d *Data) Topics() []string {
+	topics := map[string]bool{}
+	for _, m := range d.Messages {
+		for _, f := range m.Facts {
+			topics[f.Topic] = true
+		}
+	}
+	return slices.Sorted(maps.Keys(topics))
+}
+
+// AverageBytes returns the mean size of a message's value.
+func (d *Data) AverageBytes() int {
+	total := 0
+	for _, m := range d.Messages {
+		total += len(m.Value)
+	}
+	return total / len(d.Messages)
+}
+
+// addChange adds a Maxwell message whose op is I, U or D.
+func (d *Data) addChange(m Message, table, op, id string, row []byte, dimension bool) {
+	switch table = strings.ToUpper(table); {
+	case !dimension:
+		m.Facts = []Fact{{fmt.Sprintf("DWD_%s_%s", table, op), Checksum([]byte(id), row)}}
+	case op != "D":
+		m.Row = row
+		fallthrough
+	default:
+		m.RedisKey = fmt.Sprintf("DIM:%s:%s", table, id)
+	}
+	d.Messages = append(d.Messages, m)
+}
+
+func fromShop(o shop.Options) func(*Data, int) {
+	o.Tables, o.RowBytes = cmp.Or(o.Tables, 4), cmp.Or(o.RowBytes, 600)
+	return func(d *Data, n int) {
+		g := shop.New(o)
+		d.FactTables, d.DimensionTables = g.FactTables(), g.DimensionTables()
+		for range n {
+			m := g.Next()
+			d.addChange(Message{Key: m.Key, Value: m.Value}, m.Table, strings.ToUpper(m.Op[:1]), strconv.FormatInt(m.ID, 10), m.Row, m.Dimension)
+		}
+	}
+}
