@@ -7,31 +7,78 @@ package keeper
 import (
 	"context"
 	"log/slog"
+	"net"
 
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/test/bufconn"
 
 	keeperv1 "github.com/shunt-cdc/shunt/gen/shunt/offsetkeeper/v1"
 	"github.com/shunt-cdc/shunt/services/internal/config"
+	"github.com/shunt-cdc/shunt/services/internal/kafkaconn"
 	"github.com/shunt-cdc/shunt/services/internal/redisconn"
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
+	"github.com/shunt-cdc/shunt/services/internal/wire"
 )
 
 // Run serves until ctx ends.
 func Run(ctx context.Context, cfg *config.Config, log *slog.Logger) error {
-	client, err := redisconn.Open(cfg)
+	tasks, ctx := errgroup.WithContext(ctx)
+	s, err := open(ctx, cfg, log)
 	if err != nil {
 		return err
 	}
-	defer client.Close()
-	s := &service{cfg: cfg, log: log, store: &store{cfg: cfg, redis: client}}
+	defer s.close()
 
-	tasks, ctx := errgroup.WithContext(ctx)
-	tasks.Go(func() error { return redisconn.Await(ctx, client, log) })
+	tasks.Go(func() error { return redisconn.Await(ctx, s.store.redis, log) })
 	tasks.Go(func() error {
 		return rpc.Serve(ctx, cfg, config.OffsetKeeper, log, func(server *grpc.Server) {
 			keeperv1.RegisterOffsetKeeperServer(server, s)
 		})
 	})
 	return tasks.Wait()
+}
+
+// Private starts a keeper that only the returned connection reaches, for a
+// command that finds none running. It opens no port, and lasts until ctx ends.
+func Private(ctx context.Context, cfg *config.Config) (*grpc.ClientConn, error) {
+	s, err := open(ctx, cfg, slog.New(slog.DiscardHandler))
+	if err != nil {
+		return nil, err
+	}
+	listener, server := bufconn.Listen(1<<20), grpc.NewServer(grpc.MaxRecvMsgSize(wire.MaxMessageBytes))
+	keeperv1.RegisterOffsetKeeperServer(server, s)
+	go func() {
+		defer s.close()
+		_ = server.Serve(listener) // Only Stop ends it.
+	}()
+	context.AfterFunc(ctx, server.Stop)
+	return grpc.NewClient("passthrough:///private",
+		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return listener.DialContext(ctx) }),
+		grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(wire.MaxMessageBytes)))
+}
+
+// open connects to nothing yet. Commits never need Kafka, so its absence holds up none.
+func open(ctx context.Context, cfg *config.Config, log *slog.Logger) (*service, error) {
+	client, err := redisconn.Open(cfg)
+	if err != nil {
+		return nil, err
+	}
+	s := &service{cfg: cfg, log: log, store: &store{cfg: cfg, redis: client}, stopping: ctx.Done()}
+	if len(cfg.Sources) > 0 || cfg.Has("kafka.brokers") {
+		if s.kafka, err = kafkaconn.Open(cfg); err != nil {
+			s.close()
+			return nil, err
+		}
+	}
+	return s, nil
+}
+
+func (s *service) close() {
+	_ = s.store.redis.Close()
+	if s.kafka != nil {
+		s.kafka.Close()
+	}
 }

@@ -10,13 +10,16 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kgo"
 	"google.golang.org/grpc/codes"
 
 	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
 	keeperv1 "github.com/shunt-cdc/shunt/gen/shunt/offsetkeeper/v1"
 	"github.com/shunt-cdc/shunt/services/internal/config"
+	"github.com/shunt-cdc/shunt/services/internal/kafkaconn"
 	"github.com/shunt-cdc/shunt/services/internal/mark"
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
 	"github.com/shunt-cdc/shunt/services/offset-keeper/ledger"
@@ -30,6 +33,12 @@ type service struct {
 	cfg   *config.Config
 	log   *slog.Logger
 	store *store
+	// kafka is nil for a keeper that stands alone.
+	kafka  *kgo.Client
+	stamps kafkaconn.Stamps
+	// stopping is closed when the service is asked to stop.
+	stopping <-chan struct{}
+	watchers atomic.Int32
 }
 
 func (s *service) group(requested string) string { return cmp.Or(requested, s.cfg.Kafka.Group) }
@@ -41,8 +50,8 @@ func (s *service) Get(ctx context.Context, req *keeperv1.GetRequest) (*keeperv1.
 	}
 	if len(topics) == 0 {
 		var err error
-		if topics, err = s.store.redis.SMembers(ctx, topicsKey(group)).Result(); err != nil {
-			return nil, rpc.Status(fmt.Errorf("reading the group's topics from Redis: %w", err))
+		if topics, err = s.knownTopics(ctx, group); err != nil {
+			return nil, rpc.Status(err)
 		}
 	}
 	states, err := s.store.read(ctx, group, topics)
@@ -50,10 +59,33 @@ func (s *service) Get(ctx context.Context, req *keeperv1.GetRequest) (*keeperv1.
 		return nil, rpc.Status(err)
 	}
 	resp := &keeperv1.GetResponse{}
+	if resp.PausedSince, err = s.store.pausedSince(ctx, group); err != nil {
+		return nil, rpc.Status(err)
+	}
 	for _, p := range slices.SortedFunc(maps.Keys(states), mark.Compare) {
 		resp.Partitions = append(resp.Partitions, describe(p, states[p]))
 	}
 	return resp, nil
+}
+
+// isPipeline says whether a group is the one that reads the file's sources.
+func (s *service) isPipeline(group string) bool {
+	return group == s.cfg.Kafka.Group && len(s.cfg.Sources) > 0
+}
+
+// knownTopics returns those of a group's topics that are known without Kafka.
+// A source counts before it was opened, as its hash may be another job's.
+func (s *service) knownTopics(ctx context.Context, group string) ([]string, error) {
+	topics, err := s.store.redis.SMembers(ctx, topicsKey(group)).Result()
+	if err != nil {
+		return nil, fmt.Errorf("reading the group's topics from Redis: %w", err)
+	}
+	for _, source := range s.cfg.Sources {
+		if s.isPipeline(group) && source.Topic != "" && !slices.Contains(topics, source.Topic) {
+			topics = append(topics, source.Topic)
+		}
+	}
+	return topics, nil
 }
 
 var errOldEtag = errors.New("the offsets changed since they were read")

@@ -26,6 +26,7 @@ import (
 const groupsKey = "shunt:groups"
 
 func entriesKey(topic, group string) string { return "shunt:positions:" + topic + ":" + group }
+func pauseKey(group string) string          { return "shunt:paused:" + group }
 func topicsKey(group string) string         { return "shunt:topics:" + group }
 
 // Commits have a history of their own, or they would soon push the seeks out.
@@ -208,4 +209,17 @@ func (st *store) swap(ctx context.Context, group string, partitions []mark.Parti
 		return false, fmt.Errorf("writing offsets to Redis: %w", err)
 	}
 	return swapped == 1, nil
+}
+
+// position returns where a sink would resume, or the lowest sink for a name that none has.
+func (s stored) position(sink string) (offset int64, known bool) {
+	if edit, valid := s.Offset(); valid && s.Edited() {
+		return edit, true
+	}
+	for _, name := range []string{sink, ledger.AllSinks} {
+		if own, found := s.Sinks[name]; found && sink != "" {
+			return own.Offset, true
+		}
+	}
+	return s.Written, s.Sinks != nil
 }

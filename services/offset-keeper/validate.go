@@ -1,6 +1,7 @@
 package keeper
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
@@ -14,9 +15,10 @@ import (
 
 // The limits of one request.
 const (
-	maxPartitions = 100_000
-	maxSinks      = 16
-	maxGroupBytes = 255
+	maxPartitions                = 100_000
+	maxSinks                     = 16
+	maxGroupBytes                = 255
+	defaultPageSize, maxPageSize = 100, 1000
 	// Leaves room to count on from any timeline or offset.
 	maxNumber = 1 << 62
 )
@@ -96,4 +98,19 @@ func checkPositions(positions map[string]*flowv1.Position) error {
 		}
 	}
 	return nil
+}
+
+// checkSelection checks the fields that narrow a call to some of a group's partitions.
+func (s *service) checkSelection(group string, topics []string, partition *int32) error {
+	if partition != nil && *partition < 0 {
+		return rpc.Invalidf("partition: expected 0 or more")
+	}
+	return s.checkNames(group, topics...)
+}
+
+func pageSize(requested int32) (int, error) {
+	if requested < 0 {
+		return 0, rpc.Invalidf("page_size: expected 0 or more")
+	}
+	return int(min(cmp.Or(requested, defaultPageSize), maxPageSize)), nil
 }

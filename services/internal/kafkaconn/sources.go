@@ -1,6 +1,7 @@
 package kafkaconn
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -53,18 +54,24 @@ func ListOffsets(ctx context.Context, list Lister, partitions []mark.Partition) 
 	}
 	listed, listErr := list(ctx, Topics(partitions)...)
 	for _, p := range partitions {
-		answer, found := listed.Lookup(p.Topic, p.Number)
-		switch {
-		case !found && listErr != nil:
-			return nil, fmt.Errorf("listing the offsets of %s: %w", p, listErr)
-		case !found:
-			return nil, fmt.Errorf("listing the offsets of %s: %w", p, kerr.UnknownTopicOrPartition)
-		case answer.Err != nil:
-			return nil, fmt.Errorf("listing the offsets of %s: %w", p, answer.Err)
+		var err error
+		if offsets[p], err = Listed(listed, listErr, p); err != nil {
+			return nil, err
 		}
-		offsets[p] = answer.Offset
 	}
 	return offsets, nil
+}
+
+// Listed picks one partition's offset out of what a Lister returned.
+func Listed(listed kadm.ListedOffsets, listErr error, p mark.Partition) (int64, error) {
+	answer, found := listed.Lookup(p.Topic, p.Number)
+	if !found {
+		answer.Err = cmp.Or[error](listErr, kerr.UnknownTopicOrPartition)
+	}
+	if answer.Err != nil {
+		return 0, fmt.Errorf("listing the offsets of %s: %w", p, answer.Err)
+	}
+	return answer.Offset, nil
 }
 
 // Topics returns the partitions' topics, sorted and each once.

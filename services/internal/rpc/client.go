@@ -23,6 +23,27 @@ func init() {
 // Dial returns a connection that spreads calls over a service's replicas. It
 // connects on first use, and keeps trying for as long as none answers.
 func Dial(cfg *config.Config, service string) (*grpc.ClientConn, error) {
+	var replicas []Replica
+	for _, address := range cfg.Addresses(service) {
+		replicas = append(replicas, Replica{Address: address, name: address})
+	}
+	if len(replicas) == 1 {
+		return dial(cfg, "dns:///"+replicas[0].Address)
+	}
+	return dialList(cfg, replicas...)
+}
+
+func dialList(cfg *config.Config, replicas ...Replica) (*grpc.ClientConn, error) {
+	var state resolver.State
+	for _, r := range replicas {
+		state.Addresses = append(state.Addresses, resolver.Address{Addr: r.Address, ServerName: r.name})
+	}
+	list := manual.NewBuilderWithScheme("list")
+	list.InitialState(state)
+	return dial(cfg, "list:///replicas", grpc.WithResolvers(list))
+}
+
+func dial(cfg *config.Config, target string, extra ...grpc.DialOption) (*grpc.ClientConn, error) {
 	options, err := dialCredentials(cfg)
 	if err != nil {
 		return nil, err
@@ -39,15 +60,5 @@ func Dial(cfg *config.Config, service string) (*grpc.ClientConn, error) {
 			MinConnectTimeout: pingTimeout,
 		}),
 	)
-	addresses := cfg.Addresses(service)
-	if len(addresses) == 1 {
-		return grpc.NewClient("dns:///"+addresses[0], options...)
-	}
-	var state resolver.State
-	for _, address := range addresses {
-		state.Addresses = append(state.Addresses, resolver.Address{Addr: address, ServerName: address})
-	}
-	list := manual.NewBuilderWithScheme("list")
-	list.InitialState(state)
-	return grpc.NewClient("list:///"+service, append(options, grpc.WithResolvers(list))...)
+	return grpc.NewClient(target, append(options, extra...)...)
 }

@@ -1,0 +1,82 @@
+package keeper
+
+import (
+	"context"
+	_ "embed"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	keeperv1 "github.com/shunt-cdc/shunt/gen/shunt/offsetkeeper/v1"
+	"github.com/shunt-cdc/shunt/services/internal/mark"
+	"github.com/shunt-cdc/shunt/services/internal/rpc"
+)
+
+//go:embed pause.lua
+var pauseSource string
+var pauseScript = redis.NewScript(pauseSource)
+
+// pause is the stored form of a pause.
+type pause struct {
+	Version int       `json:"version"`
+	Since   time.Time `json:"since"`
+}
+
+func (s *service) Pause(ctx context.Context, req *keeperv1.PauseRequest) (*keeperv1.PauseResponse, error) {
+	group, now := s.group(req.Group), time.Now().UTC()
+	text, _ := json.Marshal(pause{mark.FormatVersion, now}) // It has only a number and a time.
+	before, err := s.setPause(ctx, group, string(text), keeperv1.MoveKind_MOVE_KIND_PAUSE)
+	if err != nil {
+		return nil, err
+	}
+	if before == "" {
+		return &keeperv1.PauseResponse{PausedSince: timestamppb.New(now)}, nil
+	}
+	since, err := decodePause(group, before)
+	return &keeperv1.PauseResponse{PausedSince: since}, err
+}
+
+func (s *service) Resume(ctx context.Context, req *keeperv1.ResumeRequest) (*keeperv1.ResumeResponse, error) {
+	before, err := s.setPause(ctx, s.group(req.Group), "", keeperv1.MoveKind_MOVE_KIND_RESUME)
+	return &keeperv1.ResumeResponse{WasPaused: before != ""}, err
+}
+
+// setPause stores a pause, or ends it if text is empty. It returns what was stored before.
+func (s *service) setPause(ctx context.Context, group, text string, kind keeperv1.MoveKind) (string, error) {
+	if err := s.checkNames(group); err != nil {
+		return "", err
+	}
+	before, err := pauseScript.Run(ctx, s.store.redis, []string{pauseKey(group), eventsKey(group)},
+		text, historyLength, mark.FormatVersion, encodeEvent(&keeperv1.Move{Kind: kind})).Text()
+	if err != nil {
+		return "", rpc.Status(fmt.Errorf("writing the pause to Redis: %w", err))
+	}
+	if (before == "") != (text == "") {
+		s.log.Info("pause changed", "group", group, "paused", text != "")
+	}
+	return before, nil
+}
+
+// pausedSince returns nil for a group that is not paused.
+func (st *store) pausedSince(ctx context.Context, group string) (*timestamppb.Timestamp, error) {
+	text, err := st.redis.Get(ctx, pauseKey(group)).Result()
+	if errors.Is(err, redis.Nil) {
+		return nil, nil
+	} else if err != nil {
+		return nil, fmt.Errorf("reading the pause from Redis: %w", err)
+	}
+	return decodePause(group, text)
+}
+
+func decodePause(group, text string) (*timestamppb.Timestamp, error) {
+	var p pause
+	if err := json.Unmarshal([]byte(text), &p); err != nil || p.Version != mark.FormatVersion {
+		return nil, rpc.Errorf(codes.DataLoss, "UNKNOWN_FORMAT", "%v; to remove it, run: shunt resume", mark.UnknownFormat(pauseKey(group)))
+	}
+	return timestamppb.New(p.Since), nil
+}
