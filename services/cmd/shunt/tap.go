@@ -42,13 +42,13 @@ func tapCommand(g *globals) *cobra.Command {
 func (o *tapOptions) run(cmd *cobra.Command, cfg *config.Config) error {
 	ctx, stop := context.WithCancel(cmd.Context())
 	defer stop()
-	replicas, err := replicasOf(ctx, cfg, config.Router)
+	replicas, err := rpc.Replicas(ctx, cfg, config.Router)
 	if err != nil {
 		return err
 	}
 	responses, ended := make(chan *routerv1.TapResponse), make(chan error, len(replicas))
 	for _, replica := range replicas {
-		go func() { ended <- callError(replica, config.Router, o.follow(ctx, replica, responses)) }()
+		go func() { ended <- callError(cfg, config.Router, o.follow(ctx, cfg, replica, responses)) }()
 	}
 	for shown, open := uint(0), len(replicas); o.limit == 0 || shown < o.limit; {
 		select {
@@ -72,8 +72,8 @@ func (o *tapOptions) run(cmd *cobra.Command, cfg *config.Config) error {
 	return nil
 }
 
-func (o *tapOptions) follow(ctx context.Context, replica *config.Config, responses chan<- *routerv1.TapResponse) error {
-	conn, err := rpc.Dial(replica, config.Router)
+func (o *tapOptions) follow(ctx context.Context, cfg *config.Config, replica rpc.Replica, responses chan<- *routerv1.TapResponse) error {
+	conn, err := replica.Dial(cfg)
 	if err != nil {
 		return err
 	}
