@@ -26,6 +26,7 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/config"
 	"github.com/shunt-cdc/shunt/services/internal/kafkaconn"
 	"github.com/shunt-cdc/shunt/services/internal/logs"
+	"github.com/shunt-cdc/shunt/services/internal/metrics"
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
 )
 
@@ -77,6 +78,7 @@ func Run(ctx context.Context, cfg *config.Config, log *slog.Logger) error {
 	s.router, s.keeper = routerv1.NewRouterClient(router), keeperv1.NewOffsetKeeperClient(keeper)
 
 	tasks, ctx := errgroup.WithContext(ctx)
+	tasks.Go(func() error { return metrics.Serve(ctx, cfg, config.Ingest, log, metrics.Reader(s.readMetrics)) })
 	tasks.Go(func() error {
 		return rpc.Serve(ctx, cfg, config.Ingest, log, func(server *grpc.Server) {
 			ingestv1.RegisterIngestServer(server, s)

@@ -17,6 +17,7 @@ import (
 	keeperv1 "github.com/shunt-cdc/shunt/gen/shunt/offsetkeeper/v1"
 	"github.com/shunt-cdc/shunt/services/internal/config"
 	"github.com/shunt-cdc/shunt/services/internal/kafkaconn"
+	"github.com/shunt-cdc/shunt/services/internal/metrics"
 	"github.com/shunt-cdc/shunt/services/internal/redisconn"
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
 	"github.com/shunt-cdc/shunt/services/internal/wire"
@@ -31,6 +32,7 @@ func Run(ctx context.Context, cfg *config.Config, log *slog.Logger) error {
 	}
 	defer s.close()
 
+	tasks.Go(func() error { return metrics.Serve(ctx, cfg, config.OffsetKeeper, log, s.moves) })
 	tasks.Go(func() error { return redisconn.Await(ctx, s.store.redis, log) })
 	tasks.Go(func() error {
 		return rpc.Serve(ctx, cfg, config.OffsetKeeper, log, func(server *grpc.Server) {
@@ -66,7 +68,7 @@ func open(ctx context.Context, cfg *config.Config, log *slog.Logger) (*service, 
 	if err != nil {
 		return nil, err
 	}
-	s := &service{cfg: cfg, log: log, store: &store{cfg: cfg, redis: client}, stopping: ctx.Done()}
+	s := &service{moves: newMoveCounter(), cfg: cfg, log: log, store: &store{cfg: cfg, redis: client}, stopping: ctx.Done()}
 	if len(cfg.Sources) > 0 || cfg.Has("kafka.brokers") {
 		if s.kafka, err = kafkaconn.Open(cfg); err != nil {
 			s.close()

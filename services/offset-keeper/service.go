@@ -9,10 +9,10 @@ import (
 	"log/slog"
 	"maps"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"google.golang.org/grpc/codes"
 
@@ -33,6 +33,7 @@ type service struct {
 	cfg   *config.Config
 	log   *slog.Logger
 	store *store
+	moves *prometheus.CounterVec
 	// kafka is nil for a keeper that stands alone.
 	kafka  *kgo.Client
 	stamps kafkaconn.Stamps
@@ -190,8 +191,9 @@ func (s *service) change(ctx context.Context, group string, partitions []mark.Pa
 		return nil, rpc.Status(err)
 	}
 	for _, move := range moves {
+		cause := causeOf(move.Kind)
+		s.moves.WithLabelValues(cause).Inc()
 		if move.Kind != keeperv1.MoveKind_MOVE_KIND_COMMIT {
-			cause := strings.ToLower(strings.TrimPrefix(move.Kind.String(), "MOVE_KIND_"))
 			s.log.Info("offset set", "cause", cause, "group", group, "partition", mark.PartitionOf(move), "offset", move.To)
 		}
 	}

@@ -17,6 +17,7 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/config"
 	"github.com/shunt-cdc/shunt/services/internal/kafkaconn"
 	"github.com/shunt-cdc/shunt/services/internal/logs"
+	"github.com/shunt-cdc/shunt/services/internal/metrics"
 	"github.com/shunt-cdc/shunt/services/internal/redisconn"
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
 	"github.com/shunt-cdc/shunt/services/publisher/searchsink"
@@ -33,12 +34,13 @@ type service struct {
 	// draining is closed at shutdown.
 	draining <-chan struct{}
 	trouble  logs.Trouble
+	meters   *meters
 }
 
 // Run serves until ctx ends, and then lets open streams finish.
 func Run(ctx context.Context, cfg *config.Config, log *slog.Logger) error {
 	tasks, ctx := errgroup.WithContext(ctx)
-	s := &service{cfg: cfg, log: log, draining: ctx.Done()}
+	s := &service{cfg: cfg, log: log, draining: ctx.Done(), meters: newMeters()}
 	var err error
 	if s.redis, err = redisconn.Open(cfg); err != nil {
 		return err
@@ -55,6 +57,7 @@ func Run(ctx context.Context, cfg *config.Config, log *slog.Logger) error {
 		defer s.search.Close()
 	}
 
+	tasks.Go(func() error { return metrics.Serve(ctx, cfg, config.Publisher, log, s.meters.collectors()...) })
 	tasks.Go(func() error { return redisconn.Await(ctx, s.redis, log) })
 	tasks.Go(func() error {
 		return rpc.Serve(ctx, cfg, config.Publisher, log, func(server *grpc.Server) {
@@ -65,8 +68,11 @@ func Run(ctx context.Context, cfg *config.Config, log *slog.Logger) error {
 }
 
 func (s *service) Publish(peer publisherv1.Publisher_PublishServer) error {
+	s.meters.streams.Inc()
+	defer s.meters.streams.Dec()
 	err := (&stream{service: s, peer: peer}).run(peer.Context())
 	if err != nil && peer.Context().Err() == nil {
+		s.meters.failures.Inc()
 		s.trouble.Warn(s.log, "stream failed", err)
 	}
 	return rpc.Status(err)

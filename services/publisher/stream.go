@@ -193,9 +193,11 @@ func (s *stream) store(ctx context.Context, in <-chan *sink.Batch, out chan<- *s
 
 func (s *stream) storeChunk(ctx context.Context, chunk []*sink.Batch, out chan<- *sink.Batch) error {
 	for _, store := range s.stores {
+		began := time.Now()
 		if err := store.Write(ctx, chunk); err != nil {
 			return err
 		}
+		s.meters.wrote(store.Name(), began)
 	}
 	for _, b := range chunk {
 		if err := pass(ctx, out, b); err != nil {
@@ -268,10 +270,12 @@ func (s *stream) endRound(ctx context.Context, r *round) error {
 	if r.empty() {
 		return nil
 	}
+	began := time.Now()
 	if err := s.kafkaSink.Commit(ctx); err != nil {
 		return err
 	}
 	s.committed.Store(r.sequence)
+	s.meters.committed(r, began, s.kafkaSink.TakeLetterCount())
 	s.trouble.End(s.log, "publishing again")
 	return s.reply(&flowv1.Reply{Kind: &flowv1.Reply_Ack{Ack: &flowv1.Ack{Sequence: r.end(time.Now())}}})
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
@@ -16,6 +17,7 @@ import (
 	routerv1 "github.com/shunt-cdc/shunt/gen/shunt/router/v1"
 	"github.com/shunt-cdc/shunt/services/internal/config"
 	"github.com/shunt-cdc/shunt/services/internal/logs"
+	"github.com/shunt-cdc/shunt/services/internal/metrics"
 	"github.com/shunt-cdc/shunt/services/internal/redisconn"
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
 	"github.com/shunt-cdc/shunt/services/router/route"
@@ -60,6 +62,7 @@ func Run(ctx context.Context, cfg *config.Config, log *slog.Logger) error {
 	}
 	defer conn.Close()
 
+	tasks, ctx := errgroup.WithContext(ctx)
 	s := &server{
 		cfg: cfg, log: log, publisher: publisherv1.NewPublisherClient(conn), redis: client,
 		started: time.Now(), stopping: ctx.Done(), routes: newLiveRoutes(cfg, plan, log),
@@ -67,7 +70,11 @@ func Run(ctx context.Context, cfg *config.Config, log *slog.Logger) error {
 	watching, stopWatching := context.WithCancel(ctx)
 	defer stopWatching()
 	go s.routes.watch(watching)
-	return rpc.Serve(ctx, cfg, config.Router, log, func(g *grpc.Server) { routerv1.RegisterRouterServer(g, s) })
+	tasks.Go(func() error { return metrics.Serve(ctx, cfg, config.Router, log, metrics.Reader(s.readMetrics)) })
+	tasks.Go(func() error {
+		return rpc.Serve(ctx, cfg, config.Router, log, func(g *grpc.Server) { routerv1.RegisterRouterServer(g, s) })
+	})
+	return tasks.Wait()
 }
 
 func (s *server) GetStats(context.Context, *routerv1.GetStatsRequest) (*routerv1.GetStatsResponse, error) {

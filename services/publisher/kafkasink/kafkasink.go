@@ -36,6 +36,7 @@ type Sink struct {
 	// producer is set while a transaction is open.
 	producer *producer
 	pending  pending
+	letters  int
 }
 
 // Open starts a producer under the ingest's name. That aborts what an earlier

@@ -149,7 +149,14 @@ func (s *Sink) writeRejected(ctx context.Context, letters []deadletter.Letter) e
 	return nil
 }
 
+// TakeLetterCount returns how many dead letters were written since it was last called.
+func (s *Sink) TakeLetterCount() (n int) {
+	n, s.letters = s.letters, 0
+	return n
+}
+
 func (s *Sink) letterRecord(letter deadletter.Letter) kgo.Record {
+	s.letters++
 	dead, record := s.topics.get(s.cfg.DeadTopic()), letter.Record()
 	if recordSize(&record) > dead.maxBytes {
 		letter.Omitted = true

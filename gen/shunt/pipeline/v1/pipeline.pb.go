@@ -756,7 +756,9 @@ type Service struct {
 	Http string `protobuf:"bytes,3,opt,name=http,proto3" json:"http,omitempty"`
 	// Ingest only: the instance name, which must differ between replicas and
 	// should survive a restart. By default the host's name and the port.
-	Name          string `protobuf:"bytes,4,opt,name=name,proto3" json:"name,omitempty"`
+	Name string `protobuf:"bytes,4,opt,name=name,proto3" json:"name,omitempty"`
+	// Also serve Go's profiles on the metrics listener, under /debug/pprof/.
+	Pprof         bool `protobuf:"varint,10,opt,name=pprof,proto3" json:"pprof,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -817,6 +819,13 @@ func (x *Service) GetName() string {
 		return x.Name
 	}
 	return ""
+}
+
+func (x *Service) GetPprof() bool {
+	if x != nil {
+		return x.Pprof
+	}
+	return false
 }
 
 var File_shunt_pipeline_v1_pipeline_proto protoreflect.FileDescriptor
@@ -889,12 +898,14 @@ const file_shunt_pipeline_v1_pipeline_proto_rawDesc = "" +
 	"\x15allow_unauthenticated\x18\x17 \x01(\bR\x14allowUnauthenticated\x122\n" +
 	"\x15allow_cleartext_token\x18\x18 \x01(\bR\x13allowCleartextToken\x12\x1d\n" +
 	"\n" +
-	"http_hosts\x18\x19 \x03(\tR\thttpHosts\"c\n" +
+	"http_hosts\x18\x19 \x03(\tR\thttpHosts\"y\n" +
 	"\aService\x12\x16\n" +
 	"\x06listen\x18\x01 \x01(\tR\x06listen\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x12\n" +
 	"\x04http\x18\x03 \x01(\tR\x04http\x12\x12\n" +
-	"\x04name\x18\x04 \x01(\tR\x04nameB\xc9\x01\n" +
+	"\x04name\x18\x04 \x01(\tR\x04name\x12\x14\n" +
+	"\x05pprof\x18\n" +
+	" \x01(\bR\x05pprofB\xc9\x01\n" +
 	"\x15com.shunt.pipeline.v1B\rPipelineProtoP\x01Z;github.com/shunt-cdc/shunt/gen/shunt/pipeline/v1;pipelinev1\xa2\x02\x03SPX\xaa\x02\x11Shunt.Pipeline.V1\xca\x02\x11Shunt\\Pipeline\\V1\xe2\x02\x1dShunt\\Pipeline\\V1\\GPBMetadata\xea\x02\x13Shunt::Pipeline::V1b\x06proto3"
 
 var (

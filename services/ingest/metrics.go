@@ -1,0 +1,42 @@
+package ingest
+
+import (
+	"context"
+	"strconv"
+
+	"github.com/shunt-cdc/shunt/services/internal/metrics"
+)
+
+var (
+	heldMetric       = metrics.Gauge("shunt_ingest_held", "1 while a fault keeps this ingest from reading or delivering.")
+	pausedMetric     = metrics.Gauge("shunt_ingest_paused", "1 while the pipeline is paused and this ingest has drained.")
+	partitionsMetric = metrics.Gauge("shunt_ingest_partitions", "Source partitions that this ingest owns.")
+	offsetMetric     = metrics.Gauge("shunt_ingest_offset", "Every sink holds all that lies below this offset.", "topic", "partition")
+	lagMetric        = metrics.Gauge("shunt_ingest_lag_records", "Offsets from there to the end of the partition.", "topic", "partition")
+	ageMetric        = metrics.Gauge("shunt_ingest_lag_seconds", "Age of the first record that some sink lacks.", "topic", "partition")
+	haltedMetric     = metrics.Gauge("shunt_ingest_halted", "1 while the partition waits for a person.", "topic", "partition")
+)
+
+func (s *service) readMetrics(scrape metrics.Scrape) {
+	status, err := s.GetStatus(context.Background(), nil)
+	if err != nil {
+		return
+	}
+	scrape.Flag(heldMetric, status.Problem != "")
+	scrape.Flag(pausedMetric, status.PausedSince != nil)
+	scrape.Add(partitionsMetric, float64(len(status.Partitions)))
+	for _, p := range status.Partitions {
+		labels := []string{p.Topic, strconv.Itoa(int(p.Partition))}
+		scrape.Flag(haltedMetric, p.Halt != nil, labels...)
+		// What is not known is left out, as a zero would read as all is well.
+		if p.Offset != nil {
+			scrape.Add(offsetMetric, float64(*p.Offset), labels...)
+		}
+		if p.Offset != nil && p.EndOffset != nil {
+			scrape.Add(lagMetric, float64(max(*p.EndOffset-*p.Offset, 0)), labels...)
+		}
+		if p.Age != nil {
+			scrape.Add(ageMetric, p.Age.AsDuration().Seconds(), labels...)
+		}
+	}
+}
