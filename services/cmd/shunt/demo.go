@@ -90,7 +90,8 @@ func trafficCommand(g *globals) *cobra.Command {
 		Use:   "traffic -c FILE",
 		Short: "Write sample traffic to the Kafka and Redis that a pipeline file names",
 		Long: "Writes made-up Maxwell messages to the file's first Maxwell topic, and adds their tables to\n" +
-			"the Redis sets FACT:TABLES and DIM:TABLES. It runs no service. Not for servers with real data.",
+			"the Redis sets FACT:TABLES and DIM:TABLES. If a JSON source comes first, it gets an app's\n" +
+			"page log instead. It runs no service. Not for servers with real data.",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if !cmd.Flags().Changed("config") {

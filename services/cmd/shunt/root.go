@@ -50,6 +50,7 @@ func execute(ctx context.Context) error {
 	root.PersistentFlags().BoolVar(&g.jsonLogs, "json-logs", false, "write logs as JSON lines")
 	root.PersistentFlags().VarP(&g.output, "output", "o", "text for people, or json for scripts")
 	root.AddCommand(serviceCommands(g)...)
+	root.AddCommand(healthCommand(g))
 	root.AddCommand(statusCommand(g))
 	root.AddCommand(demoCommand(g))
 	root.AddCommand(explainCommand(g), tapCommand(g), tablesCommand(g))

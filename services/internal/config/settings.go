@@ -69,13 +69,13 @@ func (c *Config) setDefaults() {
 	for i, name := range ServiceNames {
 		s := cmp.Or(c.Service(name), &pipelinev1.Service{})
 		s.Listen = cmp.Or(s.Listen, fmt.Sprintf("127.0.0.1:%d", firstPort+i))
-		s.Address = cmp.Or(s.Address, dialable(s.Listen))
+		s.Address = cmp.Or(s.Address, Dialable(s.Listen))
 		*c.serviceSlot(name) = s
 	}
 }
 
-// dialable turns a listener on all interfaces into the address that reaches it from the same host.
-func dialable(listen string) string {
+// Dialable turns a listener on all interfaces into the address that reaches it from the same host.
+func Dialable(listen string) string {
 	host, port, err := net.SplitHostPort(listen)
 	if err == nil && (host == "" || net.ParseIP(host).IsUnspecified()) {
 		return net.JoinHostPort("127.0.0.1", port)

@@ -180,7 +180,7 @@ func (s *stage) load(ctx context.Context, name, topic string) (*loadedFile, erro
 	}
 	limit := strconv.Itoa(maxBatchBytes)
 	for _, source := range s.cfg.Sources {
-		if err := createTopic(ctx, s.kafka, cmp.Or(source.Topic, topic), map[string]*string{"max.message.bytes": &limit}); err != nil {
+		if err := createTopic(ctx, s.kafka, cmp.Or(source.Topic, topic), 1, map[string]*string{"max.message.bytes": &limit}); err != nil {
 			return nil, err
 		}
 	}

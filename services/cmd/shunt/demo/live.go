@@ -40,7 +40,7 @@ func (d Demo) Live(ctx context.Context, traffic Traffic) error {
 				return err
 			}
 		}
-		if err := createTopic(ctx, s.kafka, sourceTopic, nil); err != nil {
+		if err := createTopic(ctx, s.kafka, sourceTopic, 1, nil); err != nil {
 			return err
 		}
 		fmt.Fprint(d.Out, s.introduction())
@@ -49,7 +49,7 @@ func (d Demo) Live(ctx context.Context, traffic Traffic) error {
 			watching, stop := context.WithCancel(running)
 			tasks.Go(func() error {
 				defer stop()
-				sent, err := traffic.produce(running, s.kafka, sourceTopic, generator)
+				sent, err := traffic.produce(running, s.kafka, sourceTopic, generator.Next)
 				if err != nil || running.Err() != nil {
 					return err
 				}

@@ -33,14 +33,21 @@ func (t Traffic) generator() *shop.Generator {
 	return shop.New(shop.Options{Seed: t.Seed, Now: time.Now})
 }
 
-// Write waits for the servers that cfg names, fills the table sets and writes
-// the traffic to the first Maxwell topic, which it creates if need be.
+// Write waits for the servers that cfg names, and writes the traffic to the first
+// Maxwell or JSON topic, which it creates if need be. A JSON topic gets an app's
+// log, and for a Maxwell one it fills the table sets.
 func (t Traffic) Write(ctx context.Context, cfg *config.Config, log *slog.Logger) error {
-	i := slices.IndexFunc(cfg.Sources, func(s *pipelinev1.Source) bool { return s.Format == "maxwell" && s.Topic != "" })
+	i := slices.IndexFunc(cfg.Sources, func(s *pipelinev1.Source) bool {
+		return (s.Format == "maxwell" || s.Format == "json") && s.Topic != ""
+	})
 	if i < 0 {
-		return cfg.Errorf("sources", "sample traffic needs a source with a topic and format: maxwell")
+		return cfg.Errorf("sources", "sample traffic needs a source with a topic and format: maxwell or json")
 	}
 	topic, generator := cfg.Sources[i].Topic, t.generator()
+	next, sets := generator.Next, map[string][]string{factSet: generator.FactTables(), dimensionSet: generator.DimensionTables()}
+	if cfg.Sources[i].Format == "json" {
+		next, sets = shop.NewVisits(t.Seed, time.Now).Next, nil
+	}
 	kafka, err := kafkaconn.Open(cfg)
 	if err != nil {
 		return err
@@ -54,13 +61,13 @@ func (t Traffic) Write(ctx context.Context, cfg *config.Config, log *slog.Logger
 
 	var trouble logs.Trouble
 	for ctx.Err() == nil {
-		err := errors.Join(
-			redis.SAdd(ctx, factSet, generator.FactTables()).Err(),
-			redis.SAdd(ctx, dimensionSet, generator.DimensionTables()).Err(),
-			createTopic(ctx, kafka, topic, nil))
+		err := createTopic(ctx, kafka, topic, brokerDefault, nil)
+		for set, tables := range sets {
+			err = errors.Join(err, redis.SAdd(ctx, set, tables).Err())
+		}
 		if err == nil {
 			log.Info("writing sample traffic", "topic", topic, "rate", t.Rate)
-			sent, err := t.produce(ctx, kafka, topic, generator)
+			sent, err := t.produce(ctx, kafka, topic, next)
 			log.Info("wrote sample traffic", "messages", sent)
 			return err
 		}
@@ -70,9 +77,11 @@ func (t Traffic) Write(ctx context.Context, cfg *config.Config, log *slog.Logger
 	return nil
 }
 
-// createTopic creates a topic with one partition, as Maxwell fills only one by default.
-func createTopic(ctx context.Context, kafka *kgo.Client, topic string, settings map[string]*string) error {
-	_, err := kadm.NewClient(kafka).CreateTopic(ctx, 1, -1, settings, topic)
+// brokerDefault leaves a new topic's partitions or replicas to the broker.
+const brokerDefault = -1
+
+func createTopic(ctx context.Context, kafka *kgo.Client, topic string, partitions int32, settings map[string]*string) error {
+	_, err := kadm.NewClient(kafka).CreateTopic(ctx, partitions, brokerDefault, settings, topic)
 	if err != nil && !errors.Is(err, kerr.TopicAlreadyExists) {
 		return fmt.Errorf("creating topic %s: %w", topic, err)
 	}
@@ -80,7 +89,7 @@ func createTopic(ctx context.Context, kafka *kgo.Client, topic string, settings 
 }
 
 // produce writes until the count is reached or ctx ends, and returns how many it wrote.
-func (t Traffic) produce(ctx context.Context, kafka *kgo.Client, topic string, generator *shop.Generator) (sent int, err error) {
+func (t Traffic) produce(ctx context.Context, kafka *kgo.Client, topic string, next func() shop.Message) (sent int, err error) {
 	const largestStep = 5000
 	for start := time.Now(); ctx.Err() == nil && (t.Count == 0 || sent < t.Count); {
 		step := largestStep
@@ -92,7 +101,7 @@ func (t Traffic) produce(ctx context.Context, kafka *kgo.Client, topic string, g
 		}
 		records := make([]*kgo.Record, step)
 		for i := range records {
-			m := generator.Next()
+			m := next()
 			// The demo suggests reading the first row of a dimension, so it has to stay.
 			for m.Dimension && m.ID == 1 && m.Op == "delete" {
 				m = generator.Next()
