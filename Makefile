@@ -4,11 +4,26 @@ MODULE := github.com/shunt-cdc/shunt
 # The build tools are pinned in .tools/go.mod, and built into this folder on first use.
 TOOLS ?= $(CURDIR)/.tools/bin
 export PATH := $(TOOLS):$(PATH)
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
+BINDIR ?= $(if $(PREFIX),$(PREFIX)/bin,$(or $(shell go env GOBIN),$(shell go env GOPATH | cut -d: -f1)/bin))
 
+.PHONY: install dist up down test-stack test-install
 .PHONY: build demo test test-real bench lint generate check-generated pin help
 
 build: ## Build bin/shunt
-	CGO_ENABLED=0 go build -o bin/shunt ./services/cmd/shunt
+	CGO_ENABLED=0 go build -ldflags "-X main.version=$(VERSION)" -o bin/shunt ./services/cmd/shunt
+
+install: build ## Put shunt in $GOBIN (by default ~/go/bin), or in PREFIX/bin
+	mkdir -p "$(BINDIR)" && install bin/shunt "$(BINDIR)/shunt"
+
+dist: ## Build archives for Linux and macOS, with checksums, in dist/
+	deploy/dist.sh "$(VERSION)" dist
+
+up: ## Start the Compose stack, with profiles such as PROFILES=metrics,mysql,search
+	COMPOSE_PROFILES=$(PROFILES) docker compose -f deploy/compose.yaml up --build --wait
+
+down: ## Stop the Compose stack and keep its data
+	docker compose -f deploy/compose.yaml --profile '*' down
 
 demo: build ## Run the four services on embedded Kafka and Redis, with sample traffic
 	bin/shunt demo
@@ -21,6 +36,12 @@ test-real: ## Run the end-to-end tests on Apache Kafka and Redis, which it insta
 
 bench: build ## Drain 1M records beside a bare copy of the topic; ARGS=--help lists the options
 	SHUNT_BIN=$${SHUNT_BIN:-$(CURDIR)/bin/shunt} go run ./services/bench floor $(ARGS)
+
+test-install: ## Install the last commit three ways outside the checkout, and run the main job with each
+	deploy/test-install.sh
+
+test-stack: ## Run the Compose stack on stand-in images, in a Docker engine of its own (Debian, as root)
+	go test -count=1 -timeout 30m -v -exec $(CURDIR)/deploy/stand-ins.sh -run TestStack ./services/e2e
 
 lint: $(TOOLS)/buf $(TOOLS)/golangci-lint ## Lint the protos and the Go code
 	cd proto && buf lint && buf format --diff --exit-code

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+	_ "time/tzdata" // The image, like many small hosts, has no time zones of its own.
 
 	"github.com/shunt-cdc/shunt/services/internal/config"
 )

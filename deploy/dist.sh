@@ -1,0 +1,30 @@
+#!/usr/bin/env bash
+# Usage: deploy/dist.sh VERSION FOLDER [OS/ARCH...]
+# Writes an archive for each platform, and SHA256SUMS, into FOLDER.
+set -euo pipefail
+
+(($# >= 2)) && [[ $1 =~ ^[A-Za-z0-9.+_-]+$ ]] || {
+  echo "usage: deploy/dist.sh VERSION FOLDER [OS/ARCH...], with a version such as v1.2.0" >&2
+  exit 2
+}
+version=$1
+mkdir -p "$2"
+out=$(cd "$2" && pwd)
+shift 2
+(($#)) || set -- linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
+
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+stage=$(mktemp -d)
+trap 'rm -rf "$stage"' EXIT
+archives=()
+for platform; do
+  name=shunt_${version}_${platform/\//_}
+  CGO_ENABLED=0 GOOS=${platform%/*} GOARCH=${platform#*/} \
+    go build -ldflags "-s -w -X main.version=$version" -o "$stage/$name/shunt" ./services/cmd/shunt
+  cp -R docs deploy/examples deploy/monitoring "$stage/$name"
+  find . -maxdepth 1 \( -name README.md -o -name 'LICENSE*' \) -exec cp {} "$stage/$name" \;
+  tar -C "$stage" -czf "$out/$name.tar.gz" "$name"
+  archives+=("$name.tar.gz")
+done
+cd "$out"
+shasum -a 256 "${archives[@]}" | tee SHA256SUMS
