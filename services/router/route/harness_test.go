@@ -21,8 +21,8 @@ sources: [{topic: maxwell, format: maxwell}, {topic: canal, format: canal}, {top
 routes:
 `
 
-func compile(routes string) (*Plan, error) {
-	cfg, err := config.Parse("f.yaml", []byte(preamble+strings.TrimPrefix(routes, "\n")))
+func compile(text string) (*Plan, error) {
+	cfg, err := config.Parse("f.yaml", []byte(text))
 	if err != nil {
 		return nil, err
 	}
@@ -109,7 +109,12 @@ type bench struct {
 
 func newBench(t testing.TB, routes string) *bench {
 	t.Helper()
-	plan, err := compile(routes)
+	return newBenchOf(t, preamble+routes)
+}
+
+func newBenchOf(t testing.TB, text string) *bench {
+	t.Helper()
+	plan, err := compile(text)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -179,7 +179,7 @@ func TestMistakesInRoutesNameTheirLine(t *testing.T) {
 		`name: b, mask: {a.b: {keep_last: 4}}, add: {c: "[row]"}, kafka: {topic: x}`:     `could reveal`,
 		`name: b, mask: {a: {keep_last: 4}}, each: row.a, kafka: {topic: x}`:             `could reveal`,
 	} {
-		_, err := compile("- {name: a, kafka: {topic: x}}\n- {" + route + "}")
+		_, err := compile(preamble + "- {name: a, kafka: {topic: x}}\n- {" + route + "}")
 		if err == nil || !strings.HasPrefix(err.Error(), "f.yaml:5: ") || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s\n got %v\nwant %s", route, err, want)
 		}
