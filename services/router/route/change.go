@@ -21,6 +21,7 @@ var failTooManyOutputs = failf(ReasonOutputLimit, "each gives more than %d outpu
 func (s *Splitter) routeChange(row int) {
 	targets := s.targetsOf(s.table, s.change.Op)
 	s.now.ready, s.then.ready, s.then.verdicts = false, false, s.then.verdicts[:0]
+	s.primaryKey.found = false
 	s.judge(&s.now, targets)
 	if s.change.Op != format.Insert {
 		for i := range targets {
@@ -63,6 +64,7 @@ func (s *Splitter) apply(to *target) (f *failure) {
 		}
 	}
 	start := s.out.save()
+	s.shaped.sharedBytes = 0
 	if s.route.each == nil {
 		f = s.write(to, s.change.Row, s.change.Unavailable)
 	} else {

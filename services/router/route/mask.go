@@ -39,6 +39,8 @@ func (r *route) compileMasks(at place) error {
 	return nil
 }
 
+func (r *route) hasMasks() bool { return len(r.Mask) > 0 }
+
 func holdsColumns(variable string) bool {
 	return variable == rowVariable || variable == oldVariable || variable == itemVariable
 }

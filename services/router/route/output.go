@@ -1,6 +1,8 @@
 package route
 
 import (
+	"slices"
+
 	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
 	"github.com/shunt-cdc/shunt/services/internal/wire"
 )
@@ -16,6 +18,7 @@ type destination struct {
 
 func (s *Splitter) destination(key countKey, message *flowv1.Destination) *destination {
 	s.cacheBytes += entryBytes
+	message.Masked = s.table.source.masked && slices.ContainsFunc(s.table.routes, (*route).hasMasks)
 	return &destination{message: message, tally: s.tally(key)}
 }
 

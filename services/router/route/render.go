@@ -30,7 +30,8 @@ const (
 // renderer fills in templates. It keeps its buffers, so that it allocates nothing per row.
 type renderer struct {
 	scope
-	columns      []format.KeyColumn
+	primaryKey   primaryKey
+	field        format.KeyColumn
 	text, masked []byte
 	editor       editor
 	// gap says why the last render failed.
@@ -104,24 +105,39 @@ func (r *renderer) appendKey(dst []byte, use purpose, separator byte) (_ []byte,
 
 var defaultKey = []string{"id"}
 
+// primaryKey is the key of the change in hand, which most of its outputs ask for.
+type primaryKey struct {
+	found bool
+	// names are the key_columns that it was found by.
+	names           []string
+	columns, buffer []format.KeyColumn
+}
+
 func (r *renderer) keyColumns() []format.KeyColumn {
-	names := r.route.KeyColumns
+	if k := &r.primaryKey; !k.found || !slices.Equal(k.names, r.route.KeyColumns) {
+		k.found, k.names = true, r.route.KeyColumns
+		k.columns = k.find(r.change)
+	}
+	return r.primaryKey.columns
+}
+
+func (k *primaryKey) find(c *format.Change) []format.KeyColumn {
+	names := k.names
 	if len(names) == 0 {
-		if columns, state := r.change.Key(); state != format.KeyUnknown {
+		if columns, state := c.Key(); state != format.KeyUnknown {
 			return columns
 		}
 		names = defaultKey
 	}
-	r.columns = slices.Grow(r.columns[:0], len(names))[:len(names)]
+	k.buffer = slices.Grow(k.buffer[:0], len(names))[:len(names)]
 	for i, name := range names {
-		r.columns[i] = format.KeyColumn{Name: append(r.columns[i].Name[:0], name...), Value: jsonscan.Lookup(r.change.Row, name)}
+		k.buffer[i] = format.KeyColumn{Name: append(k.buffer[i].Name[:0], name...), Value: jsonscan.Lookup(c.Row, name)}
 	}
-	return r.columns
+	return k.buffer
 }
 
 func (r *renderer) appendField(dst []byte, p *part, use purpose, separator byte) ([]byte, bool) {
-	r.columns = slices.Grow(r.columns[:0], 1)[:1]
-	column := &r.columns[0]
+	column := &r.field
 	if !p.fromItem() {
 		column.Name, column.Value = append(column.Name[:0], p.path[1]...), jsonscan.Lookup(r.change.Row, p.path[1])
 		return r.appendColumn(dst, *column, p.path[2:], use, separator)

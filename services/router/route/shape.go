@@ -12,6 +12,8 @@ type shape struct {
 	// selects says that the bindings are all there is. Otherwise they follow the members of the row or item.
 	selects  bool
 	bindings []*binding
+	// shared counts the leading bindings that are the same for all of a row's elements.
+	shared int
 	// drops has the members that add replaces, too.
 	drops *edit
 }
@@ -52,6 +54,12 @@ func (p *Plan) compileShape(r *route, at place) error {
 			r.maskSources(b)
 		}
 	}
+	for _, b := range r.shape.bindings {
+		if !r.shape.selects || r.hasMasks() || len(b.value.Path) == 0 || b.value.Path[0] != rowVariable {
+			break
+		}
+		r.shape.shared++
+	}
 	if r.each != nil { // Masks know an item's members by their own names, not by the array's.
 		return r.checkDerived(r.each, at.at("each"))
 	}
@@ -90,11 +98,17 @@ type shaped struct {
 	// placeholders names its members whose values the source left out.
 	placeholders     []string
 	computed, masked []byte
+	// sharedBytes is how much of value the row's next element can keep, or 0.
+	sharedBytes int
 }
 
 // reshape builds s.shaped from a row or an item.
 func (s *Splitter) reshape(base []byte, placeholders []string) *failure {
 	sh, out := s.route.shape, &s.shaped
+	if out.sharedBytes > 0 {
+		out.value, out.placeholders = out.value[:out.sharedBytes], out.placeholders[:0]
+		return s.finishShape(base, sh.bindings[sh.shared:])
+	}
 	out.value, out.placeholders, s.editor.applied = append(out.value[:0], '{'), out.placeholders[:0], s.editor.applied[:0]
 	if !sh.selects {
 		if kind := jsonscan.KindOf(base); kind != jsonscan.Object {
@@ -107,17 +121,34 @@ func (s *Splitter) reshape(base []byte, placeholders []string) *failure {
 			}
 		}
 	}
-	for _, b := range sh.bindings {
-		if f := s.addMember(b); f != nil {
-			return f
-		}
+	if f := s.addMembers(sh.bindings[:sh.shared]); f != nil {
+		return f
 	}
-	out.value = append(out.value, '}')
+	if sh.shared > 0 && len(out.placeholders) == 0 {
+		out.sharedBytes = len(out.value)
+	}
+	return s.finishShape(base, sh.bindings[sh.shared:])
+}
+
+func (s *Splitter) finishShape(base []byte, rest []*binding) *failure {
+	if f := s.addMembers(rest); f != nil {
+		return f
+	}
+	s.shaped.value = append(s.shaped.value, '}')
 	return s.checkMasked(base)
 }
 
-func (s *Splitter) addMember(b *binding) *failure {
-	out, vars := &s.shaped, s.varsOf(&s.now)
+func (s *Splitter) addMembers(bindings []*binding) *failure {
+	for _, b := range bindings {
+		if f := s.addMember(b, s.varsOf(&s.now)); f != nil {
+			return f
+		}
+	}
+	return nil
+}
+
+func (s *Splitter) addMember(b *binding, vars *expr.Vars) *failure {
+	out := &s.shaped
 	token, err := b.value.JSON(vars, &out.computed)
 	switch {
 	case err != nil:

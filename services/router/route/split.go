@@ -168,7 +168,7 @@ func (s *Splitter) deadLetter(l letter, masked bool, key, value []byte) {
 	if to == nil {
 		to = &destination{
 			tally:   s.tally(countKey{kind: deadCount, route: l.route, name: l.reason}),
-			message: &flowv1.Destination{Route: l.route, Sink: &flowv1.Destination_DeadLetter{DeadLetter: &flowv1.DeadLetter{Reason: l.reason, Detail: l.detail}}},
+			message: &flowv1.Destination{Route: l.route, Masked: masked, Sink: &flowv1.Destination_DeadLetter{DeadLetter: &flowv1.DeadLetter{Reason: l.reason, Detail: l.detail}}},
 		}
 		s.letters[l] = to
 	}

@@ -86,7 +86,7 @@ func (s *Splitter) sourceOf(topic string) (*source, error) {
 		return nil, err
 	}
 	src := &source{entry, topic, reader, map[string]*table{}, s.tally(countKey{kind: sourceCount, name: topic}), false}
-	src.masked = slices.ContainsFunc(s.plan.routes, func(r *route) bool { return len(r.Mask) > 0 && r.reads(src) })
+	src.masked = slices.ContainsFunc(s.plan.routes, func(r *route) bool { return r.hasMasks() && r.reads(src) })
 	s.sources[topic] = src
 	return src, nil
 }
@@ -140,7 +140,7 @@ func (t *table) member(set int) *membership {
 
 // masked says whether a route with a mask takes the table.
 func (t *table) masked() bool {
-	return slices.ContainsFunc(t.routes, func(r *route) bool { return len(r.Mask) > 0 && (r.set == noSet || t.member(r.set).in) })
+	return slices.ContainsFunc(t.routes, func(r *route) bool { return r.hasMasks() && (r.set == noSet || t.member(r.set).in) })
 }
 
 // isMaxwellsOwn spots the table in which Maxwell queues its bootstraps.

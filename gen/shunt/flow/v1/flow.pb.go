@@ -672,7 +672,9 @@ type Destination struct {
 	//	*Destination_Redis
 	//	*Destination_DeadLetter
 	//	*Destination_Opensearch
-	Sink          isDestination_Sink `protobuf_oneof:"sink"`
+	Sink isDestination_Sink `protobuf_oneof:"sink"`
+	// The source record may hold masked columns, so a dead letter must leave it out.
+	Masked        bool `protobuf:"varint,15,opt,name=masked,proto3" json:"masked,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -755,6 +757,13 @@ func (x *Destination) GetOpensearch() *OpenSearchDestination {
 		}
 	}
 	return nil
+}
+
+func (x *Destination) GetMasked() bool {
+	if x != nil {
+		return x.Masked
+	}
+	return false
 }
 
 type isDestination_Sink interface {
@@ -1321,7 +1330,7 @@ const file_shunt_flow_v1_flow_proto_rawDesc = "" +
 	"\fdestinations\x18\x04 \x03(\v2\x1a.shunt.flow.v1.DestinationR\fdestinations\x12\x18\n" +
 	"\atargets\x18\x05 \x03(\rR\atargets\x12\x18\n" +
 	"\aoffsets\x18\x06 \x03(\x03R\aoffsets\x12\x18\n" +
-	"\alengths\x18\a \x03(\x11R\alengths\"\xa3\x02\n" +
+	"\alengths\x18\a \x03(\x11R\alengths\"\xbb\x02\n" +
 	"\vDestination\x12\x14\n" +
 	"\x05route\x18\x01 \x01(\tR\x05route\x127\n" +
 	"\x05kafka\x18\x02 \x01(\v2\x1f.shunt.flow.v1.KafkaDestinationH\x00R\x05kafka\x127\n" +
@@ -1330,7 +1339,8 @@ const file_shunt_flow_v1_flow_proto_rawDesc = "" +
 	"deadLetter\x12F\n" +
 	"\n" +
 	"opensearch\x18\x05 \x01(\v2$.shunt.flow.v1.OpenSearchDestinationH\x00R\n" +
-	"opensearchB\x06\n" +
+	"opensearch\x12\x16\n" +
+	"\x06masked\x18\x0f \x01(\bR\x06maskedB\x06\n" +
 	"\x04sink\"\xb8\x01\n" +
 	"\x10KafkaDestination\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12/\n" +

@@ -1,0 +1,142 @@
+package e2e
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	routerv1 "github.com/shunt-cdc/shunt/gen/shunt/router/v1"
+	"github.com/shunt-cdc/shunt/services/internal/testbed"
+)
+
+func sortedValues(records []*kgo.Record) (values []string) {
+	for _, r := range records {
+		values = append(values, string(r.Value))
+	}
+	slices.Sort(values)
+	return values
+}
+
+func TestFormatsAndNewTopicsMergeIntoOneOutput(t *testing.T) {
+	t.Parallel()
+	bed := testbed.New(t)
+	maxwell, canal, events := bed.CreateTopic("maxwell", 1), bed.CreateTopic("canal", 1), bed.CreateTopic("events", 1)
+	p := bed.Pipeline(`
+sources:
+  - {topic: "{bed}maxwell", format: maxwell}
+  - {topic: "{bed}canal", format: canal}
+  - {topic: "{bed}events", format: json}
+  - {topic_pattern: "{bed}pg-.*", format: debezium}
+routes:
+  - {name: paid, when: row.status == 1, select: {id: int(row.id), body: row.body}, kafka: {topic: "{bed}paid"}}
+  - {name: posts, tables: [post], redis: {key: "POST:{pk}"}}`)
+	p.StartAsOne()
+	bed.ProduceValues(maxwell, `{"database":"a","table":"t","type":"insert","data":{"id":1,"status":1}}`)
+	bed.ProduceValues(canal, `{"database":"b","table":"t","type":"INSERT","pkNames":["id"],"data":[{"id":"2","status":"1"},{"id":"9","status":"0"}]}`)
+	bed.ProduceValues(events, `{"id":3,"status":1.0}`)
+	p.WaitCaughtUp(maxwell, canal, events)
+
+	late := bed.CreateTopic("pg-post", 1)
+	change := func(op, after string) *kgo.Record {
+		return &kgo.Record{Topic: late, Key: []byte(`{"id":4}`), Value: fmt.Appendf(nil,
+			`{"before":null,"after":%s,"source":{"connector":"postgresql","db":"c","schema":"public","table":"post"},"op":%q}`, after, op)}
+	}
+	bed.Produce(change("c", `{"id":4,"status":1,"body":"long"}`), change("u", `{"id":4,"status":2,"body":"__debezium_unavailable_value"}`))
+	p.WaitCaughtUp(late)
+
+	if diff := cmp.Diff([]string{`{"id":1}`, `{"id":2}`, `{"id":3}`, `{"id":4,"body":"long"}`}, sortedValues(bed.Read(bed.Name+"paid"))); diff != "" {
+		t.Errorf("(-want +got):\n%s", diff)
+	}
+	if got := bed.Redis.Get(t.Context(), "POST:4").Val(); got != `{"id":4,"status":2,"body":"long"}` {
+		t.Errorf("after an update without the large column, Redis has %s", got)
+	}
+}
+
+func TestReloadUnderLoadLosesAndRepeatsNothing(t *testing.T) {
+	t.Parallel()
+	bed := testbed.New(t)
+	source := bed.CreateTopic("in", 1)
+	version := func(n int) string {
+		return fmt.Sprintf(`{sources: [{topic: "{bed}in", format: json}], routes: [{name: all, add: {v: "%d"}, kafka: {topic: "{bed}out", partitions: 1}}]}`, n)
+	}
+	p := bed.Pipeline(version(1))
+	p.StartAsOne()
+	router := routerv1.NewRouterClient(p.Service(testbed.Router).Dial())
+	sent := 0
+	produce := func() {
+		values := make([]string, 200)
+		for i := range values {
+			values[i] = fmt.Sprintf(`{"n":%d}`, sent+i)
+		}
+		bed.ProduceValues(source, values...)
+		sent += len(values)
+	}
+	produce()
+	p.WaitCaughtUp(source)
+	p.Write(version(2))
+	testbed.Eventually(t, "the reload", func() error {
+		produce()
+		stats, err := router.GetStats(t.Context(), &routerv1.GetStatsRequest{})
+		if err == nil && stats.Reload.Generation != 2 {
+			err = fmt.Errorf("the state is %v", stats.Reload)
+		}
+		return err
+	})
+	produce()
+	p.WaitCaughtUp(source)
+
+	out, v := bed.Read(bed.Name+"out"), 1
+	for n, r := range out {
+		if n > 0 && strings.HasSuffix(string(r.Value), `"v":2}`) {
+			v = 2
+		}
+		if want := fmt.Sprintf(`{"n":%d,"v":%d}`, n, v); string(r.Value) != want {
+			t.Fatalf("got %s, want %s", r.Value, want)
+		}
+	}
+	if len(out) != sent || v != 2 {
+		t.Errorf("%d of %d records arrived, the last with version %d", len(out), sent, v)
+	}
+}
+
+func TestTablesTapAndExplainShowMaskedRows(t *testing.T) {
+	t.Parallel()
+	bed := testbed.New(t)
+	source := bed.CreateTopic("in", 1)
+	p := bed.Pipeline(`
+sources: [{topic: "{bed}in", format: maxwell}]
+routes: [{name: users, tables_from: USERS, mask: {phone: {keep_last: 2}}, kafka: {topic: "{bed}out", key: "{row.phone}"}}]`)
+	p.StartAsOne()
+	p.Service(testbed.Router).Dial()
+	expect := func(code int, want string, args ...string) {
+		t.Helper()
+		if got := p.Shunt(args...); got.Code != code || !strings.Contains(got.Stdout+got.Stderr, want) {
+			t.Errorf("shunt %q gave %+v, want exit %d and %q", args, got, code, want)
+		}
+	}
+	expect(0, "the set is missing", "tables", "list")
+	expect(0, "added 1 table to USERS", "tables", "add", "USERS", "用户")
+	expect(0, `"tables":["用户"]`, "tables", "list", "-o", "json")
+	expect(1, "the routes are users", "tap", "--route", "nope")
+
+	tap := testbed.NewProcess(t, "tap", testbed.Binary(t), "tap", "--route", "users", "--limit", "1", "-c", p.File)
+	tap.Start()
+	tap.WaitForLog("tapping")
+	const message = `{"database":"d","table":"用户","type":"insert","data":{"phone":"55501"}}`
+	bed.ProduceValues(source, message)
+	output := "kafka " + bed.Name + `out key=***01 op:insert {"phone":"***01"}`
+	if tap.Wait() != 0 || !strings.Contains(tap.Log(), source+"/0/0  "+output) {
+		t.Errorf("the tap showed %s", tap.Log())
+	}
+	expect(0, output, "explain", "--at", source+"/0/0")
+	expect(1, "its next will be 1", "explain", "--at", source+"/0/5")
+	expect(1, "does not exist", "explain", "--at", source+"/3/0")
+	expect(2, "expected TOPIC/PARTITION/OFFSET", "explain", "--at", source)
+	expect(0, "removed 1 table", "tables", "remove", "USERS", "用户")
+	expect(0, "is not in the set USERS", "explain", "--message", message)
+	expect(0, output, "explain", "--message", message, "--set", "USERS=用户")
+}
