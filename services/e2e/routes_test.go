@@ -140,3 +140,21 @@ routes: [{name: users, tables_from: USERS, mask: {phone: {keep_last: 2}}, kafka:
 	expect(0, "is not in the set USERS", "explain", "--message", message)
 	expect(0, output, "explain", "--message", message, "--set", "USERS=用户")
 }
+
+func TestDeadLettersHoldNoMaskedColumn(t *testing.T) {
+	t.Parallel()
+	bed := testbed.New(t)
+	source := bed.CreateTopic("pg", 1)
+	p := bed.Pipeline(`
+sources: [{topic: "{bed}pg", format: debezium}]
+routes: [{name: users, key_columns: [id], mask: {phone: {keep_last: 0}}, redis: {key: "U:{pk}"}}]`)
+	p.StartAsOne()
+	// The router refuses the first, which has no key. The publisher refuses the second, which has no stored row to complete it.
+	for _, member := range []string{`"id":null`, `"id":1,"body":"__debezium_unavailable_value"`} {
+		bed.ProduceValues(source, `{"after":{"phone":"55501",`+member+`},"source":{"connector":"postgresql","db":"d","schema":"s","table":"t"},"op":"u"}`)
+	}
+	p.WaitCaughtUp(source)
+	if dead := letters(t, p); len(dead) != 2 || !dead[0].Omitted || !dead[1].Omitted || len(dead[0].Value)+len(dead[1].Value) > 0 {
+		t.Errorf("the dead letters are %+v", dead)
+	}
+}

@@ -36,7 +36,7 @@ type Letter struct {
 	Offset int64
 	// Key and Value are the source record's, unless Omitted.
 	Key, Value []byte
-	// Omitted means that the original was too large for the topic, or gone from the source.
+	// Omitted means that the original may hold masked columns, was too large for the topic, or was gone from the source.
 	Omitted bool
 }
 

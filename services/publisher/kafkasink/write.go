@@ -136,7 +136,7 @@ func (s *Sink) writeRejected(ctx context.Context, letters []deadletter.Letter) e
 			if letter.Source != p || letter.Offset < s.marks[p].Offset {
 				continue
 			}
-			if original := originals[letter.Offset]; original != nil {
+			if original := originals[letter.Offset]; original != nil && !letter.Omitted {
 				letter.Key, letter.Value = original.Key, original.Value
 			} else {
 				letter.Omitted = true

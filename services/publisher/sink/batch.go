@@ -93,5 +93,5 @@ func (b *Batch) Reject(w *Write, reason, detail string) {
 
 // Letter returns a dead letter for the write's route and source record.
 func (w *Write) Letter(reason, detail string) deadletter.Letter {
-	return deadletter.Letter{Reason: reason, Detail: detail, Route: w.Destination.Route, Source: w.Source, Offset: w.Offset}
+	return deadletter.Letter{Reason: reason, Detail: detail, Route: w.Destination.Route, Source: w.Source, Offset: w.Offset, Omitted: w.Destination.Masked}
 }
