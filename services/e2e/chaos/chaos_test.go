@@ -1,0 +1,155 @@
+package chaos_test
+
+import (
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"text/tabwriter"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/shunt-cdc/shunt/services/e2e/chaos"
+	"github.com/shunt-cdc/shunt/services/e2e/chaos/history"
+	"github.com/shunt-cdc/shunt/services/internal/testbed"
+)
+
+var (
+	firstSeed  = flag.Uint64("seed", 1, "the first seed")
+	seeds      = flag.Uint64("seeds", 1, "how many seeds to run")
+	faultCount = flag.Int("faults", 30, "how many faults to inject for each seed, at least 4")
+	only       = flag.String("only", "", "deal only the faults whose names match this regular expression")
+)
+
+func needChaos(t *testing.T) {
+	t.Helper()
+	if os.Getenv("SHUNT_CHAOS") == "" {
+		t.Skip("takes minutes: see `make help` for the chaos targets")
+	}
+}
+
+// outcome is what one or more runs did and found.
+type outcome struct {
+	results []chaos.Result
+	verdict history.Verdict
+	changes int
+}
+
+func (o *outcome) add(other outcome) {
+	o.results, o.changes = append(o.results, other.results...), o.changes+other.changes
+	o.verdict.Add(other.verdict)
+}
+
+func (o *outcome) String() string {
+	var text strings.Builder
+	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "PROMISE\tCHECKS\tVIOLATIONS")
+	for p, tally := range o.verdict {
+		fmt.Fprintf(table, "%s\t%d\t%d\n", history.Promise(p), tally.Checks, tally.Violations)
+	}
+	_ = table.Flush() // It writes to memory.
+	return fmt.Sprintf("%s\n%s\n%d faults over %d changes", chaos.Table(o.results), &text, len(o.results), o.changes)
+}
+
+func TestPromisesHoldUnderFaults(t *testing.T) {
+	needChaos(t)
+	var mu sync.Mutex
+	var total outcome
+	var failed []uint64
+	t.Run("seed", func(t *testing.T) {
+		for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
+			t.Run(fmt.Sprint(seed), func(t *testing.T) {
+				t.Parallel()
+				var o outcome
+				t.Cleanup(func() {
+					mu.Lock()
+					defer mu.Unlock()
+					if total.add(o); t.Failed() {
+						failed = append(failed, seed)
+					}
+				})
+				runSeed(t, seed, &o)
+			})
+		}
+	})
+	fmt.Printf("\n%s, %d seeds from %d on; failed: %v\n", &total, *seeds, *firstSeed, failed)
+}
+
+func runSeed(t *testing.T, seed uint64, o *outcome) {
+	began, setup := time.Now(), chaos.SetupOf(seed)
+	fmt.Printf("seed %d: %s\n", seed, setup)
+	servers := chaos.StartServers(t, setup)
+
+	// Any other fault, or a short session on a busy machine, would rightly abort transactions.
+	calm := newWorld(t, servers, "calm", seed, chaos.DefaultSession)
+	o.add(calm.judge(calm.Inject([]chaos.Fault{{Name: "rolling restart", Inject: calm.rollingRestart}}, seed, calm.catchUp)))
+
+	w := newWorld(t, servers, "storm", seed, chaos.ShortSession)
+	faults := chaos.Deal(seed, w.faults(*only), max(*faultCount-len(o.results)-len(w.lastFaults()), 1))
+	o.add(w.judge(w.Inject(append(faults, w.lastFaults()...), seed, w.catchUp)))
+	fmt.Printf("seed %d: %d faults in %.0f s, promises broken: %v\n", seed, len(o.results), time.Since(began).Seconds(), o.verdict.Broken())
+}
+
+// faults returns those whose names match a regular expression.
+func (w *world) faults(names string) []chaos.Fault {
+	wanted, err := regexp.Compile(names)
+	w.must(err)
+	all := slices.Concat(w.Faults(), w.redisFaults(), w.offsetFaults(), w.sourceFaults())
+	all = slices.DeleteFunc(all, func(f chaos.Fault) bool { return !wanted.MatchString(f.Name) })
+	if len(all) == 0 {
+		w.t.Skipf("no fault for these servers matches %q", names)
+	}
+	return all
+}
+
+// judge finishes the run, and fails the test for each promise broken.
+func (w *world) judge(results []chaos.Result) outcome {
+	verdict := w.finish()
+	for _, p := range verdict.Broken() {
+		w.t.Errorf("%s: %d violations, such as\n%s", p, verdict[p].Violations, strings.Join(verdict[p].Examples, "\n"))
+	}
+	return outcome{results, verdict, w.history.Next() - 1}
+}
+
+func (w *world) rollingRestart(rng *rand.Rand) {
+	before := w.aborts()
+	w.RollingRestart(rng, w.settle)
+	if aborted := w.aborts() - before; aborted > 0 {
+		w.t.Errorf("a rolling restart left %d abort markers", aborted)
+	}
+}
+
+// aborts counts the markers of aborted transactions in the topics that the pipeline writes.
+func (w *world) aborts() (count int) {
+	for _, topic := range []string{w.facts, "shunt." + w.Pipeline.Name + ".dead", "shunt." + w.Pipeline.Name + ".filler"} {
+		ends := w.EndOffsets(topic)
+		client := w.Client(kgo.ConsumeTopics(topic), kgo.KeepControlRecords())
+		testbed.Eventually(w.t, "the end of "+topic, func() error {
+			for record := range client.PollFetches(nil).RecordsAll() { //nolint:staticcheck // Nil means not to wait.
+				if record.Attrs.IsControl() && string(record.Key) == abortMarker {
+					count++
+				}
+				if record.Offset+1 >= ends[record.Partition] {
+					delete(ends, record.Partition)
+				}
+			}
+			for partition, end := range ends {
+				if end > 0 {
+					return fmt.Errorf("partition %d is not read up to %d", partition, end)
+				}
+			}
+			return nil
+		})
+		client.Close()
+	}
+	return count
+}
+
+// abortMarker is the key of a control record of version 0 and type 0.
+const abortMarker = "\x00\x00\x00\x00"

@@ -1,0 +1,169 @@
+package chaos_test
+
+import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/shunt-cdc/shunt/services/e2e/chaos"
+	"github.com/shunt-cdc/shunt/services/e2e/chaos/history"
+	"github.com/shunt-cdc/shunt/services/internal/testbed"
+)
+
+func (w *world) offsetFaults() []chaos.Fault {
+	command := func(sinks ...string) func(int32, int64) {
+		return func(partition int32, offset int64) {
+			w.run(fmt.Sprintf("shunt offsets seek --topic %s --partition %d --to %d %s", w.source, partition, offset, strings.Join(sinks, " ")))
+		}
+	}
+	return []chaos.Fault{
+		{Name: "seek back", Inject: w.seek(true, true, command())},
+		{Name: "seek Redis back", Inject: w.seek(false, true, command("--sinks", "redis"))},
+		{Name: "seek Kafka back", Inject: w.seek(true, false, command("--sinks", "kafka"))},
+		{Name: "offsets hash set back with HSET", Inject: w.seek(true, true, func(partition int32, offset int64) { w.setHash(partition, offset) })},
+		{Name: "offsets hash spoilt with HSET", Inject: w.spoilHash},
+		{Name: "switch to the old job and back", Inject: w.oldJob},
+	}
+}
+
+// run runs a command as a halt names it.
+func (w *world) run(command string) {
+	w.t.Helper()
+	w.Note("%s", command)
+	if result := w.Pipeline.Shunt(append(strings.Fields(command)[1:], "--yes")...); result.Code != 0 {
+		w.t.Fatalf("%s: %s", command, result.Stderr)
+	}
+}
+
+func (w *world) setHash(partition int32, value any) {
+	w.Note("HSET %d %v", partition, value)
+	w.must(w.Redis.HSet(w.t.Context(), w.Pipeline.OffsetsKey(w.source), partition, value).Err())
+}
+
+func (w *world) anyPartition(rng *rand.Rand) int32 { return rng.Int32N(w.partitions) }
+
+// seek moves one partition back under load. Only the sinks moved may repeat, and only from there.
+func (w *world) seek(kafka, redis bool, move func(partition int32, offset int64)) func(*rand.Rand) {
+	return func(rng *rand.Rand) {
+		partition, crash := w.anyPartition(rng), rng.IntN(2) == 0
+		time.Sleep(time.Second) // For changes to go back over.
+		w.settle()
+		committed := w.committed(partition)
+		var to, last *history.Change
+		w.locked(func(h *history.History) {
+			below, _ := h.Split(partition, committed)
+			for below[0].N < w.seekable {
+				below = below[1:]
+			}
+			to, last = below[max(0, len(below)-1-rng.IntN(200))], below[len(below)-1]
+			if redis {
+				h.Doubt(partition, to.N, history.Indefinitely)
+			}
+		})
+		move(partition, to.Offset)
+		if crash {
+			chaos.Linger(rng, time.Second)
+			w.Kill(rng, chaos.Pick(rng, w.Pipeline.Replicas()...))
+		}
+		w.catchUp() // The hash can rise only on the new timeline, so reading has turned back by now.
+		w.locked(func(h *history.History) {
+			w.seekable = h.Next()
+			if redis {
+				h.Doubt(partition, to.N, h.Next())
+			}
+			if kafka {
+				h.Sought(partition, history.Seek{To: to.N, Least: last.N + 1, Most: h.Next()})
+			}
+		})
+	}
+}
+
+// halted expects a partition to halt for a reason, and returns the command that mends it.
+func (w *world) halted(partition int32, reason string) (mend string) {
+	w.t.Helper()
+	err := within(func() error {
+		for _, ingest := range w.Pipeline.Replicas(testbed.Ingest) {
+			for _, p := range w.Status(ingest).Partitions {
+				if mend = p.Halt.GetMend(); p.Partition == partition && p.Halt.GetReason() == reason && strings.HasPrefix(mend, "shunt offsets seek") {
+					return nil
+				}
+			}
+		}
+		return fmt.Errorf("partition %d did not halt with %s and name a seek", partition, reason)
+	})
+	w.expect(history.NoSilentSkip, err)
+	w.must(err)
+	return mend
+}
+
+// othersGoOn expects all partitions but a halted one to deliver new changes, and that one to stay as it is.
+func (w *world) othersGoOn(halted int32) {
+	read := func() map[string]string { return w.Redis.HGetAll(w.t.Context(), w.Pipeline.OffsetsKey(w.source)).Val() }
+	before, ends := read(), w.EndOffsets(w.source)
+	w.expect(history.NoSilentSkip, within(func() error {
+		for partition, end := range ends {
+			if partition != halted && w.committed(partition) <= end {
+				return fmt.Errorf("partition %d stopped along with %d", partition, halted)
+			}
+		}
+		if field := fmt.Sprint(halted); read()[field] != before[field] {
+			return fmt.Errorf("halted partition %d moved from %s", halted, before[field])
+		}
+		return nil
+	}))
+}
+
+func (w *world) spoilHash(rng *rand.Rand) {
+	partition := w.anyPartition(rng)
+	resume := w.idle()
+	offset := w.committed(partition)
+	w.setHash(partition, chaos.Pick(rng, "-1", "12x", ""))
+	mend := w.halted(partition, "BAD_OFFSET")
+	resume()
+	w.othersGoOn(partition)
+	w.run(strings.Replace(mend, "OFFSET", fmt.Sprint(offset), 1))
+}
+
+// oldJob stops Shunt under load, and does for a while what the Spark job does: it
+// reads from the offsets hash on, writes with no transaction and no mark, drops
+// bad records, sets the hash, and leaves an offset of its own in the group.
+func (w *world) oldJob(*rand.Rand) {
+	w.settle()
+	w.AwaitBalance()
+	w.Stop(w.Pipeline.Replicas()...)
+	time.Sleep(500 * time.Millisecond)
+	ctx, facts := w.t.Context(), w.Client()
+	defer facts.Close()
+	var auto kadm.Offsets
+	for partition := range w.partitions {
+		var batch []*history.Change
+		offset := w.committed(partition)
+		w.locked(func(h *history.History) { _, batch = h.Split(partition, offset) })
+		for _, c := range batch {
+			switch offset = c.Offset + 1; c.Kind {
+			case history.Fact:
+				w.must(facts.ProduceSync(ctx, &kgo.Record{Topic: w.facts, Key: []byte(c.Key), Value: []byte(c.Row)}).FirstErr())
+			case history.Dimension:
+				w.must(w.Redis.Set(ctx, c.Key, c.Row, 0).Err())
+			case history.Deletion:
+				w.must(w.Redis.Del(ctx, c.Key).Err())
+			case history.Bad:
+				w.locked(func(*history.History) { c.Gone = true })
+			}
+		}
+		w.setHash(partition, offset)
+		auto.AddOffset(w.source, partition, offset+5, -1) // Auto-commit runs ahead of what is written.
+	}
+	testbed.Eventually(w.t, "the old job to commit", func() error {
+		answers, err := w.Admin.CommitOffsets(ctx, w.Pipeline.Name, auto)
+		return errors.Join(err, answers.Error())
+	})
+	w.seekable = w.nextNumber()
+	w.Pipeline.Start()
+	w.settle()
+}

@@ -1,0 +1,182 @@
+package chaos_test
+
+import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/shunt-cdc/shunt/services/e2e/chaos"
+	"github.com/shunt-cdc/shunt/services/e2e/chaos/history"
+	"github.com/shunt-cdc/shunt/services/internal/testbed"
+)
+
+func (w *world) sourceFaults() []chaos.Fault {
+	return []chaos.Fault{
+		{Name: "source written in transactions", Inject: w.transactions},
+		{Name: "source compacted", Inject: w.compact},
+		{Name: "source given another partition", Inject: w.grow},
+	}
+}
+
+// lastFaults take rows out of the source for good, so no loss of Redis may follow them.
+func (w *world) lastFaults() []chaos.Fault {
+	return []chaos.Fault{
+		{Name: "source trimmed past the offset", Inject: w.trim},
+		{Name: "source recreated and grown past the offset", Inject: w.recreate},
+	}
+}
+
+func (w *world) markGone(messages []message, gone func(message) bool) {
+	w.locked(func(*history.History) {
+		for _, m := range messages {
+			m.Gone = gone(m)
+		}
+	})
+}
+
+// transactions ends on a marker, which the offsets must pass though no record follows.
+func (w *world) transactions(rng *rand.Rand) {
+	w.pen.Lock()
+	defer w.pen.Unlock()
+	ctx, client := w.t.Context(), w.newProducer(kgo.TransactionalID(w.source), kgo.TransactionTimeout(testbed.Patience))
+	defer client.Close()
+	for i := range 8 {
+		messages, abort := w.compose(1+rng.IntN(40)), rng.IntN(2) == 0
+		w.markGone(messages, func(message) bool { return abort })
+		w.must(client.BeginTransaction())
+		w.must(w.send(ctx, client, messages))
+		if i == 4 {
+			w.Kill(rng, chaos.Pick(rng, w.Pipeline.Replicas(testbed.Ingest, testbed.Publisher)...))
+		}
+		w.must(client.EndTransaction(ctx, kgo.TransactionEndTry(!abort)))
+	}
+	w.Read(w.source) // The markers are written after the reply.
+	w.catchUp()
+}
+
+// compact has Kafka remove records that are not read yet.
+func (w *world) compact(*rand.Rand) {
+	defer w.idle()()
+	w.Stop(w.Pipeline.Replicas(testbed.Ingest)...)
+	unread := w.write(300 * int(w.partitions))
+	w.configureSource(map[string]string{"cleanup.policy": "compact", "segment.ms": "100", "min.cleanable.dirty.ratio": "0"})
+	retained := map[string]bool{}
+	testbed.Eventually(w.t, "the source to be compacted", func() (err error) {
+		// Each starts a new segment, so that the one before can be compacted, and supersedes nothing.
+		time.Sleep(300 * time.Millisecond)
+		for partition := range w.partitions {
+			key := fmt.Sprint(time.Now().UnixNano())
+			w.must(w.producer.ProduceSync(w.t.Context(), &kgo.Record{Topic: w.source, Partition: partition, Key: []byte(key)}).FirstErr())
+		}
+		clear(retained)
+		keys := map[string]bool{}
+		for _, record := range w.Read(w.source) {
+			if keys[string(record.Key)] {
+				return fmt.Errorf("it has %s twice", record.Key)
+			}
+			keys[string(record.Key)], retained[string(record.Value)] = true, true
+		}
+		return nil
+	})
+	w.configureSource(map[string]string{"cleanup.policy": "delete", "segment.ms": "3600000"})
+	w.markGone(unread, func(m message) bool { return !retained[string(m.record.Value)] })
+	w.seekable = w.nextNumber()
+	w.Pipeline.Start()
+}
+
+func (w *world) configureSource(settings map[string]string) {
+	var changes []kadm.AlterConfig
+	for name, value := range settings {
+		changes = append(changes, kadm.AlterConfig{Name: name, Value: &value})
+	}
+	testbed.Eventually(w.t, "the source's settings to change", func() error {
+		answers, err := w.Admin.AlterTopicConfigs(w.t.Context(), changes, w.source)
+		for _, answer := range answers {
+			err = errors.Join(err, answer.Err)
+		}
+		return err
+	})
+	time.Sleep(time.Second) // For every broker to hear of it.
+}
+
+func (w *world) grow(*rand.Rand) {
+	w.pen.Lock()
+	defer w.pen.Unlock()
+	if w.partitions < maxPartitions {
+		w.partitions++
+		w.GrowTopic(w.source, int(w.partitions))
+		w.renewProducer()
+	}
+}
+
+func (w *world) renewProducer() {
+	w.producer.Close()
+	w.producer = w.newProducer()
+}
+
+// trim deletes unread records while the ingests are away, or while they can't reach Kafka.
+func (w *world) trim(rng *rand.Rand) {
+	partition, resume := w.anyPartition(rng), w.idle()
+	ingests := w.Pipeline.Replicas(testbed.Ingest)
+	back := []func(){w.Pipeline.Start}
+	if rng.IntN(2) == 0 {
+		w.Stop(ingests...)
+	} else {
+		for _, link := range w.LinksOf(testbed.Ingest, "Kafka") {
+			back = append(back, link.Cut())
+		}
+	}
+	unread := w.write(20 * int(w.partitions))
+	var earliest kadm.Offsets
+	earliest.AddOffset(w.source, partition, w.committed(partition)+1+rng.Int64N(15), -1)
+	testbed.Eventually(w.t, "the source to be trimmed", func() error {
+		answers, err := w.Admin.DeleteRecords(w.t.Context(), earliest)
+		return errors.Join(err, answers.Error())
+	})
+	w.markGone(unread, func(m message) bool { return m.Partition == partition && m.Offset < earliest[w.source][partition].At })
+	for _, mend := range back {
+		mend()
+	}
+	resume()
+	mend := w.halted(partition, "OUT_OF_RANGE")
+	w.othersGoOn(partition)
+	w.run(mend)
+}
+
+// recreate leaves every stored offset within the range of the new topic.
+func (w *world) recreate(rng *rand.Rand) {
+	resume := w.idle()
+	longest := int64(0)
+	for _, end := range w.EndOffsets(w.source) {
+		longest = max(longest, end)
+	}
+	if rng.IntN(2) == 0 {
+		w.Stop(w.Pipeline.Replicas(testbed.Ingest)...)
+	}
+	first := w.nextNumber()
+	w.locked(func(h *history.History) {
+		h.ForgetOffsets()
+		for partition := range w.partitions {
+			h.Doubt(partition, first, history.Indefinitely) // The hash speaks of the old topic.
+		}
+	})
+	_, err := w.Admin.DeleteTopic(w.t.Context(), w.source)
+	w.must(err)
+	testbed.Eventually(w.t, "the source to be created again", func() error {
+		_, err := w.Admin.CreateTopic(w.t.Context(), w.partitions, -1, nil, w.source)
+		return err
+	})
+	time.Sleep(time.Second) // For every broker to hear of it.
+	w.renewProducer()
+	w.write(int(longest+10) * int(w.partitions))
+	w.Pipeline.Start()
+	resume()
+	for partition := range w.partitions {
+		w.run(w.halted(partition, "TOPIC_RECREATED"))
+		w.locked(func(h *history.History) { h.Doubt(partition, first, first) })
+	}
+}

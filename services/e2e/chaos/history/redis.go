@@ -1,0 +1,145 @@
+package history
+
+import (
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"sort"
+)
+
+// redisKey is what is known of one key. Its version is the number of the last change applied, or 0.
+type redisKey struct {
+	partition *partition
+	versions  []*Change
+	// floor is the lowest version that explains the previous sample.
+	floor int
+}
+
+// index returns the place of the first change numbered n or higher.
+func (k *redisKey) index(n int) int {
+	return sort.Search(len(k.versions), func(i int) bool { return k.versions[i].N >= n })
+}
+
+// before returns the last change numbered below n, or an empty deletion.
+func (k *redisKey) before(n int) *Change {
+	for _, c := range slices.Backward(k.versions[:k.index(n)]) {
+		if !c.Gone {
+			return c
+		}
+	}
+	return &Change{Kind: Deletion}
+}
+
+// atLeast returns the lowest version from least on in which the key has the row of held, or none if held is nil.
+func (k *redisKey) atLeast(held *Change, least int) (version int, possible bool) {
+	if held != nil {
+		return held.N, held.N >= least
+	}
+	if least == 0 {
+		return 0, true
+	}
+	for _, c := range k.versions[k.index(least):] {
+		if c.Kind == Deletion && !c.Gone {
+			return c.N, true
+		}
+	}
+	return 0, false
+}
+
+// doubt is a spell in which Redis rightly goes over a partition's changes again.
+type doubt struct{ from, until int }
+
+// Indefinitely is the end of a doubt that another call of Doubt will give.
+const Indefinitely = math.MaxInt
+
+// Doubt narrows the checks of a partition's keys for a seek or a rebuild: they
+// need only hold the changes numbered below from. It ends with the first sample
+// in which a change numbered until or higher is committed.
+func (h *History) Doubt(partition int32, from, until int) {
+	p := h.partition(partition)
+	if p.doubt != nil {
+		from = min(from, p.doubt.from)
+	}
+	p.doubt = &doubt{from, until}
+}
+
+// SawFact notes that a reader of Kafka got a fact. Later samples must hold the dimensions before it.
+func (h *History) SawFact(row string) {
+	if c := h.byRow[row]; c != nil {
+		p := h.partition(c.Partition)
+		p.latestFact = max(p.latestFact, c.N)
+	}
+}
+
+// Sample is a part of Redis at one instant.
+type Sample struct {
+	// Rows has "" for a key that doesn't exist.
+	Rows map[string]string
+	// Committed is the offsets hash.
+	Committed map[int32]int64
+}
+
+// Observe checks a sample against the one before, the facts seen and its own offsets.
+func (h *History) Observe(s Sample) {
+	committed := map[*partition]int{}
+	for number, offset := range s.Committed {
+		if below, _ := h.Split(number, offset); len(below) > 0 {
+			p := h.partition(number)
+			committed[p] = below[len(below)-1].N
+			if p.doubt != nil && committed[p] >= p.doubt.until {
+				p.doubt = nil
+			}
+		}
+	}
+	for name, row := range s.Rows {
+		if key := h.keys[name]; key != nil {
+			h.observeKey(name, key, row, committed[key.partition])
+		}
+	}
+}
+
+func (h *History) observeKey(name string, key *redisKey, row string, committed int) {
+	var held *Change
+	if row != "" {
+		if held = h.known(name, row); held == nil {
+			return
+		}
+	}
+	limit := Indefinitely
+	if d := key.partition.doubt; d != nil {
+		limit = d.from
+	}
+	expect := func(p Promise, below int, why string) int {
+		need := key.before(min(below, limit))
+		version, kept := key.atLeast(held, need.N)
+		if limit > 0 {
+			h.Expect(p, kept, "%s holds %v, older than %s, %s", name, held, need, why)
+		}
+		return version
+	}
+	expect(NoLoss, committed+1, "which is committed")
+	expect(DimensionsFirst, key.partition.latestFact, "which precedes a fact in Kafka")
+	key.floor = expect(NoOlderRow, key.floor+1, "which it held before")
+}
+
+// Keys lists every Redis key that a change was for.
+func (h *History) Keys() []string { return slices.Sorted(maps.Keys(h.keys)) }
+
+// Settled returns an error unless rows has the last version of every key.
+func (h *History) Settled(rows map[string]string) error {
+	var wrong []string
+	for name, key := range h.keys {
+		last, want := key.before(Indefinitely), ""
+		if last.Kind == Dimension {
+			want = last.Row
+		}
+		if rows[name] != want {
+			wrong = append(wrong, fmt.Sprintf("%s holds %v, not %s", name, h.byRow[rows[name]], last))
+		}
+	}
+	if len(wrong) > 0 {
+		return fmt.Errorf("%d of %d keys are wrong: %s", len(wrong), len(h.keys), slices.Min(wrong))
+	}
+	return nil
+}

@@ -1,0 +1,161 @@
+package chaos_test
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/shunt-cdc/shunt/services/e2e/chaos/history"
+	"github.com/shunt-cdc/shunt/services/internal/testbed"
+)
+
+const (
+	loadInterval = 50 * time.Millisecond
+	// Each partition has this many rows of each table that change again and again.
+	hotRows       = 12
+	maxPartitions = 8
+	// maxBlobBytes is the limit of the topic for the table blob, whose rows are all larger.
+	maxBlobBytes = 1000
+)
+
+// load writes numbered changes to the source topic.
+type load struct {
+	// pen is held by whoever writes to the source. It guards the fields below.
+	pen        sync.Mutex
+	rng        *rand.Rand
+	partitions int32
+	perTick    int
+	// padding lengthens every row.
+	padding string
+}
+
+// message is a change and the record that carries it.
+type message struct {
+	*history.Change
+	record *kgo.Record
+}
+
+func dimensionKey(id int) string { return fmt.Sprint("DIM:USER_INFO:", id) }
+
+// hotID spreads the ids below maxPartitions*hotRows over the partitions.
+func hotID(partition int32, row int) int { return int(partition)*hotRows + row }
+
+// next makes a change to a partition. The caller holds the pen and the history's lock.
+func (w *world) next(partition int32) message {
+	n, id := w.history.Next(), hotID(partition, w.rng.IntN(hotRows))
+	kind, table, op, extra := history.Dimension, "user_info", "update", w.padding
+	switch roll := w.rng.IntN(200); {
+	case roll < 90:
+		kind, table = history.Fact, "order_info"
+	case roll < 120: // No later change would hide the loss of this one.
+		id, op = maxPartitions*hotRows+n, "insert"
+	case roll < 130:
+		kind, op = history.Deletion, "delete"
+	case roll < 132: // The router can't read it.
+		kind, id, op = history.Bad, -n, `insert"`
+	case roll < 133: // Kafka wouldn't take it.
+		kind, id, table, extra = history.Bad, -n, "blob", strings.Repeat("x", maxBlobBytes)
+	}
+	// None of these values would survive being decoded and encoded again.
+	row := fmt.Sprintf(`{"id":%d,"n":%d,"big":9007199254740993%d,"price":1.10,"text":"\u00e9 é <\/b>%s"}`, id, n, n, extra)
+	value := fmt.Sprintf(`{"database":"shop","table":"%s","type":"%s","ts":1767225600,"data":%s}`, table, op, row)
+	c := &history.Change{Kind: kind, Partition: partition, Key: dimensionKey(id), Row: row}
+	switch kind {
+	case history.Fact:
+		c.Key = fmt.Sprint(id)
+	case history.Bad:
+		c.Key, c.Row = "", value
+	}
+	w.history.Add(c)
+	key := fmt.Sprintf(`{"database":"shop","table":"%s","pk.id":%d}`, table, id)
+	return message{c, &kgo.Record{Topic: w.source, Partition: partition, Key: []byte(key), Value: []byte(value)}}
+}
+
+// compose makes n changes, to the partitions in turn. The caller holds the pen.
+func (w *world) compose(n int) (messages []message) {
+	w.locked(func(*history.History) {
+		for i := range n {
+			messages = append(messages, w.next(int32(i)%w.partitions))
+		}
+	})
+	return messages
+}
+
+// send writes messages to the source. The caller holds the pen.
+func (w *world) send(ctx context.Context, client *kgo.Client, messages []message) error {
+	records := make([]*kgo.Record, len(messages))
+	for i, m := range messages {
+		records[i] = m.record
+	}
+	if err := client.ProduceSync(ctx, records...).FirstErr(); err != nil {
+		return fmt.Errorf("writing to the source: %w", err)
+	}
+	w.locked(func(h *history.History) {
+		for _, m := range messages {
+			h.Written(m.Change, m.record.Offset)
+		}
+	})
+	return nil
+}
+
+// write sends n more changes. The caller holds the pen.
+func (w *world) write(n int) []message {
+	w.t.Helper()
+	messages := w.compose(n)
+	w.must(w.send(w.t.Context(), w.producer, messages))
+	return messages
+}
+
+func (w *world) newProducer(options ...kgo.Opt) *kgo.Client {
+	return w.Client(append(options, kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.UnknownTopicRetries(-1))...)
+}
+
+// flow writes until ctx ends, whenever no one else has the pen.
+func (w *world) flow(ctx context.Context) {
+	for tick := time.Tick(loadInterval); ctx.Err() == nil; <-tick {
+		if w.pen.TryLock() {
+			err := w.send(ctx, w.producer, w.compose(w.perTick))
+			w.pen.Unlock()
+			if err != nil && ctx.Err() == nil {
+				w.t.Error(err)
+				return
+			}
+		}
+	}
+}
+
+// idle stops the load and lets the pipeline finish. The caller then holds the pen.
+func (w *world) idle() (resume func()) {
+	w.t.Helper()
+	w.pen.Lock()
+	w.catchUp()
+	return w.pen.Unlock
+}
+
+func (w *world) catchUp() {
+	w.t.Helper()
+	w.Pipeline.WaitCaughtUp(w.source)
+}
+
+// settle waits until changes written from now on have been delivered.
+func (w *world) settle() {
+	w.t.Helper()
+	w.pen.Lock()
+	w.write(maxPartitions)
+	w.pen.Unlock()
+	w.catchUp()
+}
+
+// within says whether a condition came true within testbed.Patience, where that is a check and not a given.
+func within(condition func() error) error {
+	for deadline := time.Now().Add(testbed.Patience); ; time.Sleep(100 * time.Millisecond) {
+		if err := condition(); err == nil || time.Now().After(deadline) {
+			return err
+		}
+	}
+}

@@ -1,0 +1,194 @@
+package chaos_test
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strconv"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/shunt-cdc/shunt/services/e2e/chaos"
+	"github.com/shunt-cdc/shunt/services/e2e/chaos/history"
+)
+
+const pipeline = `
+pipeline: "{bed}%[1]s"
+kafka: {commit_interval: 150ms}
+sources: [{topic: "{bed}%[1]s_ODS", format: maxwell}]
+routes:
+  - {name: facts, tables_from: FACT:TABLES, kafka: {topic: "{bed}%[1]s_FACTS"}}
+  - {name: blobs, tables: [blob], kafka: {topic: "{bed}%[1]s_BLOBS"}}
+  - {name: dimensions, tables: [user_info], redis: {key: "DIM:{TABLE}:{pk}"}}`
+
+const (
+	firstPartitions = 3
+	sampleInterval  = 25 * time.Millisecond
+)
+
+// world is a pipeline under a load of numbered changes, and a reader who watches its sinks.
+type world struct {
+	*chaos.Rig
+	load
+	t             *testing.T
+	source, facts string
+	producer      *kgo.Client
+	// stop ends the load and the watching.
+	stop func()
+
+	// snapshot is of Redis at some earlier time when no seek was under way.
+	snapshot []byte
+	// seekable is the first change that a seek may go back to.
+	seekable int
+
+	// mu guards the history. A sample is taken and judged under it.
+	mu      sync.Mutex
+	history *history.History
+}
+
+// newWorld starts a pipeline on an empty Redis, and returns once both ingests are at work.
+func newWorld(t *testing.T, servers *chaos.Servers, name string, seed uint64, session time.Duration) *world {
+	t.Helper()
+	w := &world{
+		t: t, history: history.New(), Rig: servers.NewRig(t, fmt.Sprintf(pipeline, name), session),
+		load:   load{rng: rand.New(rand.NewPCG(seed, seed)), partitions: firstPartitions, perTick: maxPartitions},
+		source: servers.CreateTopic(name+"_ODS", firstPartitions), facts: servers.CreateTopic(name+"_FACTS", 2),
+	}
+	w.CreateTopic(name+"_BLOBS", 1, fmt.Sprint("max.message.bytes=", maxBlobBytes))
+	w.Store.Wipe()
+	w.listTables()
+	w.producer = w.newProducer()
+	reader := w.Client(kgo.ConsumeTopics(w.facts))
+	ctx, cancel := context.WithCancel(t.Context())
+	var tasks sync.WaitGroup
+	tasks.Go(func() { w.flow(ctx) })
+	tasks.Go(func() { w.watch(ctx, reader) })
+	w.stop = func() {
+		cancel()
+		tasks.Wait()
+		reader.Close()
+	}
+	t.Cleanup(func() {
+		cancel()
+		w.producer.Close() // It would retry for ever.
+		w.stop()
+	})
+	w.Pipeline.Start()
+	w.AwaitBalance()
+	w.settle()
+	w.snapshot = w.Store.Snapshot()
+	return w
+}
+
+func (w *world) must(err error) {
+	w.t.Helper()
+	if err != nil {
+		w.t.Fatal(err)
+	}
+}
+
+func (w *world) listTables() { w.must(w.Redis.SAdd(w.t.Context(), "FACT:TABLES", "order_info").Err()) }
+
+func (w *world) locked(use func(*history.History)) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	use(w.history)
+}
+
+// expect counts a check that a fault makes itself.
+func (w *world) expect(p history.Promise, err error) {
+	w.locked(func(h *history.History) { h.Expect(p, err == nil, "%v", err) })
+}
+
+func (w *world) nextNumber() (n int) {
+	w.locked(func(h *history.History) { n = h.Next() })
+	return n
+}
+
+// A script, as a Redis that is out of memory refuses even to read within MULTI.
+var readAtOnce = redis.NewScript(`return {redis.call('HGETALL', KEYS[1]), redis.call('MGET', unpack(KEYS, 2))}`)
+
+// watch reads facts and then samples Redis, over and over. Each sample is thus later than the facts before it.
+func (w *world) watch(ctx context.Context, reader *kgo.Client) {
+	keys := []string{w.Pipeline.OffsetsKey(w.source)}
+	for id := range maxPartitions * hotRows {
+		keys = append(keys, dimensionKey(id))
+	}
+	for ctx.Err() == nil {
+		polling, cancel := context.WithTimeout(ctx, sampleInterval)
+		fetches := reader.PollFetches(polling)
+		cancel()
+		w.locked(func(h *history.History) {
+			for fact := range fetches.RecordsAll() {
+				h.SawFact(string(fact.Value))
+			}
+			// It fails while Redis is down, when no reader sees anything.
+			if reply, err := readAtOnce.Run(ctx, w.Redis, keys).Slice(); err == nil {
+				h.Observe(history.Sample{Committed: offsetsOf(reply[0].([]any)), Rows: rowsOf(keys[1:], reply[1].([]any))})
+			}
+		})
+	}
+}
+
+func offsetsOf(hash []any) map[int32]int64 {
+	offsets := map[int32]int64{}
+	for pair := range slices.Chunk(hash, 2) {
+		partition, _ := strconv.Atoi(pair[0].(string))
+		if offset, err := strconv.ParseInt(pair[1].(string), 10, 64); err == nil {
+			offsets[int32(partition)] = offset
+		}
+	}
+	return offsets
+}
+
+func rowsOf(keys []string, values []any) map[string]string {
+	rows := map[string]string{}
+	for i, value := range values {
+		rows[keys[i]], _ = value.(string)
+	}
+	return rows
+}
+
+// committed returns a partition's field of the offsets hash.
+func (w *world) committed(partition int32) int64 {
+	w.t.Helper()
+	offset, err := w.Redis.HGet(w.t.Context(), w.Pipeline.OffsetsKey(w.source), fmt.Sprint(partition)).Int64()
+	w.must(err)
+	return offset
+}
+
+// redisSettled compares all of Redis's rows with the source. The caller holds the pen.
+func (w *world) redisSettled() (err error) {
+	w.locked(func(h *history.History) {
+		keys := h.Keys()
+		var values []any
+		if values, err = w.Redis.MGet(w.t.Context(), keys...).Result(); err == nil {
+			err = h.Settled(rowsOf(keys, values))
+		}
+	})
+	return err
+}
+
+// finish ends the load and the pipeline, and judges all that the sinks hold.
+func (w *world) finish() history.Verdict {
+	w.t.Helper()
+	w.idle()
+	w.expect(history.NoLoss, w.redisSettled())
+	w.Stop(w.Pipeline.Replicas()...)
+	w.stop()
+	w.history.CheckKafka(values(w.Read(w.facts)), values(w.Pipeline.DeadLetters()))
+	return w.history.Verdict
+}
+
+func values(records []*kgo.Record) []string {
+	all := make([]string, len(records))
+	for i, record := range records {
+		all[i] = string(record.Value)
+	}
+	return all
+}
