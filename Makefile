@@ -36,6 +36,24 @@ test-real: ## Run the end-to-end tests on Apache Kafka and Redis, which it insta
 
 bench: build ## Drain 1M records beside a bare copy of the topic; ARGS=--help lists the options
 	SHUNT_BIN=$${SHUNT_BIN:-$(CURDIR)/bin/shunt} go run ./services/bench floor $(ARGS)
+.PHONY: chaos chaos-long chaos-mutants chaos-outage chaos-links
+CHAOS = deploy/servers.sh install && cd services/e2e/chaos && SHUNT_CHAOS=1 go test -count=1 -timeout 60m
+SEED ?= 1
+
+chaos: ## Check the promises under faults, in about three minutes (SEED=1 FAULTS=30 ONLY=regexp)
+	$(CHAOS) -run PromisesHold -seed $(SEED) -faults $(or $(FAULTS),30) -only '$(ONLY)'
+
+chaos-long: ## The same for many seeds, several at once (SEED=1 SEEDS=20 FAULTS=25 JOBS=5)
+	$(CHAOS) -run PromisesHold -parallel $(or $(JOBS),5) -seed $(SEED) -seeds $(or $(SEEDS),20) -faults $(or $(FAULTS),25) -only '$(ONLY)'
+
+chaos-mutants: ## Show that the checks fail without the transaction, the Redis mark or the fencing
+	$(CHAOS) -run ChecksFail -seed $(SEED)
+
+chaos-outage: ## Watch memory and logs while Redis is down under load (OUTAGE=5m)
+	$(CHAOS) -run LongOutage -parallel 2 -outage $(or $(OUTAGE),5m)
+
+chaos-links: ## Measure how soon a silent link is noticed; needs a quiet machine
+	$(CHAOS) -run DeadLink
 
 test-install: ## Install the last commit three ways outside the checkout, and run the main job with each
 	deploy/test-install.sh

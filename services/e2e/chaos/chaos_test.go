@@ -87,12 +87,12 @@ func runSeed(t *testing.T, seed uint64, o *outcome) {
 	servers := chaos.StartServers(t, setup)
 
 	// Any other fault, or a short session on a busy machine, would rightly abort transactions.
-	calm := newWorld(t, servers, "calm", seed, chaos.DefaultSession)
-	o.add(calm.judge(calm.Inject([]chaos.Fault{{Name: "rolling restart", Inject: calm.rollingRestart}}, seed, calm.catchUp)))
+	calm := newWorld(t, servers, "calm", seed, chaos.Options{})
+	o.add(calm.try(seed, chaos.Fault{Name: "rolling restart", Inject: calm.rollingRestart}))
 
-	w := newWorld(t, servers, "storm", seed, chaos.ShortSession)
+	w := newWorld(t, servers, "storm", seed, chaos.Options{Session: chaos.ShortSession})
 	faults := chaos.Deal(seed, w.faults(*only), max(*faultCount-len(o.results)-len(w.lastFaults()), 1))
-	o.add(w.judge(w.Inject(append(faults, w.lastFaults()...), seed, w.catchUp)))
+	o.add(w.try(seed, append(faults, w.lastFaults()...)...))
 	fmt.Printf("seed %d: %d faults in %.0f s, promises broken: %v\n", seed, len(o.results), time.Since(began).Seconds(), o.verdict.Broken())
 }
 
@@ -108,13 +108,14 @@ func (w *world) faults(names string) []chaos.Fault {
 	return all
 }
 
-// judge finishes the run, and fails the test for each promise broken.
-func (w *world) judge(results []chaos.Result) outcome {
-	verdict := w.finish()
-	for _, p := range verdict.Broken() {
-		w.t.Errorf("%s: %d violations, such as\n%s", p, verdict[p].Violations, strings.Join(verdict[p].Examples, "\n"))
-	}
-	return outcome{results, verdict, w.history.Next() - 1}
+// try injects faults and finishes the run. It fails the test for each promise broken, even if a fault gives up.
+func (w *world) try(seed uint64, faults ...chaos.Fault) outcome {
+	defer w.locked(func(h *history.History) {
+		for _, p := range h.Broken() {
+			w.t.Errorf("%s: %d violations, such as\n%s", p, h.Verdict[p].Violations, strings.Join(h.Verdict[p].Examples, "\n"))
+		}
+	})
+	return outcome{w.Inject(faults, seed, w.catchUp), w.finish(), w.nextNumber() - 1}
 }
 
 func (w *world) rollingRestart(rng *rand.Rand) {

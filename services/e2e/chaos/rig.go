@@ -1,6 +1,7 @@
 package chaos
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math/rand/v2"
@@ -15,11 +16,18 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/testbed"
 )
 
-// Session timeouts: one that keeps faults short, and the default.
-const (
-	ShortSession   = 4 * time.Second
-	DefaultSession = 10 * time.Second
-)
+// ShortSession is a session timeout that keeps faults short.
+const ShortSession = 4 * time.Second
+
+const defaultSession = 10 * time.Second
+
+// Options are those of a rig. A zero takes the default.
+type Options struct {
+	// Session is kafka.session_timeout.
+	Session time.Duration
+	// Publisher is the path of another binary to run as the publishers.
+	Publisher string
+}
 
 // Rig is a pipeline with two replicas of each service, and a link between any two parties that talk.
 type Rig struct {
@@ -35,12 +43,17 @@ type Rig struct {
 }
 
 // NewRig prepares a pipeline from a text as testbed takes it, and starts nothing.
-func (s *Servers) NewRig(t testing.TB, text string, session time.Duration) *Rig {
+func (s *Servers) NewRig(t testing.TB, text string, o Options) *Rig {
 	t.Helper()
-	r := &Rig{Servers: s, Pipeline: s.Replicated(replicas, text), Links: slices.Clone(s.kafkaLinks), t: t, session: session}
+	r := &Rig{Servers: s, Pipeline: s.Replicated(replicas, text), Links: slices.Clone(s.kafkaLinks), t: t, session: cmp.Or(o.Session, defaultSession)}
 	for _, service := range testbed.Services {
 		for _, replica := range r.Pipeline.Replicas(service) {
 			replica.Overrides = r.wire(service, replica.Name)
+		}
+	}
+	if o.Publisher != "" {
+		for _, replica := range r.Pipeline.Replicas(testbed.Publisher) {
+			replica.Process = testbed.NewProcess(t, replica.Name, o.Publisher, replica.Args...)
 		}
 	}
 	r.Pipeline.Write(text)
@@ -117,7 +130,10 @@ func (r *Rig) busyReplica(rng *rand.Rand, service string) *testbed.Replica {
 
 // Note adds a line to the diary that a failed run leaves.
 func (r *Rig) Note(format string, args ...any) {
-	fmt.Fprintf(&r.diary, "%s %s\n", time.Now().Format("15:04:05.000"), fmt.Sprintf(format, args...))
+	line := time.Now().Format("15:04:05.000 ") + fmt.Sprintf(format, args...)
+	if r.diary.WriteString(line + "\n"); testing.Verbose() {
+		r.t.Log(line)
+	}
 }
 
 func (r *Rig) keepLogs() {

@@ -2,7 +2,7 @@
 // with two replicas of each service. Its tests bring the workloads and the checks.
 //
 //	servers := chaos.StartServers(t, chaos.SetupOf(seed))
-//	rig := servers.NewRig(t, pipelineText, chaos.ShortSession)
+//	rig := servers.NewRig(t, pipelineText, chaos.Options{Session: chaos.ShortSession})
 //	rig.Pipeline.Start()
 //	faults := append(rig.Faults(), chaos.KillServer("OpenSearch", search))
 //	results := rig.Inject(chaos.Deal(seed, faults, 30), seed, waitUntilCaughtUp)

@@ -52,10 +52,10 @@ type world struct {
 }
 
 // newWorld starts a pipeline on an empty Redis, and returns once both ingests are at work.
-func newWorld(t *testing.T, servers *chaos.Servers, name string, seed uint64, session time.Duration) *world {
+func newWorld(t *testing.T, servers *chaos.Servers, name string, seed uint64, options chaos.Options) *world {
 	t.Helper()
 	w := &world{
-		t: t, history: history.New(), Rig: servers.NewRig(t, fmt.Sprintf(pipeline, name), session),
+		t: t, history: history.New(), Rig: servers.NewRig(t, fmt.Sprintf(pipeline, name), options),
 		load:   load{rng: rand.New(rand.NewPCG(seed, seed)), partitions: firstPartitions, perTick: maxPartitions},
 		source: servers.CreateTopic(name+"_ODS", firstPartitions), facts: servers.CreateTopic(name+"_FACTS", 2),
 	}
