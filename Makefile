@@ -36,6 +36,7 @@ test-real: ## Run the end-to-end tests on Apache Kafka and Redis, which it insta
 
 bench: build ## Drain 1M records beside a bare copy of the topic; ARGS=--help lists the options
 	SHUNT_BIN=$${SHUNT_BIN:-$(CURDIR)/bin/shunt} go run ./services/bench floor $(ARGS)
+
 .PHONY: chaos chaos-long chaos-mutants chaos-outage chaos-links
 CHAOS = deploy/servers.sh install && cd services/e2e/chaos && SHUNT_CHAOS=1 go test -count=1 -timeout 60m
 SEED ?= 1
