@@ -137,8 +137,9 @@ func (o *opening) planNewSources(ctx context.Context) error {
 			}
 			maps.Copy(o.starts, starts)
 		case resume.Nowhere:
+			topics := kafkaconn.Topics(all)
 			for _, p := range all {
-				o.halts[p] = resume.HashNotFound(p, o.cfg.OffsetsKey(p.Topic, o.cfg.Kafka.Group), o.cfg.Kafka.Group)
+				o.halts[p] = resume.HashNotFound(topics, o.cfg.OffsetsKey(p.Topic, o.cfg.Kafka.Group), o.cfg.Kafka.Group)
 			}
 		case resume.FromBeginning:
 		}

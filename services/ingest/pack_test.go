@@ -68,11 +68,11 @@ func TestOnlyAckedRangesAreCommitted(t *testing.T) {
 		"redis": {Timeline: 2, Offset: 10}, "kafka": {Timeline: 1, Offset: 25},
 	}}, nil)
 	for from := int64(10); from < 40; from += 10 {
-		if _, admitted := p.admit([]*flowv1.Range{{Topic: "t", From: from, Until: from + 10}}, windowBytes/3+1); !admitted {
+		if _, admitted := p.admit(&flowv1.Records{Ranges: []*flowv1.Range{{Topic: "t", From: from, Until: from + 10}}}, windowBytes/3+1); !admitted {
 			t.Fatal("the window is full too soon")
 		}
 	}
-	if _, admitted := p.admit(nil, 1); admitted || len(p.uncommitted()) > 0 {
+	if _, admitted := p.admit(&flowv1.Records{}, 1); admitted || len(p.uncommitted()) > 0 {
 		t.Fatal("the window has no bound, or something unacked was committed")
 	}
 	for _, step := range []struct {
@@ -84,7 +84,7 @@ func TestOnlyAckedRangesAreCommitted(t *testing.T) {
 			t.Errorf("after ack %d: %v", step.ack, got)
 		}
 	}
-	if _, admitted := p.admit(nil, 1); !admitted {
+	if _, admitted := p.admit(&flowv1.Records{}, 1); !admitted {
 		t.Error("acks made no room")
 	}
 }

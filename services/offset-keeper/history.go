@@ -48,7 +48,7 @@ func (s *service) ListHistory(ctx context.Context, req *keeperv1.ListHistoryRequ
 	if places := historyToken.FindStringSubmatch(req.PageToken); places != nil {
 		others.place, commits.place = places[1], places[2]
 	} else if req.PageToken != "" {
-		return nil, rpc.Invalidf("page_token: expected the next_page_token of an earlier response")
+		return nil, errPageToken
 	}
 	// One more than a page, to know whether another follows.
 	if err = s.store.fill(ctx, others, eventsKey(group), size+1); err == nil && !req.SkipCommits {

@@ -14,7 +14,7 @@ func newMoveCounter() *prometheus.CounterVec {
 		Name: "shunt_keeper_moves_total", Help: "Changes of a partition's offset.",
 	}, []string{"cause"})
 	for kind := range keeperv1.MoveKind_name {
-		if kind != 0 {
+		if kind != 0 && kind <= int32(keeperv1.MoveKind_MOVE_KIND_REBUILD) { // A pause moves no partition.
 			moves.WithLabelValues(causeOf(keeperv1.MoveKind(kind)))
 		}
 	}

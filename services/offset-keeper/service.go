@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"maps"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -63,7 +62,7 @@ func (s *service) Get(ctx context.Context, req *keeperv1.GetRequest) (*keeperv1.
 	if resp.PausedSince, err = s.store.pausedSince(ctx, group); err != nil {
 		return nil, rpc.Status(err)
 	}
-	for _, p := range slices.SortedFunc(maps.Keys(states), mark.Compare) {
+	for _, p := range sorted(states) {
 		resp.Partitions = append(resp.Partitions, describe(p, states[p]))
 	}
 	return resp, nil
@@ -96,14 +95,17 @@ func (s *service) Open(ctx context.Context, req *keeperv1.OpenRequest) (*keeperv
 	if len(sinks) == 0 {
 		sinks = []string{defaultSink}
 	}
-	partitions, err := checkRequest(s, group, sinks, req.Partitions, func(p *keeperv1.OpenPartition) error {
+	if err := s.checkSinks(group, sinks); err != nil {
+		return nil, err
+	}
+	partitions, err := checkRequest(s, group, req.Partitions, func(p *keeperv1.OpenPartition) error {
 		return cmp.Or(checkOffset(p.InitialOffset), checkOffset(p.EarliestOffset), checkTopicID(p.TopicId), checkPositions(p.Marks))
 	})
 	if err != nil {
 		return nil, err
 	}
 	outcomes := make([]ledger.Outcome, len(partitions))
-	states, err := s.change(ctx, group, partitions, func(i int, before stored) (ledger.State, *keeperv1.Move, error) {
+	states, err := s.change(ctx, update{group: group, partitions: partitions}, func(i int, before stored) (ledger.State, *keeperv1.Move, error) {
 		p := req.Partitions[i]
 		if p.Etag != nil && *p.Etag != before.etag() {
 			return before.State, nil, errOldEtag
@@ -113,7 +115,7 @@ func (s *service) Open(ctx context.Context, req *keeperv1.OpenRequest) (*keeperv
 			Initial: p.InitialOffset, Earliest: p.EarliestOffset, TopicID: hex.EncodeToString(p.TopicId),
 		}, time.Now().UnixMilli())
 		outcomes[i] = out
-		return out.State, openingMove(before.State, out), err
+		return out.State, openingMove(before, out), err
 	})
 	if err != nil {
 		return nil, err
@@ -127,23 +129,31 @@ func (s *service) Open(ctx context.Context, req *keeperv1.OpenRequest) (*keeperv
 	return resp, nil
 }
 
-func openingMove(before ledger.State, out ledger.Outcome) *keeperv1.Move {
+func openingMove(before stored, out ledger.Outcome) *keeperv1.Move {
+	move := &keeperv1.Move{To: out.Written}
+	if before.Sinks != nil {
+		move.From = &before.Written
+	}
 	switch {
 	case out.Halt != "":
 		return nil
 	case out.Rebuild:
-		return &keeperv1.Move{Kind: keeperv1.MoveKind_MOVE_KIND_REBUILD, Sinks: []string{mark.Redis}}
+		move.Kind, move.Sinks = keeperv1.MoveKind_MOVE_KIND_REBUILD, []string{mark.Redis}
 	case before.Edited():
-		return &keeperv1.Move{Kind: keeperv1.MoveKind_MOVE_KIND_EDIT}
+		move.Kind = keeperv1.MoveKind_MOVE_KIND_EDIT
 	case before.Sinks == nil:
-		return &keeperv1.Move{Kind: keeperv1.MoveKind_MOVE_KIND_START}
+		move.Kind = keeperv1.MoveKind_MOVE_KIND_START
+	case out.Written > before.Written: // The marks were ahead: the last commit before a crash never came.
+		move.Kind = keeperv1.MoveKind_MOVE_KIND_COMMIT
+	default:
+		return nil
 	}
-	return nil
+	return move
 }
 
 func (s *service) Commit(ctx context.Context, req *keeperv1.CommitRequest) (*keeperv1.CommitResponse, error) {
 	group := s.group(req.Group)
-	partitions, err := checkRequest(s, group, nil, req.Partitions, func(p *flowv1.PartitionPositions) error {
+	partitions, err := checkRequest(s, group, req.Partitions, func(p *flowv1.PartitionPositions) error {
 		if len(p.Sinks) == 0 {
 			return errors.New("sinks is empty: give at least one position")
 		}
@@ -152,41 +162,19 @@ func (s *service) Commit(ctx context.Context, req *keeperv1.CommitRequest) (*kee
 	if err != nil {
 		return nil, err
 	}
-	_, err = s.change(ctx, group, partitions, func(i int, before stored) (ledger.State, *keeperv1.Move, error) {
+	_, err = s.change(ctx, update{group: group, partitions: partitions}, func(i int, before stored) (ledger.State, *keeperv1.Move, error) {
 		after, err := ledger.Commit(before.State, positionsOf(req.Partitions[i].Sinks))
 		if after.Written == before.Written {
 			return after, nil, err
 		}
-		return after, &keeperv1.Move{Kind: keeperv1.MoveKind_MOVE_KIND_COMMIT}, err
+		return after, &keeperv1.Move{Kind: keeperv1.MoveKind_MOVE_KIND_COMMIT, From: &before.Written, To: after.Written}, err
 	})
 	return &keeperv1.CommitResponse{}, err
 }
 
-func (s *service) Seek(ctx context.Context, req *keeperv1.SeekRequest) (*keeperv1.SeekResponse, error) {
-	group := s.group(req.Group)
-	partitions, err := checkRequest(s, group, req.Sinks, req.Partitions, func(p *keeperv1.SeekPartition) error {
-		return checkOffset(p.GetOffset())
-	})
-	if err != nil {
-		return nil, err
-	}
-	states, err := s.change(ctx, group, partitions, func(i int, before stored) (ledger.State, *keeperv1.Move, error) {
-		after, err := ledger.Seek(before.State, req.Sinks, req.Partitions[i].GetOffset(), time.Now().UnixMilli())
-		return after, &keeperv1.Move{Kind: keeperv1.MoveKind_MOVE_KIND_SEEK, Sinks: req.Sinks}, err
-	})
-	if err != nil {
-		return nil, err
-	}
-	resp := &keeperv1.SeekResponse{}
-	for i, p := range partitions {
-		resp.Partitions = append(resp.Partitions, describe(p, states[i]))
-	}
-	return resp, nil
-}
-
 // change updates the store, and logs each move that is not a plain commit.
-func (s *service) change(ctx context.Context, group string, partitions []mark.Partition, apply rule) ([]stored, error) {
-	states, moves, err := s.store.update(ctx, group, partitions, apply)
+func (s *service) change(ctx context.Context, u update, apply rule) ([]stored, error) {
+	states, moves, err := s.store.update(ctx, u, apply)
 	if err != nil {
 		return nil, rpc.Status(err)
 	}
@@ -194,7 +182,7 @@ func (s *service) change(ctx context.Context, group string, partitions []mark.Pa
 		cause := causeOf(move.Kind)
 		s.moves.WithLabelValues(cause).Inc()
 		if move.Kind != keeperv1.MoveKind_MOVE_KIND_COMMIT {
-			s.log.Info("offset set", "cause", cause, "group", group, "partition", mark.PartitionOf(move), "offset", move.To)
+			s.log.Info("offset set", "cause", cause, "group", u.group, "partition", mark.PartitionOf(move), "offset", move.To)
 		}
 	}
 	return states, nil
@@ -206,6 +194,8 @@ func refusal(p mark.Partition, err error) error {
 	switch {
 	case errors.Is(err, errOldEtag):
 		code, reason = codes.Aborted, "OLD_ETAG"
+	case errors.Is(err, errNoPosition):
+		reason = "NO_POSITION"
 	case errors.Is(err, ledger.ErrNotOpen):
 		reason = "NOT_OPEN"
 	case errors.Is(err, ledger.ErrStaleTimeline):

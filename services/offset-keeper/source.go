@@ -15,6 +15,7 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/kafkaconn"
 	"github.com/shunt-cdc/shunt/services/internal/mark"
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
+	"github.com/shunt-cdc/shunt/services/offset-keeper/ledger"
 )
 
 // span is what Kafka holds of one partition.
@@ -27,7 +28,7 @@ type span struct {
 }
 
 // owns says whether a state's offsets belong to the topic as it is now.
-func (sp span) owns(s stored) bool {
+func (sp span) owns(s ledger.State) bool {
 	return s.TopicID == "" || sp.topicID == "" || s.TopicID == sp.topicID
 }
 

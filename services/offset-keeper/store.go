@@ -12,11 +12,10 @@ import (
 
 	"github.com/redis/go-redis/v9"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/types/known/timestamppb"
 
 	keeperv1 "github.com/shunt-cdc/shunt/gen/shunt/offsetkeeper/v1"
 	"github.com/shunt-cdc/shunt/services/internal/config"
+	"github.com/shunt-cdc/shunt/services/internal/kafkaconn"
 	"github.com/shunt-cdc/shunt/services/internal/mark"
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
 	"github.com/shunt-cdc/shunt/services/offset-keeper/ledger"
@@ -29,12 +28,15 @@ func entriesKey(topic, group string) string { return "shunt:positions:" + topic 
 func pauseKey(group string) string          { return "shunt:paused:" + group }
 func topicsKey(group string) string         { return "shunt:topics:" + group }
 
+func requestKey(group, id string) string { return fmt.Sprintf("shunt:request:%x:%s", id, group) }
+
 // Commits have a history of their own, or they would soon push the seeks out.
 func commitsKey(group string) string { return "shunt:commits:" + group }
 func eventsKey(group string) string  { return "shunt:events:" + group }
 
 const (
-	historyLength = 1000
+	historyLength  = 1000
+	requestSeconds = 24 * 60 * 60
 	// A swap fails only if another call changed the same partition meanwhile.
 	maxSwaps = 10
 )
@@ -146,57 +148,69 @@ func lookup(fields map[string]string, name string) *string {
 // rule gives the next state of the i-th partition of an update, and what to put in the history, if anything.
 type rule func(i int, before stored) (ledger.State, *keeperv1.Move, error)
 
-// update applies a rule to partitions, to all or none. It returns their new states and the moves made.
-func (st *store) update(ctx context.Context, group string, partitions []mark.Partition, apply rule) ([]stored, []*keeperv1.Move, error) {
-	topics := map[string]bool{}
-	for _, p := range partitions {
-		topics[p.Topic] = true
-	}
+// update is one call's change to some of a group's partitions.
+type update struct {
+	group      string
+	partitions []mark.Partition
+	// requestID, if set, is refused a second time.
+	requestID string
+	// dryRun applies the rule and stores nothing.
+	dryRun bool
+}
+
+// update applies a rule to partitions, to all or none. It returns their states as they now are, and the moves made.
+func (st *store) update(ctx context.Context, u update, apply rule) ([]stored, []*keeperv1.Move, error) {
+	topics := kafkaconn.Topics(u.partitions)
 	for range maxSwaps {
-		before, err := st.read(ctx, group, slices.Collect(maps.Keys(topics)))
+		states, err := st.read(ctx, u.group, topics)
 		if err != nil {
 			return nil, nil, err
 		}
-		after := make([]stored, len(partitions))
+		before, after := make([]stored, len(u.partitions)), make([]stored, len(u.partitions))
 		var moves []*keeperv1.Move
-		for i, p := range partitions {
-			state, move, err := apply(i, before[p])
+		for i, p := range u.partitions {
+			before[i] = states[p]
+			state, move, err := apply(i, before[i])
 			if err != nil {
 				return nil, nil, refusal(p, err)
 			}
 			after[i] = encode(state)
 			if move != nil {
-				move.Topic, move.Partition, move.To = p.Topic, p.Number, state.Written
-				if before[p].Sinks != nil {
-					move.From = new(before[p].Written)
-				}
+				move.Topic, move.Partition = p.Topic, p.Number
 				moves = append(moves, move)
 			}
 		}
-		if swapped, err := st.swap(ctx, group, partitions, before, after, moves); err != nil || swapped {
+		if u.dryRun {
+			return before, nil, nil
+		}
+		if swapped, err := st.swap(ctx, u, before, after, moves); err != nil || swapped {
 			return after, moves, err
 		}
 	}
 	return nil, nil, rpc.Errorf(codes.Aborted, "CONTENDED", "other calls keep changing these partitions; try again")
 }
 
-func (st *store) swap(ctx context.Context, group string, partitions []mark.Partition, before map[mark.Partition]stored, after []stored, moves []*keeperv1.Move) (bool, error) {
-	history, event := eventsKey(group), []byte{}
-	if len(moves) > 0 {
-		if moves[0].Kind == keeperv1.MoveKind_MOVE_KIND_COMMIT {
-			history = commitsKey(group)
-		}
-		var err error
-		if event, err = proto.Marshal(&keeperv1.Event{Time: timestamppb.Now(), Moves: moves}); err != nil {
-			return false, err
-		}
+// The answers of swap.lua, besides 0 for a partition that has changed.
+const swapDone, swapRepeated = 1, 2
+
+func (st *store) swap(ctx context.Context, u update, before, after []stored, moves []*keeperv1.Move) (bool, error) {
+	history, event := commitsKey(u.group), []byte{}
+	if slices.ContainsFunc(moves, func(m *keeperv1.Move) bool { return m.Kind != keeperv1.MoveKind_MOVE_KIND_COMMIT }) {
+		history = eventsKey(u.group)
 	}
-	keys := []string{groupsKey, topicsKey(group), history}
-	args := []any{group, historyLength, mark.FormatVersion, event}
+	if len(moves) > 0 {
+		event = encodeEvent(moves...)
+	}
+	remember := 0
+	if u.requestID != "" {
+		remember = requestSeconds
+	}
+	keys := []string{groupsKey, topicsKey(u.group), history, requestKey(u.group, u.requestID)}
+	args := []any{u.group, historyLength, mark.FormatVersion, event, remember}
 	changed := false
-	for i, p := range partitions {
-		if old, next := before[p].texts(), after[i].texts(); old != next {
-			keys = append(keys, entriesKey(p.Topic, group), st.cfg.OffsetsKey(p.Topic, group))
+	for i, p := range u.partitions {
+		if old, next := before[i].texts(), after[i].texts(); old != next {
+			keys = append(keys, entriesKey(p.Topic, u.group), st.cfg.OffsetsKey(p.Topic, u.group))
 			args = append(args, p.Topic, p.Number, old[0], old[1], *after[i].entry, *after[i].Hash)
 			changed = true
 		}
@@ -204,11 +218,14 @@ func (st *store) swap(ctx context.Context, group string, partitions []mark.Parti
 	if !changed {
 		return true, nil
 	}
-	swapped, err := swapScript.Run(ctx, st.redis, keys, args...).Int()
+	answer, err := swapScript.Run(ctx, st.redis, keys, args...).Int()
 	if err != nil {
 		return false, fmt.Errorf("writing offsets to Redis: %w", err)
 	}
-	return swapped == 1, nil
+	if answer == swapRepeated {
+		return false, rpc.Errorf(codes.AlreadyExists, "REPEATED_REQUEST", "a seek with this request_id was made already")
+	}
+	return answer == swapDone, nil
 }
 
 // position returns where a sink would resume, or the lowest sink for a name that none has.

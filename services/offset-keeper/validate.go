@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 
 	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
@@ -17,26 +18,24 @@ import (
 const (
 	maxPartitions                = 100_000
 	maxSinks                     = 16
+	maxRequestIDBytes            = 128
 	maxGroupBytes                = 255
 	defaultPageSize, maxPageSize = 100, 1000
 	// Leaves room to count on from any timeline or offset.
 	maxNumber = 1 << 62
 )
 
+// PipelineSinks lists the sinks that a pipeline may have.
+var PipelineSinks = []string{mark.Kafka, mark.Redis, mark.OpenSearch}
+
+var errPageToken = rpc.Invalidf("page_token: expected the next_page_token of an earlier response")
+
 var legalSink = regexp.MustCompile(`^[a-z0-9_-]{1,64}$`)
 
 // checkRequest checks what Open, Commit and Seek share, then each entry with check. It returns the entries' partitions.
-func checkRequest[E mark.Named](s *service, group string, sinks []string, entries []E, check func(E) error) ([]mark.Partition, error) {
+func checkRequest[E mark.Named](s *service, group string, entries []E, check func(E) error) ([]mark.Partition, error) {
 	if len(entries) == 0 || len(entries) > maxPartitions {
 		return nil, rpc.Invalidf("partitions: expected 1 to %d, found %d", maxPartitions, len(entries))
-	}
-	if len(sinks) > maxSinks {
-		return nil, rpc.Invalidf("sinks: expected at most %d", maxSinks)
-	}
-	for _, sink := range sinks {
-		if !legalSink.MatchString(sink) {
-			return nil, rpc.Invalidf("sinks: expected names of at most 64 lower-case letters, digits, hyphens and underscores")
-		}
 	}
 	partitions := make([]mark.Partition, len(entries))
 	seen := map[mark.Partition]bool{}
@@ -54,6 +53,22 @@ func checkRequest[E mark.Named](s *service, group string, sinks []string, entrie
 		partitions[i], seen[p] = p, true
 	}
 	return partitions, nil
+}
+
+// checkSinks also keeps a typo, or a consumer that forgot its group, from becoming a sink of the pipeline.
+func (s *service) checkSinks(group string, sinks []string) error {
+	if len(sinks) > maxSinks {
+		return rpc.Invalidf("sinks: expected at most %d", maxSinks)
+	}
+	for _, sink := range sinks {
+		if !legalSink.MatchString(sink) {
+			return rpc.Invalidf("sinks: expected names of at most 64 lower-case letters, digits, hyphens and underscores")
+		}
+		if s.isPipeline(group) && !slices.Contains(PipelineSinks, sink) {
+			return rpc.Invalidf("sinks: group %s is the pipeline's, which has no sink %q; expected %s, or another group", group, sink, strings.Join(PipelineSinks, ", "))
+		}
+	}
+	return nil
 }
 
 func (s *service) checkNames(group string, topics ...string) error {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -68,3 +69,6 @@ func (l limited) Invoke(ctx context.Context, method string, req, resp any, optio
 	defer cancel()
 	return l.ClientConn.Invoke(ctx, method, req, resp, options...)
 }
+
+// group returns the value of --group, or the file's. It is always sent, as the keeper that answers may have another default.
+func (k *keeperClient) group(flag string) string { return cmp.Or(flag, k.cfg.Kafka.Group) }

@@ -58,44 +58,55 @@ func Lowest(offsets *keeperv1.PartitionOffsets) int64 {
 // holds the offsets [earliest, end), and hash names its offsets hash.
 func Halt(opened *keeperv1.OpenedPartition, earliest, end int64, hash string) *ingestv1.Halt {
 	p := mark.PartitionOf(opened.Offsets)
-	switch opened.Halt {
-	case "":
-	case "BAD_OFFSET":
-		return halt(opened.Halt, p, "OFFSET", "field %d of the hash %s is not an offset", p.Number, hash)
-	default:
-		return halt(opened.Halt, p, "earliest", "the topic was deleted and created again, so the stored offsets don't belong to it")
+	switch {
+	case opened.Halt == "BAD_OFFSET":
+		to := "current" // It repeats and skips nothing, but needs a position to go back to.
+		if len(opened.Offsets.Sinks) == 0 {
+			to = "earliest"
+		}
+		return halt(opened.Halt, seek(p, to), "field %d of the hash %s is not an offset", p.Number, hash)
+	case opened.Halt != "":
+		return halt(opened.Halt, seek(p, "earliest"), "the topic was deleted and created again, so the stored offsets don't belong to it")
 	}
-	var trimmed []string
+	var trimmed, beyond []string
+	highest := int64(0)
 	for _, name := range slices.Sorted(maps.Keys(opened.Offsets.Sinks)) {
-		switch offset := opened.Offsets.Sinks[name].Offset; {
-		case offset > end:
-			return halt("OUT_OF_RANGE", p, "latest", "offset %d lies past the end of the partition (%d)", offset, end)
-		case offset < earliest:
+		offset := opened.Offsets.Sinks[name].Offset
+		if highest = max(highest, offset); offset > end {
+			beyond = append(beyond, name)
+		} else if offset < earliest {
 			trimmed = append(trimmed, name)
 		}
 	}
-	if len(trimmed) == 0 {
-		return nil
+	// A mend moves only the sinks that are stuck. The others would repeat or skip records.
+	mend := func(to string, sinks []string) string {
+		if len(sinks) < len(opened.Offsets.Sinks) {
+			to += " --sinks " + strings.Join(sinks, ",")
+		}
+		return seek(p, to)
 	}
-	to := "earliest"
-	if len(trimmed) < len(opened.Offsets.Sinks) {
-		to += " --sinks " + strings.Join(trimmed, ",") // The others would repeat what they have.
+	switch {
+	case len(beyond) > 0:
+		return halt("OUT_OF_RANGE", mend("latest", beyond), "offset %d lies past the end of the partition (%d)", highest, end)
+	case len(trimmed) > 0:
+		return halt("OUT_OF_RANGE", mend("earliest", trimmed), "offset %d is no longer retained (oldest is %d)", Lowest(opened.Offsets), earliest)
 	}
-	return halt("OUT_OF_RANGE", p, to, "offset %d is no longer retained (oldest is %d)", Lowest(opened.Offsets), earliest)
+	return nil
 }
 
-// HashNotFound is the halt of a partition whose origin is Nowhere.
-func HashNotFound(p mark.Partition, hash, group string) *ingestv1.Halt {
-	return halt("HASH_NOT_FOUND", p, "earliest",
+// HashNotFound is the halt of a partition whose origin is Nowhere. Its mend is
+// for all the source's topics, which get their first positions together.
+func HashNotFound(topics []string, hash, group string) *ingestv1.Halt {
+	return halt("HASH_NOT_FOUND", "shunt offsets seek --topic "+strings.Join(topics, ",")+" --to earliest",
 		"Redis has no hash %s, but someone else has committed offsets as group %s: set redis.offsets_key to the hash's name, or give the source a start", hash, group)
 }
 
-func halt(reason string, p mark.Partition, to, format string, args ...any) *ingestv1.Halt {
-	return &ingestv1.Halt{
-		Reason: reason,
-		Detail: fmt.Sprintf(format, args...),
-		Mend:   fmt.Sprintf("shunt offsets seek --topic %s --partition %d --to %s", p.Topic, p.Number, to),
-	}
+func seek(p mark.Partition, to string) string {
+	return fmt.Sprintf("shunt offsets seek --topic %s --partition %d --to %s", p.Topic, p.Number, to)
+}
+
+func halt(reason, mend, format string, args ...any) *ingestv1.Halt {
+	return &ingestv1.Halt{Reason: reason, Detail: fmt.Sprintf(format, args...), Mend: mend}
 }
 
 // Outdated says whether the keeper's offsets for a partition call for a new
