@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -37,15 +38,31 @@ type member struct {
 	ctx context.Context
 	// replaced ends the client at once, before it can join again and take the name back.
 	replaced context.CancelFunc
+	// joinUnanswered is set once a JoinGroup was sent and may still be on its way.
+	joinUnanswered atomic.Bool
 
 	mu   sync.Mutex
 	id   string
 	stop func()
 }
 
-// belong is a member of the group until ctx ends. Its client fetches nothing:
-// each stream has a consumer of its own.
+// errLateJoin means that the member may have been replaced by a late copy of its
+// own JoinGroup. Kafka can't tell that from a second ingest with the same name.
+var errLateJoin = errors.New("the group gave this ingest's place to another join under its name, probably its own that was delayed")
+
+// belong is a member of the group until ctx ends.
 func (s *service) belong(ctx context.Context) error {
+	for {
+		if err := s.attend(ctx); !errors.Is(err, errLateJoin) {
+			return err
+		}
+		// If it was a second ingest after all, this ends that one. One of the two remains.
+		s.groupTrouble.Warn(s.log, "joining the consumer group again", errLateJoin)
+	}
+}
+
+// attend runs one client of the group. That client fetches nothing: each stream has a consumer of its own.
+func (s *service) attend(ctx context.Context) error {
 	clientCtx, replaced := context.WithCancel(context.Background())
 	defer replaced()
 	m := &member{service: s, ctx: ctx, replaced: replaced}
@@ -79,8 +96,11 @@ func (s *service) belong(ctx context.Context) error {
 		cancel()
 	}
 	m.endWork()
-	wasReplaced := clientCtx.Err() != nil
+	wasReplaced, lateJoin := clientCtx.Err() != nil, m.joinUnanswered.Load()
 	client.Close()
+	if wasReplaced && lateJoin {
+		return errLateJoin
+	}
 	if wasReplaced {
 		return fmt.Errorf("another ingest joined group %s under this one's name, %s; give each its own services.ingest.name", s.cfg.Kafka.Group, s.name)
 	}
@@ -140,6 +160,13 @@ func (m *member) endWork() {
 	if m.stop != nil {
 		m.stop()
 		m.stop = nil
+	}
+}
+
+// OnBrokerRead implements kgo.HookBrokerRead.
+func (m *member) OnBrokerRead(_ kgo.BrokerMetadata, key int16, _ int, _, _ time.Duration, err error) {
+	if key == kmsg.JoinGroup.Int16() && err != nil {
+		m.joinUnanswered.Store(true)
 	}
 }
 

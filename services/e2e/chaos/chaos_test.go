@@ -27,6 +27,10 @@ var (
 	only       = flag.String("only", "", "deal only the faults whose names match this regular expression")
 )
 
+func init() {
+	flag.DurationVar(&testbed.Patience, "patience", testbed.Patience, "how long to wait for anything")
+}
+
 func needChaos(t *testing.T) {
 	t.Helper()
 	if os.Getenv("SHUNT_CHAOS") == "" {

@@ -2,6 +2,7 @@ package chaos
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -92,16 +93,23 @@ func (r *Rig) twinIngest(rng *rand.Rand) {
 	elsewhere := strings.NewReplacer(first.Addr, testbed.FreeAddr(r.t), first.HTTP, testbed.FreeAddr(r.t))
 	must(r.t, os.WriteFile(file, []byte(elsewhere.Replace(string(text))), 0o600))
 	twin := testbed.NewProcess(r.t, "twin of "+first.Name, testbed.Binary(r.t), testbed.Ingest, "-c", file)
-	for _, turn := range [][2]*testbed.Process{{twin, first.Process}, {first.Process, twin}} {
-		newer, older := turn[0], turn[1]
-		newer.Start()
-		older.WaitForLog("another ingest joined")
-		if code := older.Wait(); code != 1 {
-			r.t.Fatalf("%s ended with code %d when another took its name", older.Name, code)
+	twin.Start()
+	// The first one ends, unless an earlier fault left a JoinGroup of its own unanswered.
+	loser := twin
+	testbed.Eventually(r.t, "one of the two to end", func() error {
+		if !first.Running() {
+			loser = first.Process
+		} else if twin.Running() {
+			return errors.New("both run")
 		}
-		newer.WaitForLog("assigned")
-		Linger(rng, time.Second)
+		return nil
+	})
+	if loser.WaitForLog("another ingest joined"); loser.Wait() != 1 {
+		r.t.Fatalf("%s ended with code %d when another took its name", loser.Name, loser.Wait())
 	}
+	Linger(rng, time.Second)
+	twin.Stop()
+	r.Pipeline.Start()
 }
 
 // staleFaults make sure that a replica which has been replaced really tries to write.

@@ -88,7 +88,7 @@ func (r *Rig) wire(service, name string) string {
 	}
 	switch service {
 	case testbed.Ingest:
-		return text + fmt.Sprintf("services: {ingest: {name: %s}, router: %s, offset_keeper: %s}\n", name, peer(testbed.Router), peer(testbed.Keeper))
+		return text + fmt.Sprintf("services: {ingest: {name: %s}, router: %s, offset-keeper: %s}\n", name, peer(testbed.Router), peer(testbed.Keeper))
 	case testbed.Router:
 		text += fmt.Sprintf("services: {publisher: %s}\n", peer(testbed.Publisher))
 	}
