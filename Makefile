@@ -8,7 +8,7 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 BINDIR ?= $(if $(PREFIX),$(PREFIX)/bin,$(or $(shell go env GOBIN),$(shell go env GOPATH | cut -d: -f1)/bin))
 
 .PHONY: install dist up down test-stack test-install
-.PHONY: build demo test test-real bench lint generate check-generated pin help
+.PHONY: build demo test test-real bench bench-peers lint generate check-generated pin help
 
 build: ## Build bin/shunt
 	CGO_ENABLED=0 go build -ldflags "-X main.version=$(VERSION)" -o bin/shunt ./services/cmd/shunt
@@ -36,6 +36,9 @@ test-real: ## Run the end-to-end tests on Apache Kafka and Redis, which it insta
 
 bench: build ## Drain 1M records beside a bare copy of the topic; ARGS=--help lists the options
 	SHUNT_BIN=$${SHUNT_BIN:-$(CURDIR)/bin/shunt} go run ./services/bench floor $(ARGS)
+
+bench-peers: build ## Measure beside Kafka Streams, Flink and Spark, and rewrite docs/performance.md; takes ARGS too
+	SHUNT_BIN=$${SHUNT_BIN:-$(CURDIR)/bin/shunt} go run ./services/bench peers $(ARGS)
 
 .PHONY: chaos chaos-long chaos-mutants chaos-outage chaos-links
 CHAOS = deploy/servers.sh install && cd services/e2e/chaos && SHUNT_CHAOS=1 go test -count=1 -timeout 60m

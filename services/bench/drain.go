@@ -1,8 +1,11 @@
 package main
 
 import (
+	"cmp"
 	"log"
+	"maps"
 	"runtime"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -81,19 +84,31 @@ func (s *stage) turn(c *contestant, b backlog, topics []string, facts workload.T
 }
 
 // warmUp runs rounds that don't count: a third of a backlog, so that the code has
-// seen this traffic, and whole ones until the JVMs have handled enough of this job.
+// seen this traffic, and whole ones until the JVMs are warm.
 func (s *stage) warmUp() {
-	all := s.data.Messages
-	for messages := all[:(len(all)+2)/3]; ; messages = all {
-		s.round(backlog{messages, 1}, func(*contestant, drained) {})
-		warm := true
-		for _, c := range s.contestants {
-			warm = warm && s.lab.warm[[2]string{c.name, s.workload.Job}] >= min(len(all)*2, s.workload.Records)
-		}
-		if warm {
-			return
-		}
+	var names []string
+	for _, c := range s.contestants {
+		names = append(names, c.name)
 	}
+	all, ignore := s.data.Messages, func(*contestant, drained) {}
+	s.round(backlog{all[:(len(all)+2)/3], 1}, ignore)
+	for !s.lab.isWarm(names, s.workload) {
+		s.round(backlog{all, 1}, ignore)
+	}
+}
+
+// isWarm says whether each contestant has handled enough of a workload's job. For
+// a peer that is two backlogs. The others need no warming, but the broker does.
+func (l *lab) isWarm(names []string, w workload.Workload) bool {
+	backlog := min(w.Records, cmp.Or(l.records, w.Records))
+	return !slices.ContainsFunc(names, func(name string) bool {
+		handled := l.warm[[2]string{name, w.Job}]
+		return handled < backlog || handled < 2*backlog && l.jvms[name] != nil
+	})
+}
+
+func (l *lab) forgetWarmth(name string) {
+	maps.DeleteFunc(l.warm, func(key [2]string, _ int) bool { return key[0] == name })
 }
 
 func (d drained) figures() report.Figures {

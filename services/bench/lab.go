@@ -1,9 +1,7 @@
 package main
 
 import (
-	"fmt"
 	"log"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"time"
@@ -81,13 +79,9 @@ func meter(t *scope, processes ...*testbed.Process) func() []float64 {
 	return func() []float64 { return read(start) }
 }
 
-func total[T int64 | float64](values []T) (sum T) {
+func total(values []float64) (sum float64) {
 	for _, v := range values {
 		sum += v
 	}
 	return sum
-}
-
-func writeFile(t *scope, path, format string, args ...any) {
-	t.check(os.WriteFile(path, fmt.Appendf(nil, format, args...), 0o600))
 }

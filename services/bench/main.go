@@ -3,6 +3,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"log"
 	"os"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/shunt-cdc/shunt/services/bench/report"
 	"github.com/shunt-cdc/shunt/services/bench/workload"
 )
 
@@ -35,11 +37,11 @@ func main() {
 	flags.DurationVar(&o.patience, "patience", 2*time.Minute, "how long a contestant may commit nothing")
 	root.PersistentPreRunE = func(*cobra.Command, []string) error {
 		if o.runs < 1 || o.records < 0 {
-			return fmt.Errorf("--runs and --records must be above zero")
+			return errors.New("--runs and --records must be above zero")
 		}
 		return nil
 	}
-	root.AddCommand(floorCommand(&o))
+	root.AddCommand(floorCommand(&o), peersCommand(&o))
 	if root.Execute() != nil {
 		os.Exit(1)
 	}
@@ -65,6 +67,43 @@ func floorCommand(o *options) *cobra.Command {
 		},
 	}
 	cmd.Flags().StringSliceVar(&names, "workload", []string{workload.Base.Name}, "any of "+strings.Join(workloadNames(), ", "))
+	return cmd
+}
+
+func peersCommand(o *options) *cobra.Command {
+	var r race
+	var page string
+	var renderOnly bool
+	cmd := &cobra.Command{
+		Use:   "peers",
+		Short: "Measure Shunt beside Kafka Streams, Flink and Spark Streaming, and rewrite the page of results",
+		Args:  cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error {
+			err := errors.Join(among("part", r.parts, partNames()), among("contestant", r.names, report.Contestants))
+			if err != nil {
+				return err
+			}
+			// Shunt must have the first turn, as it can't be frozen for long.
+			r.names = slices.DeleteFunc(slices.Clone(report.Contestants), func(name string) bool { return !slices.Contains(r.names, name) })
+			if !renderOnly {
+				err = inLab(*o, func(l *lab) {
+					r.lab = l
+					r.start()
+				})
+			}
+			results, loadErr := report.Load(r.results)
+			if loadErr != nil || page == "" {
+				return errors.Join(err, loadErr)
+			}
+			return errors.Join(err, results.WritePage(page))
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringSliceVar(&r.parts, "part", partNames(), "what to measure")
+	flags.StringSliceVar(&r.names, "contestant", report.Contestants, "whom to measure")
+	flags.StringVar(&r.results, "results", "docs/performance.jsonl", "the file of results; a part's new runs replace its old ones")
+	flags.StringVar(&page, "page", "docs/performance.md", "the page to rewrite from that file; empty for none")
+	flags.BoolVar(&renderOnly, "render", false, "measure nothing, and only rewrite the page")
 	return cmd
 }
 

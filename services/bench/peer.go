@@ -1,5 +1,101 @@
 package main
 
-type jvm struct{}
+import (
+	"fmt"
+	"log"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
 
-func (s *stage) startPeer(c *contestant) { s.t.Fatalf("there is no contestant %s", c.name) }
+	"github.com/twmb/franz-go/pkg/kadm"
+
+	"github.com/shunt-cdc/shunt/services/bench/report"
+	"github.com/shunt-cdc/shunt/services/internal/testbed"
+)
+
+// jvmOptions are the collector with the most throughput, and a heap that starts
+// small and grows only for what survives, so that resident memory is memory in use.
+var jvmOptions = []string{"-XX:+UseParallelGC", "-Xmn96m", "-Xms160m", "-Xmx1g", "-XX:+ExitOnOutOfMemoryError"}
+
+// jvm is a peer's process. It runs one stage's job after another: see Host.java.
+type jvm struct {
+	*testbed.Process
+	// settings is the file that describes its job.
+	settings  string
+	classPath string
+}
+
+// buildPeer compiles a peer, unless nothing has changed since, and prepares its process.
+func (l *lab) buildPeer(name string) {
+	peers := filepath.Join(l.home(), "peers")
+	target := filepath.Join(peers, "target", name)
+	listing := filepath.Join(target, "classpath")
+	if _, err := os.Stat(listing); err != nil || l.run("find", "peers/pom.xml", "peers/src", "-newer", listing) != "" {
+		log.Printf("building the %s peer", name)
+		l.t.check(os.RemoveAll(target))
+		l.run("mvn", "-B", "-q", "-f", peers, "-P"+name, "compile", "dependency:build-classpath")
+	}
+	jars, err := os.ReadFile(listing)
+	l.t.check(err)
+	j := &jvm{settings: filepath.Join(l.dir, name+".properties"), classPath: filepath.Join(target, "classes") + ":" + string(jars)}
+	args := slices.Concat(jvmOptions, []string{"-Djava.io.tmpdir=" + l.dir, "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"})
+	// Spark and Flink ask for these on Java 17.
+	for _, pkg := range []string{"java.lang", "java.lang.invoke", "java.net", "java.nio", "java.util", "java.util.concurrent", "sun.nio.ch"} {
+		args = append(args, "--add-opens=java.base/"+pkg+"=ALL-UNNAMED")
+	}
+	j.Process = testbed.NewProcess(l.t, name, "java", append(args, "-cp", j.classPath, name+".Main", j.settings)...)
+	l.jvms[name] = j
+}
+
+func (s *stage) startPeer(c *contestant) {
+	j := s.lab.jvms[c.name]
+	dir, err := os.MkdirTemp(s.lab.dir, c.name)
+	s.t.check(err)
+	s.t.check(os.WriteFile(j.settings, []byte(strings.Join([]string{
+		"job=" + s.workload.Job, "broker=" + s.lab.broker, "redis=" + s.bed.RedisURL, "dir=" + dir,
+		"source=" + c.source.topic, fmt.Sprint("partitions=", s.workload.Partitions),
+		"prefix=" + s.bed.Name, fmt.Sprint("outputs=", len(s.outputs)),
+		"group=" + s.group(c.name), fmt.Sprint("interval.ms=", c.interval.Milliseconds()),
+	}, "\n")), 0o600))
+	if j.Running() {
+		j.Resume()
+		j.Signal(syscall.SIGHUP)
+	} else {
+		s.lab.forgetWarmth(c.name)
+		j.Start()
+	}
+	c.processes, c.committed = []*testbed.Process{j.Process}, s.groupOffsets(c)
+	if c.name == report.Spark {
+		c.committed = s.offsetsHash(c)
+	}
+}
+
+// stopPeers ends the peers' jobs. After a failure nobody knows their state, so the JVMs go too.
+func (s *stage) stopPeers() {
+	var stopping []*jvm
+	for _, c := range s.contestants {
+		if j := s.lab.jvms[c.name]; j != nil && j.Running() && s.t.failed {
+			j.Kill()
+		} else if j != nil && j.Running() {
+			j.Resume()
+			j.Signal(syscall.SIGHUP)
+			stopping = append(stopping, j)
+		}
+	}
+	for _, j := range stopping {
+		j.WaitForLog("job stopped: " + s.group(j.Name))
+		j.Pause()
+	}
+}
+
+// groupOffsets follows a contestant that commits to Kafka.
+func (s *stage) groupOffsets(c *contestant) func() int64 {
+	return func() (sum int64) {
+		// An error means that there is no group yet, or shows as a contestant that is stuck.
+		offsets, _ := s.bed.Admin.FetchOffsets(s.t.Context(), s.group(c.name))
+		offsets.Each(func(o kadm.OffsetResponse) { sum += max(o.At, 0) })
+		return sum
+	}
+}

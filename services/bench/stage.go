@@ -25,12 +25,15 @@ type stage struct {
 	contestants []*contestant
 	// outputs are the topics of the split, and created all of the stage's.
 	outputs, created []string
+	// messageOf tells which message a fact came from. Live traffic fills it.
+	messageOf map[workload.Fact]int
 }
 
 // newStage starts the contestants. For draining they all read one source, and otherwise each its own.
 func (l *lab) newStage(t *scope, w workload.Workload, records int, how commits, names []string) *stage {
 	s := &stage{lab: l, t: t, workload: w, data: w.Generate(records), bed: testbed.On(t, []string{l.broker}, l.redis.URL())}
 	t.Cleanup(s.clear)
+	t.Cleanup(s.stopPeers)
 	for key, tables := range map[string][]string{"FACT:TABLES": s.data.FactTables, "DIM:TABLES": s.data.DimensionTables} {
 		if len(tables) > 0 {
 			t.check(s.bed.Redis.SAdd(t.Context(), key, tables).Err())

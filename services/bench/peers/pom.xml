@@ -3,7 +3,7 @@
   The jobs that Shunt is measured against. Each framework brings its own versions of
   the same libraries, so each is a profile with a class path of its own:
 
-    mvn -Pflink compile dependency:copy-dependencies
+    mvn -Pflink compile dependency:build-classpath
 -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
@@ -103,6 +103,12 @@
           <artifactId>spark-streaming-kafka-0-10_2.13</artifactId>
           <version>${spark.version}</version>
         </dependency>
+        <!-- Maven would choose the Kafka client's older one, with which Spark logs nothing. -->
+        <dependency>
+          <groupId>org.slf4j</groupId>
+          <artifactId>slf4j-api</artifactId>
+          <version>2.0.17</version>
+        </dependency>
       </dependencies>
     </profile>
   </profiles>
@@ -124,6 +130,9 @@
       <plugin>
         <artifactId>maven-dependency-plugin</artifactId>
         <version>2.8</version>
+        <configuration>
+          <outputFile>${project.build.directory}/classpath</outputFile>
+        </configuration>
       </plugin>
     </plugins>
   </build>

@@ -1,0 +1,55 @@
+package main
+
+import (
+	"debug/buildinfo"
+	"fmt"
+	"regexp"
+	"runtime"
+	"strings"
+
+	"github.com/prometheus/procfs"
+
+	"github.com/shunt-cdc/shunt/services/bench/report"
+	"github.com/shunt-cdc/shunt/services/internal/testbed"
+)
+
+// describe returns the hardware, and the version of everything that runs.
+func (l *lab) describe() map[string]string {
+	proc, err := procfs.NewDefaultFS()
+	l.t.check(err)
+	cpus, err := proc.CPUInfo()
+	l.t.check(err)
+	memory, err := proc.Meminfo()
+	l.t.check(err)
+	broker, err := proc.Proc(l.kafka.PID())
+	l.t.check(err)
+	brokerFiles, err := broker.FileDescriptorTargets()
+	l.t.check(err)
+	build, err := buildinfo.ReadFile(testbed.Binary(l.t))
+	l.t.check(err)
+
+	notes := map[string]string{
+		"Hardware": fmt.Sprintf("%d cores of %s, %.0f GiB, Linux on %s",
+			runtime.NumCPU(), cpus[0].ModelName, float64(*memory.MemTotal)/(1<<20), runtime.GOARCH),
+		"Servers": fmt.Sprintf("Apache Kafka %s, Redis %s",
+			jarVersion("kafka-clients", strings.Join(brokerFiles, ":")), find(`Redis version=([\d.]+)`, l.redis.Log())),
+		"Java": find(`(.*Runtime.*)`, l.run("java", "-version")),
+		"Shunt": fmt.Sprintf("commit %s, %s, franz-go %s",
+			find(`vcs.revision=(\w{7})`, build.String()), build.GoVersion, find(`franz-go\t(\S+)`, build.String())),
+	}
+	for name, j := range l.jvms {
+		jar := map[string]string{report.Streams: "kafka-streams", report.Flink: "flink-runtime", report.Spark: "spark-streaming_2.13"}[name]
+		notes[report.Titles[name]] = fmt.Sprintf("%s, Kafka client %s, Jackson %s, Jedis %s", jarVersion(jar, j.classPath),
+			jarVersion("kafka-clients", j.classPath), jarVersion("jackson-core", j.classPath), jarVersion("jedis", j.classPath))
+	}
+	return notes
+}
+
+func jarVersion(name, paths string) string { return find("/"+name+`-(\d[^/:]*)\.jar`, paths) }
+
+func find(pattern, text string) string {
+	if match := regexp.MustCompile(pattern).FindStringSubmatch(text); match != nil {
+		return match[1]
+	}
+	return "unknown"
+}

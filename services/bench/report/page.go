@@ -1,0 +1,195 @@
+package report
+
+import (
+	"fmt"
+	"maps"
+	"math"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/shunt-cdc/shunt/services/bench/workload"
+)
+
+// Titles are the contestants' names on the page.
+var Titles = map[string]string{Shunt: "Shunt", Copy: "Bare copy", Streams: "Kafka Streams", Flink: "Flink", Spark: "Spark Streaming"}
+
+const (
+	blockStart = "<!-- results: written by make bench-peers -->\n"
+	blockEnd   = "<!-- end of results -->"
+	chartFile  = "performance.svg"
+)
+
+// WritePage replaces the block of results in a Markdown file, and the chart beside it.
+func (all Results) WritePage(path string) error {
+	page, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	before, rest, _ := strings.Cut(string(page), blockStart)
+	_, after, found := strings.Cut(rest, blockEnd)
+	if !found {
+		return fmt.Errorf("%s has no block from %q to %q", path, blockStart, blockEnd)
+	}
+	if err := os.WriteFile(filepath.Join(filepath.Dir(path), chartFile), []byte(all.chart()), 0o644); err != nil {
+		return err
+	}
+	return os.WriteFile(path, []byte(before+blockStart+all.block()+blockEnd+after), 0o644)
+}
+
+// measure is one figure of one part.
+type measure struct {
+	all          Results
+	part, figure string
+}
+
+func (m measure) of(contestant string) float64 {
+	return m.all.Sample(m.part, contestant, m.figure).Median()
+}
+
+// against returns Shunt's figure as a multiple of the best of the others'. It is
+// NaN if one of them is missing, so that no target is met by an absent peer.
+func (m measure) against(others ...string) float64 {
+	var medians []float64
+	for _, name := range others {
+		medians = append(medians, m.of(name))
+	}
+	if m.figure == Rate {
+		return m.of(Shunt) / slices.Max(medians)
+	}
+	return m.of(Shunt) / slices.Min(medians)
+}
+
+func (m measure) cells(label string, more ...string) []string {
+	cells, unit := []string{label}, 1.0
+	if m.figure == Rate {
+		unit = 1000
+	}
+	for _, name := range Contestants {
+		s := m.all.Sample(m.part, name, m.figure)
+		cell := number(s.Median() / unit)
+		if len(s) > 1 && slices.Min(s) != slices.Max(s) {
+			cell += fmt.Sprintf(" (%s–%s)", number(slices.Min(s)/unit), number(slices.Max(s)/unit))
+		}
+		cells = append(cells, cell)
+	}
+	return append(cells, more...)
+}
+
+func verdict(value float64, met bool) string {
+	switch {
+	case math.IsNaN(value):
+		return "not measured"
+	case met:
+		return "met"
+	}
+	return "**missed**"
+}
+
+func times(ratio float64) string {
+	if math.IsNaN(ratio) {
+		return ""
+	}
+	return number(ratio) + "×"
+}
+
+func judged(ratio float64, met bool) string {
+	return strings.TrimSpace(times(ratio) + " " + verdict(ratio, met))
+}
+
+func atLeast(ratio, limit float64) string { return judged(ratio, ratio >= limit) }
+func atMost(ratio, limit float64) string  { return judged(ratio, ratio <= limit) }
+
+func table(out *strings.Builder, head []string, rows ...[]string) {
+	for _, row := range append([][]string{head, slices.Repeat([]string{"---"}, len(head))}, rows...) {
+		fmt.Fprintf(out, "| %s |\n", strings.Join(row, " | "))
+	}
+	out.WriteString("\n")
+}
+
+func heading(first string, more ...string) []string {
+	head := []string{first}
+	for _, name := range Contestants {
+		head = append(head, Titles[name])
+	}
+	return append(head, more...)
+}
+
+func (all Results) block() string {
+	out := &strings.Builder{}
+	fmt.Fprintf(out, "\n![Records per second of each contestant, by workload](%s)\n\n", chartFile)
+	out.WriteString("Each figure is the median of its runs, with the least and the most in brackets.\n\n### Targets, on the base workload\n\n")
+	table(out, heading("Figure", "Shunt's target", "Result"), all.targets()...)
+
+	byWorkload := func(title, figure string, judge func(measure) []string, more ...string) {
+		var rows [][]string
+		for _, w := range workload.All {
+			m := measure{all, w.Name, figure}
+			rows = append(rows, m.cells(w.Title, judge(m)...))
+		}
+		fmt.Fprintf(out, "### %s\n\n", title)
+		table(out, heading("Workload", more...), rows...)
+	}
+	byWorkload("Thousand records per second", Rate, func(m measure) []string { return []string{atLeast(m.against(Peers...), 2)} },
+		"At least 2× the fastest peer")
+	byWorkload("Own CPU per record, µs", CPU, func(m measure) []string {
+		return []string{atMost(m.against(Peers...), 0.5), atMost(m.against(Copy), 2)}
+	}, "At most 0.5× the best peer", "At most 2× the copy")
+	byWorkload("Kafka's and Redis's CPU per record, µs", ServerCPU, func(m measure) []string { return []string{times(m.against(Peers...))} },
+		"Shunt to the best peer")
+
+	out.WriteString("### What ran\n\n")
+	table(out, []string{"Workload", "Partitions", "Records in a run", "Bytes in a record", "Runs"}, all.sizes()...)
+	table(out, []string{"Part", "Version"}, all.notes()...)
+	return out.String()
+}
+
+func (all Results) targets() [][]string {
+	base := workload.Base.Name
+	rate, cpu := measure{all, base, Rate}, measure{all, base, CPU}
+	usual, equal := measure{all, UsualLatency, P99}, measure{all, EqualLatency, P99}
+	restart, idle, transactions := measure{all, Restart, FirstOutput}, measure{all, Idle, IdleCPU}, measure{all, Idle, Transactions}
+	memory := func(label, part string) []string {
+		m := measure{all, part, Memory}
+		return m.cells(label, "At most 256; at most 0.25× the leanest peer",
+			verdict(m.of(Shunt), m.of(Shunt) <= 256)+"; "+atMost(m.against(Peers...), 0.25))
+	}
+	sustained := measure{all, LargeBacklog, Rate}
+	return [][]string{
+		rate.cells("Thousand records/s", "At least 2× the fastest peer", atLeast(rate.against(Peers...), 2)),
+		sustained.cells("The same, ten times the backlog", "", times(sustained.against(Peers...))),
+		cpu.cells("CPU per record, µs", "At most 0.5× the best peer; at most 2× the copy",
+			atMost(cpu.against(Peers...), 0.5)+"; "+atMost(cpu.against(Copy), 2)),
+		memory("Peak memory, MiB", Backlog),
+		memory("The same, ten times the backlog", LargeBacklog),
+		usual.cells("p99 latency at usual settings, ms", "At most 0.5× the best exactly-once peer", atMost(usual.against(Streams, Flink), 0.5)),
+		equal.cells("The same, all committing every 100 ms", "", times(equal.against(Streams, Flink))),
+		restart.cells("First output after SIGKILL and restart, s", "Under 2", verdict(restart.of(Shunt), restart.of(Shunt) < 2)),
+		idle.cells("Idle CPU, % of a core", "Under 1", verdict(idle.of(Shunt), idle.of(Shunt) < 1)),
+		transactions.cells("Idle transactions a minute", "None", verdict(transactions.of(Shunt),
+			!slices.ContainsFunc(all.Sample(Idle, Shunt, Transactions), func(n float64) bool { return n > 0 }))),
+	}
+}
+
+func (all Results) sizes() (rows [][]string) {
+	for _, w := range workload.All {
+		records := all.Sample(w.Name, Shunt, Records)
+		rows = append(rows, []string{
+			w.Title, fmt.Sprint(w.Partitions), number(records.Median()),
+			number(all.Sample(w.Name, Shunt, RecordBytes).Median()), fmt.Sprint(len(records)),
+		})
+	}
+	return rows
+}
+
+func (all Results) notes() (rows [][]string) {
+	notes := map[string]string{}
+	for _, r := range all {
+		maps.Copy(notes, r.Notes)
+	}
+	for _, name := range slices.Sorted(maps.Keys(notes)) {
+		rows = append(rows, []string{name, notes[name]})
+	}
+	return rows
+}
