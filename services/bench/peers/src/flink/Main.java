@@ -8,6 +8,7 @@ import java.util.HashMap;
 import java.util.Map;
 import java.util.Optional;
 import java.util.Properties;
+import java.util.regex.Pattern;
 import java.util.stream.Stream;
 import org.apache.flink.api.common.eventtime.WatermarkStrategy;
 import org.apache.flink.api.common.functions.OpenContext;
@@ -18,6 +19,10 @@ import org.apache.flink.api.connector.sink2.SinkWriter;
 import org.apache.flink.api.connector.sink2.WriterInitContext;
 import org.apache.flink.configuration.Configuration;
 import org.apache.flink.connector.base.DeliveryGuarantee;
+import org.apache.flink.connector.kafka.lineage.DefaultKafkaDatasetFacet;
+import org.apache.flink.connector.kafka.lineage.DefaultKafkaDatasetIdentifier;
+import org.apache.flink.connector.kafka.lineage.KafkaDatasetFacet;
+import org.apache.flink.connector.kafka.lineage.KafkaDatasetFacetProvider;
 import org.apache.flink.connector.kafka.sink.KafkaRecordSerializationSchema;
 import org.apache.flink.connector.kafka.sink.KafkaSink;
 import org.apache.flink.connector.kafka.sink.TransactionNamingStrategy;
@@ -28,6 +33,7 @@ import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
 import org.apache.flink.streaming.api.functions.ProcessFunction;
 import org.apache.flink.util.Collector;
 import org.apache.flink.util.OutputTag;
+import org.apache.kafka.clients.producer.ProducerRecord;
 import split.Host;
 import split.Output;
 import split.RedisRows;
@@ -99,7 +105,6 @@ public final class Main {
   }
 
   private static KafkaSink<Output> kafkaSink(Settings settings) {
-    KafkaRecordSerializationSchema<Output> schema = (output, context, time) -> output.toRecord();
     return KafkaSink.<Output>builder()
         .setKafkaProducerConfig(properties(settings.producer()))
         .setProperty("transaction.timeout.ms", "600000")
@@ -107,7 +112,7 @@ public final class Main {
         .setTransactionalIdPrefix(settings.group())
         // The default takes a new id, and so a new producer id, for each checkpoint.
         .setTransactionNamingStrategy(TransactionNamingStrategy.POOLING)
-        .setRecordSerializer(schema)
+        .setRecordSerializer(new Facts(settings.prefix()))
         .build();
   }
 
@@ -121,6 +126,20 @@ public final class Main {
     @Override
     public byte[] deserialize(byte[] message) {
       return message;
+    }
+  }
+
+  private record Facts(String prefix) implements KafkaRecordSerializationSchema<Output>, KafkaDatasetFacetProvider {
+    @Override
+    public ProducerRecord<byte[], byte[]> serialize(Output fact, KafkaSinkContext context, Long time) {
+      return fact.toRecord();
+    }
+
+    /** With pooled ids, the sink looks in these topics for transactions left open. */
+    @Override
+    public Optional<KafkaDatasetFacet> getKafkaDatasetFacet() {
+      Pattern topics = Pattern.compile(prefix + "DWD_.*");
+      return Optional.of(new DefaultKafkaDatasetFacet(DefaultKafkaDatasetIdentifier.ofPattern(topics)));
     }
   }
 
