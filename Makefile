@@ -11,7 +11,7 @@ BINDIR ?= $(if $(PREFIX),$(PREFIX)/bin,$(or $(shell go env GOBIN),$(shell go env
 .PHONY: build demo test test-real bench bench-peers lint generate check-generated pin help
 
 build: ## Build bin/shunt
-	CGO_ENABLED=0 go build -ldflags "-X main.version=$(VERSION)" -o bin/shunt ./services/cmd/shunt
+	CGO_ENABLED=0 go build -trimpath -ldflags "-X main.version=$(VERSION)" -o bin/shunt ./services/cmd/shunt
 
 install: build ## Put shunt in $GOBIN (by default ~/go/bin), or in PREFIX/bin
 	mkdir -p "$(BINDIR)" && install bin/shunt "$(BINDIR)/shunt"

@@ -1,0 +1,14 @@
+# The four services. Kafka, Redis and the Secret "shunt" are yours to provide: see docs/deploy.md.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources: [ingest.yaml, router.yaml, offset-keeper.yaml, publisher.yaml, network-policy.yaml]
+labels:
+  - {pairs: {app.kubernetes.io/name: shunt}, includeSelectors: true}
+patches:
+  - path: pod.yaml
+    target: {kind: Deployment|StatefulSet}
+images:
+  - {name: shunt, newName: registry.example.com/shunt, newTag: dev}
+# A change to the file changes the map's name, which restarts the pods in turn.
+configMapGenerator:
+  - {name: shunt, files: [shunt.yaml]}
