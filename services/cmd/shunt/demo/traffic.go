@@ -104,7 +104,7 @@ func (t Traffic) produce(ctx context.Context, kafka *kgo.Client, topic string, n
 			m := next()
 			// The demo suggests reading the first row of a dimension, so it has to stay.
 			for m.Dimension && m.ID == 1 && m.Op == "delete" {
-				m = generator.Next()
+				m = next()
 			}
 			records[i] = &kgo.Record{Topic: topic, Key: m.Key, Value: m.Value}
 		}
