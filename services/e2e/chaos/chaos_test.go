@@ -17,6 +17,7 @@ import (
 
 	"github.com/shunt-cdc/shunt/services/e2e/chaos"
 	"github.com/shunt-cdc/shunt/services/e2e/chaos/history"
+	"github.com/shunt-cdc/shunt/services/internal/rpc"
 	"github.com/shunt-cdc/shunt/services/internal/testbed"
 )
 
@@ -123,10 +124,18 @@ func (w *world) try(seed uint64, faults ...chaos.Fault) outcome {
 }
 
 func (w *world) rollingRestart(rng *rand.Rand) {
-	before := w.aborts()
-	w.RollingRestart(rng, w.settle)
-	if aborted := w.aborts() - before; aborted > 0 {
-		w.t.Errorf("a rolling restart left %d abort markers", aborted)
+	for triesLeft := 2; ; triesLeft-- {
+		before := w.aborts()
+		longest := w.RollingRestart(rng, w.settle)
+		aborted := w.aborts() - before
+		if aborted == 0 {
+			return
+		}
+		// On a starved machine a drain can outlast its deadline, which rightly aborts.
+		if longest < rpc.DrainTimeout || triesLeft == 0 {
+			w.t.Errorf("a rolling restart left %d abort markers; the slowest replica stopped in %s", aborted, longest)
+			return
+		}
 	}
 }
 

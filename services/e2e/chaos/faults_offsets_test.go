@@ -144,18 +144,22 @@ func (w *world) oldJob(*rand.Rand) {
 		var batch []*history.Change
 		offset := w.committed(partition)
 		w.locked(func(h *history.History) { _, batch = h.Split(partition, offset) })
+		var records []*kgo.Record
+		rows := w.Redis.Pipeline()
 		for _, c := range batch {
 			switch offset = c.Offset + 1; c.Kind {
 			case history.Fact:
-				w.must(facts.ProduceSync(ctx, &kgo.Record{Topic: w.facts, Key: []byte(c.Key), Value: []byte(c.Row)}).FirstErr())
+				records = append(records, &kgo.Record{Topic: w.facts, Key: []byte(c.Key), Value: []byte(c.Row)})
 			case history.Dimension:
-				w.must(w.Redis.Set(ctx, c.Key, c.Row, 0).Err())
+				rows.Set(ctx, c.Key, c.Row, 0)
 			case history.Deletion:
-				w.must(w.Redis.Del(ctx, c.Key).Err())
+				rows.Del(ctx, c.Key)
 			case history.Bad:
 				w.locked(func(*history.History) { c.Gone = true })
 			}
 		}
+		_, err := rows.Exec(ctx)
+		w.must(errors.Join(err, facts.ProduceSync(ctx, records...).FirstErr()))
 		w.setHash(partition, offset)
 		auto.AddOffset(w.source, partition, offset+5, -1) // Auto-commit runs ahead of what is written.
 	}

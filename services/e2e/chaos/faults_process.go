@@ -166,15 +166,19 @@ func (r *Rig) staleWrite(*rand.Rand) {
 }
 
 // RollingRestart restarts every replica in turn, each once the last one serves again.
-func (r *Rig) RollingRestart(rng *rand.Rand, catchUp func()) {
+// It returns the longest time that one took to stop.
+func (r *Rig) RollingRestart(rng *rand.Rand, catchUp func()) (longest time.Duration) {
 	all := r.Pipeline.Replicas()
 	for _, i := range rng.Perm(len(all)) {
 		r.Note("restarting %s", all[i].Name)
+		began := time.Now()
 		r.Stop(all[i])
+		longest = max(longest, time.Since(began))
 		all[i].Start()
 		all[i].WaitForLog("listening")
 		catchUp()
 	}
+	return longest
 }
 
 // KillServer returns the fault of killing a server of the test's own, and starting it again.

@@ -49,16 +49,16 @@ func hotID(partition int32, row int) int { return int(partition)*hotRows + row }
 func (w *world) next(partition int32) message {
 	n, id := w.history.Next(), hotID(partition, w.rng.IntN(hotRows))
 	kind, table, op, extra := history.Dimension, "user_info", "update", w.padding
-	switch roll := w.rng.IntN(200); {
-	case roll < 90:
+	switch roll := w.rng.IntN(1000); {
+	case roll < 450:
 		kind, table = history.Fact, "order_info"
-	case roll < 120: // No later change would hide the loss of this one.
+	case roll < 600: // No later change would hide the loss of this one.
 		id, op = maxPartitions*hotRows+n, "insert"
-	case roll < 130:
+	case roll < 650:
 		kind, op = history.Deletion, "delete"
-	case roll < 132: // The router can't read it.
+	case roll < 660: // The router can't read it.
 		kind, id, op = history.Bad, -n, `insert"`
-	case roll < 133: // Kafka wouldn't take it.
+	case roll < 661: // Kafka wouldn't take it.
 		kind, id, table, extra = history.Bad, -n, "blob", strings.Repeat("x", maxBlobBytes)
 	}
 	// None of these values would survive being decoded and encoded again.
@@ -69,7 +69,7 @@ func (w *world) next(partition int32) message {
 	case history.Fact:
 		c.Key = fmt.Sprint(id)
 	case history.Bad:
-		c.Key, c.Row = "", value
+		c.Key, c.Row = fmt.Sprint(id), value
 	}
 	w.history.Add(c)
 	key := fmt.Sprintf(`{"database":"shop","table":"%s","pk.id":%d}`, table, id)

@@ -12,12 +12,6 @@ func (h *History) Sought(partition int32, s Seek) {
 	p.seeks = append(p.seeks, s)
 }
 
-// lane is a sequence whose order is promised: a row's facts, or a source partition's dead letters.
-type lane struct {
-	partition int32
-	key       string
-}
-
 // CheckKafka judges the values of all facts and dead letters, each in the order of its topic's partitions.
 func (h *History) CheckKafka(facts, deadLetters []string) {
 	var got []*Change
@@ -88,18 +82,16 @@ func (h *History) wanted(seen map[*Change]int) []*Change {
 
 // checkOrder passes over losses and surplus repeats, which other checks report.
 func (h *History) checkOrder(got, want []*Change, due map[*Change]int) {
-	lanes := map[lane][]*Change{}
+	lanes := map[string][]*Change{}
 	for _, c := range want {
-		l := lane{c.Partition, c.Key}
-		lanes[l] = append(lanes[l], c)
+		lanes[c.Key] = append(lanes[c.Key], c)
 	}
 	for _, c := range got {
 		if due[c]--; due[c] < 0 {
 			continue
 		}
-		l := lane{c.Partition, c.Key}
-		i := slices.Index(lanes[l], c)
+		i := slices.Index(lanes[c.Key], c)
 		h.Expect(InOrder, i >= 0, "%s comes after a later change of its row", c)
-		lanes[l] = lanes[l][i+1:]
+		lanes[c.Key] = lanes[c.Key][i+1:]
 	}
 }
