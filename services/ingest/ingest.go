@@ -56,7 +56,7 @@ func Run(ctx context.Context, cfg *config.Config, log *slog.Logger) error {
 	if err := cfg.RequireSources(); err != nil {
 		return err
 	}
-	name, err := instanceName(cfg)
+	name, err := InstanceName(cfg)
 	if err != nil {
 		return err
 	}
@@ -89,7 +89,8 @@ func Run(ctx context.Context, cfg *config.Config, log *slog.Logger) error {
 	return tasks.Wait()
 }
 
-func instanceName(cfg *config.Config) (string, error) {
+// InstanceName returns the name that an ingest has with this file on this host.
+func InstanceName(cfg *config.Config) (string, error) {
 	settings := cfg.Service(config.Ingest)
 	if settings.Name != "" {
 		return settings.Name, nil

@@ -51,9 +51,10 @@ func execute(ctx context.Context) error {
 	root.PersistentFlags().VarP(&g.output, "output", "o", "text for people, or json for scripts")
 	root.AddCommand(serviceCommands(g)...)
 	root.AddCommand(healthCommand(g))
-	root.AddCommand(statusCommand(g), offsetsCommand(g), pauseCommand(g), resumeCommand(g))
+	root.AddCommand(statusCommand(g), offsetsCommand(g), pauseCommand(g), resumeCommand(g), checkCommand(g))
 	root.AddCommand(demoCommand(g))
 	root.AddCommand(explainCommand(g), tapCommand(g), tablesCommand(g))
+	g.addCompletion(root)
 
 	// Cobra has no type for the errors of flags and arguments, but it finds them all before this hook.
 	understood := false

@@ -23,7 +23,7 @@ func Open(cfg *config.Config, options ...kgo.Opt) (*kgo.Client, error) {
 	}
 	return kgo.NewClient(slices.Concat([]kgo.Opt{
 		kgo.SeedBrokers(cfg.Kafka.Brokers...),
-		kgo.ClientID("shunt-" + cfg.Name()),
+		kgo.ClientID(ClientID(cfg)),
 		kgo.DisableClientMetrics(),
 		kgo.DialTimeout(Patience),
 		kgo.RequestTimeoutOverhead(Patience),
@@ -54,6 +54,12 @@ func loginOptions(cfg *config.Config) ([]kgo.Opt, error) {
 	}
 	return options, nil
 }
+
+// ClientID is what the pipeline's clients call themselves.
+func ClientID(cfg *config.Config) string { return "shunt-" + cfg.Name() }
+
+// TransactionalID is that of the producer which writes for an ingest.
+func TransactionalID(group, instance string) string { return "shunt." + group + "." + instance }
 
 // SourceOptions make a client read exactly the committed records, from exactly the offsets asked for.
 func SourceOptions() []kgo.Opt {

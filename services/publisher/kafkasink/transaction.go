@@ -100,7 +100,9 @@ func (s *Sink) commitOffsets(ctx context.Context) error {
 	})
 }
 
-func (s *Sink) transactionalID() string { return "shunt." + s.open.Group + "." + s.open.Instance }
+func (s *Sink) transactionalID() string {
+	return kafkaconn.TransactionalID(s.open.Group, s.open.Instance)
+}
 
 // answerWatch notices a transaction's request that went unanswered. The client
 // sends it again, and under transaction version 1 the original could still
@@ -109,7 +111,9 @@ func (s *Sink) transactionalID() string { return "shunt." + s.open.Group + "." +
 // one's epoch fences the original.
 type answerWatch struct{ unanswered atomic.Int32 }
 
-func watched(key int16) bool { return key == kmsg.EndTxn.Int16() || key == kmsg.TxnOffsetCommit.Int16() }
+func watched(key int16) bool {
+	return key == kmsg.EndTxn.Int16() || key == kmsg.TxnOffsetCommit.Int16()
+}
 
 func (w *answerWatch) OnBrokerWrite(_ kgo.BrokerMetadata, key int16, _ int, _, _ time.Duration, _ error) {
 	if watched(key) {

@@ -1,0 +1,104 @@
+package preflight
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/shunt-cdc/shunt/services/internal/kafkaconn"
+)
+
+func (c *checker) kafkaAnswers(ctx context.Context) (string, error) {
+	brokers := strings.Join(c.Config.Kafka.Brokers, ",")
+	if err := c.kafka.Ping(ctx); err != nil {
+		return "", fmt.Errorf("reaching %s: %w", brokers, err)
+	}
+	return brokers + " answers", nil
+}
+
+func (c *checker) sourcesExist(ctx context.Context) (_ string, err error) {
+	if c.sources, err = kafkaconn.SourceTopics(ctx, c.kafka, c.Config); err != nil {
+		return "", err
+	}
+	for i, source := range c.Config.Sources {
+		if !slices.ContainsFunc(c.sources.Names(), func(topic string) bool { return c.Config.SourceOf(topic).Index == i }) {
+			c.report(Fail, "sources[%d]: Kafka has no topic %s", i, cmp.Or(source.Topic, "that matches "+source.TopicPattern))
+		}
+	}
+	return "found " + strings.Join(c.sources.Names(), ", "), nil
+}
+
+var placeholder = regexp.MustCompile(`\{[^{}]*\}`)
+
+// mayMake says whether a template can give a name.
+func mayMake(template, name string) bool {
+	parts := placeholder.Split(template, -1)
+	for i, part := range parts {
+		parts[i] = regexp.QuoteMeta(part)
+	}
+	return regexp.MustCompile("^" + strings.Join(parts, ".+") + "$").MatchString(name)
+}
+
+// kafkaAllows reads the rights that the broker lists. The topics that routes will create can't be known yet.
+func (c *checker) kafkaAllows(ctx context.Context) (string, error) {
+	topics, err := c.admin.ListTopics(kadm.WithAuthorizedOps(ctx))
+	if err != nil {
+		return "", fmt.Errorf("listing topics: %w", err)
+	}
+	outputs := []string{c.Config.OwnTopic("{purpose}")}
+	for _, route := range c.Config.Routes {
+		if route.Kafka != nil {
+			outputs = append(outputs, route.Kafka.Topic)
+		}
+	}
+	for _, topic := range topics.Sorted() {
+		if c.sources.Has(topic.Topic) {
+			c.need(kadm.OpRead, topic.AuthorizedOperations, "topic "+topic.Topic)
+		} else if slices.ContainsFunc(outputs, func(template string) bool { return mayMake(template, topic.Topic) }) {
+			c.need(kadm.OpWrite, topic.AuthorizedOperations, "topic "+topic.Topic)
+		}
+	}
+	if dead := c.Config.DeadTopic(); !topics.Has(dead) {
+		trial, err := c.admin.ValidateCreateTopics(ctx, 1, cmp.Or(int16(c.Config.Kafka.Replicas), -1), nil, dead)
+		if err = cmp.Or(err, trial.Error()); err != nil {
+			c.report(Fail, "cannot create topic %s: %v", dead, err)
+		}
+	}
+	id := kafkaconn.TransactionalID(c.Config.Kafka.Group, c.Instance)
+	if err := c.admin.FindTxnCoordinators(ctx, id).Error(); errors.Is(err, kerr.TransactionalIDAuthorizationFailed) {
+		c.report(Fail, "no permission to use transactional id %s", id)
+	} else if err != nil {
+		c.report(Fail, "no broker coordinates transactions: %v; is transaction.state.log.replication.factor above the number of brokers?", err)
+	}
+	return "may read the sources, write the outputs that exist, and use transactions", nil
+}
+
+// need takes an empty list as a broker that doesn't tell: whoever sees a resource may at least describe it.
+func (c *checker) need(operation kadm.ACLOperation, allowed []kadm.ACLOperation, resource string) {
+	if len(allowed) > 0 && !slices.Contains(allowed, operation) {
+		c.report(Fail, "no permission to %s %s", operation, resource)
+	}
+}
+
+func (c *checker) groupIsOurs(ctx context.Context) (string, error) {
+	name := c.Config.Kafka.Group
+	groups, err := c.admin.DescribeGroups(ctx, name)
+	group := groups[name]
+	if err = cmp.Or(err, group.Err); err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
+		return "", fmt.Errorf("describing group %s: %w", name, err)
+	}
+	c.need(kadm.OpRead, group.AuthorizedOperations, "group "+name)
+	for _, member := range group.Members {
+		if member.ClientID != kafkaconn.ClientID(c.Config) {
+			c.report(Fail, "another consumer is in group %s (client %s at %s); stop it first", name, member.ClientID, member.ClientHost)
+		}
+	}
+	return "no other consumer is in group " + name, nil
+}
