@@ -19,6 +19,7 @@ import (
 	routerv1 "github.com/shunt-cdc/shunt/gen/shunt/router/v1"
 	"github.com/shunt-cdc/shunt/services/internal/config"
 	"github.com/shunt-cdc/shunt/services/internal/lines"
+	"github.com/shunt-cdc/shunt/services/internal/output"
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
 	"github.com/shunt-cdc/shunt/services/router"
 )
@@ -27,7 +28,7 @@ type explainOptions struct {
 	message, input, at string
 	topic, key         string
 	sets               []string
-	format             *outputFormat
+	format             *output.Format
 }
 
 func explainCommand(g *globals) *cobra.Command {
@@ -59,7 +60,7 @@ func explainCommand(g *globals) *cobra.Command {
 	for _, local := range []string{"topic", "key", "set"} {
 		cmd.MarkFlagsMutuallyExclusive("at", local)
 	}
-	o.format = outputFlag(cmd)
+	o.format = &g.output
 	return cmd
 }
 
@@ -152,11 +153,11 @@ func (o *explainOptions) eachMessage(cmd *cobra.Command, do func(lines.Line) err
 
 // show prints an explanation. line is 0 for a message that came from no file.
 func (o *explainOptions) show(w io.Writer, line int, e *routerv1.ExplainResponse) error {
-	if *o.format == asJSON {
-		return printJSON(w, struct {
-			Line        int         `json:"line,omitempty"`
-			Explanation jsonMessage `json:"explanation"`
-		}{line, jsonMessage{e}})
+	if o.format.JSON {
+		return output.JSON(w, struct {
+			Line        int            `json:"line,omitempty"`
+			Explanation output.Message `json:"explanation"`
+		}{line, output.Message{Message: e}})
 	}
 	table, where := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0), ""
 	if line > 0 {
@@ -187,8 +188,8 @@ func showRoute(table io.Writer, r *routerv1.RouteExplanation) {
 	if r.Reason != "" {
 		facts = append(facts, r.Reason+": "+printable(r.Detail))
 	}
-	for _, output := range r.Outputs {
-		facts = append(facts, describeOutput(output))
+	for _, o := range r.Outputs {
+		facts = append(facts, describeOutput(o))
 	}
 	fmt.Fprintf(table, "  %s\t%s\t%s\n", r.Route, verdictWords[r.Verdict], cmp.Or(strings.Join(facts, "\n\t\t"), "each found no element"))
 }

@@ -13,6 +13,7 @@ import (
 
 	routerv1 "github.com/shunt-cdc/shunt/gen/shunt/router/v1"
 	"github.com/shunt-cdc/shunt/services/internal/config"
+	"github.com/shunt-cdc/shunt/services/internal/output"
 )
 
 // tablesCall makes a call, and returns its response both as it is and as text.
@@ -25,7 +26,6 @@ func tablesCommand(g *globals) *cobra.Command {
 		Args:  cobra.NoArgs,
 		RunE:  func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
-	format := outputFlag(tables)
 	add := func(use, summary string, args cobra.PositionalArgs, call tablesCall) {
 		tables.AddCommand(&cobra.Command{Use: use, Short: summary, Args: args, RunE: func(cmd *cobra.Command, args []string) error {
 			return g.call(cmd.Context(), config.Router, func(ctx context.Context, conn *grpc.ClientConn) error {
@@ -33,8 +33,8 @@ func tablesCommand(g *globals) *cobra.Command {
 				if err != nil {
 					return err
 				}
-				if *format == asJSON {
-					return printJSON(cmd.OutOrStdout(), jsonMessage{response})
+				if g.output.JSON {
+					return output.JSON(cmd.OutOrStdout(), response)
 				}
 				_, err = io.WriteString(cmd.OutOrStdout(), text)
 				return err

@@ -8,13 +8,14 @@ import (
 
 	routerv1 "github.com/shunt-cdc/shunt/gen/shunt/router/v1"
 	"github.com/shunt-cdc/shunt/services/internal/config"
+	"github.com/shunt-cdc/shunt/services/internal/output"
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
 )
 
 type tapOptions struct {
 	route  string
 	limit  uint
-	format *outputFormat
+	format *output.Format
 }
 
 func tapCommand(g *globals) *cobra.Command {
@@ -35,7 +36,7 @@ func tapCommand(g *globals) *cobra.Command {
 	cmd.Flags().StringVar(&o.route, "route", "", "the route's `NAME`")
 	cmd.Flags().UintVarP(&o.limit, "limit", "n", 0, "stop after `N` outputs")
 	cobra.CheckErr(cmd.MarkFlagRequired("route"))
-	o.format = outputFlag(cmd)
+	o.format = &g.output
 	return cmd
 }
 
@@ -101,8 +102,8 @@ func (o *tapOptions) show(cmd *cobra.Command, r *routerv1.TapResponse) (err erro
 		cmd.PrintErrf("skipped %s to keep up\n", plural(r.Lost, "output"))
 	case r.Output == nil:
 		cmd.PrintErrf("tapping route %s\n", o.route)
-	case *o.format == asJSON:
-		err = printJSON(cmd.OutOrStdout(), jsonMessage{r})
+	case o.format.JSON:
+		err = output.JSON(cmd.OutOrStdout(), r)
 	default:
 		_, err = fmt.Fprintf(cmd.OutOrStdout(), "%s/%d/%d  %s\n", r.SourceTopic, r.Position.Partition, r.Position.Offset, describeOutput(r.Output))
 	}

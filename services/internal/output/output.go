@@ -44,18 +44,26 @@ func (f *Format) String() string {
 // Type implements pflag.Value.
 func (*Format) Type() string { return "FORMAT" }
 
-// Print writes value as one line of JSON, or else what text writes. A protobuf
-// message has the field names of its .proto file, and shows its zeros.
+// Print writes value as JSON, or else what text writes.
 func (f *Format) Print(w io.Writer, value any, text func(*Page)) error {
-	if !f.JSON {
-		return Write(w, text)
+	if f.JSON {
+		return JSON(w, value)
 	}
+	return Write(w, text)
+}
+
+// Message is a protobuf message within a value for JSON.
+type Message struct{ proto.Message }
+
+// MarshalJSON uses the field names of the .proto file, and shows zeros.
+func (m Message) MarshalJSON() ([]byte, error) {
+	return protojson.MarshalOptions{UseProtoNames: true, EmitDefaultValues: true}.Marshal(m.Message)
+}
+
+// JSON writes a value, or a protobuf message, as one line.
+func JSON(w io.Writer, value any) error {
 	if message, ok := value.(proto.Message); ok {
-		encoded, err := protojson.MarshalOptions{UseProtoNames: true, EmitDefaultValues: true}.Marshal(message)
-		if err != nil {
-			return err
-		}
-		value = json.RawMessage(encoded)
+		value = Message{message}
 	}
 	encoder := json.NewEncoder(w)
 	encoder.SetEscapeHTML(false)
