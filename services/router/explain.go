@@ -17,7 +17,6 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/lines"
 	"github.com/shunt-cdc/shunt/services/internal/mark"
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
-	"github.com/shunt-cdc/shunt/services/router/route"
 )
 
 const explainTimeout = 10 * time.Second
@@ -30,6 +29,7 @@ func (s *server) Explain(ctx context.Context, request *routerv1.ExplainRequest) 
 		return nil, err
 	}
 	record := &kgo.Record{Key: []byte(request.Key), Value: []byte(request.GetMessage())}
+	state := &rehearsal{redis: newRedisState(s.redis, s.cfg), owners: map[string]string{}}
 	switch at := request.GetPosition(); {
 	case request.Record == nil:
 		err = rpc.Invalidf("expected a message or a position")
@@ -38,12 +38,11 @@ func (s *server) Explain(ctx context.Context, request *routerv1.ExplainRequest) 
 	case at.GetPartition() < 0 || at.GetOffset() < 0:
 		err = rpc.Invalidf("the position is negative")
 	case at != nil:
-		record, err = fetchRecord(ctx, s.cfg, topic, at)
+		record, state.holder, err = fetchRecord(ctx, s.cfg, topic, at)
 	}
 	if err != nil {
 		return nil, rpc.Status(err)
 	}
-	state := &rehearsal{redis: redisState{client: s.redis, ownersKey: route.OwnersKey(s.cfg)}, owners: map[string]string{}}
 	response, err := s.routes.plan().Explain(ctx, topic, record.Key, record.Value, state)
 	return response, rpc.Status(err)
 }
@@ -65,21 +64,27 @@ func SourceTopic(cfg *config.Config, name string) (string, error) {
 	return "", rpc.Errorf(codes.NotFound, "UNKNOWN_SOURCE", "no source reads a topic %.300q", name)
 }
 
-func fetchRecord(ctx context.Context, cfg *config.Config, topic string, at *routerv1.SourcePosition) (*kgo.Record, error) {
+// fetchRecord also returns the name under which first_seen would know the record.
+func fetchRecord(ctx context.Context, cfg *config.Config, topic string, at *routerv1.SourcePosition) (_ *kgo.Record, holder string, _ error) {
 	client, err := kafkaconn.Open(cfg)
 	if err != nil {
-		return nil, err
+		return nil, "", err
 	}
 	defer client.Close()
 	where := mark.Partition{Topic: topic, Number: at.Partition}
 	if err := checkRetained(ctx, kadm.NewClient(client), where, at.Offset); err != nil {
-		return nil, err
+		return nil, "", err
+	}
+	topics, err := kadm.NewClient(client).ListTopics(ctx, topic)
+	if err != nil {
+		return nil, "", fmt.Errorf("describing Kafka topic %s: %w", topic, err)
 	}
 	found, err := kafkaconn.ReadAt(ctx, cfg, where, at.Offset)
 	if err == nil && found[at.Offset] == nil {
 		err = rpc.Errorf(codes.NotFound, "NO_RECORD", "%s: offset %d holds no record: it was compacted or aborted, or marks a transaction's end", where, at.Offset)
 	}
-	return found[at.Offset], err
+	id := topics[topic].ID
+	return found[at.Offset], fmt.Sprint(tagOf(where, id[:]), at.Offset), err
 }
 
 func checkRetained(ctx context.Context, admin *kadm.Client, where mark.Partition, offset int64) error {

@@ -28,7 +28,7 @@ func NewExplainer(cfg *config.Config, sets map[string][]string, assume func(assu
 	if err != nil {
 		return nil, err
 	}
-	stored := redisState{client: client, ownersKey: route.OwnersKey(cfg)}
+	stored := newRedisState(client, cfg)
 	return &Explainer{plan, rehearsal{redis: stored, owners: map[string]string{}, sets: sets, assume: assume}}, nil
 }
 
@@ -49,6 +49,10 @@ type rehearsal struct {
 	// assume, if set, is told once of each thing that Redis could not answer, and the rehearsal goes on without it.
 	assume  func(assumption string, cause error)
 	assumed []string
+	// holder is the record's name as a holder of first_seen's keys, if it came from its source.
+	holder string
+	// seen has the keys that earlier records of the rehearsal took.
+	seen map[[3]string]bool
 }
 
 func (r *rehearsal) Members(ctx context.Context, queries []route.SetQuery) ([][]bool, error) {
@@ -88,6 +92,34 @@ func (r *rehearsal) Claim(ctx context.Context, claims []route.Claim) ([]string, 
 		owners[i] = r.owners[c.Pattern]
 	}
 	return owners, err
+}
+
+func (r *rehearsal) FirstSeen(ctx context.Context, days []*route.Day) error {
+	if r.seen == nil {
+		r.seen = map[[3]string]bool{}
+	}
+	for _, day := range days {
+		if err := r.ask("first_seen has seen no key", func() error { return r.redis.peek(ctx, day, r.holder) }); err != nil {
+			return err
+		}
+		for i, s := range day.Sightings {
+			name := [3]string{day.Route, day.Date, string(s.Key[:])}
+			if r.seen[name] {
+				day.Sightings[i].At = route.Elsewhere
+			}
+			r.seen[name] = true
+		}
+	}
+	return nil
+}
+
+func (r *rehearsal) Rows(ctx context.Context, keys []string) ([][]byte, error) {
+	rows := make([][]byte, len(keys))
+	return rows, r.ask("every lookup misses", func() error {
+		stored, err := r.redis.Rows(ctx, keys)
+		copy(rows, stored)
+		return err
+	})
 }
 
 // ask puts a question to Redis, unless its answer is assumed already.

@@ -7,6 +7,7 @@ import (
 	"github.com/redis/go-redis/v9"
 	"google.golang.org/grpc/codes"
 
+	"github.com/shunt-cdc/shunt/services/internal/config"
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
 	"github.com/shunt-cdc/shunt/services/router/route"
 )
@@ -17,6 +18,15 @@ type redisState struct {
 	ownersKey string
 	// turn is closed when the stream's earlier batches have made their claims.
 	turn <-chan struct{}
+
+	// These are for first_seen.
+	group     string
+	holders   holders
+	sightings relay
+}
+
+func newRedisState(client *redis.Client, cfg *config.Config) redisState {
+	return redisState{client: client, ownersKey: route.OwnersKey(cfg), group: cfg.Kafka.Group}
 }
 
 func (r redisState) Members(ctx context.Context, queries []route.SetQuery) ([][]bool, error) {

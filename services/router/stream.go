@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"runtime"
+	"sync"
 
 	"google.golang.org/grpc/codes"
 
@@ -70,7 +71,10 @@ func (s *server) Split(up routerv1.Router_SplitServer) error {
 func (st *stream) receive(ctx context.Context) {
 	ready := make(chan struct{})
 	close(ready)
-	for turn := ready; ; {
+	// state is for the next batch.
+	state := newRedisState(st.redis, st.cfg)
+	state.turn, state.sightings.turn = ready, ready
+	for {
 		request, err := st.up.Recv()
 		if errors.Is(err, io.EOF) {
 			close(st.queue)
@@ -84,12 +88,15 @@ func (st *stream) receive(ctx context.Context) {
 		switch kind := request.Kind.(type) {
 		case *routerv1.SplitRequest_Open:
 			j.request.Kind = &publisherv1.PublishRequest_Open{Open: kind.Open}
+			state.holders = newHolders(kind.Open.GetPartitions())
 		case *routerv1.SplitRequest_Begin:
 			j.request.Kind = &publisherv1.PublishRequest_Begin{Begin: kind.Begin}
 		case *routerv1.SplitRequest_Records:
 			j.done = make(chan struct{})
-			st.start(ctx, j, request, turn)
-			turn = j.done
+			sighted := make(chan struct{})
+			state.sightings.pass = sync.OnceFunc(func() { close(sighted) })
+			st.start(ctx, j, request, state)
+			state.turn, state.sightings.turn = j.done, sighted
 		default:
 			j.err = rpc.Invalidf("expected open, begin or records")
 		}
@@ -102,28 +109,29 @@ func (st *stream) receive(ctx context.Context) {
 }
 
 // start routes a batch in the background, as soon as a splitter is free. The
-// batch is done only after the one before it, whose done channel is turn.
-func (st *stream) start(ctx context.Context, j *job, request *routerv1.SplitRequest, turn <-chan struct{}) {
+// batch is done only after the one before it, whose done channel is state.turn.
+func (st *stream) start(ctx context.Context, j *job, request *routerv1.SplitRequest, state redisState) {
 	splitter := <-st.idle
 	// The plan is chosen here, in the order of the batches, so that new routes take over between two of them.
 	if plan := st.routes.plan(); splitter == nil || splitter.Plan() != plan {
 		splitter = plan.NewSplitter(&st.stats)
 	}
 	go func() {
-		j.err = st.split(ctx, j, splitter, request, turn)
+		j.err = st.split(ctx, j, splitter, request, state)
 		wire.Release(request.Data)
 		st.idle <- splitter
-		<-turn
+		<-state.turn
+		state.sightings.pass()
 		close(j.done)
 	}()
 }
 
-func (st *stream) split(ctx context.Context, j *job, splitter *route.Splitter, request *routerv1.SplitRequest, turn <-chan struct{}) error {
+func (st *stream) split(ctx context.Context, j *job, splitter *route.Splitter, request *routerv1.SplitRequest, state redisState) error {
 	records := request.GetRecords()
 	if err := wire.CheckRecords(records, request.Data); err != nil {
 		return rpc.Invalidf("batch %d: %v", records.Sequence, err)
 	}
-	writes, data, err := splitter.Split(ctx, records, request.Data, redisState{st.redis, route.OwnersKey(st.cfg), turn})
+	writes, data, err := splitter.Split(ctx, records, request.Data, state)
 	if err != nil {
 		if ctx.Err() == nil {
 			st.trouble.Warn(st.log, "cannot route, holding the flow", err)

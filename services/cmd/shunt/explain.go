@@ -201,6 +201,10 @@ func describeOutput(o *routerv1.Output) string {
 		words = append(words, o.Topic)
 	case o.Topic != "":
 		words = append(words, o.Topic, "key="+printable(*o.Key))
+	case o.Index != "" && o.Value == nil:
+		return o.Sink + " DELETE " + o.Index + " id=" + printable(o.GetKey())
+	case o.Index != "":
+		words = append(words, o.Index, "id="+printable(o.GetKey()))
 	case o.Value == nil:
 		return o.Sink + " DEL " + printable(o.GetKey())
 	default:

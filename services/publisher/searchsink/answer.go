@@ -39,7 +39,7 @@ var (
 		"invalid_alias_name_exception", "invalid_index_template_exception", "action_request_validation_exception",
 	}
 	// The reason must start so, as later parts may be the document's own text.
-	setupReason = regexp.MustCompile(`^(no write index is defined|only write ops with an op_type of create|pipeline with id \[|Validation Failed|Failed to parse mapping|Operation \[\w+\] (is not allowed|with a custom document ID)|alias \[.*\] has more than one|index \[.*\] matches a template)`)
+	setupReason = regexp.MustCompile(`^(no write index is defined|only write ops with an op_type of create|pipeline with id \[|Validation Failed)`)
 )
 
 func passing(status int) bool {
@@ -75,8 +75,9 @@ func (r result) String() string {
 	if part := harmless.FindStringSubmatch(r.reason); part != nil {
 		return fmt.Sprintf("%s: %.300s", text, part[1])
 	}
-	if slices.Contains(quotableKinds, r.kind) || slices.Contains(setupKinds, r.kind) || setupReason.MatchString(r.reason) {
-		return fmt.Sprintf("%s: %.300s", text, r.reason)
+	if slices.Contains(quotableKinds, r.kind) || setupReason.MatchString(r.reason) {
+		withoutID, _, _ := strings.Cut(r.reason, " document id ")
+		return fmt.Sprintf("%s: %.300s", text, withoutID)
 	}
 	return text
 }

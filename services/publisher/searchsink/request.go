@@ -2,10 +2,8 @@ package searchsink
 
 import (
 	"bytes"
-	"fmt"
 	"hash/maphash"
 	"strconv"
-	"unicode/utf8"
 
 	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
 	"github.com/shunt-cdc/shunt/services/internal/config"
@@ -152,8 +150,8 @@ func (e *encoder) fault(w *sink.Write) string {
 	switch {
 	case !e.legal:
 		return config.LegalIndexRule
-	case len(w.Key) == 0 || len(w.Key) > config.MaxDocumentIDBytes || !utf8.Valid(w.Key):
-		return fmt.Sprintf("a document's id must be 1 to %d bytes of UTF-8", config.MaxDocumentIDBytes)
+	case !config.LegalDocumentID(w.Key):
+		return config.LegalDocumentIDRule
 	case w.Value != nil && jsonscan.KindOf(w.Value) != jsonscan.Object:
 		return "a document must be a JSON object"
 	}

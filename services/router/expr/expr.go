@@ -34,7 +34,7 @@ const (
 )
 
 var library = sync.OnceValues(func() (*cel.Env, error) {
-	return cel.NewEnv(append(functions(),
+	return cel.NewEnv(append(append(functions(), timeFunctions()...),
 		cel.Variable(textualVariable, cel.BoolType),
 		cel.ParserExpressionSizeLimit(MaxLength),
 		cel.OptionalTypes(),
@@ -107,6 +107,9 @@ func (e *Env) Compile(source string, variables ...string) (*Expr, error) {
 		return nil, compileError(issues, variables)
 	}
 	root := tree.NativeRep().Expr()
+	if err := checkTimeLiterals(root); err != nil {
+		return nil, err
+	}
 	x := &Expr{source: source, Path: pathOf(root), Reads: reads(root), Compares: comparisons(root)}
 	x.field, x.constant, x.shortcut = e.fieldAt(x.Path), constantOf(root), e.shortcutFor(root)
 	loops := rewrite(tree.NativeRep(), source)

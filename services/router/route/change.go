@@ -1,7 +1,7 @@
 package route
 
 import (
-	"bytes"
+	"slices"
 
 	"github.com/shunt-cdc/shunt/services/internal/jsonscan"
 	"github.com/shunt-cdc/shunt/services/router/format"
@@ -22,12 +22,18 @@ func (s *Splitter) routeChange(row int) {
 	targets := s.targetsOf(s.table, s.change.Op)
 	s.now.ready, s.then.ready, s.then.verdicts = false, false, s.then.verdicts[:0]
 	s.primaryKey.found = false
+	if s.scouting {
+		s.scoutChange(targets)
+		return
+	}
 	s.judge(&s.now, targets)
 	if s.change.Op != format.Insert {
 		for i := range targets {
-			if targets[i].redis != nil {
-				s.route = targets[i].route
-				s.removeStale(targets, i)
+			// What first_seen let through stays, whatever becomes of the row.
+			if s.route = targets[i].route; s.route.firstSeen == nil {
+				for _, st := range targets[i].stores {
+					s.removeStale(targets, i, st)
+				}
 			}
 		}
 	}
@@ -36,7 +42,10 @@ func (s *Splitter) routeChange(row int) {
 		v := &s.now.verdicts[i]
 		s.route = targets[i].route
 		if v.taken {
+			s.repeated = false
+			before := len(s.out.targets)
 			v.failure = s.apply(&targets[i])
+			v.repeat = s.repeated && len(s.out.targets) == before
 		}
 		if v.failure != nil {
 			s.fail(v.failure, row)
@@ -58,8 +67,9 @@ func (s *Splitter) apply(to *target) (f *failure) {
 		return to.failure
 	case len(s.out.Data) > maxBatchBytes:
 		return failBatchTooLarge
-	case to.redis != nil:
-		if f := s.mayWrite(to.redis.claim, true); f != nil {
+	}
+	for _, st := range to.stores {
+		if f := s.mayWrite(st.claim, true); f != nil {
 			return f
 		}
 	}
@@ -72,8 +82,10 @@ func (s *Splitter) apply(to *target) (f *failure) {
 	}
 	if f != nil {
 		s.out.rollBack(start)
-		if to.redis != nil && s.change.Op == format.Delete && s.route.each == nil {
-			s.removeFormerKey(to.redis, true) // The row is gone, whatever became of its Kafka record.
+		if s.change.Op == format.Delete && s.route.each == nil {
+			for _, st := range to.stores {
+				st.removeFormer(s, true) // The row is gone, whatever became of its other outputs.
+			}
 		}
 	}
 	return f
@@ -106,6 +118,14 @@ func (s *Splitter) eachItem(v *view, do func() *failure) *failure {
 
 // write shapes a row or an item, whose members named in placeholders were not sent, and writes it to each output.
 func (s *Splitter) write(to *target, value []byte, placeholders []string) *failure {
+	if s.route.asks() {
+		if first, f := s.isFirst(to); !first {
+			return f
+		}
+		if f := s.setRows(to); f != nil {
+			return f
+		}
+	}
 	removes := s.change.Op == format.Delete
 	if s.route.shape != nil && (to.kafka != nil || !removes) {
 		if f := s.reshape(value, placeholders); f != nil {
@@ -118,45 +138,63 @@ func (s *Splitter) write(to *target, value []byte, placeholders []string) *failu
 			return f
 		}
 	}
-	switch {
-	case to.redis == nil:
-		return nil
-	case removes:
-		return s.writeRedis(to.redis, nil, nil)
+	if removes {
+		value, placeholders = nil, nil
 	}
-	return s.writeRedis(to.redis, value, placeholders)
+	for _, st := range to.stores {
+		if f := st.write(s, value, placeholders); f != nil {
+			return f
+		}
+	}
+	return nil
 }
 
-// removeStale removes the Redis keys that a row had under targets[i] and has no
+// store is an output that holds each row under a key: Redis or OpenSearch, bound to a table.
+type store struct {
+	keyed
+	// claim is nil for a route that merges tables.
+	claim *claim
+	// byIdentity says that no other row can have a row's key.
+	byIdentity bool
+}
+
+type keyed interface {
+	// write sets the key of the row in hand, or removes it for a nil value.
+	write(s *Splitter, value []byte, placeholders []string) *failure
+	// removeFormer removes the key that the row had, if it leaves the route or now has another.
+	removeFormer(s *Splitter, leaves bool)
+}
+
+// removeStale removes the keys that a row had under targets[i] and has no
 // longer: because its key changed, or because the route no longer takes it.
 // They are stale even if the new row then fails.
-func (s *Splitter) removeStale(targets []target, i int) {
+func (s *Splitter) removeStale(targets []target, i int, st store) {
 	to, v, c := &targets[i], &s.now.verdicts[i], s.change
 	// A delete may carry the key alone, so a condition's failure on it means nothing.
-	if c.Op == format.Delete && v.failure != nil && s.route.redis.byIdentity && to.kafka == nil {
+	if c.Op == format.Delete && v.failure != nil && to.kafka == nil && !slices.ContainsFunc(to.stores, func(st store) bool { return !st.byIdentity }) {
 		*v = verdict{skip: skipWhen}
 	}
 	leaves := v.skip == skipWhen || v.skip == skipUnless || c.Op == format.Delete && v.failure != nil
-	if v.skip == skipSet || !leaves && c.Old == nil || !s.wasStored(targets, i) || s.mayWrite(to.redis.claim, v.taken) != nil {
+	if v.skip == skipSet || !leaves && c.Old == nil || !st.byIdentity && !s.wasStored(targets, i) || s.mayWrite(st.claim, v.taken) != nil {
 		return
 	}
 	if s.route.each == nil {
-		s.removeFormerKey(to.redis, leaves)
+		st.removeFormer(s, leaves)
 		return
 	}
 	// Elements that are still there are written again at once, in the same atomic step.
 	_ = s.eachItem(&s.then, func() *failure { // An array that can't be read gave no keys.
-		s.removeFormerKey(to.redis, leaves || v.taken)
+		st.removeFormer(s, leaves || v.taken)
 		return nil
 	})
 }
 
-// wasStored says whether the row may have been in Redis before this change.
+// wasStored says whether the row may have been stored before this change.
 // Where other rows can have the same key, it must not remove theirs.
 func (s *Splitter) wasStored(targets []target, i int) bool {
 	c := s.change
 	switch {
-	case s.route.redis.byIdentity || s.route.when == nil && len(targets[i].unless) == 0:
+	case s.route.when == nil && len(targets[i].unless) == 0:
 		return true
 	case c.Old == nil:
 		return c.Op == format.Update
@@ -164,18 +202,4 @@ func (s *Splitter) wasStored(targets []target, i int) bool {
 		s.judge(&s.then, targets)
 	}
 	return s.then.verdicts[i].skip == ""
-}
-
-// removeFormerKey removes the key that the row had, if it leaves the route or now has another.
-func (s *Splitter) removeFormerKey(target *redisTarget, leaves bool) {
-	var had, has bool
-	s.before = true
-	s.formerKey, had = s.render(s.formerKey[:0], target.key, forRedisKey)
-	s.before = false
-	if had && !leaves {
-		s.key, has = s.render(s.key[:0], target.key, forRedisKey)
-	}
-	if had && (!has || !bytes.Equal(s.key, s.formerKey)) && !s.plan.isReserved(s.formerKey) {
-		s.out.add(target.to, s.formerKey, nil)
-	}
 }

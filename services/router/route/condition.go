@@ -21,8 +21,10 @@ var changeVariables = []string{rowVariable, oldVariable, "database", "schema", "
 
 // language is what a plan's expressions share.
 type language struct {
-	env                    *expr.Env
-	row, old, item, op, ts *expr.Variable
+	env                          *expr.Env
+	row, old, item, op, ts, date *expr.Variable
+	// rows are the variables of lookups. Routes may use the same name.
+	rows map[string]*expr.Variable
 	// names are in the order of table.quoted.
 	names [3]*expr.Variable
 }
@@ -33,22 +35,30 @@ func newLanguage() language {
 	text := func(name string) *expr.Variable { return env.Declare(name, jsonscan.String) }
 	return language{
 		env: env, row: anything(rowVariable), old: anything(oldVariable), item: anything(itemVariable),
-		op: text("op"), ts: env.Declare("ts", jsonscan.Number),
+		op: text("op"), ts: env.Declare("ts", jsonscan.Number), date: text(dateVariable), rows: map[string]*expr.Variable{},
 		names: [...]*expr.Variable{text("database"), text("schema"), text("table")},
 	}
 }
 
 // variables lists where the route's templates can take fields from.
 func (r *route) variables() []string {
+	names := []string{rowVariable}
 	if r.each != nil {
-		return []string{rowVariable, itemVariable}
+		names = append(names, itemVariable)
 	}
-	return []string{rowVariable}
+	if r.firstSeen != nil {
+		names = append(names, dateVariable)
+	}
+	return names
 }
 
 // expression compiles a setting that sees the route's variables so far.
 func (p *Plan) expression(r *route, source string, at place) (*expr.Expr, error) {
-	x, err := p.env.Compile(source, slices.Concat(changeVariables, r.variables()[1:])...)
+	names := slices.Concat(changeVariables, r.variables()[1:])
+	for _, l := range r.lookups {
+		names = append(names, l.name)
+	}
+	x, err := p.env.Compile(source, names...)
 	if err != nil {
 		return nil, at.errorf("%v", err)
 	}
@@ -74,6 +84,8 @@ func (p *Plan) compileConditions(r *route, at place) (err error) {
 			return at.at("unless").item(i).errorf("no route named %q comes before this one", name)
 		} else if !slices.Contains(earlier, name) {
 			return at.at("unless").item(i).errorf("no route named %q comes before this one; those that do are %s", name, quoted(earlier))
+		} else if p.routes[slices.Index(earlier, name)].firstSeen != nil {
+			return at.at("unless").item(i).errorf("route %q has first_seen, and unless would leave out the records that it holds back too; use when", name)
 		}
 	}
 	if r.Each != "" {
@@ -111,6 +123,8 @@ type verdict struct {
 	// failure is set if the route's condition or its outputs failed.
 	failure *failure
 	taken   bool
+	// repeat says that first_seen let nothing of a taken change through.
+	repeat bool
 }
 
 const (

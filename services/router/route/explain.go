@@ -86,6 +86,8 @@ func (s *Splitter) explainRoute(r *route, targets []target) *routerv1.RouteExpla
 	switch e.Reason = v.skip; {
 	case v.failure != nil:
 		e.Verdict, e.Reason, e.Detail = routerv1.Verdict_VERDICT_DEAD_LETTER, v.failure.reason, v.failure.detail
+	case v.repeat:
+		e.Reason, e.Detail = "first_seen", "another record was the first with this key that day"
 	case v.taken:
 		e.Verdict = routerv1.Verdict_VERDICT_TAKEN
 	case v.skip == skipSet:
@@ -157,6 +159,9 @@ func (w Write) Output() *routerv1.Output {
 		if to.TtlMs > 0 && out.Value != nil {
 			out.Ttl = durationpb.New(time.Duration(to.TtlMs) * time.Millisecond)
 		}
+	}
+	if to := w.To.GetOpensearch(); to != nil {
+		out.Sink, out.Index = SinkOpenSearch, to.Index
 	}
 	if to := w.To.GetKafka(); to != nil {
 		out.Sink, out.Topic, out.Headers = SinkKafka, to.Topic, map[string]string{}

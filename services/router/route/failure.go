@@ -16,6 +16,10 @@ const (
 	ReasonExpressionFailed    = "EXPRESSION_FAILED"
 	ReasonMaskedColumnMissing = "MASKED_COLUMN_MISSING"
 	ReasonOutputLimit         = "OUTPUT_LIMIT"
+	ReasonIllegalDocument     = "ILLEGAL_DOCUMENT"
+	ReasonBadTime             = "BAD_TIME"
+	ReasonTooLate             = "TOO_LATE"
+	ReasonLookupInvalid       = "LOOKUP_INVALID"
 )
 
 // A failure is why a record becomes a dead letter. Its detail may name tables

@@ -33,6 +33,12 @@ type memory struct {
 	sets   map[string]map[string]bool
 	owners map[string]string
 	calls  int
+	// rows are for lookups, which add their keys to asked.
+	rows  map[string]string
+	asked []string
+	// holders are by route, date and key.
+	holders   map[string]Place
+	forgotten string
 }
 
 func (m *memory) Members(_ context.Context, queries []SetQuery) ([][]bool, error) {
@@ -149,6 +155,13 @@ func (b *bench) run(records ...record) (lines []string) {
 			}
 			for _, name := range slices.Sorted(maps.Keys(o.Headers)) {
 				words = append(words, name+"="+o.Headers[name])
+			}
+		case o.Index != "" && o.Value == nil:
+			words = []string{"DELETE", o.Index + "/" + o.GetKey()}
+		case o.Index != "":
+			words = []string{"PUT", o.Index + "/" + o.GetKey(), o.GetValue()}
+			if w.To.GetOpensearch().KeepFirst {
+				words[0] = "CREATE"
 			}
 		case o.Value == nil:
 			words = []string{"DEL", o.GetKey()}

@@ -12,8 +12,9 @@ import (
 
 // The sinks, by the names that counts and positions use.
 const (
-	SinkKafka = "kafka"
-	SinkRedis = "redis"
+	SinkKafka      = "kafka"
+	SinkRedis      = "redis"
+	SinkOpenSearch = "opensearch"
 )
 
 const opHeader = "op"
@@ -71,15 +72,7 @@ func (p *Plan) checkTopicTemplate(t template) *failure {
 	// A pattern that reads several unlike fillings reads the template's fixed text.
 	var f *failure
 	for _, filling := range []string{"X", "y", "0"} {
-		var sample strings.Builder
-		for _, part := range t {
-			if part.kind == literalPart {
-				sample.WriteString(part.text)
-			} else {
-				sample.WriteString(filling)
-			}
-		}
-		if f = p.checkTopic(sample.String()); f == nil {
+		if f = p.checkTopic(t.filledWith(filling)); f == nil {
 			break
 		}
 	}

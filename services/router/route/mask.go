@@ -25,7 +25,7 @@ type masks struct {
 	inTemplates *edit
 }
 
-var failPartialKey = failf(ReasonMissingKey, "a Redis key cannot hold a column masked with keep_last, or rows would share keys; use hash_key")
+var failPartialKey = failf(ReasonMissingKey, "a Redis key or a document's id cannot hold a column masked with keep_last, or rows would share keys; use hash_key")
 
 func (r *route) compileMasks(at place) error {
 	for _, entry := range r.Mask {

@@ -37,6 +37,9 @@ type route struct {
 	masks      masks
 	kafka      *kafkaOutput
 	redis      *redisOutput
+	search     *searchOutput
+	firstSeen  *firstSeen
+	lookups    []lookup
 }
 
 // place is a setting in the pipeline file, for reporting a mistake in it.
@@ -76,6 +79,9 @@ func CompileFor(running, cfg *config.Config) (*Plan, error) {
 		}
 		p.routes = append(p.routes, r)
 	}
+	if err := p.checkLookups(); err != nil {
+		return nil, err
+	}
 	return p, nil
 }
 
@@ -109,13 +115,15 @@ func (p *Plan) compile(spec *routerv1.Route, at place) (*route, error) {
 		return nil, at.at("name").errorf("is required: at most 100 letters, digits, dots, hyphens and underscores")
 	case slices.ContainsFunc(p.routes, func(other *route) bool { return other.Name == spec.Name }):
 		return nil, at.at("name").errorf("another route is named %q", spec.Name)
-	case spec.Kafka == nil && spec.Redis == nil:
-		return nil, at.errorf("has no output; expected kafka or redis")
-	case spec.Merge && spec.Redis == nil:
-		return nil, at.at("merge").errorf("only Redis keys need it; tables may always share a topic")
+	case spec.Kafka == nil && spec.Redis == nil && spec.Opensearch == nil:
+		return nil, at.errorf("has no output; expected kafka, redis or opensearch")
+	case spec.Merge && spec.Redis == nil && spec.Opensearch == nil:
+		return nil, at.at("merge").errorf("only Redis keys and documents need it; tables may always share a topic")
 	}
 	r := &route{Route: spec}
-	for _, step := range []func(*route, place) error{p.compileFilter, p.compileConditions, p.compileShape, p.compileKafka, p.compileRedis} {
+	for _, step := range []func(*route, place) error{
+		p.compileFilter, p.compileConditions, p.compileFirstSeen, p.compileLookups, p.compileShape, p.compileKafka, p.compileRedis, p.compileSearch,
+	} {
 		if err := step(r, at); err != nil {
 			return nil, err
 		}

@@ -42,8 +42,6 @@ var failReservedKey = failf(ReasonReservedKey, "the key would overwrite Shunt's 
 type redisOutput struct {
 	key   template
 	ttlMS int64
-	// byIdentity says that no other row can have a row's key.
-	byIdentity bool
 }
 
 func (p *Plan) compileRedis(r *route, at place) error {
@@ -69,7 +67,7 @@ func (p *Plan) compileRedis(r *route, at place) error {
 	case ttl != nil && ttl.AsDuration() < time.Millisecond:
 		return at.at("ttl").errorf("expected at least 1ms")
 	}
-	r.redis = &redisOutput{key, r.Redis.Ttl.AsDuration().Milliseconds(), key.uses("pk")}
+	r.redis = &redisOutput{key, r.Redis.Ttl.AsDuration().Milliseconds()}
 	return nil
 }
 
@@ -77,20 +75,19 @@ func (p *Plan) compileRedis(r *route, at place) error {
 type redisTarget struct {
 	key template
 	to  *destination
-	// claim is nil for a route that merges tables.
-	claim *claim
 }
 
-func (s *Splitter) bindRedis(r *route, t *table, op format.Op) (*redisTarget, *failure) {
+func (s *Splitter) bindRedis(r *route, t *table, op format.Op) (store, *failure) {
 	if t.name == "" && r.redis.key.uses("table", "TABLE") {
-		return nil, failNoTable
+		return store{}, failNoTable
 	}
 	target := &redisTarget{key: r.redis.key.bind(t, op, keyName)}
 	target.to = s.redisDestination(r, target, nil)
+	bound := store{keyed: target, byIdentity: target.key.uses("pk")}
 	if !r.Merge {
-		target.claim = t.claimOn(target.key)
+		bound.claim = t.claimOn(target.key)
 	}
-	return target, nil
+	return bound, nil
 }
 
 func (s *Splitter) redisDestination(r *route, target *redisTarget, keep []string) *destination {
@@ -100,8 +97,8 @@ func (s *Splitter) redisDestination(r *route, target *redisTarget, keep []string
 	})
 }
 
-// writeRedis sets the row's key, or removes it for a nil value. The members in keep retain their stored values.
-func (s *Splitter) writeRedis(target *redisTarget, value []byte, keep []string) *failure {
+// write lets the members in keep retain their stored values.
+func (target *redisTarget) write(s *Splitter, value []byte, keep []string) *failure {
 	var ok bool
 	if s.key, ok = s.render(s.key[:0], target.key, forRedisKey); !ok {
 		return s.gap.failure("redis.key")
@@ -115,4 +112,17 @@ func (s *Splitter) writeRedis(target *redisTarget, value []byte, keep []string) 
 		s.out.add(target.to, s.key, value)
 	}
 	return nil
+}
+
+func (target *redisTarget) removeFormer(s *Splitter, leaves bool) {
+	var had, has bool
+	s.before = true
+	s.formerKey, had = s.render(s.formerKey[:0], target.key, forRedisKey)
+	s.before = false
+	if had && !leaves {
+		s.key, has = s.render(s.key[:0], target.key, forRedisKey)
+	}
+	if had && (!has || !bytes.Equal(s.key, s.formerKey)) && !s.plan.isReserved(s.formerKey) {
+		s.out.add(target.to, s.formerKey, nil)
+	}
 }

@@ -13,6 +13,8 @@ type scope struct {
 	change *format.Change
 	// item is the element in hand, for a route with each.
 	item []byte
+	// date is the day in hand as JSON, for a route with first_seen.
+	date []byte
 	// before makes templates see the row as it was before an update.
 	before bool
 }
@@ -22,8 +24,12 @@ type purpose uint8
 
 const (
 	forKey purpose = iota
+	// forState is a key that reaches no output, and so has no masks.
+	forState
+	// forRedisKey is for a document's id too.
 	forRedisKey
 	forTopic
+	forIndex
 	forHeader
 )
 
@@ -72,9 +78,12 @@ func (r *renderer) render(dst []byte, t template, use purpose) (_ []byte, ok boo
 		if use <= forRedisKey && t[i+1:].perRow() {
 			separator = t[i+1].text[0]
 		}
-		if p.kind == keyPart {
+		switch p.kind {
+		case keyPart:
 			dst, ok = r.appendKey(dst, use, separator)
-		} else {
+		case datePart:
+			dst, ok = r.appendValue(dst, r.date, nil, use, separator)
+		default:
 			dst, ok = r.appendField(dst, p, use, separator)
 		}
 		if !ok {
@@ -94,11 +103,7 @@ func (r *renderer) appendKey(dst []byte, use purpose, separator byte) (_ []byte,
 		if dst, ok = r.appendColumn(dst, column, nil, use, keySeparator); !ok {
 			break
 		}
-		if use == forTopic {
-			dst = appendTopicText(dst, []byte{keySeparator})
-		} else {
-			dst = append(dst, keySeparator)
-		}
+		dst = appendText(dst, []byte{keySeparator}, use, 0)
 	}
 	return dst, false
 }
@@ -172,7 +177,7 @@ func (r *renderer) appendValue(dst, token []byte, masks *edit, use purpose, sepa
 	if r.gap.kind = jsonscan.KindOf(token); r.gap.kind <= jsonscan.Null {
 		return dst, false
 	}
-	if masks != nil {
+	if masks != nil && use != forState {
 		if use == forRedisKey && masks.hidesPartly() {
 			r.gap.cause = failPartialKey
 			return dst, false
@@ -181,13 +186,19 @@ func (r *renderer) appendValue(dst, token []byte, masks *edit, use purpose, sepa
 		token = r.masked
 	}
 	r.text = r.text[:0]
-	switch text := jsonscan.Text(token, &r.text); {
+	return appendText(dst, jsonscan.Text(token, &r.text), use, separator), true
+}
+
+func appendText(dst, text []byte, use purpose, separator byte) []byte {
+	switch {
 	case use == forTopic:
-		return appendTopicText(dst, text), true
+		return appendTopicText(dst, text)
+	case use == forIndex:
+		return appendIndexText(dst, text)
 	case separator != 0:
-		return appendKeyText(dst, text, separator), true
+		return appendKeyText(dst, text, separator)
 	default:
-		return append(dst, text...), true
+		return append(dst, text...)
 	}
 }
 

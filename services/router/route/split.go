@@ -24,6 +24,10 @@ type Splitter struct {
 	tallies    map[countKey]*tally
 	cacheBytes int
 
+	// The batch in hand, numbered from 1.
+	batch uint64
+	scouted
+
 	// The pass in hand.
 	out     output
 	members [][]*membership // by set
@@ -32,6 +36,7 @@ type Splitter struct {
 	letters map[letter]*destination
 
 	// The record in hand.
+	position
 	renderer
 	table  *table
 	failed []failedRoute
@@ -65,6 +70,11 @@ func (s *Splitter) Split(ctx context.Context, records *flowv1.Records, data []by
 	if s.cacheBytes > maxCacheBytes {
 		*s = *s.plan.NewSplitter(s.stats)
 	}
+	if s.batch++; slices.ContainsFunc(s.plan.routes, (*route).asks) {
+		if err := s.scout(ctx, records, data, state); err != nil {
+			return nil, nil, err
+		}
+	}
 	writes, err := s.pass(records, data)
 	for _, ask := range []func(context.Context, State) (bool, error){s.askMembers, s.askOwners} {
 		var changed bool
@@ -93,6 +103,7 @@ func (s *Splitter) pass(records *flowv1.Records, data []byte) (*flowv1.Writes, e
 	}
 	writes := &flowv1.Writes{Sequence: records.Sequence, Backlog: records.Backlog}
 	in, offsets := wire.Cursor{Data: data, Lengths: records.Lengths}, records.Offsets
+	s.position = position{records: records}
 	for _, r := range records.Ranges {
 		src, err := s.sourceOf(r.Topic)
 		if err != nil {
@@ -100,8 +111,12 @@ func (s *Splitter) pass(records *flowv1.Records, data []byte) (*flowv1.Writes, e
 		}
 		s.count(src.records, uint64(r.Count))
 		before := len(s.out.targets)
+		s.within = r
 		for _, s.out.offset = range offsets[:r.Count] {
-			s.record(src, in.Next(), in.Next())
+			if key, value := in.Next(), in.Next(); !s.scouting || src.scouted {
+				s.record(src, key, value)
+			}
+			s.index++
 		}
 		offsets = offsets[r.Count:]
 		writes.Ranges = append(writes.Ranges, &flowv1.Range{

@@ -9,14 +9,18 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/config"
 )
 
-// State is what routing must know of Redis. A Splitter calls each method at
-// most once for a batch, and only when it has a question.
+// State is what routing must know of Redis. A Splitter puts a batch's
+// questions together, and calls a method only when it has one.
 type State interface {
 	// Members answers, for each set, which of the tables are in it now.
 	Members(ctx context.Context, queries []SetQuery) ([][]bool, error)
 	// Claim gives each pattern of keys to its claimant, if it has one and no
 	// owner yet. It then returns the owners, with "" for none.
 	Claim(ctx context.Context, claims []Claim) ([]string, error)
+	// FirstSeen gives each key that nobody holds to its record, and fills in the days with who holds each.
+	FirstSeen(ctx context.Context, days []*Day) error
+	// Rows returns the keys' values, with nil for a key that has none.
+	Rows(ctx context.Context, keys []string) ([][]byte, error)
 }
 
 // SetQuery asks about some members of a tables_from set.
@@ -107,7 +111,7 @@ func (s *Splitter) askMembers(ctx context.Context, state State) (changed bool, e
 	for i, members := range asked {
 		for j, m := range members {
 			changed = changed || m.in != answers[i][j]
-			m.in = answers[i][j]
+			m.in, m.batch = answers[i][j], s.batch
 		}
 	}
 	return changed, nil
@@ -151,6 +155,6 @@ func (s *Splitter) checkOwner(c *claim, stored string) (*failure, error) {
 	if t := c.table; o == (owner{ownerVersion, t.database, t.schema, t.name}) {
 		return nil, nil
 	}
-	return failf(ReasonKeyConflict, "keys %s hold the rows of %s, not of %s; put {database} in redis.key to keep them apart, set merge: true to share the keys, or if the table has moved, run: %s",
+	return failf(ReasonKeyConflict, "keys %s hold the rows of %s, not of %s; put {database} in the key or index to keep them apart, set merge: true to share the keys, or if the table has moved, run: %s",
 		clip(c.Pattern), qualified(o.Database, o.Schema, o.Table), c.table, release), nil
 }

@@ -31,6 +31,8 @@ const (
 	outputCount
 	deadCount
 	unroutedCount
+	repeatCount
+	missCount
 )
 
 // countKey names a count. group is an output's sink, or an unrouted table's topic.
@@ -124,6 +126,10 @@ func (st *Stats) Snapshot() *routerv1.GetStatsResponse {
 			all.DeadLetters = append(all.DeadLetters, &routerv1.DeadLetterCount{Route: k.route, Reason: k.name, Count: n})
 		case unroutedCount:
 			all.Unrouted = append(all.Unrouted, &routerv1.UnroutedCount{Topic: k.group, Table: k.name, Count: n})
+		case repeatCount:
+			all.Repeats = append(all.Repeats, &routerv1.RepeatCount{Route: k.route, Count: n})
+		case missCount:
+			all.LookupMisses = append(all.LookupMisses, &routerv1.LookupMissCount{Route: k.route, Lookup: k.name, Count: n})
 		}
 	}
 	return all

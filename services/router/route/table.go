@@ -27,6 +27,8 @@ type source struct {
 	records *tally
 	// masked says that some route with a mask reads the topic.
 	masked bool
+	// scouted says that some route with first_seen or lookup does.
+	scouted bool
 }
 
 // table is what a Splitter has worked out for one table of one source topic.
@@ -51,6 +53,8 @@ type membership struct {
 	set   int
 	table string
 	in    bool
+	// batch is the last one for which it was asked.
+	batch uint64
 }
 
 // target is a route bound to a table and an operation.
@@ -59,7 +63,11 @@ type target struct {
 	// member is nil for a route without tables_from.
 	member *membership
 	kafka  *kafkaTarget
-	redis  *redisTarget
+	stores []store
+	// seenKey and repeats are for first_seen.
+	seenKey template
+	repeats *tally
+	lookups []lookupTarget
 	// failure is set if every such change is a dead letter.
 	failure *failure
 	// unless holds the places, among the same targets, of the routes that this one yields to.
@@ -85,8 +93,9 @@ func (s *Splitter) sourceOf(topic string) (*source, error) {
 	if err != nil {
 		return nil, err
 	}
-	src := &source{entry, topic, reader, map[string]*table{}, s.tally(countKey{kind: sourceCount, name: topic}), false}
+	src := &source{entry, topic, reader, map[string]*table{}, s.tally(countKey{kind: sourceCount, name: topic}), false, false}
 	src.masked = slices.ContainsFunc(s.plan.routes, func(r *route) bool { return r.hasMasks() && r.reads(src) })
+	src.scouted = slices.ContainsFunc(s.plan.routes, func(r *route) bool { return r.asks() && r.reads(src) })
 	s.sources[topic] = src
 	return src, nil
 }
@@ -103,7 +112,9 @@ func (s *Splitter) tableOf(src *source, c *format.Change) *table {
 	if t.pass != s.out.pass {
 		t.pass = s.out.pass
 		for _, m := range t.members {
-			s.members[m.set] = append(s.members[m.set], m)
+			if m.batch != s.batch {
+				s.members[m.set] = append(s.members[m.set], m)
+			}
 		}
 	}
 	return t
@@ -179,8 +190,19 @@ func (s *Splitter) bind(r *route, t *table, op format.Op) target {
 	if r.kafka != nil && to.failure == nil {
 		to.kafka, to.failure = s.bindKafka(r, t, op)
 	}
+	add := func(bound store, f *failure) {
+		if to.failure = f; f == nil {
+			to.stores = append(to.stores, bound)
+		}
+	}
 	if r.redis != nil && to.failure == nil {
-		to.redis, to.failure = s.bindRedis(r, t, op)
+		add(s.bindRedis(r, t, op))
+	}
+	if r.search != nil && to.failure == nil {
+		add(s.bindSearch(r, t, op))
+	}
+	if to.failure == nil {
+		s.bindQuestions(&to, t, op)
 	}
 	if to.failure != nil && t.name != "" {
 		to.failure = failf(to.failure.reason, "%s: %s", t, to.failure.detail)

@@ -29,6 +29,7 @@ const (
 	namePart             // known from the table and the operation
 	keyPart              // {pk}
 	fieldPart            // {row.column}
+	datePart             // {date}
 )
 
 var (
@@ -43,6 +44,7 @@ func parseTemplate(text string, variables []string) (template, error) {
 		return nil, errors.New("is required")
 	}
 	var t template
+	objects := slices.DeleteFunc(slices.Clone(variables), func(name string) bool { return !holdsColumns(name) })
 	for _, token := range templateToken.FindAllString(text, -1) {
 		name := strings.Trim(token, "{}")
 		path := strings.Split(name, ".")
@@ -57,11 +59,15 @@ func parseTemplate(text string, variables []string) (template, error) {
 			t = append(t, part{kind: namePart, text: name})
 		case name == "pk":
 			t = append(t, part{kind: keyPart, text: name})
-		case slices.Contains(variables, path[0]) && name != "row" && !slices.Contains(path, ""):
+		case name == dateVariable && slices.Contains(variables, name):
+			t = append(t, part{kind: datePart, text: name})
+		case name == dateVariable:
+			return nil, errors.New("{date} is known only after first_seen")
+		case slices.Contains(objects, path[0]) && name != "row" && !slices.Contains(path, ""):
 			t = append(t, part{kind: fieldPart, text: name, path: path})
 		default:
 			return nil, fmt.Errorf("unknown placeholder %s; expected {%s}, {pk} or {%s.column}",
-				token, strings.Join(nameParts, "}, {"), strings.Join(variables, ".column}, {"))
+				token, strings.Join(nameParts, "}, {"), strings.Join(objects, ".column}, {"))
 		}
 	}
 	return t, nil
@@ -102,6 +108,19 @@ func (t template) prefix() string {
 		return ""
 	}
 	return t[0].text
+}
+
+// filledWith returns the text that the template gives if every placeholder is filling.
+func (t template) filledWith(filling string) string {
+	var text strings.Builder
+	for _, p := range t {
+		if p.kind == literalPart {
+			text.WriteString(p.text)
+		} else {
+			text.WriteString(filling)
+		}
+	}
+	return text.String()
 }
 
 // bind fills in the names, each passed through escape.

@@ -42,7 +42,10 @@ type Route struct {
 	// Takes only records that none of these earlier routes took.
 	Unless []string `protobuf:"bytes,9,rep,name=unless,proto3" json:"unless,omitempty"`
 	// A CEL expression for an array. Gives one output for each element, seen as `item`.
-	Each string `protobuf:"bytes,10,opt,name=each,proto3" json:"each,omitempty"`
+	Each      string     `protobuf:"bytes,10,opt,name=each,proto3" json:"each,omitempty"`
+	FirstSeen *FirstSeen `protobuf:"bytes,11,opt,name=first_seen,json=firstSeen,proto3" json:"first_seen,omitempty"`
+	// Names for rows in Redis, with templates for their keys. A missing row is null.
+	Lookup []*Binding `protobuf:"bytes,12,rep,name=lookup,proto3" json:"lookup,omitempty"`
 	// The output's members, as CEL expressions. Excludes add and drop.
 	Select []*Binding `protobuf:"bytes,13,rep,name=select,proto3" json:"select,omitempty"`
 	// Members to add to the row, as CEL expressions.
@@ -52,10 +55,11 @@ type Route struct {
 	Mask []*MaskedColumn `protobuf:"bytes,16,rep,name=mask,proto3" json:"mask,omitempty"`
 	// The columns of {pk}. By default those that the message names, else `id`.
 	KeyColumns []string `protobuf:"bytes,17,rep,name=key_columns,json=keyColumns,proto3" json:"key_columns,omitempty"`
-	// Lets several tables write the same Redis keys.
-	Merge         bool         `protobuf:"varint,18,opt,name=merge,proto3" json:"merge,omitempty"`
-	Kafka         *KafkaOutput `protobuf:"bytes,19,opt,name=kafka,proto3" json:"kafka,omitempty"`
-	Redis         *RedisOutput `protobuf:"bytes,20,opt,name=redis,proto3" json:"redis,omitempty"`
+	// Lets several tables write the same Redis keys or documents.
+	Merge         bool              `protobuf:"varint,18,opt,name=merge,proto3" json:"merge,omitempty"`
+	Kafka         *KafkaOutput      `protobuf:"bytes,19,opt,name=kafka,proto3" json:"kafka,omitempty"`
+	Redis         *RedisOutput      `protobuf:"bytes,20,opt,name=redis,proto3" json:"redis,omitempty"`
+	Opensearch    *OpenSearchOutput `protobuf:"bytes,21,opt,name=opensearch,proto3" json:"opensearch,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -160,6 +164,20 @@ func (x *Route) GetEach() string {
 	return ""
 }
 
+func (x *Route) GetFirstSeen() *FirstSeen {
+	if x != nil {
+		return x.FirstSeen
+	}
+	return nil
+}
+
+func (x *Route) GetLookup() []*Binding {
+	if x != nil {
+		return x.Lookup
+	}
+	return nil
+}
+
 func (x *Route) GetSelect() []*Binding {
 	if x != nil {
 		return x.Select
@@ -216,6 +234,87 @@ func (x *Route) GetRedis() *RedisOutput {
 	return nil
 }
 
+func (x *Route) GetOpensearch() *OpenSearchOutput {
+	if x != nil {
+		return x.Opensearch
+	}
+	return nil
+}
+
+// Lets only the first record for each key and calendar day through, and gives that day as `date`.
+type FirstSeen struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A template.
+	Key string `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	// A CEL expression for the record's time, in milliseconds since 1970.
+	Time string `protobuf:"bytes,2,opt,name=time,proto3" json:"time,omitempty"`
+	// Where the day is counted, such as Asia/Shanghai, UTC or +08:00.
+	Zone string `protobuf:"bytes,3,opt,name=zone,proto3" json:"zone,omitempty"`
+	// How long a day's keys are remembered after the day, 48h by default. Longer
+	// admits later records and takes more of Redis's memory.
+	Keep          *durationpb.Duration `protobuf:"bytes,4,opt,name=keep,proto3" json:"keep,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FirstSeen) Reset() {
+	*x = FirstSeen{}
+	mi := &file_shunt_router_v1_route_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FirstSeen) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FirstSeen) ProtoMessage() {}
+
+func (x *FirstSeen) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_router_v1_route_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FirstSeen.ProtoReflect.Descriptor instead.
+func (*FirstSeen) Descriptor() ([]byte, []int) {
+	return file_shunt_router_v1_route_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *FirstSeen) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *FirstSeen) GetTime() string {
+	if x != nil {
+		return x.Time
+	}
+	return ""
+}
+
+func (x *FirstSeen) GetZone() string {
+	if x != nil {
+		return x.Zone
+	}
+	return ""
+}
+
+func (x *FirstSeen) GetKeep() *durationpb.Duration {
+	if x != nil {
+		return x.Keep
+	}
+	return nil
+}
+
 // One entry of an ordered mapping.
 type Binding struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -227,7 +326,7 @@ type Binding struct {
 
 func (x *Binding) Reset() {
 	*x = Binding{}
-	mi := &file_shunt_router_v1_route_proto_msgTypes[1]
+	mi := &file_shunt_router_v1_route_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -239,7 +338,7 @@ func (x *Binding) String() string {
 func (*Binding) ProtoMessage() {}
 
 func (x *Binding) ProtoReflect() protoreflect.Message {
-	mi := &file_shunt_router_v1_route_proto_msgTypes[1]
+	mi := &file_shunt_router_v1_route_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -252,7 +351,7 @@ func (x *Binding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Binding.ProtoReflect.Descriptor instead.
 func (*Binding) Descriptor() ([]byte, []int) {
-	return file_shunt_router_v1_route_proto_rawDescGZIP(), []int{1}
+	return file_shunt_router_v1_route_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Binding) GetName() string {
@@ -279,7 +378,7 @@ type MaskedColumn struct {
 
 func (x *MaskedColumn) Reset() {
 	*x = MaskedColumn{}
-	mi := &file_shunt_router_v1_route_proto_msgTypes[2]
+	mi := &file_shunt_router_v1_route_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -291,7 +390,7 @@ func (x *MaskedColumn) String() string {
 func (*MaskedColumn) ProtoMessage() {}
 
 func (x *MaskedColumn) ProtoReflect() protoreflect.Message {
-	mi := &file_shunt_router_v1_route_proto_msgTypes[2]
+	mi := &file_shunt_router_v1_route_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -304,7 +403,7 @@ func (x *MaskedColumn) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MaskedColumn.ProtoReflect.Descriptor instead.
 func (*MaskedColumn) Descriptor() ([]byte, []int) {
-	return file_shunt_router_v1_route_proto_rawDescGZIP(), []int{2}
+	return file_shunt_router_v1_route_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *MaskedColumn) GetName() string {
@@ -337,7 +436,7 @@ type Mask struct {
 
 func (x *Mask) Reset() {
 	*x = Mask{}
-	mi := &file_shunt_router_v1_route_proto_msgTypes[3]
+	mi := &file_shunt_router_v1_route_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -349,7 +448,7 @@ func (x *Mask) String() string {
 func (*Mask) ProtoMessage() {}
 
 func (x *Mask) ProtoReflect() protoreflect.Message {
-	mi := &file_shunt_router_v1_route_proto_msgTypes[3]
+	mi := &file_shunt_router_v1_route_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -362,7 +461,7 @@ func (x *Mask) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Mask.ProtoReflect.Descriptor instead.
 func (*Mask) Descriptor() ([]byte, []int) {
-	return file_shunt_router_v1_route_proto_rawDescGZIP(), []int{3}
+	return file_shunt_router_v1_route_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Mask) GetKeepLast() uint32 {
@@ -410,7 +509,7 @@ type KafkaOutput struct {
 
 func (x *KafkaOutput) Reset() {
 	*x = KafkaOutput{}
-	mi := &file_shunt_router_v1_route_proto_msgTypes[4]
+	mi := &file_shunt_router_v1_route_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -422,7 +521,7 @@ func (x *KafkaOutput) String() string {
 func (*KafkaOutput) ProtoMessage() {}
 
 func (x *KafkaOutput) ProtoReflect() protoreflect.Message {
-	mi := &file_shunt_router_v1_route_proto_msgTypes[4]
+	mi := &file_shunt_router_v1_route_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -435,7 +534,7 @@ func (x *KafkaOutput) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KafkaOutput.ProtoReflect.Descriptor instead.
 func (*KafkaOutput) Descriptor() ([]byte, []int) {
-	return file_shunt_router_v1_route_proto_rawDescGZIP(), []int{4}
+	return file_shunt_router_v1_route_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *KafkaOutput) GetTopic() string {
@@ -485,7 +584,7 @@ type RedisOutput struct {
 
 func (x *RedisOutput) Reset() {
 	*x = RedisOutput{}
-	mi := &file_shunt_router_v1_route_proto_msgTypes[5]
+	mi := &file_shunt_router_v1_route_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -497,7 +596,7 @@ func (x *RedisOutput) String() string {
 func (*RedisOutput) ProtoMessage() {}
 
 func (x *RedisOutput) ProtoReflect() protoreflect.Message {
-	mi := &file_shunt_router_v1_route_proto_msgTypes[5]
+	mi := &file_shunt_router_v1_route_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -510,7 +609,7 @@ func (x *RedisOutput) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RedisOutput.ProtoReflect.Descriptor instead.
 func (*RedisOutput) Descriptor() ([]byte, []int) {
-	return file_shunt_router_v1_route_proto_rawDescGZIP(), []int{5}
+	return file_shunt_router_v1_route_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *RedisOutput) GetKey() string {
@@ -527,11 +626,65 @@ func (x *RedisOutput) GetTtl() *durationpb.Duration {
 	return nil
 }
 
+type OpenSearchOutput struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A template. Its values are put in lower case.
+	Index string `protobuf:"bytes,1,opt,name=index,proto3" json:"index,omitempty"`
+	// A template. By default {pk}.
+	Id            string `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *OpenSearchOutput) Reset() {
+	*x = OpenSearchOutput{}
+	mi := &file_shunt_router_v1_route_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *OpenSearchOutput) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*OpenSearchOutput) ProtoMessage() {}
+
+func (x *OpenSearchOutput) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_router_v1_route_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use OpenSearchOutput.ProtoReflect.Descriptor instead.
+func (*OpenSearchOutput) Descriptor() ([]byte, []int) {
+	return file_shunt_router_v1_route_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *OpenSearchOutput) GetIndex() string {
+	if x != nil {
+		return x.Index
+	}
+	return ""
+}
+
+func (x *OpenSearchOutput) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
 var File_shunt_router_v1_route_proto protoreflect.FileDescriptor
 
 const file_shunt_router_v1_route_proto_rawDesc = "" +
 	"\n" +
-	"\x1bshunt/router/v1/route.proto\x12\x0fshunt.router.v1\x1a\x1egoogle/protobuf/duration.proto\"\xb6\x04\n" +
+	"\x1bshunt/router/v1/route.proto\x12\x0fshunt.router.v1\x1a\x1egoogle/protobuf/duration.proto\"\xe6\x05\n" +
 	"\x05Route\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04from\x18\x02 \x03(\tR\x04from\x12\x1c\n" +
@@ -544,7 +697,10 @@ const file_shunt_router_v1_route_proto_rawDesc = "" +
 	"\x04when\x18\b \x01(\tR\x04when\x12\x16\n" +
 	"\x06unless\x18\t \x03(\tR\x06unless\x12\x12\n" +
 	"\x04each\x18\n" +
-	" \x01(\tR\x04each\x120\n" +
+	" \x01(\tR\x04each\x129\n" +
+	"\n" +
+	"first_seen\x18\v \x01(\v2\x1a.shunt.router.v1.FirstSeenR\tfirstSeen\x120\n" +
+	"\x06lookup\x18\f \x03(\v2\x18.shunt.router.v1.BindingR\x06lookup\x120\n" +
 	"\x06select\x18\r \x03(\v2\x18.shunt.router.v1.BindingR\x06select\x12*\n" +
 	"\x03add\x18\x0e \x03(\v2\x18.shunt.router.v1.BindingR\x03add\x12\x12\n" +
 	"\x04drop\x18\x0f \x03(\tR\x04drop\x121\n" +
@@ -553,7 +709,15 @@ const file_shunt_router_v1_route_proto_rawDesc = "" +
 	"keyColumns\x12\x14\n" +
 	"\x05merge\x18\x12 \x01(\bR\x05merge\x122\n" +
 	"\x05kafka\x18\x13 \x01(\v2\x1c.shunt.router.v1.KafkaOutputR\x05kafka\x122\n" +
-	"\x05redis\x18\x14 \x01(\v2\x1c.shunt.router.v1.RedisOutputR\x05redis\"3\n" +
+	"\x05redis\x18\x14 \x01(\v2\x1c.shunt.router.v1.RedisOutputR\x05redis\x12A\n" +
+	"\n" +
+	"opensearch\x18\x15 \x01(\v2!.shunt.router.v1.OpenSearchOutputR\n" +
+	"opensearch\"t\n" +
+	"\tFirstSeen\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x12\n" +
+	"\x04time\x18\x02 \x01(\tR\x04time\x12\x12\n" +
+	"\x04zone\x18\x03 \x01(\tR\x04zone\x12-\n" +
+	"\x04keep\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x04keep\"3\n" +
 	"\aBinding\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value\"O\n" +
@@ -578,7 +742,10 @@ const file_shunt_router_v1_route_proto_rawDesc = "" +
 	"\x04_key\"L\n" +
 	"\vRedisOutput\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12+\n" +
-	"\x03ttl\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x03ttlB\xb8\x01\n" +
+	"\x03ttl\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\"8\n" +
+	"\x10OpenSearchOutput\x12\x14\n" +
+	"\x05index\x18\x01 \x01(\tR\x05index\x12\x0e\n" +
+	"\x02id\x18\x02 \x01(\tR\x02idB\xb8\x01\n" +
 	"\x13com.shunt.router.v1B\n" +
 	"RouteProtoP\x01Z7github.com/shunt-cdc/shunt/gen/shunt/router/v1;routerv1\xa2\x02\x03SRX\xaa\x02\x0fShunt.Router.V1\xca\x02\x0fShunt\\Router\\V1\xe2\x02\x1bShunt\\Router\\V1\\GPBMetadata\xea\x02\x11Shunt::Router::V1b\x06proto3"
 
@@ -594,30 +761,36 @@ func file_shunt_router_v1_route_proto_rawDescGZIP() []byte {
 	return file_shunt_router_v1_route_proto_rawDescData
 }
 
-var file_shunt_router_v1_route_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_shunt_router_v1_route_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_shunt_router_v1_route_proto_goTypes = []any{
 	(*Route)(nil),               // 0: shunt.router.v1.Route
-	(*Binding)(nil),             // 1: shunt.router.v1.Binding
-	(*MaskedColumn)(nil),        // 2: shunt.router.v1.MaskedColumn
-	(*Mask)(nil),                // 3: shunt.router.v1.Mask
-	(*KafkaOutput)(nil),         // 4: shunt.router.v1.KafkaOutput
-	(*RedisOutput)(nil),         // 5: shunt.router.v1.RedisOutput
-	(*durationpb.Duration)(nil), // 6: google.protobuf.Duration
+	(*FirstSeen)(nil),           // 1: shunt.router.v1.FirstSeen
+	(*Binding)(nil),             // 2: shunt.router.v1.Binding
+	(*MaskedColumn)(nil),        // 3: shunt.router.v1.MaskedColumn
+	(*Mask)(nil),                // 4: shunt.router.v1.Mask
+	(*KafkaOutput)(nil),         // 5: shunt.router.v1.KafkaOutput
+	(*RedisOutput)(nil),         // 6: shunt.router.v1.RedisOutput
+	(*OpenSearchOutput)(nil),    // 7: shunt.router.v1.OpenSearchOutput
+	(*durationpb.Duration)(nil), // 8: google.protobuf.Duration
 }
 var file_shunt_router_v1_route_proto_depIdxs = []int32{
-	1, // 0: shunt.router.v1.Route.select:type_name -> shunt.router.v1.Binding
-	1, // 1: shunt.router.v1.Route.add:type_name -> shunt.router.v1.Binding
-	2, // 2: shunt.router.v1.Route.mask:type_name -> shunt.router.v1.MaskedColumn
-	4, // 3: shunt.router.v1.Route.kafka:type_name -> shunt.router.v1.KafkaOutput
-	5, // 4: shunt.router.v1.Route.redis:type_name -> shunt.router.v1.RedisOutput
-	3, // 5: shunt.router.v1.MaskedColumn.value:type_name -> shunt.router.v1.Mask
-	1, // 6: shunt.router.v1.KafkaOutput.headers:type_name -> shunt.router.v1.Binding
-	6, // 7: shunt.router.v1.RedisOutput.ttl:type_name -> google.protobuf.Duration
-	8, // [8:8] is the sub-list for method output_type
-	8, // [8:8] is the sub-list for method input_type
-	8, // [8:8] is the sub-list for extension type_name
-	8, // [8:8] is the sub-list for extension extendee
-	0, // [0:8] is the sub-list for field type_name
+	1,  // 0: shunt.router.v1.Route.first_seen:type_name -> shunt.router.v1.FirstSeen
+	2,  // 1: shunt.router.v1.Route.lookup:type_name -> shunt.router.v1.Binding
+	2,  // 2: shunt.router.v1.Route.select:type_name -> shunt.router.v1.Binding
+	2,  // 3: shunt.router.v1.Route.add:type_name -> shunt.router.v1.Binding
+	3,  // 4: shunt.router.v1.Route.mask:type_name -> shunt.router.v1.MaskedColumn
+	5,  // 5: shunt.router.v1.Route.kafka:type_name -> shunt.router.v1.KafkaOutput
+	6,  // 6: shunt.router.v1.Route.redis:type_name -> shunt.router.v1.RedisOutput
+	7,  // 7: shunt.router.v1.Route.opensearch:type_name -> shunt.router.v1.OpenSearchOutput
+	8,  // 8: shunt.router.v1.FirstSeen.keep:type_name -> google.protobuf.Duration
+	4,  // 9: shunt.router.v1.MaskedColumn.value:type_name -> shunt.router.v1.Mask
+	2,  // 10: shunt.router.v1.KafkaOutput.headers:type_name -> shunt.router.v1.Binding
+	8,  // 11: shunt.router.v1.RedisOutput.ttl:type_name -> google.protobuf.Duration
+	12, // [12:12] is the sub-list for method output_type
+	12, // [12:12] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_shunt_router_v1_route_proto_init() }
@@ -625,15 +798,15 @@ func file_shunt_router_v1_route_proto_init() {
 	if File_shunt_router_v1_route_proto != nil {
 		return
 	}
-	file_shunt_router_v1_route_proto_msgTypes[3].OneofWrappers = []any{}
 	file_shunt_router_v1_route_proto_msgTypes[4].OneofWrappers = []any{}
+	file_shunt_router_v1_route_proto_msgTypes[5].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shunt_router_v1_route_proto_rawDesc), len(file_shunt_router_v1_route_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   6,
+			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

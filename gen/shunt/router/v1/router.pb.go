@@ -280,8 +280,11 @@ type GetStatsResponse struct {
 	// Rows that no route took.
 	Unrouted []*UnroutedCount `protobuf:"bytes,9,rep,name=unrouted,proto3" json:"unrouted,omitempty"`
 	// The names of the running routes, in the file's order.
-	Routes        []string `protobuf:"bytes,10,rep,name=routes,proto3" json:"routes,omitempty"`
-	Reload        *Reload  `protobuf:"bytes,11,opt,name=reload,proto3" json:"reload,omitempty"`
+	Routes []string `protobuf:"bytes,10,rep,name=routes,proto3" json:"routes,omitempty"`
+	Reload *Reload  `protobuf:"bytes,11,opt,name=reload,proto3" json:"reload,omitempty"`
+	// Rows that first_seen held back.
+	Repeats       []*RepeatCount     `protobuf:"bytes,21,rep,name=repeats,proto3" json:"repeats,omitempty"`
+	LookupMisses  []*LookupMissCount `protobuf:"bytes,22,rep,name=lookup_misses,json=lookupMisses,proto3" json:"lookup_misses,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -389,6 +392,20 @@ func (x *GetStatsResponse) GetRoutes() []string {
 func (x *GetStatsResponse) GetReload() *Reload {
 	if x != nil {
 		return x.Reload
+	}
+	return nil
+}
+
+func (x *GetStatsResponse) GetRepeats() []*RepeatCount {
+	if x != nil {
+		return x.Repeats
+	}
+	return nil
+}
+
+func (x *GetStatsResponse) GetLookupMisses() []*LookupMissCount {
+	if x != nil {
+		return x.LookupMisses
 	}
 	return nil
 }
@@ -501,9 +518,9 @@ func (x *ControlCount) GetCount() uint64 {
 type OutputCount struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Route string                 `protobuf:"bytes,1,opt,name=route,proto3" json:"route,omitempty"`
-	// "kafka" or "redis".
+	// "kafka", "redis" or "opensearch".
 	Sink string `protobuf:"bytes,2,opt,name=sink,proto3" json:"sink,omitempty"`
-	// A topic, or a pattern of keys such as DIM:USER_INFO:{pk}.
+	// A topic, or a pattern of indexes or of keys such as DIM:USER_INFO:{pk}.
 	Destination   string `protobuf:"bytes,3,opt,name=destination,proto3" json:"destination,omitempty"`
 	Count         uint64 `protobuf:"varint,4,opt,name=count,proto3" json:"count,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -568,6 +585,118 @@ func (x *OutputCount) GetCount() uint64 {
 	return 0
 }
 
+type RepeatCount struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Route         string                 `protobuf:"bytes,1,opt,name=route,proto3" json:"route,omitempty"`
+	Count         uint64                 `protobuf:"varint,2,opt,name=count,proto3" json:"count,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RepeatCount) Reset() {
+	*x = RepeatCount{}
+	mi := &file_shunt_router_v1_router_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RepeatCount) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RepeatCount) ProtoMessage() {}
+
+func (x *RepeatCount) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_router_v1_router_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RepeatCount.ProtoReflect.Descriptor instead.
+func (*RepeatCount) Descriptor() ([]byte, []int) {
+	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *RepeatCount) GetRoute() string {
+	if x != nil {
+		return x.Route
+	}
+	return ""
+}
+
+func (x *RepeatCount) GetCount() uint64 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+type LookupMissCount struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Route         string                 `protobuf:"bytes,1,opt,name=route,proto3" json:"route,omitempty"`
+	Lookup        string                 `protobuf:"bytes,2,opt,name=lookup,proto3" json:"lookup,omitempty"`
+	Count         uint64                 `protobuf:"varint,3,opt,name=count,proto3" json:"count,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LookupMissCount) Reset() {
+	*x = LookupMissCount{}
+	mi := &file_shunt_router_v1_router_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LookupMissCount) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LookupMissCount) ProtoMessage() {}
+
+func (x *LookupMissCount) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_router_v1_router_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LookupMissCount.ProtoReflect.Descriptor instead.
+func (*LookupMissCount) Descriptor() ([]byte, []int) {
+	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *LookupMissCount) GetRoute() string {
+	if x != nil {
+		return x.Route
+	}
+	return ""
+}
+
+func (x *LookupMissCount) GetLookup() string {
+	if x != nil {
+		return x.Lookup
+	}
+	return ""
+}
+
+func (x *LookupMissCount) GetCount() uint64 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
 type DeadLetterCount struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Empty for a record that could not be read.
@@ -580,7 +709,7 @@ type DeadLetterCount struct {
 
 func (x *DeadLetterCount) Reset() {
 	*x = DeadLetterCount{}
-	mi := &file_shunt_router_v1_router_proto_msgTypes[7]
+	mi := &file_shunt_router_v1_router_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -592,7 +721,7 @@ func (x *DeadLetterCount) String() string {
 func (*DeadLetterCount) ProtoMessage() {}
 
 func (x *DeadLetterCount) ProtoReflect() protoreflect.Message {
-	mi := &file_shunt_router_v1_router_proto_msgTypes[7]
+	mi := &file_shunt_router_v1_router_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -605,7 +734,7 @@ func (x *DeadLetterCount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetterCount.ProtoReflect.Descriptor instead.
 func (*DeadLetterCount) Descriptor() ([]byte, []int) {
-	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{7}
+	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *DeadLetterCount) GetRoute() string {
@@ -641,7 +770,7 @@ type UnroutedCount struct {
 
 func (x *UnroutedCount) Reset() {
 	*x = UnroutedCount{}
-	mi := &file_shunt_router_v1_router_proto_msgTypes[8]
+	mi := &file_shunt_router_v1_router_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -653,7 +782,7 @@ func (x *UnroutedCount) String() string {
 func (*UnroutedCount) ProtoMessage() {}
 
 func (x *UnroutedCount) ProtoReflect() protoreflect.Message {
-	mi := &file_shunt_router_v1_router_proto_msgTypes[8]
+	mi := &file_shunt_router_v1_router_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -666,7 +795,7 @@ func (x *UnroutedCount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnroutedCount.ProtoReflect.Descriptor instead.
 func (*UnroutedCount) Descriptor() ([]byte, []int) {
-	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{8}
+	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *UnroutedCount) GetTopic() string {
@@ -706,7 +835,7 @@ type Reload struct {
 
 func (x *Reload) Reset() {
 	*x = Reload{}
-	mi := &file_shunt_router_v1_router_proto_msgTypes[9]
+	mi := &file_shunt_router_v1_router_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -718,7 +847,7 @@ func (x *Reload) String() string {
 func (*Reload) ProtoMessage() {}
 
 func (x *Reload) ProtoReflect() protoreflect.Message {
-	mi := &file_shunt_router_v1_router_proto_msgTypes[9]
+	mi := &file_shunt_router_v1_router_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -731,7 +860,7 @@ func (x *Reload) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reload.ProtoReflect.Descriptor instead.
 func (*Reload) Descriptor() ([]byte, []int) {
-	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{9}
+	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Reload) GetGeneration() uint64 {
@@ -779,7 +908,7 @@ type ExplainRequest struct {
 
 func (x *ExplainRequest) Reset() {
 	*x = ExplainRequest{}
-	mi := &file_shunt_router_v1_router_proto_msgTypes[10]
+	mi := &file_shunt_router_v1_router_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -791,7 +920,7 @@ func (x *ExplainRequest) String() string {
 func (*ExplainRequest) ProtoMessage() {}
 
 func (x *ExplainRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shunt_router_v1_router_proto_msgTypes[10]
+	mi := &file_shunt_router_v1_router_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -804,7 +933,7 @@ func (x *ExplainRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExplainRequest.ProtoReflect.Descriptor instead.
 func (*ExplainRequest) Descriptor() ([]byte, []int) {
-	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{10}
+	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ExplainRequest) GetTopic() string {
@@ -873,7 +1002,7 @@ type SourcePosition struct {
 
 func (x *SourcePosition) Reset() {
 	*x = SourcePosition{}
-	mi := &file_shunt_router_v1_router_proto_msgTypes[11]
+	mi := &file_shunt_router_v1_router_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -885,7 +1014,7 @@ func (x *SourcePosition) String() string {
 func (*SourcePosition) ProtoMessage() {}
 
 func (x *SourcePosition) ProtoReflect() protoreflect.Message {
-	mi := &file_shunt_router_v1_router_proto_msgTypes[11]
+	mi := &file_shunt_router_v1_router_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -898,7 +1027,7 @@ func (x *SourcePosition) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SourcePosition.ProtoReflect.Descriptor instead.
 func (*SourcePosition) Descriptor() ([]byte, []int) {
-	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{11}
+	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *SourcePosition) GetPartition() int32 {
@@ -931,7 +1060,7 @@ type ExplainResponse struct {
 
 func (x *ExplainResponse) Reset() {
 	*x = ExplainResponse{}
-	mi := &file_shunt_router_v1_router_proto_msgTypes[12]
+	mi := &file_shunt_router_v1_router_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -943,7 +1072,7 @@ func (x *ExplainResponse) String() string {
 func (*ExplainResponse) ProtoMessage() {}
 
 func (x *ExplainResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shunt_router_v1_router_proto_msgTypes[12]
+	mi := &file_shunt_router_v1_router_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -956,7 +1085,7 @@ func (x *ExplainResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExplainResponse.ProtoReflect.Descriptor instead.
 func (*ExplainResponse) Descriptor() ([]byte, []int) {
-	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{12}
+	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ExplainResponse) GetTopic() string {
@@ -1008,7 +1137,7 @@ type RowExplanation struct {
 
 func (x *RowExplanation) Reset() {
 	*x = RowExplanation{}
-	mi := &file_shunt_router_v1_router_proto_msgTypes[13]
+	mi := &file_shunt_router_v1_router_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1020,7 +1149,7 @@ func (x *RowExplanation) String() string {
 func (*RowExplanation) ProtoMessage() {}
 
 func (x *RowExplanation) ProtoReflect() protoreflect.Message {
-	mi := &file_shunt_router_v1_router_proto_msgTypes[13]
+	mi := &file_shunt_router_v1_router_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1033,7 +1162,7 @@ func (x *RowExplanation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RowExplanation.ProtoReflect.Descriptor instead.
 func (*RowExplanation) Descriptor() ([]byte, []int) {
-	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{13}
+	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *RowExplanation) GetDatabase() string {
@@ -1086,7 +1215,7 @@ type RouteExplanation struct {
 
 func (x *RouteExplanation) Reset() {
 	*x = RouteExplanation{}
-	mi := &file_shunt_router_v1_router_proto_msgTypes[14]
+	mi := &file_shunt_router_v1_router_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1098,7 +1227,7 @@ func (x *RouteExplanation) String() string {
 func (*RouteExplanation) ProtoMessage() {}
 
 func (x *RouteExplanation) ProtoReflect() protoreflect.Message {
-	mi := &file_shunt_router_v1_router_proto_msgTypes[14]
+	mi := &file_shunt_router_v1_router_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1111,7 +1240,7 @@ func (x *RouteExplanation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RouteExplanation.ProtoReflect.Descriptor instead.
 func (*RouteExplanation) Descriptor() ([]byte, []int) {
-	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{14}
+	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *RouteExplanation) GetRoute() string {
@@ -1152,7 +1281,7 @@ func (x *RouteExplanation) GetOutputs() []*Output {
 // One write, as text.
 type Output struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// "kafka" or "redis".
+	// "kafka", "redis" or "opensearch".
 	Sink string `protobuf:"bytes,1,opt,name=sink,proto3" json:"sink,omitempty"`
 	// Kafka only.
 	Topic string  `protobuf:"bytes,2,opt,name=topic,proto3" json:"topic,omitempty"`
@@ -1162,14 +1291,16 @@ type Output struct {
 	Headers map[string]string    `protobuf:"bytes,5,rep,name=headers,proto3" json:"headers,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	Ttl     *durationpb.Duration `protobuf:"bytes,6,opt,name=ttl,proto3" json:"ttl,omitempty"`
 	// Members of the value that keep what Redis has stored, as the source left them out.
-	KeepColumns   []string `protobuf:"bytes,7,rep,name=keep_columns,json=keepColumns,proto3" json:"keep_columns,omitempty"`
+	KeepColumns []string `protobuf:"bytes,7,rep,name=keep_columns,json=keepColumns,proto3" json:"keep_columns,omitempty"`
+	// OpenSearch only. The key is the document's id, and no value deletes it.
+	Index         string `protobuf:"bytes,8,opt,name=index,proto3" json:"index,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Output) Reset() {
 	*x = Output{}
-	mi := &file_shunt_router_v1_router_proto_msgTypes[15]
+	mi := &file_shunt_router_v1_router_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1181,7 +1312,7 @@ func (x *Output) String() string {
 func (*Output) ProtoMessage() {}
 
 func (x *Output) ProtoReflect() protoreflect.Message {
-	mi := &file_shunt_router_v1_router_proto_msgTypes[15]
+	mi := &file_shunt_router_v1_router_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1194,7 +1325,7 @@ func (x *Output) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Output.ProtoReflect.Descriptor instead.
 func (*Output) Descriptor() ([]byte, []int) {
-	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{15}
+	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Output) GetSink() string {
@@ -1246,6 +1377,13 @@ func (x *Output) GetKeepColumns() []string {
 	return nil
 }
 
+func (x *Output) GetIndex() string {
+	if x != nil {
+		return x.Index
+	}
+	return ""
+}
+
 type TapRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Route         string                 `protobuf:"bytes,1,opt,name=route,proto3" json:"route,omitempty"`
@@ -1255,7 +1393,7 @@ type TapRequest struct {
 
 func (x *TapRequest) Reset() {
 	*x = TapRequest{}
-	mi := &file_shunt_router_v1_router_proto_msgTypes[16]
+	mi := &file_shunt_router_v1_router_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1267,7 +1405,7 @@ func (x *TapRequest) String() string {
 func (*TapRequest) ProtoMessage() {}
 
 func (x *TapRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shunt_router_v1_router_proto_msgTypes[16]
+	mi := &file_shunt_router_v1_router_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1280,7 +1418,7 @@ func (x *TapRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TapRequest.ProtoReflect.Descriptor instead.
 func (*TapRequest) Descriptor() ([]byte, []int) {
-	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{16}
+	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *TapRequest) GetRoute() string {
@@ -1304,7 +1442,7 @@ type TapResponse struct {
 
 func (x *TapResponse) Reset() {
 	*x = TapResponse{}
-	mi := &file_shunt_router_v1_router_proto_msgTypes[17]
+	mi := &file_shunt_router_v1_router_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1316,7 +1454,7 @@ func (x *TapResponse) String() string {
 func (*TapResponse) ProtoMessage() {}
 
 func (x *TapResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shunt_router_v1_router_proto_msgTypes[17]
+	mi := &file_shunt_router_v1_router_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1329,7 +1467,7 @@ func (x *TapResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TapResponse.ProtoReflect.Descriptor instead.
 func (*TapResponse) Descriptor() ([]byte, []int) {
-	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{17}
+	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *TapResponse) GetOutput() *Output {
@@ -1373,7 +1511,7 @@ type ListTablesRequest struct {
 
 func (x *ListTablesRequest) Reset() {
 	*x = ListTablesRequest{}
-	mi := &file_shunt_router_v1_router_proto_msgTypes[18]
+	mi := &file_shunt_router_v1_router_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1385,7 +1523,7 @@ func (x *ListTablesRequest) String() string {
 func (*ListTablesRequest) ProtoMessage() {}
 
 func (x *ListTablesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shunt_router_v1_router_proto_msgTypes[18]
+	mi := &file_shunt_router_v1_router_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1398,7 +1536,7 @@ func (x *ListTablesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTablesRequest.ProtoReflect.Descriptor instead.
 func (*ListTablesRequest) Descriptor() ([]byte, []int) {
-	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{18}
+	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ListTablesRequest) GetSet() string {
@@ -1432,7 +1570,7 @@ type ListTablesResponse struct {
 
 func (x *ListTablesResponse) Reset() {
 	*x = ListTablesResponse{}
-	mi := &file_shunt_router_v1_router_proto_msgTypes[19]
+	mi := &file_shunt_router_v1_router_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1444,7 +1582,7 @@ func (x *ListTablesResponse) String() string {
 func (*ListTablesResponse) ProtoMessage() {}
 
 func (x *ListTablesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shunt_router_v1_router_proto_msgTypes[19]
+	mi := &file_shunt_router_v1_router_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1457,7 +1595,7 @@ func (x *ListTablesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTablesResponse.ProtoReflect.Descriptor instead.
 func (*ListTablesResponse) Descriptor() ([]byte, []int) {
-	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{19}
+	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ListTablesResponse) GetSets() []*TableSet {
@@ -1489,7 +1627,7 @@ type TableSet struct {
 
 func (x *TableSet) Reset() {
 	*x = TableSet{}
-	mi := &file_shunt_router_v1_router_proto_msgTypes[20]
+	mi := &file_shunt_router_v1_router_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1501,7 +1639,7 @@ func (x *TableSet) String() string {
 func (*TableSet) ProtoMessage() {}
 
 func (x *TableSet) ProtoReflect() protoreflect.Message {
-	mi := &file_shunt_router_v1_router_proto_msgTypes[20]
+	mi := &file_shunt_router_v1_router_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1514,7 +1652,7 @@ func (x *TableSet) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TableSet.ProtoReflect.Descriptor instead.
 func (*TableSet) Descriptor() ([]byte, []int) {
-	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{20}
+	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *TableSet) GetName() string {
@@ -1556,7 +1694,7 @@ type AddTablesRequest struct {
 
 func (x *AddTablesRequest) Reset() {
 	*x = AddTablesRequest{}
-	mi := &file_shunt_router_v1_router_proto_msgTypes[21]
+	mi := &file_shunt_router_v1_router_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1568,7 +1706,7 @@ func (x *AddTablesRequest) String() string {
 func (*AddTablesRequest) ProtoMessage() {}
 
 func (x *AddTablesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shunt_router_v1_router_proto_msgTypes[21]
+	mi := &file_shunt_router_v1_router_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1581,7 +1719,7 @@ func (x *AddTablesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddTablesRequest.ProtoReflect.Descriptor instead.
 func (*AddTablesRequest) Descriptor() ([]byte, []int) {
-	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{21}
+	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *AddTablesRequest) GetSet() string {
@@ -1609,7 +1747,7 @@ type AddTablesResponse struct {
 
 func (x *AddTablesResponse) Reset() {
 	*x = AddTablesResponse{}
-	mi := &file_shunt_router_v1_router_proto_msgTypes[22]
+	mi := &file_shunt_router_v1_router_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1621,7 +1759,7 @@ func (x *AddTablesResponse) String() string {
 func (*AddTablesResponse) ProtoMessage() {}
 
 func (x *AddTablesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shunt_router_v1_router_proto_msgTypes[22]
+	mi := &file_shunt_router_v1_router_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1634,7 +1772,7 @@ func (x *AddTablesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddTablesResponse.ProtoReflect.Descriptor instead.
 func (*AddTablesResponse) Descriptor() ([]byte, []int) {
-	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{22}
+	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *AddTablesResponse) GetSet() *TableSet {
@@ -1662,7 +1800,7 @@ type RemoveTablesRequest struct {
 
 func (x *RemoveTablesRequest) Reset() {
 	*x = RemoveTablesRequest{}
-	mi := &file_shunt_router_v1_router_proto_msgTypes[23]
+	mi := &file_shunt_router_v1_router_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1674,7 +1812,7 @@ func (x *RemoveTablesRequest) String() string {
 func (*RemoveTablesRequest) ProtoMessage() {}
 
 func (x *RemoveTablesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shunt_router_v1_router_proto_msgTypes[23]
+	mi := &file_shunt_router_v1_router_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1687,7 +1825,7 @@ func (x *RemoveTablesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveTablesRequest.ProtoReflect.Descriptor instead.
 func (*RemoveTablesRequest) Descriptor() ([]byte, []int) {
-	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{23}
+	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *RemoveTablesRequest) GetSet() string {
@@ -1715,7 +1853,7 @@ type RemoveTablesResponse struct {
 
 func (x *RemoveTablesResponse) Reset() {
 	*x = RemoveTablesResponse{}
-	mi := &file_shunt_router_v1_router_proto_msgTypes[24]
+	mi := &file_shunt_router_v1_router_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1727,7 +1865,7 @@ func (x *RemoveTablesResponse) String() string {
 func (*RemoveTablesResponse) ProtoMessage() {}
 
 func (x *RemoveTablesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shunt_router_v1_router_proto_msgTypes[24]
+	mi := &file_shunt_router_v1_router_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1740,7 +1878,7 @@ func (x *RemoveTablesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveTablesResponse.ProtoReflect.Descriptor instead.
 func (*RemoveTablesResponse) Descriptor() ([]byte, []int) {
-	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{24}
+	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *RemoveTablesResponse) GetSet() *TableSet {
@@ -1770,7 +1908,7 @@ const file_shunt_router_v1_router_proto_rawDesc = "" +
 	"\x04kind\";\n" +
 	"\rSplitResponse\x12*\n" +
 	"\x05reply\x18\x01 \x01(\v2\x14.shunt.flow.v1.ReplyR\x05reply\"\x11\n" +
-	"\x0fGetStatsRequest\"\x87\x04\n" +
+	"\x0fGetStatsRequest\"\x86\x05\n" +
 	"\x10GetStatsResponse\x124\n" +
 	"\astarted\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\astarted\x12\x18\n" +
 	"\abatches\x18\x02 \x01(\x04R\abatches\x12\x18\n" +
@@ -1783,7 +1921,9 @@ const file_shunt_router_v1_router_proto_rawDesc = "" +
 	"\bunrouted\x18\t \x03(\v2\x1e.shunt.router.v1.UnroutedCountR\bunrouted\x12\x16\n" +
 	"\x06routes\x18\n" +
 	" \x03(\tR\x06routes\x12/\n" +
-	"\x06reload\x18\v \x01(\v2\x17.shunt.router.v1.ReloadR\x06reload\"9\n" +
+	"\x06reload\x18\v \x01(\v2\x17.shunt.router.v1.ReloadR\x06reload\x126\n" +
+	"\arepeats\x18\x15 \x03(\v2\x1c.shunt.router.v1.RepeatCountR\arepeats\x12E\n" +
+	"\rlookup_misses\x18\x16 \x03(\v2 .shunt.router.v1.LookupMissCountR\flookupMisses\"9\n" +
 	"\vSourceCount\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\x04R\x05count\"8\n" +
@@ -1794,7 +1934,14 @@ const file_shunt_router_v1_router_proto_rawDesc = "" +
 	"\x05route\x18\x01 \x01(\tR\x05route\x12\x12\n" +
 	"\x04sink\x18\x02 \x01(\tR\x04sink\x12 \n" +
 	"\vdestination\x18\x03 \x01(\tR\vdestination\x12\x14\n" +
-	"\x05count\x18\x04 \x01(\x04R\x05count\"U\n" +
+	"\x05count\x18\x04 \x01(\x04R\x05count\"9\n" +
+	"\vRepeatCount\x12\x14\n" +
+	"\x05route\x18\x01 \x01(\tR\x05route\x12\x14\n" +
+	"\x05count\x18\x02 \x01(\x04R\x05count\"U\n" +
+	"\x0fLookupMissCount\x12\x14\n" +
+	"\x05route\x18\x01 \x01(\tR\x05route\x12\x16\n" +
+	"\x06lookup\x18\x02 \x01(\tR\x06lookup\x12\x14\n" +
+	"\x05count\x18\x03 \x01(\x04R\x05count\"U\n" +
 	"\x0fDeadLetterCount\x12\x14\n" +
 	"\x05route\x18\x01 \x01(\tR\x05route\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x14\n" +
@@ -1836,7 +1983,7 @@ const file_shunt_router_v1_router_proto_rawDesc = "" +
 	"\averdict\x18\x02 \x01(\x0e2\x18.shunt.router.v1.VerdictR\averdict\x12\x16\n" +
 	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x16\n" +
 	"\x06detail\x18\x04 \x01(\tR\x06detail\x121\n" +
-	"\aoutputs\x18\x05 \x03(\v2\x17.shunt.router.v1.OutputR\aoutputs\"\xc2\x02\n" +
+	"\aoutputs\x18\x05 \x03(\v2\x17.shunt.router.v1.OutputR\aoutputs\"\xd8\x02\n" +
 	"\x06Output\x12\x12\n" +
 	"\x04sink\x18\x01 \x01(\tR\x04sink\x12\x14\n" +
 	"\x05topic\x18\x02 \x01(\tR\x05topic\x12\x15\n" +
@@ -1844,7 +1991,8 @@ const file_shunt_router_v1_router_proto_rawDesc = "" +
 	"\x05value\x18\x04 \x01(\tH\x01R\x05value\x88\x01\x01\x12>\n" +
 	"\aheaders\x18\x05 \x03(\v2$.shunt.router.v1.Output.HeadersEntryR\aheaders\x12+\n" +
 	"\x03ttl\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\x12!\n" +
-	"\fkeep_columns\x18\a \x03(\tR\vkeepColumns\x1a:\n" +
+	"\fkeep_columns\x18\a \x03(\tR\vkeepColumns\x12\x14\n" +
+	"\x05index\x18\b \x01(\tR\x05index\x1a:\n" +
 	"\fHeadersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x06\n" +
@@ -1912,7 +2060,7 @@ func file_shunt_router_v1_router_proto_rawDescGZIP() []byte {
 }
 
 var file_shunt_router_v1_router_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_shunt_router_v1_router_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
+var file_shunt_router_v1_router_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
 var file_shunt_router_v1_router_proto_goTypes = []any{
 	(Verdict)(0),                  // 0: shunt.router.v1.Verdict
 	(*SplitRequest)(nil),          // 1: shunt.router.v1.SplitRequest
@@ -1922,76 +2070,80 @@ var file_shunt_router_v1_router_proto_goTypes = []any{
 	(*SourceCount)(nil),           // 5: shunt.router.v1.SourceCount
 	(*ControlCount)(nil),          // 6: shunt.router.v1.ControlCount
 	(*OutputCount)(nil),           // 7: shunt.router.v1.OutputCount
-	(*DeadLetterCount)(nil),       // 8: shunt.router.v1.DeadLetterCount
-	(*UnroutedCount)(nil),         // 9: shunt.router.v1.UnroutedCount
-	(*Reload)(nil),                // 10: shunt.router.v1.Reload
-	(*ExplainRequest)(nil),        // 11: shunt.router.v1.ExplainRequest
-	(*SourcePosition)(nil),        // 12: shunt.router.v1.SourcePosition
-	(*ExplainResponse)(nil),       // 13: shunt.router.v1.ExplainResponse
-	(*RowExplanation)(nil),        // 14: shunt.router.v1.RowExplanation
-	(*RouteExplanation)(nil),      // 15: shunt.router.v1.RouteExplanation
-	(*Output)(nil),                // 16: shunt.router.v1.Output
-	(*TapRequest)(nil),            // 17: shunt.router.v1.TapRequest
-	(*TapResponse)(nil),           // 18: shunt.router.v1.TapResponse
-	(*ListTablesRequest)(nil),     // 19: shunt.router.v1.ListTablesRequest
-	(*ListTablesResponse)(nil),    // 20: shunt.router.v1.ListTablesResponse
-	(*TableSet)(nil),              // 21: shunt.router.v1.TableSet
-	(*AddTablesRequest)(nil),      // 22: shunt.router.v1.AddTablesRequest
-	(*AddTablesResponse)(nil),     // 23: shunt.router.v1.AddTablesResponse
-	(*RemoveTablesRequest)(nil),   // 24: shunt.router.v1.RemoveTablesRequest
-	(*RemoveTablesResponse)(nil),  // 25: shunt.router.v1.RemoveTablesResponse
-	nil,                           // 26: shunt.router.v1.Output.HeadersEntry
-	(*v1.Open)(nil),               // 27: shunt.flow.v1.Open
-	(*v1.Begin)(nil),              // 28: shunt.flow.v1.Begin
-	(*v1.Records)(nil),            // 29: shunt.flow.v1.Records
-	(*v1.Reply)(nil),              // 30: shunt.flow.v1.Reply
-	(*timestamppb.Timestamp)(nil), // 31: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 32: google.protobuf.Duration
+	(*RepeatCount)(nil),           // 8: shunt.router.v1.RepeatCount
+	(*LookupMissCount)(nil),       // 9: shunt.router.v1.LookupMissCount
+	(*DeadLetterCount)(nil),       // 10: shunt.router.v1.DeadLetterCount
+	(*UnroutedCount)(nil),         // 11: shunt.router.v1.UnroutedCount
+	(*Reload)(nil),                // 12: shunt.router.v1.Reload
+	(*ExplainRequest)(nil),        // 13: shunt.router.v1.ExplainRequest
+	(*SourcePosition)(nil),        // 14: shunt.router.v1.SourcePosition
+	(*ExplainResponse)(nil),       // 15: shunt.router.v1.ExplainResponse
+	(*RowExplanation)(nil),        // 16: shunt.router.v1.RowExplanation
+	(*RouteExplanation)(nil),      // 17: shunt.router.v1.RouteExplanation
+	(*Output)(nil),                // 18: shunt.router.v1.Output
+	(*TapRequest)(nil),            // 19: shunt.router.v1.TapRequest
+	(*TapResponse)(nil),           // 20: shunt.router.v1.TapResponse
+	(*ListTablesRequest)(nil),     // 21: shunt.router.v1.ListTablesRequest
+	(*ListTablesResponse)(nil),    // 22: shunt.router.v1.ListTablesResponse
+	(*TableSet)(nil),              // 23: shunt.router.v1.TableSet
+	(*AddTablesRequest)(nil),      // 24: shunt.router.v1.AddTablesRequest
+	(*AddTablesResponse)(nil),     // 25: shunt.router.v1.AddTablesResponse
+	(*RemoveTablesRequest)(nil),   // 26: shunt.router.v1.RemoveTablesRequest
+	(*RemoveTablesResponse)(nil),  // 27: shunt.router.v1.RemoveTablesResponse
+	nil,                           // 28: shunt.router.v1.Output.HeadersEntry
+	(*v1.Open)(nil),               // 29: shunt.flow.v1.Open
+	(*v1.Begin)(nil),              // 30: shunt.flow.v1.Begin
+	(*v1.Records)(nil),            // 31: shunt.flow.v1.Records
+	(*v1.Reply)(nil),              // 32: shunt.flow.v1.Reply
+	(*timestamppb.Timestamp)(nil), // 33: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 34: google.protobuf.Duration
 }
 var file_shunt_router_v1_router_proto_depIdxs = []int32{
-	27, // 0: shunt.router.v1.SplitRequest.open:type_name -> shunt.flow.v1.Open
-	28, // 1: shunt.router.v1.SplitRequest.begin:type_name -> shunt.flow.v1.Begin
-	29, // 2: shunt.router.v1.SplitRequest.records:type_name -> shunt.flow.v1.Records
-	30, // 3: shunt.router.v1.SplitResponse.reply:type_name -> shunt.flow.v1.Reply
-	31, // 4: shunt.router.v1.GetStatsResponse.started:type_name -> google.protobuf.Timestamp
+	29, // 0: shunt.router.v1.SplitRequest.open:type_name -> shunt.flow.v1.Open
+	30, // 1: shunt.router.v1.SplitRequest.begin:type_name -> shunt.flow.v1.Begin
+	31, // 2: shunt.router.v1.SplitRequest.records:type_name -> shunt.flow.v1.Records
+	32, // 3: shunt.router.v1.SplitResponse.reply:type_name -> shunt.flow.v1.Reply
+	33, // 4: shunt.router.v1.GetStatsResponse.started:type_name -> google.protobuf.Timestamp
 	5,  // 5: shunt.router.v1.GetStatsResponse.sources:type_name -> shunt.router.v1.SourceCount
 	6,  // 6: shunt.router.v1.GetStatsResponse.controls:type_name -> shunt.router.v1.ControlCount
 	7,  // 7: shunt.router.v1.GetStatsResponse.outputs:type_name -> shunt.router.v1.OutputCount
-	8,  // 8: shunt.router.v1.GetStatsResponse.dead_letters:type_name -> shunt.router.v1.DeadLetterCount
-	9,  // 9: shunt.router.v1.GetStatsResponse.unrouted:type_name -> shunt.router.v1.UnroutedCount
-	10, // 10: shunt.router.v1.GetStatsResponse.reload:type_name -> shunt.router.v1.Reload
-	31, // 11: shunt.router.v1.Reload.loaded:type_name -> google.protobuf.Timestamp
-	12, // 12: shunt.router.v1.ExplainRequest.position:type_name -> shunt.router.v1.SourcePosition
-	14, // 13: shunt.router.v1.ExplainResponse.rows:type_name -> shunt.router.v1.RowExplanation
-	15, // 14: shunt.router.v1.RowExplanation.routes:type_name -> shunt.router.v1.RouteExplanation
-	0,  // 15: shunt.router.v1.RouteExplanation.verdict:type_name -> shunt.router.v1.Verdict
-	16, // 16: shunt.router.v1.RouteExplanation.outputs:type_name -> shunt.router.v1.Output
-	26, // 17: shunt.router.v1.Output.headers:type_name -> shunt.router.v1.Output.HeadersEntry
-	32, // 18: shunt.router.v1.Output.ttl:type_name -> google.protobuf.Duration
-	16, // 19: shunt.router.v1.TapResponse.output:type_name -> shunt.router.v1.Output
-	12, // 20: shunt.router.v1.TapResponse.position:type_name -> shunt.router.v1.SourcePosition
-	21, // 21: shunt.router.v1.ListTablesResponse.sets:type_name -> shunt.router.v1.TableSet
-	21, // 22: shunt.router.v1.AddTablesResponse.set:type_name -> shunt.router.v1.TableSet
-	21, // 23: shunt.router.v1.RemoveTablesResponse.set:type_name -> shunt.router.v1.TableSet
-	1,  // 24: shunt.router.v1.Router.Split:input_type -> shunt.router.v1.SplitRequest
-	3,  // 25: shunt.router.v1.Router.GetStats:input_type -> shunt.router.v1.GetStatsRequest
-	11, // 26: shunt.router.v1.Router.Explain:input_type -> shunt.router.v1.ExplainRequest
-	17, // 27: shunt.router.v1.Router.Tap:input_type -> shunt.router.v1.TapRequest
-	19, // 28: shunt.router.v1.Router.ListTables:input_type -> shunt.router.v1.ListTablesRequest
-	22, // 29: shunt.router.v1.Router.AddTables:input_type -> shunt.router.v1.AddTablesRequest
-	24, // 30: shunt.router.v1.Router.RemoveTables:input_type -> shunt.router.v1.RemoveTablesRequest
-	2,  // 31: shunt.router.v1.Router.Split:output_type -> shunt.router.v1.SplitResponse
-	4,  // 32: shunt.router.v1.Router.GetStats:output_type -> shunt.router.v1.GetStatsResponse
-	13, // 33: shunt.router.v1.Router.Explain:output_type -> shunt.router.v1.ExplainResponse
-	18, // 34: shunt.router.v1.Router.Tap:output_type -> shunt.router.v1.TapResponse
-	20, // 35: shunt.router.v1.Router.ListTables:output_type -> shunt.router.v1.ListTablesResponse
-	23, // 36: shunt.router.v1.Router.AddTables:output_type -> shunt.router.v1.AddTablesResponse
-	25, // 37: shunt.router.v1.Router.RemoveTables:output_type -> shunt.router.v1.RemoveTablesResponse
-	31, // [31:38] is the sub-list for method output_type
-	24, // [24:31] is the sub-list for method input_type
-	24, // [24:24] is the sub-list for extension type_name
-	24, // [24:24] is the sub-list for extension extendee
-	0,  // [0:24] is the sub-list for field type_name
+	10, // 8: shunt.router.v1.GetStatsResponse.dead_letters:type_name -> shunt.router.v1.DeadLetterCount
+	11, // 9: shunt.router.v1.GetStatsResponse.unrouted:type_name -> shunt.router.v1.UnroutedCount
+	12, // 10: shunt.router.v1.GetStatsResponse.reload:type_name -> shunt.router.v1.Reload
+	8,  // 11: shunt.router.v1.GetStatsResponse.repeats:type_name -> shunt.router.v1.RepeatCount
+	9,  // 12: shunt.router.v1.GetStatsResponse.lookup_misses:type_name -> shunt.router.v1.LookupMissCount
+	33, // 13: shunt.router.v1.Reload.loaded:type_name -> google.protobuf.Timestamp
+	14, // 14: shunt.router.v1.ExplainRequest.position:type_name -> shunt.router.v1.SourcePosition
+	16, // 15: shunt.router.v1.ExplainResponse.rows:type_name -> shunt.router.v1.RowExplanation
+	17, // 16: shunt.router.v1.RowExplanation.routes:type_name -> shunt.router.v1.RouteExplanation
+	0,  // 17: shunt.router.v1.RouteExplanation.verdict:type_name -> shunt.router.v1.Verdict
+	18, // 18: shunt.router.v1.RouteExplanation.outputs:type_name -> shunt.router.v1.Output
+	28, // 19: shunt.router.v1.Output.headers:type_name -> shunt.router.v1.Output.HeadersEntry
+	34, // 20: shunt.router.v1.Output.ttl:type_name -> google.protobuf.Duration
+	18, // 21: shunt.router.v1.TapResponse.output:type_name -> shunt.router.v1.Output
+	14, // 22: shunt.router.v1.TapResponse.position:type_name -> shunt.router.v1.SourcePosition
+	23, // 23: shunt.router.v1.ListTablesResponse.sets:type_name -> shunt.router.v1.TableSet
+	23, // 24: shunt.router.v1.AddTablesResponse.set:type_name -> shunt.router.v1.TableSet
+	23, // 25: shunt.router.v1.RemoveTablesResponse.set:type_name -> shunt.router.v1.TableSet
+	1,  // 26: shunt.router.v1.Router.Split:input_type -> shunt.router.v1.SplitRequest
+	3,  // 27: shunt.router.v1.Router.GetStats:input_type -> shunt.router.v1.GetStatsRequest
+	13, // 28: shunt.router.v1.Router.Explain:input_type -> shunt.router.v1.ExplainRequest
+	19, // 29: shunt.router.v1.Router.Tap:input_type -> shunt.router.v1.TapRequest
+	21, // 30: shunt.router.v1.Router.ListTables:input_type -> shunt.router.v1.ListTablesRequest
+	24, // 31: shunt.router.v1.Router.AddTables:input_type -> shunt.router.v1.AddTablesRequest
+	26, // 32: shunt.router.v1.Router.RemoveTables:input_type -> shunt.router.v1.RemoveTablesRequest
+	2,  // 33: shunt.router.v1.Router.Split:output_type -> shunt.router.v1.SplitResponse
+	4,  // 34: shunt.router.v1.Router.GetStats:output_type -> shunt.router.v1.GetStatsResponse
+	15, // 35: shunt.router.v1.Router.Explain:output_type -> shunt.router.v1.ExplainResponse
+	20, // 36: shunt.router.v1.Router.Tap:output_type -> shunt.router.v1.TapResponse
+	22, // 37: shunt.router.v1.Router.ListTables:output_type -> shunt.router.v1.ListTablesResponse
+	25, // 38: shunt.router.v1.Router.AddTables:output_type -> shunt.router.v1.AddTablesResponse
+	27, // 39: shunt.router.v1.Router.RemoveTables:output_type -> shunt.router.v1.RemoveTablesResponse
+	33, // [33:40] is the sub-list for method output_type
+	26, // [26:33] is the sub-list for method input_type
+	26, // [26:26] is the sub-list for extension type_name
+	26, // [26:26] is the sub-list for extension extendee
+	0,  // [0:26] is the sub-list for field type_name
 }
 
 func init() { file_shunt_router_v1_router_proto_init() }
@@ -2004,18 +2156,18 @@ func file_shunt_router_v1_router_proto_init() {
 		(*SplitRequest_Begin)(nil),
 		(*SplitRequest_Records)(nil),
 	}
-	file_shunt_router_v1_router_proto_msgTypes[10].OneofWrappers = []any{
+	file_shunt_router_v1_router_proto_msgTypes[12].OneofWrappers = []any{
 		(*ExplainRequest_Message)(nil),
 		(*ExplainRequest_Position)(nil),
 	}
-	file_shunt_router_v1_router_proto_msgTypes[15].OneofWrappers = []any{}
+	file_shunt_router_v1_router_proto_msgTypes[17].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shunt_router_v1_router_proto_rawDesc), len(file_shunt_router_v1_router_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   26,
+			NumMessages:   28,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
