@@ -31,7 +31,7 @@ demo: build ## Run the four services on embedded Kafka and Redis, with sample tr
 test: ## Run the tests on embedded Kafka and Redis
 	go test work
 
-test-real: ## Run the end-to-end tests on Apache Kafka and Redis, which it installs and starts
+test-real: ## Run the end-to-end tests on Apache Kafka, Redis and OpenSearch, which it installs and starts
 	SHUNT_TEST_SERVERS=real go test -count=1 -timeout 20m ./services/e2e/...
 
 bench: build ## Drain 1M records beside a bare copy of the topic; ARGS=--help lists the options
@@ -39,6 +39,10 @@ bench: build ## Drain 1M records beside a bare copy of the topic; ARGS=--help li
 
 bench-peers: build ## Measure beside Kafka Streams, Flink and Spark, and rewrite docs/performance.md; takes ARGS too
 	SHUNT_BIN=$${SHUNT_BIN:-$(CURDIR)/bin/shunt} go run ./services/bench peers $(ARGS)
+
+.PHONY: bench-search
+bench-search: ## Measure first_seen with two lookups, and the OpenSearch sink beside a bare loader (RECORDS=1000000)
+	cd services/e2e && SHUNT_TEST_SERVERS=real go test -run '^$$' -bench 'FirstSeen|SearchSink' -benchtime 1x -timeout 30m -records $(or $(RECORDS),1000000)
 
 .PHONY: chaos chaos-long chaos-mutants chaos-outage chaos-links
 CHAOS = deploy/servers.sh install && cd services/e2e/chaos && SHUNT_CHAOS=1 go test -count=1 -timeout 60m

@@ -14,6 +14,8 @@ var (
 	controlsMetric = metrics.Counter("shunt_router_control_messages_total", "Messages that carry no row.", "kind")
 	unroutedMetric = metrics.Counter("shunt_router_unrouted_rows_total", "Rows that no route took.", "topic")
 	lettersMetric  = metrics.Counter("shunt_router_dead_letters_total", "Dead letters made by the router.", "route", "reason")
+	repeatsMetric  = metrics.Counter("shunt_router_repeats_total", "Rows that first_seen held back.", "route")
+	missesMetric   = metrics.Counter("shunt_router_lookup_misses_total", "Lookups that found no row.", "route", "lookup")
 	refusedMetric  = metrics.Gauge("shunt_router_reload_refused", "1 while the pipeline file has a mistake and older routes run.")
 )
 
@@ -37,6 +39,12 @@ func (s *server) readMetrics(scrape metrics.Scrape) {
 	}
 	for _, c := range stats.Unrouted {
 		scrape.Add(unroutedMetric, float64(c.Count), c.Topic)
+	}
+	for _, c := range stats.Repeats {
+		scrape.Add(repeatsMetric, float64(c.Count), c.Route)
+	}
+	for _, c := range stats.LookupMisses {
+		scrape.Add(missesMetric, float64(c.Count), c.Route, c.Lookup)
 	}
 	for _, c := range stats.DeadLetters {
 		scrape.Add(lettersMetric, float64(c.Count), c.Route, c.Reason)

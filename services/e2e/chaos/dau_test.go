@@ -1,0 +1,79 @@
+package chaos_test
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/shunt-cdc/shunt/services/e2e/chaos"
+	"github.com/shunt-cdc/shunt/services/e2e/dau"
+	"github.com/shunt-cdc/shunt/services/internal/testbed"
+)
+
+// The faults strike the last pipeline of the chain, and the servers that all three share.
+func TestPromisesHoldForDailyActiveUsers(t *testing.T) {
+	needChaos(t)
+	if *only != "" {
+		t.Skip("-only chooses among the main run's faults")
+	}
+	seed, server := *firstSeed, testbed.StartOpenSearch(t)
+	servers := chaos.StartServers(t, chaos.SetupOf(seed))
+	chain := dau.New(t, servers.Bed, &testbed.Search{URL: server.URL(), Server: server}, seed)
+	database, log := servers.Pipeline(dau.Example(t, "database-split", "")), servers.Pipeline(dau.Example(t, "log-split", ""))
+	rig := servers.NewRig(t, dau.Example(t, "daily-active-users", server.URL()), chaos.Options{Session: chaos.ShortSession})
+	dimensions, splitter := database.StartAsOne(), log.StartAsOne()
+	database.WaitCaughtUp(chain.Database)
+	dimensions.Stop()
+	rig.Pipeline.Start()
+	chain.Send(500)
+
+	stop := feed(t, servers.Bed, chain)
+	catchUp := func() {
+		log.WaitCaughtUp(chain.Log)
+		rig.Pipeline.WaitCaughtUp(chain.Pages)
+	}
+	catchUp()
+	// This pipeline writes no rows, so there is no stale write of them to wait for.
+	faults := slices.DeleteFunc(rig.Faults(), func(f chaos.Fault) bool { return f.Name == "stale publisher writes to Redis" })
+	faults = append(chaos.Deal(seed, faults, max(*faultCount/5, 1)), chaos.KillServer("OpenSearch", server),
+		chaos.Fault{Name: "kill the log split", Inject: func(*rand.Rand) {
+			splitter.Kill()
+			splitter.Start()
+		}})
+	results := rig.Inject(chaos.Deal(seed, faults, len(faults)), seed, catchUp)
+	stop()
+	chain.Send(500)
+	catchUp()
+	fmt.Printf("\n%s\ndaily active users, seed %d: %d documents\n", chaos.Table(results), seed, chain.Verify())
+	if dead := rig.Pipeline.DeadLetters(); len(dead) > 0 {
+		t.Errorf("%d dead letters, such as %v", len(dead), dead[0].Headers)
+	}
+}
+
+// feed writes the app's log until stop is called.
+func feed(t *testing.T, bed *testbed.Bed, chain *dau.Chain) (stop func()) {
+	stopping := make(chan struct{})
+	var feeding sync.WaitGroup
+	feeding.Go(func() {
+		for tick := time.Tick(50 * time.Millisecond); ; {
+			select {
+			case <-stopping:
+				return
+			case <-tick:
+			}
+			if err := bed.Kafka.ProduceSync(t.Context(), chain.Next(10)...).FirstErr(); err != nil {
+				t.Errorf("writing the log: %v", err)
+				return
+			}
+		}
+	})
+	stop = sync.OnceFunc(func() {
+		close(stopping)
+		feeding.Wait()
+	})
+	t.Cleanup(stop)
+	return stop
+}

@@ -1,0 +1,197 @@
+// Package dau drives the examples that end in daily active users, and works out
+// with plain maps which documents they must give.
+package dau
+
+import (
+	"encoding/json"
+	"fmt"
+	"math/rand/v2"
+	"net/http"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/shunt-cdc/shunt/services/internal/testbed"
+)
+
+const (
+	partitions = 3
+	// Visits name more users and provinces than there are.
+	users, provinces = 200, 30
+	indexPrefix      = "gmall_dau_info_"
+)
+
+var (
+	shanghai = time.FixedZone("", 8*3600)
+	midnight = time.Date(2026, 3, 2, 0, 0, 0, 0, shanghai)
+	servers  = regexp.MustCompile(`(?m)^(kafka|redis|opensearch): .*$`)
+)
+
+type object = map[string]any
+
+// Chain is the traffic of one test. One goroutine may use it at a time.
+type Chain struct {
+	// Database, Log and Pages are the three pipelines' source topics.
+	Database, Log, Pages string
+
+	t      testing.TB
+	bed    *testbed.Bed
+	search *testbed.Search
+	random *rand.Rand
+	sent   int
+	rows   map[string]object
+	want   map[string]object
+}
+
+// New creates the topics and the index template, and writes the dimensions' changes.
+func New(t testing.TB, bed *testbed.Bed, search *testbed.Search, seed uint64) *Chain {
+	t.Helper()
+	c := &Chain{
+		Database: bed.CreateTopic("ODS_BASE_DB", 1), Log: bed.CreateTopic("ODS_BASE_LOG", partitions), Pages: bed.CreateTopic("DWD_PAGE_LOG_TOPIC", partitions),
+		t: t, bed: bed, search: search, random: rand.New(rand.NewPCG(seed, 0)), rows: map[string]object{}, want: map[string]object{},
+	}
+	if search.Server != nil {
+		search.Call(t, http.MethodPut, "/_index_template/gmall_dau_info", file(t, "daily-active-users.index-template.json"))
+	}
+	c.must(bed.Redis.SAdd(t.Context(), "DIM:TABLES", "user_info", "base_province").Err())
+	c.must(bed.Redis.SAdd(t.Context(), "FACT:TABLES", "order_info").Err())
+	c.writeDimensions()
+	return c
+}
+
+func (c *Chain) must(err error) {
+	c.t.Helper()
+	if err != nil {
+		c.t.Fatal(err)
+	}
+}
+
+func file(t testing.TB, name string) string {
+	t.Helper()
+	text, err := os.ReadFile(filepath.Join(testbed.Root(t), "deploy", "examples", name))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(text)
+}
+
+// Example returns a pipeline of deploy/examples as a bed takes it. searchURL may be empty.
+func Example(t testing.TB, name, searchURL string) string {
+	t.Helper()
+	text := strings.NewReplacer("pipeline: ", "pipeline: {bed}", "ODS_", "{bed}ODS_", "DWD_", "{bed}DWD_").Replace(servers.ReplaceAllString(file(t, name+".yaml"), ""))
+	if searchURL != "" {
+		text += fmt.Sprintf("opensearch: {url: %q}\n", searchURL)
+	}
+	return text
+}
+
+func (c *Chain) encode(value any) []byte {
+	text, err := json.Marshal(value)
+	c.must(err)
+	return text
+}
+
+func (c *Chain) writeDimensions() {
+	var messages []string
+	change := func(table, kind string, row object) {
+		messages = append(messages, string(c.encode(object{"database": "gmall", "table": table, "type": kind, "ts": 1, "data": row})))
+		if c.rows[fmt.Sprint(table, row["id"])] = row; kind == "delete" {
+			delete(c.rows, fmt.Sprint(table, row["id"]))
+		}
+	}
+	for id := range provinces {
+		change("base_province", "insert", object{"id": id, "name": fmt.Sprint("省", id), "iso_code": fmt.Sprint("CN-", id), "iso_3166_2": fmt.Sprint("CN-X", id), "area_code": fmt.Sprint(id, "0000")})
+	}
+	for id := range users {
+		// Many have their birthday on one of the two days.
+		born := time.Date(1970+c.random.IntN(35), 2, 28+c.random.IntN(4), 0, 0, 0, 0, time.UTC).Format(time.DateOnly)
+		change("user_info", "insert", object{"id": id, "gender": "F", "birthday": born})
+		if kind := []string{"update", "delete", "", "", ""}[id%5]; kind != "" {
+			change("user_info", kind, object{"id": id, "gender": "M", "birthday": born})
+		}
+	}
+	c.bed.ProduceValues(c.Database, messages...)
+}
+
+// Send writes the app log's next n records. Their times wander, and pass midnight after about a thousand.
+func (c *Chain) Send(n int) {
+	c.t.Helper()
+	c.bed.Produce(c.Next(n)...)
+}
+
+// Next is Send for a caller that produces the records itself.
+func (c *Chain) Next(n int) []*kgo.Record {
+	records := make([]*kgo.Record, n)
+	for i := range records {
+		c.sent++
+		device := c.random.IntN(20 + min(c.sent/8, 4000))
+		at := midnight.Add(time.Duration(c.sent-1000+c.random.IntN(1200)-600) * time.Second)
+		common := object{"mid": fmt.Sprint("mid_", device), "ar": fmt.Sprint(c.random.IntN(provinces + 2))}
+		if c.random.IntN(10) > 0 {
+			common["uid"] = fmt.Sprint(c.random.IntN(users + 20))
+		}
+		page := object{"page_id": "home", "during_time": c.sent}
+		record := object{"common": common, "page": page, "ts": at.UnixMilli()}
+		switch c.random.IntN(8) {
+		case 0:
+			record["err"] = object{"error_code": 1}
+		case 1:
+			delete(record, "page")
+			record["start"] = object{"entry": "icon"}
+		case 2, 3:
+			page["last_page_id"] = "home"
+		default:
+			c.visit(common, at)
+		}
+		records[i] = &kgo.Record{Topic: c.Log, Partition: int32(device % partitions), Value: c.encode(record)}
+	}
+	return records
+}
+
+func (c *Chain) visit(common object, at time.Time) {
+	day := at.Format(time.DateOnly)
+	name := fmt.Sprint(indexPrefix, day, "/", common["mid"])
+	if c.want[name] != nil {
+		return
+	}
+	document := object{
+		"mid": common["mid"], "province_id": common["ar"], "page_id": "home", "during_time": float64(c.sent),
+		"ts": float64(at.UnixMilli()), "dt": day, "hr": at.Format("15"),
+	}
+	if id, known := common["uid"]; known {
+		document["user_id"] = id
+	}
+	if user := c.rows[fmt.Sprintf("user_info%v", common["uid"])]; user != nil {
+		years := 0
+		for born, _ := time.ParseInLocation(time.DateOnly, user["birthday"].(string), shanghai); !born.AddDate(years+1, 0, 0).After(at); {
+			years++
+		}
+		document["user_gender"], document["user_age"] = user["gender"], float64(years)
+	}
+	if province := c.rows[fmt.Sprintf("base_province%v", common["ar"])]; province != nil {
+		document["province_name"], document["province_iso_code"] = province["name"], province["iso_code"]
+		document["province_3166_2"], document["province_area_code"] = province["iso_3166_2"], province["area_code"]
+	}
+	c.want[name] = document
+}
+
+// Verify fails the test unless the indexes hold exactly the documents of all that was sent. It returns their number.
+func (c *Chain) Verify() int {
+	c.t.Helper()
+	got, days := map[string]object{}, map[any]bool{}
+	for name, source := range c.search.Documents(c.t, indexPrefix) {
+		var document object
+		c.must(json.Unmarshal([]byte(source), &document))
+		got[name], days[document["dt"]] = document, true
+	}
+	if diff := cmp.Diff(c.want, got); diff != "" || len(days) < 2 {
+		c.t.Errorf("%d documents over %d days, want %d (-want +got):\n%.4000s", len(got), len(days), len(c.want), diff)
+	}
+	return len(got)
+}

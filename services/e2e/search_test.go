@@ -1,0 +1,107 @@
+package e2e
+
+import (
+	"fmt"
+	"net/http"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/shunt-cdc/shunt/services/internal/testbed"
+)
+
+// These share a server, as a real one is slow to start. The last kills it.
+func TestOpenSearch(t *testing.T) {
+	t.Parallel()
+	search := testbed.NewSearch(t, "http.max_content_length=256kb")
+	t.Run("DocumentsFollowTheirRows", func(t *testing.T) { documentsFollowTheirRows(t, search) })
+	t.Run("BadDocumentsAreDeadLettersAndBadIndexesHold", func(t *testing.T) { badDocumentsAreDeadLettersAndBadIndexesHold(t, search) })
+	t.Run("DailyActiveUsersAreExactThroughKills", func(t *testing.T) { dailyActiveUsersAreExactThroughKills(t, search) })
+}
+
+func searchPipeline(search *testbed.Search, format, route string) string {
+	return fmt.Sprintf(`
+opensearch: {url: %q}
+sources: [{topic: "{bed}ODS", format: %s}]
+routes: [{name: r, opensearch: {index: "{bed}{table}"}%s}]`, search.URL, format, route)
+}
+
+func expectDocuments(t *testing.T, search *testbed.Search, prefix string, want map[string]string) {
+	t.Helper()
+	testbed.Eventually(t, "the documents", func() error {
+		got := map[string]string{}
+		for name, source := range search.Documents(t, prefix) {
+			got[strings.TrimPrefix(name, prefix)] = source
+		}
+		if diff := cmp.Diff(want, got); diff != "" {
+			return fmt.Errorf("(-want +got)\n%.2000s", diff)
+		}
+		return nil
+	})
+}
+
+func documentsFollowTheirRows(t *testing.T, search *testbed.Search) {
+	bed := testbed.New(t)
+	source := bed.CreateTopic("ODS", 2)
+	p := bed.Pipeline(searchPipeline(search, "canal", ""))
+	shunt := p.StartAsOne()
+	clock := 1000 // It runs backwards.
+	send := func(partition int32, kind, rows, old string) {
+		clock--
+		bed.Produce(&kgo.Record{Topic: source, Partition: partition, Value: fmt.Appendf(nil,
+			`{"database":"d","table":"T","type":%q,"es":%d,"pkNames":["id"],"data":[%s],"old":%s}`, kind, clock, rows, old)})
+	}
+	const odd = `{"id":"\"}}\n/?#","v":"odd"}`
+	send(0, "INSERT", `{"id":"a","v":"0"},{"id":"b","v":"0"},{"id":"c","v":"0"},`+odd, "null")
+	send(0, "UPDATE", `{"id":"a","v":"1"},{"id":"a","v":"2"},{"id":"d","v":"0"}`, `[{"v":"0"},{"v":"1"},{"id":"b"}]`)
+	send(0, "DELETE", `{"id":"c","v":"0"}`, "null")
+	p.WaitCaughtUp(source)
+	want := map[string]string{"t/a": `{"id":"a","v":"2"}`, "t/d": `{"id":"d","v":"0"}`, "t/\"}}\n/?#": odd}
+	expectDocuments(t, search, bed.Name, want)
+
+	// The row moves to a partition with lower offsets.
+	want["t/a"] = `{"id":"a","v":"3"}`
+	send(1, "UPDATE", want["t/a"], `[{"v":"2"}]`)
+	expectDocuments(t, search, bed.Name, want)
+
+	shunt.Stop()
+	p.Write(searchPipeline(search, "canal", ", select: {w: row.v}"))
+	shunt.Start()
+	shunt.WaitForLog("assigned")
+	shows(t, p.Shunt("offsets", "seek", "--topic", source, "--partition", "0", "--to", "earliest", "--sinks", "opensearch", "--yes"), 0)
+	expectDocuments(t, search, bed.Name, map[string]string{"t/a": `{"w":"2"}`, "t/d": `{"w":"0"}`, "t/\"}}\n/?#": `{"w":"odd"}`})
+}
+
+func badDocumentsAreDeadLettersAndBadIndexesHold(t *testing.T, search *testbed.Search) {
+	testbed.NeedReal(t)
+	bed := testbed.New(t)
+	source, index := bed.CreateTopic("ODS", 1), "/"+bed.Name+"t"
+	search.Call(t, http.MethodPut, index, `{"mappings":{"properties":{"n":{"type":"long"}}}}`)
+	p := bed.Pipeline(searchPipeline(search, "maxwell", ""))
+	want := map[string]string{"t/1": `{"id":1,"n":1}`, "t/4": `{"id":4,"n":4}`}
+	bad, large := insert("t", `{"id":2,"n":"SECRET"}`), insert("t", `{"id":3,"s":"`+strings.Repeat("x", 400_000)+`"}`)
+	bed.ProduceValues(source, insert("t", want["t/1"]), bad, large, insert("t", want["t/4"]))
+	shunt := p.StartAsOne()
+	p.WaitCaughtUp(source)
+
+	search.Call(t, http.MethodPut, index+"/_settings", `{"index.blocks.write":true}`)
+	want["t/5"] = `{"id":5}`
+	bed.ProduceValues(source, insert("t", want["t/5"]))
+	shunt.WaitForLog("index write (api)")
+	if offset := bed.Redis.HGet(t.Context(), p.OffsetsKey(source), "0").Val(); offset != "4" {
+		t.Errorf("the offset is %s while the index is blocked", offset)
+	}
+	search.Call(t, http.MethodPut, index+"/_settings", `{"index.blocks.write":false}`)
+	p.WaitCaughtUp(source)
+	expectDocuments(t, search, bed.Name, want)
+
+	var got []string
+	for _, letter := range letters(t, p) {
+		got = append(got, fmt.Sprintln(letter.Offset, letter.Reason, len(letter.Value), strings.Contains(letter.Detail+shunt.Log(), "SECRET")))
+	}
+	if diff := cmp.Diff([]string{fmt.Sprintln(1, "DOCUMENT_REJECTED", len(bad), false), fmt.Sprintln(2, "DOCUMENT_TOO_LARGE", len(large), false)}, got); diff != "" {
+		t.Errorf("dead letters (-want +got):\n%s", diff)
+	}
+}
