@@ -90,6 +90,12 @@ services:
     ports: ["127.0.0.1::7404"]
     healthcheck: {<<: *probe, test: [CMD, shunt, health, publisher]}
 
+  ui:
+    <<: *shunt
+    command: [ui, --listen, ":7400"]
+    ports: ["127.0.0.1:${UI_PORT:-7400}:7400"]
+    healthcheck: {<<: *probe, test: [CMD, shunt, health, --url, "http://127.0.0.1:7400/healthz"]}
+
   traffic:
     <<: *shunt
     command: [demo, traffic, -c, /etc/shunt/shunt.yaml, --rate, "${TRAFFIC_RATE:-20}"]
@@ -127,7 +133,7 @@ services:
   opensearch:
     <<: *server
     profiles: [search]
-    image: opensearchproject/opensearch:3.5.0
+    image: &opensearch opensearchproject/opensearch:3.5.0
     ports: ["127.0.0.1:${OPENSEARCH_PORT:-9200}:9200"]
     volumes: ["opensearch:/usr/share/opensearch/data"]
     environment:
@@ -138,6 +144,14 @@ services:
       DISABLE_INSTALL_DEMO_CONFIG: "true"
       OPENSEARCH_JAVA_OPTS: -Xms512m -Xmx512m
     healthcheck: {<<: *probe, test: [CMD, curl, -fsS, "http://127.0.0.1:9200/_cluster/health?wait_for_status=yellow&timeout=1s"]}
+
+  index-template:
+    profiles: [search]
+    image: *opensearch
+    entrypoint: [curl, -fsS, -XPUT, -H, "Content-Type: application/json", -d, "@/template.json"]
+    command: ["http://opensearch:9200/_index_template/gmall_dau_info"]
+    volumes: ["./examples/daily-active-users.index-template.json:/template.json:ro"]
+    depends_on: {opensearch: *ready}
 
   log-traffic:
     <<: *example
@@ -152,7 +166,7 @@ services:
     <<: *example
     command: [run, -c, /etc/shunt/daily-active-users.yaml]
     healthcheck: {<<: *probe, test: [CMD, shunt, health, -c, /etc/shunt/daily-active-users.yaml]}
-    depends_on: {kafka: *ready, redis: *ready, opensearch: *ready}
+    depends_on: {kafka: *ready, redis: *ready, index-template: {condition: service_completed_successfully}}
 
   # --profile metrics
   prometheus:

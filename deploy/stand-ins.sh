@@ -56,7 +56,7 @@ with_libraries() {
 # and /start, which holds SCRIPT. It is tagged as the files here pin NAME.
 stand_in() {
   local name=$1 image root=$scratch/root changes=() instruction applet
-  image=$(grep -ohP "(image:|FROM) \K$name:\S+" "$here/compose.yaml" "$here/Dockerfile")
+  image=$(grep -ohP "(image:( &\w+)?|FROM) \K$name:\S+" "$here/compose.yaml" "$here/Dockerfile")
   say "making a stand-in for $image"
   rm -rf "$root"
   mkdir -p "$root"/{bin,tmp}

@@ -71,6 +71,7 @@ func stackComesUp(t *testing.T) {
 	if stats := output(t, "grpcurl", "-plaintext", compose(t, "port", "router", "7402"), "shunt.router.v1.Router/GetStats"); !strings.Contains(stats, "DWD_ORDER_INFO_I") {
 		t.Errorf("the router's stats are %s", stats)
 	}
+	awaitBody(t, "http://127.0.0.1:7400/", "Shunt")
 	var model struct {
 		Services map[string]struct {
 			Ports []struct {
@@ -185,7 +186,7 @@ func stackFeedsDashboard(t *testing.T) {
 
 func stackIndexesUsers(t *testing.T) {
 	compose(t, "--profile", "search", "up", "--build", "--wait")
-	awaitBody(t, "http://127.0.0.1:9200/gmall_dau_info_*/_search?size=1&q=user_gender:F", `"mid":"mid_`)
+	awaitBody(t, "http://127.0.0.1:9200/gmall_dau_info_all/_search?size=1&q=user_gender:F", `"mid":"mid_`)
 }
 
 // stackRun returns new clients of the stack's Kafka and Redis.
