@@ -49,7 +49,7 @@ clean_up() {
 # with_libraries FILE... lists files and the shared libraries that they load.
 with_libraries() {
   printf '%s\n' "$@"
-  ldd "$@" 2>/dev/null | grep -oP '\s\K/\S+(?= \()' || true
+  ldd "$@" 2>/dev/null | grep -oP '\s\K/\S+(?= \()' | grep -vF /../ || true
 }
 
 # stand_in NAME SCRIPT [INSTRUCTION...] makes an image of a shell, the files listed on standard input
@@ -61,14 +61,15 @@ stand_in() {
   rm -rf "$root"
   mkdir -p "$root"/{bin,tmp}
   chmod 1777 "$root/tmp"
-  for applet in $(busybox --list); do ln -s /usr/bin/busybox "$root/bin/$applet"; done
+  for applet in $(busybox --list); do echo '#!/usr/bin/busybox' >"$root/bin/$applet"; done
   printf '#!/usr/bin/bash\nset -e\n%s\n' "$2" >"$root/start"
-  chmod +x "$root/start"
+  chmod +x "$root"/{start,bin/*}
   for instruction in 'ENV PATH=/usr/local/bin:/usr/bin:/bin' "${@:3}"; do changes+=(--change "$instruction"); done
-  tar -C "$root" -cf "$scratch/image.tar" .
+  # tar ends with 1 when it has passed over a dangling link.
   { with_libraries /usr/bin/{bash,busybox} && cat; } | sed 's|^/||' | sort -u |
-    tar -C / --dereference --hard-dereference --ignore-failed-read --warning=none -rf "$scratch/image.tar" -T -
-  docker import "${changes[@]}" "$scratch/image.tar" "$image" >/dev/null
+    { tar -c --dereference --hard-dereference --warning=none --exclude={testdata,'*_test.go',go/test,jmods} \
+      -C "$root" . -C / -T - || (($? == 1)); } |
+    docker import "${changes[@]}" - "$image" >/dev/null
 }
 
 # The official image too has Kafka's own wrapper turn KAFKA_* into settings and format the volume.
