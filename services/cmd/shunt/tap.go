@@ -8,8 +8,12 @@ import (
 
 	routerv1 "github.com/shunt-cdc/shunt/gen/shunt/router/v1"
 	"github.com/shunt-cdc/shunt/services/internal/config"
+<<<<<<< HEAD
 	"github.com/shunt-cdc/shunt/services/internal/output"
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
+=======
+	"github.com/shunt-cdc/shunt/services/internal/overview"
+>>>>>>> f6a83a6 (Add shunt ui, a live page of the flow, and turn it on in the demo)
 )
 
 type tapOptions struct {
@@ -43,25 +47,22 @@ func tapCommand(g *globals) *cobra.Command {
 func (o *tapOptions) run(cmd *cobra.Command, cfg *config.Config) error {
 	ctx, stop := context.WithCancel(cmd.Context())
 	defer stop()
-	replicas, err := rpc.Replicas(ctx, cfg, config.Router)
+	tap, err := overview.OpenTap(ctx, cfg, o.route)
 	if err != nil {
 		return err
 	}
-	responses, ended := make(chan *routerv1.TapResponse), make(chan error, len(replicas))
-	for _, replica := range replicas {
-		go func() { ended <- callError(cfg, config.Router, o.follow(ctx, cfg, replica, responses)) }()
-	}
-	for shown, open := uint(0), len(replicas); o.limit == 0 || shown < o.limit; {
+	for shown, open := uint(0), tap.Routers; o.limit == 0 || shown < o.limit; {
 		select {
-		case err := <-ended:
+		case err := <-tap.Ended:
 			if ctx.Err() != nil {
 				return nil //nolint:nilerr // An interrupt is how a tap ends.
 			}
+			err = callError(cfg, config.Router, err)
 			if open--; open == 0 {
 				return err
 			}
 			cmd.PrintErrln("going on without one router:", err)
-		case response := <-responses:
+		case response := <-tap.Responses:
 			if err := o.show(cmd, response); err != nil {
 				return err
 			}
@@ -71,29 +72,6 @@ func (o *tapOptions) run(cmd *cobra.Command, cfg *config.Config) error {
 		}
 	}
 	return nil
-}
-
-func (o *tapOptions) follow(ctx context.Context, cfg *config.Config, replica rpc.Replica, responses chan<- *routerv1.TapResponse) error {
-	conn, err := replica.Dial(cfg)
-	if err != nil {
-		return err
-	}
-	defer conn.Close()
-	stream, err := routerv1.NewRouterClient(conn).Tap(ctx, &routerv1.TapRequest{Route: o.route})
-	if err != nil {
-		return err
-	}
-	for {
-		response, err := stream.Recv()
-		if err != nil {
-			return err
-		}
-		select {
-		case responses <- response:
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
 }
 
 func (o *tapOptions) show(cmd *cobra.Command, r *routerv1.TapResponse) (err error) {

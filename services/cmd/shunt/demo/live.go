@@ -12,6 +12,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/shunt-cdc/shunt/services/internal/config"
+	"github.com/shunt-cdc/shunt/services/internal/rpc"
+	"github.com/shunt-cdc/shunt/services/internal/ui"
 )
 
 const livePipeline = `sources:
@@ -43,7 +45,11 @@ func (d Demo) Live(ctx context.Context, traffic Traffic) error {
 		if err := createTopic(ctx, s.kafka, sourceTopic, 1, nil); err != nil {
 			return err
 		}
-		fmt.Fprint(d.Out, s.introduction())
+		page, err := rpc.ListenHTTP(s.cfg, "the flow page", "127.0.0.1:0")
+		if err != nil {
+			return err
+		}
+		fmt.Fprint(d.Out, s.introduction("http://"+page.Addr().String()))
 		return d.run(ctx, s, func(ctx context.Context) error {
 			tasks, running := errgroup.WithContext(ctx)
 			watching, stop := context.WithCancel(running)
@@ -56,19 +62,22 @@ func (d Demo) Live(ctx context.Context, traffic Traffic) error {
 				return s.waitFor(running, sourceTopic, sent)
 			})
 			tasks.Go(func() error { return d.watch(watching, s) })
+			tasks.Go(func() error { return ui.Serve(watching, s.cfg, page, d.Log) })
 			return tasks.Wait()
 		})
 	})
 }
 
-func (s *stage) introduction() string {
+func (s *stage) introduction(page string) string {
 	return strings.NewReplacer(
 		"KAFKA", s.cfg.Kafka.Brokers[0], "PORT", s.servers.Redis.Port(), "FILE", s.cfg.File,
-		"KEEPER", s.cfg.Service(config.OffsetKeeper).Address,
+		"KEEPER", s.cfg.Service(config.OffsetKeeper).Address, "PAGE", page,
 	).Replace(`Shunt is splitting a made-up shop's Maxwell changes, on an embedded Kafka and Redis.
 
   ` + sourceTopic + ` ─▶ ingest ─▶ router ─▶ publisher ─▶ facts to Kafka, dimensions to Redis
                    └─▶ offset-keeper ─▶ Redis
+
+Watch the flow in a browser: PAGE
 
 Try these in another terminal. The pipeline file is FILE.
 

@@ -1,0 +1,216 @@
+package e2e
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"os/exec"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/chromedp/chromedp"
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/shunt-cdc/shunt/services/internal/testbed"
+)
+
+const (
+	uiToken = "the-token-of-this-test"
+	markup  = `<img src=x onerror=alert(1)>`
+	// A double would round the id and drop the price's zero.
+	hostileRow = `{"id":18446744073709551615,"price":59.90,"note":"</pre><script>alert(1)</script>` + markup + `"}`
+)
+
+// startUI serves a pipeline's page, and returns its address.
+func startUI(t *testing.T, p *testbed.Pipeline) (*testbed.Process, string) {
+	t.Helper()
+	address := testbed.FreeAddr(t)
+	ui := testbed.NewProcess(t, "ui", testbed.Binary(t), "ui", "-c", p.File, "--listen", address)
+	ui.Start()
+	ui.WaitForLog("http://" + address)
+	return ui, address
+}
+
+// tab is a page in Chromium.
+type tab struct {
+	t   *testing.T
+	ctx context.Context //nolint:containedctx // It is how chromedp names a tab.
+}
+
+func openTab(t *testing.T) tab {
+	t.Helper()
+	if testbed.Real() {
+		t.Skip("the page is tested once, on the embedded servers")
+	}
+	path, err := exec.LookPath("chromium")
+	if err != nil && os.Getenv("CI") != "true" {
+		t.Skip("needs chromium on PATH")
+	}
+	must(t, err)
+	ctx, stop := chromedp.NewExecAllocator(context.Background(), append(chromedp.DefaultExecAllocatorOptions[:],
+		chromedp.ExecPath(path), chromedp.DisableGPU, chromedp.WindowSize(1440, 1000),
+		chromedp.StartTimeout(testbed.Patience), chromedp.WSURLReadTimeout(testbed.Patience),
+		chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true),
+		chromedp.Flag("force-prefers-reduced-motion", true), chromedp.Flag("no-sandbox", os.Geteuid() == 0))...)
+	t.Cleanup(stop)
+	ctx, closeTab := chromedp.NewContext(ctx)
+	t.Cleanup(closeTab)
+	must(t, chromedp.Do(ctx))
+	return tab{t, ctx}
+}
+
+func (b tab) do(steps ...chromedp.Action[chromedp.Void]) {
+	b.t.Helper()
+	ctx, cancel := context.WithTimeout(b.ctx, testbed.Patience)
+	defer cancel()
+	must(b.t, chromedp.Do(ctx, steps...))
+}
+
+func (b tab) click(selector string) {
+	b.t.Helper()
+	b.do(chromedp.Click(chromedp.CSS(selector)))
+}
+
+// shows waits until an element's visible text holds each of texts.
+func (b tab) shows(selector string, texts ...string) {
+	b.t.Helper()
+	testbed.Eventually(b.t, selector, func() error {
+		shown, err := chromedp.Run(b.ctx, chromedp.Evaluate[string](fmt.Sprintf("document.querySelector(%q).innerText", selector)))
+		shown = strings.Join(strings.Fields(shown), " ")
+		for _, text := range texts {
+			if err == nil && !strings.Contains(shown, text) {
+				err = fmt.Errorf("%q is not in %q", text, shown)
+			}
+		}
+		return err
+	})
+}
+
+func (b tab) holds(condition string) {
+	b.t.Helper()
+	if ok, err := chromedp.Run(b.ctx, chromedp.Evaluate[bool](condition, chromedp.EvalAwaitPromise)); !ok {
+		b.t.Errorf("not true: %s (%v)", condition, err)
+	}
+}
+
+func TestThePageShowsAPipelineInABrowser(t *testing.T) {
+	t.Parallel()
+	page := openTab(t)
+	bed := testbed.New(t)
+	source := bed.CreateTopic("ODS", 2)
+	p := bed.Pipeline(shopPipeline + "services: {token: " + uiToken + "}")
+	// Partition 1 has lost a record that is still needed.
+	bed.Produce(&kgo.Record{Topic: source, Partition: 1}, &kgo.Record{Topic: source, Partition: 1})
+	_, err := bed.Admin.DeleteRecords(t.Context(), kadm.Offsets{source: {1: {Topic: source, Partition: 1, At: 1}}})
+	must(t, errors.Join(err, bed.Redis.HSet(t.Context(), p.OffsetsKey(source), "0", "0", "1", "0").Err()))
+	ui, address := startUI(t, p)
+
+	page.do(chromedp.Navigate("http://anyone:"+uiToken+"@"+address), chromedp.Evaluate[chromedp.Void](
+		`window.faults = []; for (const kind of ["error", "unhandledrejection", "securitypolicyviolation"]) addEventListener(kind, e => faults.push(e))`))
+	page.shows("#state", "stopped")
+	page.shows("#alerts", "No answer from the ingest")
+
+	p.StartAsOne()
+	bed.ProduceValues(source, insert("users", `{"id":1}`), insert(markup, `{"id":1}`), `{"broken`)
+	page.shows("#alerts", "Problem in the ingest", "FACT:TABLES")
+
+	tables := []string{"orders"}
+	for i := range 100 {
+		tables = append(tables, fmt.Sprintf("table_%02d", i))
+	}
+	must(t, errors.Join(bed.Redis.SAdd(t.Context(), "FACT:TABLES", tables).Err(), bed.Redis.SAdd(t.Context(), "DIM:TABLES", "users").Err()))
+	page.shows("#alerts", source+"/1 is halted", "shunt offsets seek --topic "+source+" --partition 1 --to earliest")
+	page.shows("#flow", source, "1 of 2 halted", "dimensions", "DIM:USERS:{pk} 1")
+	page.shows("#unrouted", "shop."+markup)
+	page.shows("#dead", "INVALID_MESSAGE")
+
+	page.click(`[data-tap="facts"]`)
+	page.shows("#tap-status", "Live")
+	bed.ProduceValues(source, insert("orders", hostileRow), insert("orders", "{\"id\":2,\"note\":\"\u202eturned\"}"))
+	page.shows("#tap", "key 18446744073709551615", hostileRow, `\u202eturned`)
+	page.click("#tap-switch")
+	page.click(fmt.Sprintf(`#tap [data-explain="%s/0/3"]`, source))
+	page.shows("#explanation", "facts takes it", hostileRow)
+
+	page.do(chromedp.Evaluate[chromedp.Void](fmt.Sprintf("message.value = %q", insert("users", hostileRow))))
+	page.click("#explain button")
+	page.shows("#explanation", "facts skips it", "shunt tables add FACT:TABLES users", "DIM:USERS:18446744073709551615", hostileRow)
+	page.do(chromedp.SendKeys(chromedp.CSS("#topic"), "other\r"))
+	page.shows("#explanation", `no source reads a topic "other"`)
+
+	var rows []string
+	for _, table := range tables[1:] {
+		rows = append(rows, insert(table, `{"id":1}`))
+	}
+	bed.ProduceValues(source, rows...)
+	page.shows("#flow", "95 more")
+	page.do(chromedp.SendKeys(chromedp.CSS("#filter"), "table_77"))
+	page.shows("#flow", "DWD_TABLE_77_I 1")
+
+	// An edit of the hash is a seek, here to an offset that no double holds.
+	must(t, bed.Redis.HSet(t.Context(), p.OffsetsKey(source), "1", "9007199254740993").Err())
+	page.shows("#partitions", "9,007,199,254,740,993")
+
+	page.holds(`document.querySelectorAll("#chart .line").length > 0 && document.querySelectorAll("#links .band").length > 3`)
+	page.holds(`document.querySelector("main img, main script") === null && faults.length === 0`)
+	page.holds(`performance.getEntriesByType("resource").every(r => new URL(r.name).origin === location.origin)`)
+	page.holds(`try { document.createElement("p").innerHTML = "<b>"; false } catch { true }`)
+
+	if code := ui.Stop(); code != 0 {
+		t.Errorf("the page's server ended with %d", code)
+	}
+	page.shows("#state", "offline")
+}
+
+func get(t *testing.T, url string, headers ...string) (int, string) {
+	t.Helper()
+	request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, url, nil)
+	must(t, err)
+	for i := 0; i < len(headers); i += 2 {
+		request.Header.Set(headers[i], headers[i+1])
+	}
+	response, err := http.DefaultClient.Do(request)
+	must(t, err)
+	defer response.Body.Close()
+	body, err := io.ReadAll(response.Body)
+	must(t, err)
+	return response.StatusCode, string(body)
+}
+
+func TestThePageFollowsTheAccessRules(t *testing.T) {
+	t.Parallel()
+	bed := testbed.New(t)
+	_, address := startUI(t, bed.Pipeline(shopPipeline+"services: {token: "+uiToken+"}"))
+	login := []string{"Authorization", "Bearer " + uiToken}
+	for _, path := range []string{"/", "/main.js", "/api/state", "/api/tap?route=facts"} {
+		anonymous, _ := get(t, "http://"+address+path)
+		otherSite, _ := get(t, "http://"+address+path, append(login, "Sec-Fetch-Site", "cross-site")...)
+		own, _ := get(t, "http://"+address+path, login...)
+		if anonymous != http.StatusUnauthorized || otherSite != http.StatusForbidden || own != http.StatusOK {
+			t.Errorf("%s answers %d without the token, %d to another site and %d to its own page", path, anonymous, otherSite, own)
+		}
+	}
+	shows(t, testbed.Shunt(t, "health", "--url", "http://"+address+"/healthz"), 0, "")
+	open := bed.Pipeline(shopPipeline)
+	shows(t, open.Shunt("ui", "--listen", ":0"), 2, "other machines can reach :0")
+	shows(t, open.Shunt("ui", "--listen", "7400"), 2, "expected HOST:PORT")
+}
+
+func TestTheDemoServesThePage(t *testing.T) {
+	t.Parallel()
+	demo := testbed.NewProcess(t, "demo", testbed.Binary(t), "demo")
+	demo.Start()
+	demo.WaitForLog("in a browser")
+	page := regexp.MustCompile(`http://\S+`).FindString(demo.Log())
+	testbed.Eventually(t, "the page to show the demo's flow", func() error {
+		if _, state := get(t, page+"/api/state"); !strings.Contains(state, `"destination":"DIM:USER_INFO:{pk}"`) {
+			return errors.New(state)
+		}
+		return nil
+	})
+}
