@@ -69,6 +69,10 @@ test-install: ## Install the last commit three ways outside the checkout, and ru
 test-stack: ## Run the Compose stack on stand-in images, in a Docker engine of its own (Debian, as root)
 	go test -count=1 -timeout 30m -v -exec $(CURDIR)/deploy/stand-ins.sh -run TestStack ./services/e2e
 
+.PHONY: test-live
+test-live: ## Check Redis against PostgreSQL and MariaDB behind Debezium, which it installs and starts
+	SHUNT_TEST_SERVERS=real SHUNT_TEST_LIVE=1 go test -count=1 -timeout 15m ./services/e2e/live
+
 lint: $(TOOLS)/buf $(TOOLS)/golangci-lint ## Lint the protos and the Go code
 	cd proto && buf lint && buf format --diff --exit-code
 	go vet work

@@ -8,7 +8,8 @@ Usage: deploy/servers.sh COMMAND
 
   up [opensearch]    Start Kafka on 9092 and Redis on 6379 (and OpenSearch on 9200) in the background
   down               Stop them and delete their data
-  install [NAME...]  Install what is missing of kafka, redis, opensearch (default: kafka redis)
+  install [NAME...]  Install what is missing of kafka, redis, opensearch, postgres, mariadb, debezium
+                     (default: kafka redis)
 
 One server in the foreground, with its data in DIR. The same command again restarts it.
 
@@ -21,6 +22,9 @@ One server in the foreground, with its data in DIR. The same command again resta
   redis DIR --port N [REDIS-SERVER ARGUMENT...]
   sentinel DIR --port N --master-port N ['LINE OF SENTINEL.CONF'...]    The master is named "shunt"
   opensearch DIR --port N --transport-port N [SETTING=VALUE...]
+  postgres DIR --port N                         With logical decoding; user postgres, no password
+  mariadb DIR --port N                          With a row binlog; user root, no password
+  debezium DIR --port N --brokers LIST PROPERTY=VALUE...    Kafka Connect, running one connector
 
   kafka-tool CLASS [ARGUMENT...]    For example org.apache.kafka.tools.TopicCommand --help
 
@@ -32,6 +36,7 @@ here=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 self=$here/servers.sh
 cache=${SHUNT_SERVERS_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/shunt/servers}
 kafka_home=$cache/kafka-$(cksum <"$here/kafka/pom.xml" | cut -d' ' -f1)
+debezium_home=$cache/debezium-$(cksum <"$here/debezium/pom.xml" | cut -d' ' -f1)
 opensearch_version=3.5
 # OpenSearch refuses to run as root, and no other user can enter root's home.
 if [[ $EUID == 0 ]]; then opensearch_cache=/var/cache/shunt; else opensearch_cache=$cache; fi
@@ -68,24 +73,47 @@ install() {
     if has flock; then flock 9; fi
     for name; do
       case $name in
-        kafka) install_kafka ;;
+        kafka) fetch_jars kafka "$kafka_home" ;;
         redis | sentinel) need redis-server redis-server ;;
         opensearch) install_opensearch ;;
-        *) die "cannot install \"$name\": the choices are kafka, redis and opensearch" ;;
+        postgres) install_postgres ;;
+        # The core packages have the programs without the system's service.
+        mariadb) PATH=$PATH:/usr/sbin need mariadbd mariadb-server-core && need mariadb mariadb-client-core ;;
+        debezium) fetch_jars debezium "$debezium_home" ;;
+        *) die "cannot install \"$name\": the choices are kafka, redis, opensearch, postgres, mariadb and debezium" ;;
       esac
     done
   ) 9>"$cache/lock"
 }
 
-install_kafka() {
+# fetch_jars NAME HOME copies the jars that NAME/pom.xml needs into HOME/libs, unless they are there.
+fetch_jars() {
   need java default-jre-headless
-  [[ -e $kafka_home/installed ]] && return
+  [[ -e $2/installed ]] && return
   need mvn maven
-  say "fetching Apache Kafka from Maven Central into $kafka_home"
-  mvn -B -q -f "$here/kafka/pom.xml" dependency:copy-dependencies \
-    -DincludeScope=runtime -DoutputDirectory="$kafka_home/libs" -DmarkersDirectory="$kafka_home/markers" >&2
-  touch "$kafka_home/installed"
-  archive_kafka_classes
+  say "fetching $1 from Maven Central into $2"
+  mvn -B -q -f "$here/$1/pom.xml" dependency:copy-dependencies \
+    -DincludeScope=runtime -DoutputDirectory="$2/libs" -DmarkersDirectory="$2/markers" >&2
+  touch "$2/installed"
+  if [[ $1 == kafka ]]; then archive_kafka_classes; fi
+}
+
+postgres_bin() {
+  if has initdb; then dirname "$(command -v initdb)"; return; fi
+  local programs=(/usr/lib/postgresql/*/bin/initdb)
+  dirname "${programs[${#programs[@]} - 1]}"
+}
+
+install_postgres() {
+  [[ -x $(postgres_bin)/initdb ]] && return
+  need pg_createcluster postgresql-common
+  # Without this setting, Debian's package would create a cluster on port 5432 and start it.
+  local setting=/etc/postgresql-common/createcluster.d/shunt.conf root=(env)
+  [[ $EUID == 0 ]] || root=(sudo)
+  "${root[@]}" mkdir -p "$(dirname $setting)"
+  echo 'create_main_cluster = false' | "${root[@]}" tee $setting >/dev/null
+  need initdb postgresql
+  "${root[@]}" rm $setting
 }
 
 # archive_kafka_classes runs a broker once and keeps its parsed classes, which shortens every later
@@ -201,16 +229,48 @@ run_sentinel() {
   exec redis-server "$1/sentinel.conf" --sentinel --bind 127.0.0.1 --port "$3" --dir "$1"
 }
 
-run_opensearch() {
-  [[ ${2-} == --port && ${4-} == --transport-port && ${5-} ]] || die "opensearch needs DIR --port N --transport-port N"
-  local dir=$1 as=(env) setting settings=()
-  for setting in "${@:6}"; do settings+=("-E$setting"); done
-  mkdir -p "$dir"
+# leave_root DIR enters DIR and sets "as" to a prefix for a server that refuses to run as root.
+leave_root() {
+  as=(env)
   if [[ $EUID == 0 ]]; then
-    chown -R nobody "$dir"
+    chown -R nobody "$1"
     as=(setpriv --reuid nobody --regid "$(id -g nobody)" --clear-groups --pdeathsig keep)
   fi
-  cd "$dir"
+  cd "$1"
+}
+
+run_postgres() {
+  [[ ${2-} == --port && ${3-} ]] || die "postgres needs DIR --port N"
+  leave_root "$1"
+  [[ -e data ]] || "${as[@]}" "$(postgres_bin)/initdb" -D data -U postgres -A trust -E UTF8 --locale C --no-sync >/dev/null
+  exec "${as[@]}" "$(postgres_bin)/postgres" -D data -h 127.0.0.1 -p "$3" -k '' -c wal_level=logical -c fsync=off
+}
+
+run_mariadb() {
+  [[ ${2-} == --port && ${3-} ]] || die "mariadb needs DIR --port N"
+  local common=(--no-defaults --datadir="$1/data" --user="$(id -un)" --innodb-log-file-size=8M)
+  PATH=$PATH:/usr/sbin
+  [[ -e $1/data ]] || mariadb-install-db "${common[@]}" --auth-root-authentication-method=normal --skip-test-db >/dev/null
+  exec mariadbd "${common[@]}" --bind-address=127.0.0.1 --port="$3" --socket="$1/socket" --character-set-server=utf8mb4 \
+    --server-id=1 --log-bin=binlog --binlog-format=ROW --innodb-flush-log-at-trx-commit=0
+}
+
+run_debezium() {
+  [[ ${2-} == --port && ${4-} == --brokers && ${6-} ]] || die "debezium needs DIR --port N --brokers LIST PROPERTY=VALUE..."
+  cd "$1"
+  printf '%s\n' "bootstrap.servers=$5" "listeners=http://127.0.0.1:$3" offset.storage.file.filename=offsets \
+    plugin.discovery=service_load {key,value}.converter=org.apache.kafka.connect.json.JsonConverter >worker.properties
+  printf '%s\n' name=debezium "${@:6}" >connector.properties
+  exec java "${cheap_jvm[@]}" -XX:-UsePerfData -cp "$debezium_home/libs/*" \
+    -Dorg.slf4j.simpleLogger.defaultLogLevel=warn -Dorg.slf4j.simpleLogger.log.io.debezium.pipeline=info \
+    org.apache.kafka.connect.cli.ConnectStandalone worker.properties connector.properties
+}
+
+run_opensearch() {
+  [[ ${2-} == --port && ${4-} == --transport-port && ${5-} ]] || die "opensearch needs DIR --port N --transport-port N"
+  local dir=$1 setting settings=()
+  for setting in "${@:6}"; do settings+=("-E$setting"); done
+  leave_root "$dir"
   export OPENSEARCH_JAVA_HOME=$opensearch_home/lib/jvm OPENSEARCH_TMPDIR=$dir
   export OPENSEARCH_JAVA_OPTS=${OPENSEARCH_JAVA_OPTS:--Xms512m -Xmx512m -XX:TieredStopAtLevel=1}
   exec "${as[@]}" "$opensearch_home/libexec/opensearch/bin/opensearch" \
@@ -265,7 +325,7 @@ shift || true
 case $command in
   up | down) "$command" "$@" ;;
   install) if (($#)); then install "$@"; else install kafka redis; fi ;;
-  kafka | redis | sentinel | opensearch)
+  kafka | redis | sentinel | opensearch | postgres | mariadb | debezium)
     [[ ${1-} && $1 != -* ]] || die "$command needs a folder for its data"
     install "$command"
     mkdir -p "$1"

@@ -1,0 +1,271 @@
+// Package live checks Shunt against real databases behind a real CDC tool: after
+// random SQL, Redis must equal the tables. Run it with `make test-live`;
+// SHUNT_TEST_SEED repeats a run's SQL.
+package live
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"os"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/shunt-cdc/shunt/services/internal/deadletter"
+	"github.com/shunt-cdc/shunt/services/internal/testbed"
+)
+
+// table describes a table to the generator of SQL.
+type table struct {
+	name string
+	// The first keys columns are the primary key.
+	keys    int
+	columns []column
+	// keyChangeSetsAll makes a change of key assign every other column too.
+	keyChangeSetsAll bool
+}
+
+type column struct {
+	name, sqlType string
+	// value makes a literal. A key column's come from a small set, so that statements hit rows.
+	value func(*rand.Rand) string
+	// sent is the SQL for the value in the producer's encoding, with @ for the column. By default, the column.
+	sent string
+}
+
+func oneOf(literals ...string) func(*rand.Rand) string {
+	return func(r *rand.Rand) string { return literals[r.IntN(len(literals))] }
+}
+
+func below(n int) func(*rand.Rand) string {
+	return func(r *rand.Rand) string { return strconv.Itoa(r.IntN(n)) }
+}
+
+func decimal(r *rand.Rand) string {
+	return fmt.Sprintf("%s%d.%04d", oneOf("", "-")(r), r.Uint64()>>r.IntN(64), r.IntN(10_000))
+}
+
+// Quotes, escapes and text beyond ASCII, and a value that looks like an envelope.
+var text = oneOf(`''`, `'plain'`, `'it''s "quoted"'`, `'a\\b'`, "'two\nlines\t'", `'绿茶 🍵'`, `'{"op":"d","table":"x"}'`)
+
+func each(columns []column, separator string, text func(column) string) string {
+	var parts []string
+	for _, c := range columns {
+		parts = append(parts, text(c))
+	}
+	return strings.Join(parts, separator)
+}
+
+func (tb table) create() string {
+	return fmt.Sprintf("CREATE TABLE shop.%s (%s, PRIMARY KEY (%s))", tb.name,
+		each(tb.columns, ", ", func(c column) string { return c.name + " " + c.sqlType }),
+		each(tb.columns[:tb.keys], ", ", func(c column) string { return c.name }))
+}
+
+// change returns a statement that succeeds whatever the table holds.
+func (tb table) change(r *rand.Rand) string {
+	name, keys, others := "shop."+tb.name, tb.columns[:tb.keys], tb.columns[tb.keys:]
+	literal := func(c column) string {
+		if r.IntN(8) == 0 && !slices.ContainsFunc(keys, func(key column) bool { return key.name == c.name }) {
+			return "NULL"
+		}
+		return c.value(r)
+	}
+	equals := func(c column) string { return c.name + " = " + literal(c) }
+	row, one := each(keys, " AND ", equals), others[r.IntN(len(others))]
+	var newKey, newValues []string
+	for _, c := range keys {
+		value := c.value(r)
+		newKey, newValues = append(newKey, c.name+" = "+value), append(newValues, value)
+	}
+	free := fmt.Sprintf("NOT EXISTS (SELECT 1 FROM %s WHERE %s)", name, strings.Join(newKey, " AND "))
+
+	switch n := r.IntN(20); {
+	case n < 7:
+		return fmt.Sprintf("INSERT INTO %s SELECT %s, %s FROM (SELECT 1) one WHERE %s", name, strings.Join(newValues, ", "), each(others, ", ", literal), free)
+	case n < 13:
+		return fmt.Sprintf("UPDATE %s SET %s WHERE %s", name, equals(one), row)
+	case n < 14:
+		return fmt.Sprintf("UPDATE %s SET %s WHERE %s > %s", name, equals(one), keys[0].name, keys[0].value(r))
+	case n < 18:
+		if tb.keyChangeSetsAll {
+			newKey = append(newKey, each(others, ", ", equals))
+		}
+		return fmt.Sprintf("UPDATE %s SET %s WHERE %s AND %s", name, strings.Join(newKey, ", "), row, free)
+	}
+	return fmt.Sprintf("DELETE FROM %s WHERE %s", name, row)
+}
+
+// run is a database whose changes a pipeline follows.
+type run struct {
+	t        *testing.T
+	random   *rand.Rand
+	bed      *testbed.Bed
+	db       *testbed.Database
+	pipeline *testbed.Pipeline
+	tables   []table
+	// object is the database's function that makes a JSON object of names and values.
+	object string
+}
+
+func newRun(t *testing.T, start func(testing.TB) *testbed.Database, object string, tables []table) *run {
+	if os.Getenv("SHUNT_TEST_LIVE") == "" {
+		t.Skip("needs real databases: run make test-live")
+	}
+	seed, err := strconv.ParseUint(os.Getenv("SHUNT_TEST_SEED"), 10, 64)
+	if err != nil {
+		seed = rand.Uint64()
+	}
+	t.Log("SHUNT_TEST_SEED =", seed)
+	r := &run{t: t, random: rand.New(rand.NewPCG(seed, 0)), bed: testbed.New(t), db: start(t), tables: tables, object: object}
+	r.db.SQL("CREATE SCHEMA shop")
+	for _, tb := range tables {
+		r.db.SQL(tb.create())
+	}
+	r.pipeline = r.bed.Pipeline(`
+kafka: {session_timeout: 6s}
+sources: [{topic_pattern: '{bed}db(\..*)?', format: debezium}]
+routes:
+  - {name: facts, kafka: {topic: "{bed}facts"}}
+  - {name: rows, redis: {key: "ROW:{table}:{pk}"}}`)
+	return r
+}
+
+// follow starts Debezium, which takes a snapshot first, and then Shunt.
+func (r *run) follow(properties ...string) {
+	testbed.StartDebezium(r.t, r.bed.Brokers, append(properties,
+		"database.hostname=127.0.0.1", "database.port="+r.db.Port, "topic.prefix="+r.bed.Name+"db",
+		"topic.creation.default.partitions=3", "topic.creation.default.replication.factor=1")...)
+	r.pipeline.Start()
+}
+
+// transact runs n random transactions, of which some roll back.
+func (r *run) transact(n int) {
+	var statements []string
+	for range n {
+		statements = append(statements, "BEGIN")
+		for range 1 + r.random.IntN(5) {
+			statements = append(statements, r.tables[r.random.IntN(len(r.tables))].change(r.random))
+		}
+		statements = append(statements, oneOf("COMMIT", "COMMIT", "COMMIT", "COMMIT", "ROLLBACK")(r.random))
+	}
+	r.db.SQL(statements...)
+}
+
+// rows holds decoded rows by their Redis keys. Numbers keep their digits.
+type rows map[string]map[string]any
+
+func (r *run) decode(text string) (row map[string]any) {
+	decoder := json.NewDecoder(strings.NewReader(text))
+	decoder.UseNumber()
+	if err := decoder.Decode(&row); err != nil {
+		r.t.Fatalf("%v in %.300s", err, text)
+	}
+	return row
+}
+
+// selectAll returns what Redis should hold.
+func (r *run) selectAll() rows {
+	all := rows{}
+	for _, tb := range r.tables {
+		members := each(tb.columns, ", ", func(c column) string {
+			if c.sent == "" {
+				c.sent = "@"
+			}
+			return fmt.Sprintf("'%s', %s", c.name, strings.ReplaceAll(c.sent, "@", c.name))
+		})
+		before := len(all)
+		for line := range strings.Lines(r.db.SQL(fmt.Sprintf("SELECT %s(%s) FROM shop.%s", r.object, members, tb.name))) {
+			row := r.decode(line)
+			all["ROW:"+tb.name+":"+each(tb.columns[:tb.keys], ":", func(c column) string { return fmt.Sprint(row[c.name]) })] = row
+		}
+		if len(all) == before {
+			r.t.Fatalf("table %s is empty, which proves nothing", tb.name)
+		}
+	}
+	return all
+}
+
+func (r *run) waitForRedis(want rows) {
+	r.t.Helper()
+	testbed.Eventually(r.t, "Redis to equal the tables", func() error {
+		got := rows{}
+		for _, key := range r.bed.Redis.Keys(r.t.Context(), "ROW:*").Val() {
+			if row, err := r.bed.Redis.Get(r.t.Context(), key).Result(); err == nil {
+				got[key] = r.decode(row)
+			}
+		}
+		return differences(want, got)
+	})
+	r.pipeline.WaitCaughtUp(r.sources()...)
+	r.t.Logf("Redis equals the tables: %d rows", len(want))
+}
+
+// differences gives one example for each table and column, since large values would bury the rest.
+func differences(want, got rows) error {
+	examples := map[string]string{}
+	for _, side := range []rows{want, got} {
+		for key, row := range side {
+			for name := range row {
+				wanted, inTable := want[key][name]
+				if found, inRedis := got[key][name]; inTable != inRedis || !reflect.DeepEqual(wanted, found) {
+					examples[strings.Split(key, ":")[1]+"."+name] = fmt.Sprintf("\n%s, %s: want %.60s (present: %t), got %.60s (present: %t)",
+						key, name, fmt.Sprint(wanted), inTable, fmt.Sprint(found), inRedis)
+				}
+			}
+		}
+	}
+	if len(examples) == 0 {
+		return nil
+	}
+	return errors.New(strings.Join(slices.Sorted(maps.Values(examples)), ""))
+}
+
+func (r *run) sources() []string {
+	return slices.DeleteFunc(r.bed.Topics(), func(topic string) bool { return !strings.HasPrefix(topic, r.bed.Name+"db") })
+}
+
+// checkFacts expects one fact for each change that Debezium sent.
+func (r *run) checkFacts() {
+	r.t.Helper()
+	sent, keyChanges := map[string]int{}, 0
+	for _, topic := range r.sources() {
+		for _, record := range r.bed.Read(topic) {
+			var message struct{ Payload struct{ Op string } }
+			if json.Unmarshal(record.Value, &message) == nil && message.Payload.Op != "" {
+				sent[map[string]string{"c": "insert", "u": "update", "d": "delete", "r": "snapshot"}[message.Payload.Op]]++
+				if testbed.Header(record, "__debezium.oldkey") != "" {
+					keyChanges++
+				}
+			}
+		}
+	}
+	got := map[string]int{}
+	for _, fact := range r.bed.Read(r.bed.Name + "facts") {
+		got[testbed.Header(fact, "op")]++
+	}
+	r.t.Logf("Debezium sent %v, with %d changes of key", sent, keyChanges)
+	if !reflect.DeepEqual(sent, got) || len(sent) != 4 || keyChanges == 0 {
+		r.t.Errorf("the facts are %v; want as many as were sent, of all four kinds, and some changes of key", got)
+	}
+}
+
+func (r *run) checkDeadLetters(want ...string) {
+	r.t.Helper()
+	var reasons, details []string
+	for _, record := range r.pipeline.DeadLetters() {
+		letter, err := deadletter.Parse(record)
+		if err != nil {
+			r.t.Fatal(err)
+		}
+		reasons, details = append(reasons, letter.Reason), append(details, letter.Source.Topic+": "+letter.Detail)
+	}
+	if !slices.Equal(reasons, want) {
+		r.t.Errorf("the dead letters are %v, want %v:\n%.3000s", reasons, want, strings.Join(details, "\n"))
+	}
+}
