@@ -33,11 +33,16 @@ func Open(cfg *config.Config) (*redis.Client, error) {
 	}
 	if o := options.Sentinel; o != nil {
 		o.MaxRetries, o.DialerRetries, o.ContextTimeoutEnabled, o.WriteBufferSize = noRetries, 1, true, writeBuffer
-		return redis.NewFailoverClient(o), nil
+		return explaining(redis.NewFailoverClient(o), o.TLSConfig != nil), nil
 	}
 	o := options.Standalone
 	o.MaxRetries, o.DialerRetries, o.ContextTimeoutEnabled, o.WriteBufferSize = noRetries, 1, true, writeBuffer
-	return redis.NewClient(o), nil
+	return explaining(redis.NewClient(o), o.TLSConfig != nil), nil
+}
+
+func explaining(client *redis.Client, secured bool) *redis.Client {
+	client.AddHook(explainer{secured})
+	return client
 }
 
 // ErrUnsuitable marks a Redis that answers, but that Shunt must not use.

@@ -144,7 +144,7 @@ func (ts *topics) prepare(ctx context.Context, destinations ...*flowv1.KafkaDest
 func (ts *topics) describe(ctx context.Context, wanted map[string]*flowv1.KafkaDestination) error {
 	described, err := kadm.NewClient(ts.admin).DescribeTopicConfigs(ctx, slices.Collect(maps.Keys(wanted))...)
 	if err != nil {
-		return fmt.Errorf("reading the settings of Kafka topics: %w", err)
+		return fmt.Errorf("reading the settings of Kafka topics %s: %w", slices.Sorted(maps.Keys(wanted)), err)
 	}
 	for _, d := range described {
 		if errors.Is(d.Err, kerr.UnknownTopicOrPartition) {
