@@ -104,6 +104,7 @@ func (w *world) configureSource(settings map[string]string) {
 }
 
 func (w *world) grow(*rand.Rand) {
+	defer w.settle() // Other faults expect each partition in the offsets hash.
 	w.pen.Lock()
 	defer w.pen.Unlock()
 	if w.partitions < maxPartitions {

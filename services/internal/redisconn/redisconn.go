@@ -40,8 +40,10 @@ func Open(cfg *config.Config) (*redis.Client, error) {
 	return explaining(redis.NewClient(o), o.TLSConfig != nil), nil
 }
 
+// explaining makes the client's errors name their cause.
 func explaining(client *redis.Client, secured bool) *redis.Client {
 	client.AddHook(explainer{secured})
+	client.AddHook(abortCause{})
 	return client
 }
 

@@ -29,8 +29,8 @@ const (
 
 func (p Promise) String() string {
 	return fmt.Sprintf("P%d %s", int(p)+1, [promises]string{
-		"no loss", "no repeat", "no older row", "in order", "dimensions first",
-		"rebuilt", "same bytes", "bad record or bad sink", "no silent skip",
+		"no loss", "facts once", "rows never go back", "order", "dimensions first",
+		"Redis heals", "exact bytes", "bad records don't block, outages don't drop", "no silent skips",
 	}[p])
 }
 
