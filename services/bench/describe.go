@@ -34,8 +34,8 @@ func (l *lab) describe() map[string]string {
 		"Servers": fmt.Sprintf("Apache Kafka %s, Redis %s",
 			jarVersion("kafka-clients", strings.Join(brokerFiles, ":")), find(`Redis version=([\d.]+)`, l.redis.Log())),
 		"Java": find(`(.*Runtime.*)`, l.run("java", "-version")),
-		"Shunt": fmt.Sprintf("commit %s, %s, franz-go %s",
-			find(`vcs.revision=(\w{7})`, build.String()), build.GoVersion, find(`franz-go\t(\S+)`, build.String())),
+		"Shunt": fmt.Sprintf("%s, %s, franz-go %s",
+			find(`version (\S+)`, testbed.Shunt(l.t, "--version").Stdout), build.GoVersion, find(`franz-go\t(\S+)`, build.String())),
 	}
 	for name, j := range l.jvms {
 		jar := map[string]string{report.Streams: "kafka-streams", report.Flink: "flink-runtime", report.Spark: "spark-streaming_2.13"}[name]

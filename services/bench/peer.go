@@ -46,6 +46,7 @@ func (l *lab) buildPeer(name string) {
 		args = append(args, "--add-opens=java.base/"+pkg+"=ALL-UNNAMED")
 	}
 	j.Process = testbed.NewProcess(l.t, name, "java", append(args, "-cp", j.classPath, name+".Main", j.settings)...)
+	j.Env = []string{"SPARK_LOCAL_IP=127.0.0.1"}
 	l.jvms[name] = j
 }
 

@@ -80,6 +80,8 @@ public final class Main {
     config.putAll(Map.of(
         "group.id", settings.group(),
         "enable.auto.commit", "false",
+        // Spark takes only an Integer, and replaces -1 (the system's choice) with 64 KiB.
+        "receive.buffer.bytes", 1 << 20,
         "key.deserializer", ByteArrayDeserializer.class,
         "value.deserializer", ByteArrayDeserializer.class));
     return ConsumerStrategies.Assign(new ArrayList<>(offsets.keySet()), config, offsets);
