@@ -52,7 +52,9 @@ func (k *keeperClient) waitDrained(ctx context.Context, timeout time.Duration) e
 		s := k.overview.Take(ctx)
 		undrained := slices.DeleteFunc(slices.Clone(s.Partitions), func(p overview.Partition) bool { return p.Drained })
 		switch {
-		case len(s.Partitions) > 0 && len(undrained) == 0:
+		case len(undrained) == 0 && s.State == overview.Halted:
+			return errors.New("the flow has drained, but a partition is halted; see: shunt status")
+		case len(undrained) == 0 && len(s.Partitions) > 0:
 			return nil
 		case s.State == overview.Stopped:
 			return errors.New("no ingest answers, to confirm that it has drained")
