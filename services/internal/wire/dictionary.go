@@ -1,0 +1,63 @@
+package wire
+
+import (
+	"fmt"
+
+	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
+)
+
+// With a thousand tables, nearly every write of a batch has a destination of
+// its own, and to encode those would cost more than the rows. So a stream sends
+// each destination once, and both its ends keep a list of them.
+
+// maxRemembered bounds that list. Dead letters make destinations without end.
+const maxRemembered = 1 << 14
+
+// Abbreviator is the sending end. It tells destinations apart by address, so they must never change.
+type Abbreviator struct {
+	places map[*flowv1.Destination]uint32
+}
+
+// Abbreviate leaves out of a batch the destinations that the stream has sent before.
+func (a *Abbreviator) Abbreviate(b *flowv1.Writes) {
+	if a.places == nil || len(a.places) > maxRemembered {
+		a.places, b.Forget = map[*flowv1.Destination]uint32{}, true
+	}
+	all := b.Destinations
+	b.Destinations, b.Remembered = nil, make([]uint32, len(all))
+	for i, d := range all {
+		place, sent := a.places[d]
+		if !sent {
+			place = uint32(len(a.places))
+			a.places[d], b.Destinations = place, append(b.Destinations, d)
+		}
+		b.Remembered[i] = place
+	}
+}
+
+// Expander is the receiving end.
+type Expander struct {
+	list []*flowv1.Destination
+}
+
+// Expand gives a batch all its destinations back.
+func (e *Expander) Expand(b *flowv1.Writes) error {
+	if b.Forget {
+		e.list = nil
+	}
+	if len(b.Remembered) == 0 {
+		return nil
+	}
+	if len(e.list) > maxRemembered {
+		return fmt.Errorf("the stream has sent more than %d destinations, and must forget them", maxRemembered)
+	}
+	e.list = append(e.list, b.Destinations...)
+	b.Destinations = make([]*flowv1.Destination, len(b.Remembered))
+	for i, place := range b.Remembered {
+		if int(place) >= len(e.list) {
+			return fmt.Errorf("it names destination %d of the %d remembered", place, len(e.list))
+		}
+		b.Destinations[i] = e.list[place]
+	}
+	return nil
+}
