@@ -43,7 +43,6 @@ func Open(cfg *config.Config) (*redis.Client, error) {
 // explaining makes the client's errors name their cause.
 func explaining(client *redis.Client, secured bool) *redis.Client {
 	client.AddHook(explainer{secured})
-	client.AddHook(abortCause{})
 	return client
 }
 
