@@ -4,14 +4,17 @@ MODULE := github.com/shunt-cdc/shunt
 # The build tools are pinned in .tools/go.mod, and built into this folder on first use.
 TOOLS ?= $(CURDIR)/.tools/bin
 export PATH := $(TOOLS):$(PATH)
+# One set of compiler flags for the binary, the tests and the tools, so that each package is compiled once.
+export CGO_ENABLED := 0
+export GOFLAGS := $(filter-out -trimpath,$(shell go env GOFLAGS)) -trimpath
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 BINDIR ?= $(if $(PREFIX),$(PREFIX)/bin,$(or $(shell go env GOBIN),$(shell go env GOPATH | cut -d: -f1)/bin))
 
 .PHONY: install dist up down test-stack test-install
-.PHONY: build demo test test-real bench bench-peers lint generate check-generated pin help
+.PHONY: build demo test test-real bench bench-peers tools lint generate check-generated pin help
 
 build: ## Build bin/shunt
-	CGO_ENABLED=0 go build -trimpath -ldflags "-X main.version=$(VERSION)" -o bin/shunt ./services/cmd/shunt
+	go build -ldflags "-X main.version=$(VERSION)" -o bin/shunt ./services/cmd/shunt
 
 install: build ## Put shunt in $GOBIN (by default ~/go/bin), or in PREFIX/bin
 	mkdir -p "$(BINDIR)" && install bin/shunt "$(BINDIR)/shunt"
@@ -94,6 +97,8 @@ pin: ## After committing a change to gen/, make services/ require that commit
 	cd services && $(LOCAL) go get $(MODULE)/gen@$$(git log -1 --format=%H -- ../gen) && $(LOCAL) go mod tidy
 	sed -i.bak '/^replace /d' go.work && rm go.work.bak
 	go work edit -replace $(MODULE)/gen@$$(awk '$$1 == "$(MODULE)/gen" {print $$2}' services/go.mod)=./gen
+
+tools: $(addprefix $(TOOLS)/,buf protoc-gen-go protoc-gen-go-grpc grpcurl golangci-lint) ## Build the pinned tools
 
 $(TOOLS)/%:
 	cd .tools && GOWORK=off && export GOWORK && GOBIN=$(TOOLS) go install $$(go list tool | grep '/$*$$')

@@ -123,6 +123,7 @@ func (s *stream) reply(reply *flowv1.Reply) error {
 }
 
 func (s *stream) receive(ctx context.Context, next frontier, out chan<- *sink.Batch) error {
+	var destinations wire.Expander
 	for {
 		req, err := s.peer.Recv()
 		if errors.Is(err, io.EOF) {
@@ -135,7 +136,10 @@ func (s *stream) receive(ctx context.Context, next frontier, out chan<- *sink.Ba
 		if writes == nil {
 			return rpc.Invalidf("expected writes after begin")
 		}
-		if err := wire.CheckWrites(writes, req.Data); err != nil {
+		if err = destinations.Expand(writes); err == nil {
+			err = wire.CheckWrites(writes, req.Data)
+		}
+		if err != nil {
 			return rpc.Invalidf("batch %d: %v", writes.Sequence, err)
 		}
 		b := &sink.Batch{Writes: writes, Data: req.Data}

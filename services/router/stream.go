@@ -154,6 +154,7 @@ func routingStatus(err error) error {
 
 // forward sends the queue to the publisher, and half-closes after its end.
 func (st *stream) forward(ctx context.Context) {
+	var destinations wire.Abbreviator
 	for {
 		select {
 		case <-ctx.Done():
@@ -164,7 +165,10 @@ func (st *stream) forward(ctx context.Context) {
 				return
 			}
 			if <-j.done; j.err == nil {
-				st.taps.offer(j.request.GetWrites(), j.request.Data)
+				if writes := j.request.GetWrites(); writes != nil {
+					st.taps.offer(writes, j.request.Data)
+					destinations.Abbreviate(writes)
+				}
 				j.err = st.down.Send(&j.request)
 			}
 			if errors.Is(j.err, io.EOF) {

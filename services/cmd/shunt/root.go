@@ -51,13 +51,8 @@ func execute(ctx context.Context) error {
 	root.PersistentFlags().VarP(&g.output, "output", "o", "text for people, or json for scripts")
 	root.AddCommand(serviceCommands(g)...)
 	root.AddCommand(healthCommand(g))
-<<<<<<< HEAD
 	root.AddCommand(statusCommand(g), offsetsCommand(g), pauseCommand(g), resumeCommand(g), checkCommand(g))
-	root.AddCommand(demoCommand(g))
-=======
-	root.AddCommand(statusCommand(g), offsetsCommand(g), pauseCommand(g), resumeCommand(g))
 	root.AddCommand(demoCommand(g), uiCommand(g))
->>>>>>> f6a83a6 (Add shunt ui, a live page of the flow, and turn it on in the demo)
 	root.AddCommand(explainCommand(g), tapCommand(g), tablesCommand(g))
 	g.addCompletion(root)
 

@@ -52,7 +52,7 @@ func serviceCommand(g *globals, name, summary string, run runner) *cobra.Command
 					return err
 				}
 			}
-			return run(cmd.Context(), cfg, g.logger())
+			return profiled(func() error { return run(cmd.Context(), cfg, g.logger()) })
 		},
 	}
 }

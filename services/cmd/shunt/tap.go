@@ -8,12 +8,8 @@ import (
 
 	routerv1 "github.com/shunt-cdc/shunt/gen/shunt/router/v1"
 	"github.com/shunt-cdc/shunt/services/internal/config"
-<<<<<<< HEAD
 	"github.com/shunt-cdc/shunt/services/internal/output"
-	"github.com/shunt-cdc/shunt/services/internal/rpc"
-=======
 	"github.com/shunt-cdc/shunt/services/internal/overview"
->>>>>>> f6a83a6 (Add shunt ui, a live page of the flow, and turn it on in the demo)
 )
 
 type tapOptions struct {

@@ -42,10 +42,12 @@ func (b *bench) measure(timer *testing.B, records []record) {
 		b.Fatal(b.details[:min(1, len(b.details))], stats.Unrouted)
 	}
 	var encoded []byte
+	var destinations wire.Abbreviator
 	n, bytes, start := 0, 0, cpuTime()
 	for ; timer.Loop(); n++ {
 		writes, data, err := b.Split(b.Context(), batches[n%len(batches)], packed[n%len(batches)], b.redis)
 		if err == nil {
+			destinations.Abbreviate(writes)
 			encoded, err = proto.MarshalOptions{}.MarshalAppend(encoded[:0], writes)
 		}
 		if err != nil {

@@ -577,7 +577,13 @@ type Writes struct {
 	Offsets []int64 `protobuf:"varint,6,rep,packed,name=offsets,proto3" json:"offsets,omitempty"`
 	// For each write, the sizes of its key, its value and then a value for each
 	// of its destination's header_names, or -1 for null.
-	Lengths       []int32 `protobuf:"zigzag32,7,rep,packed,name=lengths,proto3" json:"lengths,omitempty"`
+	Lengths []int32 `protobuf:"zigzag32,7,rep,packed,name=lengths,proto3" json:"lengths,omitempty"`
+	// A stream may send each destination once. Both its ends then keep a list, to
+	// which each batch appends its destinations, and this gives the places in
+	// that list of all that the batch uses. targets are indexes into it.
+	Remembered []uint32 `protobuf:"varint,8,rep,packed,name=remembered,proto3" json:"remembered,omitempty"`
+	// Empties that list first.
+	Forget        bool `protobuf:"varint,9,opt,name=forget,proto3" json:"forget,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -659,6 +665,20 @@ func (x *Writes) GetLengths() []int32 {
 		return x.Lengths
 	}
 	return nil
+}
+
+func (x *Writes) GetRemembered() []uint32 {
+	if x != nil {
+		return x.Remembered
+	}
+	return nil
+}
+
+func (x *Writes) GetForget() bool {
+	if x != nil {
+		return x.Forget
+	}
+	return false
 }
 
 // Where a write goes.
@@ -1322,7 +1342,7 @@ const file_shunt_flow_v1_flow_proto_rawDesc = "" +
 	"\n" +
 	"timestamps\x18\x05 \x03(\x10R\n" +
 	"timestamps\x12\x18\n" +
-	"\alengths\x18\x06 \x03(\x11R\alengths\"\xfa\x01\n" +
+	"\alengths\x18\x06 \x03(\x11R\alengths\"\xb2\x02\n" +
 	"\x06Writes\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x04R\bsequence\x12,\n" +
 	"\x06ranges\x18\x02 \x03(\v2\x14.shunt.flow.v1.RangeR\x06ranges\x12\x18\n" +
@@ -1330,7 +1350,11 @@ const file_shunt_flow_v1_flow_proto_rawDesc = "" +
 	"\fdestinations\x18\x04 \x03(\v2\x1a.shunt.flow.v1.DestinationR\fdestinations\x12\x18\n" +
 	"\atargets\x18\x05 \x03(\rR\atargets\x12\x18\n" +
 	"\aoffsets\x18\x06 \x03(\x03R\aoffsets\x12\x18\n" +
-	"\alengths\x18\a \x03(\x11R\alengths\"\xbb\x02\n" +
+	"\alengths\x18\a \x03(\x11R\alengths\x12\x1e\n" +
+	"\n" +
+	"remembered\x18\b \x03(\rR\n" +
+	"remembered\x12\x16\n" +
+	"\x06forget\x18\t \x01(\bR\x06forget\"\xbb\x02\n" +
 	"\vDestination\x12\x14\n" +
 	"\x05route\x18\x01 \x01(\tR\x05route\x127\n" +
 	"\x05kafka\x18\x02 \x01(\v2\x1f.shunt.flow.v1.KafkaDestinationH\x00R\x05kafka\x127\n" +
