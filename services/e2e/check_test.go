@@ -24,9 +24,9 @@ func TestCheckFindsTheOldJobsHashOrSaysWhatIsWrong(t *testing.T) {
 	shows(t, n.check(), 1, "someone else has committed")
 	must(t, n.bed.Redis.HSet(t.Context(), "offset:"+n.source+":old", 0, 3).Err())
 	shows(t, n.check(), 1, "but it has offset:"+n.source+":old")
-	n.setHash(0, 9)
+	n.setHash(9)
 	shows(t, n.check(), 1, "would halt: offset 9")
-	n.setHash(0, 3)
+	n.setHash(3)
 	shows(t, n.check(), 0, "records behind: 2", "nothing else changed")
 
 	n.Write(`
@@ -40,7 +40,7 @@ routes: [{name: facts, tables_from: "FACT:TABLES", kafka: {topic: "{bed}DWD"}}]`
 func TestCheckSeesThatTheOldJobStillRuns(t *testing.T) {
 	n := newNumbered(t, 1)
 	n.add(0, 5, 0)
-	n.setHash(0, 0)
+	n.setHash(0)
 	n.bed.Client(kgo.ConsumerGroup(n.Name), kgo.ConsumeTopics(n.source), kgo.ClientID("spark")).PollFetches(t.Context())
 	go func() {
 		for i := 0; t.Context().Err() == nil; i++ {

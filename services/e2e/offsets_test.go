@@ -66,8 +66,9 @@ func (n *numbered) hash() map[string]string {
 	return n.bed.Redis.HGetAll(n.t.Context(), n.OffsetsKey(n.source)).Val()
 }
 
-func (n *numbered) setHash(field, value any) {
-	must(n.t, n.bed.Redis.HSet(n.t.Context(), n.OffsetsKey(n.source), field, value).Err())
+// setHash edits partition 0's offset by hand.
+func (n *numbered) setHash(value any) {
+	must(n.t, n.bed.Redis.HSet(n.t.Context(), n.OffsetsKey(n.source), 0, value).Err())
 }
 
 func (n *numbered) seek(args ...string) testbed.Result {
@@ -160,7 +161,7 @@ func TestMendOfATrimmedOffsetSkipsOnlyWhatIsGone(t *testing.T) {
 	n := newNumbered(t, 1)
 	n.add(0, 6, 0)
 	n.add(0, 4, 0)
-	n.setHash(0, 2)
+	n.setHash(2)
 	var before kadm.Offsets
 	before.AddOffset(n.source, 0, 6, -1)
 	_, err := n.bed.Admin.DeleteRecords(t.Context(), before)
@@ -175,9 +176,9 @@ func TestMendsOfABadEditRepeatNothing(t *testing.T) {
 	n.add(0, 5, 0)
 	n.StartAsOne()
 	n.expect(5, 5)
-	n.setHash(0, 99)
+	n.setHash(99)
 	n.mend("OUT_OF_RANGE", "kafka will repeat 0 records and skip 0")
-	n.setHash(0, "five")
+	n.setHash("five")
 	n.add(0, 3, 0) // The stream may deliver these before it notices, but can't commit them.
 	n.mend("BAD_OFFSET")
 	n.expect(8, 8)

@@ -41,8 +41,8 @@ func (r guardedRedis) setUser(rules ...string) {
 	}
 }
 
-func redisLogin(url, tls, password string) string {
-	return fmt.Sprintf("redis: {url: %q, tls: %s, username: shunt, password: %q}", url, tls, password)
+func redisLogin(url, tls string) string {
+	return fmt.Sprintf("redis: {url: %q, tls: %s, username: shunt, password: %q}", url, tls, rightSecret)
 }
 
 func TestGuardedRedis(t *testing.T) {
@@ -81,7 +81,7 @@ func TestGuardedRedis(t *testing.T) {
 	} {
 		run("a refused "+name+" is retried", func(t *testing.T, r guardedRedis) {
 			r.setUser(strings.Fields(c.rules)...)
-			tr := newTrial(t, r.Bed, redisLogin("rediss://"+r.addr, tls, rightSecret)).run()
+			tr := newTrial(t, r.Bed, redisLogin("rediss://"+r.addr, tls)).run()
 			tr.isHeld(c.cause)
 			r.setUser(documentedRedisRules(t, "shunt")...)
 			tr.delivers()
@@ -93,14 +93,14 @@ func TestGuardedRedis(t *testing.T) {
 		"no client certificate": {"rediss", fmt.Sprintf("{ca_file: %q}", certs.CA), "certificate"},
 	} {
 		run(name+" holds the flow", func(t *testing.T, r guardedRedis) {
-			newTrial(t, r.Bed, redisLogin(c.scheme+"://"+r.addr, c.tls, rightSecret)).run().isHeld(c.cause)
+			newTrial(t, r.Bed, redisLogin(c.scheme+"://"+r.addr, c.tls)).run().isHeld(c.cause)
 		})
 	}
 	t.Run("a Redis that quotes the password back is not repeated", func(t *testing.T) {
 		t.Parallel()
 		server := testbed.StartRedis(t, "--rename-command", "HELLO", "", "--rename-command", "AUTH", "")
 		bed := testbed.On(t, testbed.SharedKafka(t), server.URL())
-		newTrial(t, bed, redisLogin(server.URL(), "false", rightSecret)).run().isHeld("unknown command 'auth'")
+		newTrial(t, bed, redisLogin(server.URL(), "false")).run().isHeld("unknown command 'auth'")
 	})
 	run("Sentinel has a login of its own", func(t *testing.T, r guardedRedis) {
 		addr := testbed.FreeAddr(t)
@@ -111,7 +111,7 @@ func TestGuardedRedis(t *testing.T) {
 			address := url.URL{Scheme: "rediss", User: url.UserPassword("watcher", password), Host: addr, RawQuery: "master_name=shunt"}
 			return address.String()
 		}
-		tr := newTrial(t, r.Bed, redisLogin("${REDIS_URL}", tls, rightSecret))
+		tr := newTrial(t, r.Bed, redisLogin("${REDIS_URL}", tls))
 		tr.run("REDIS_URL=" + through(wrongSecret)).isHeld("WRONGPASS")
 		tr.process.Stop()
 		tr.run("REDIS_URL=" + through(rightSecret)).delivers()

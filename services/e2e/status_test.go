@@ -22,7 +22,7 @@ func TestLagIsRightBeforeAnyStreamHasOpened(t *testing.T) {
 	n := newNumbered(t, 1)
 	n.add(0, 7, 5*time.Hour)
 	n.add(0, 3, time.Hour)
-	n.setHash(0, 7)
+	n.setHash(7)
 	n.lags(overview.Stopped, 3)
 	shows(t, n.Shunt("status"), 1, "no owner", "No answer from the router")
 	n.Service(testbed.Keeper).Start()

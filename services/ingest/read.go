@@ -17,7 +17,7 @@ import (
 
 const (
 	// These bound compressed bytes. A larger batch still comes, alone.
-	fetchBytes, partitionFetchBytes = 2 << 20, 1 << 20
+	fetchBytes, partitionFetchBytes = 1 << 20, 1 << 20
 	// How long a broker may hold a fetch that finds nothing.
 	fetchWait = 500 * time.Millisecond
 )
@@ -71,7 +71,8 @@ func (f *flow) read(ctx context.Context) error {
 }
 
 func (f *flow) checkFetches(fetches kgo.Fetches) error {
-	for _, e := range fetches.Errors() {
+	if failures := fetches.Errors(); len(failures) > 0 {
+		e := failures[0]
 		p := mark.Partition{Topic: e.Topic, Number: e.Partition}
 		if errors.Is(e.Err, kerr.OffsetOutOfRange) {
 			return change(p.String() + " no longer holds the offset asked for")

@@ -50,14 +50,19 @@ type publisher struct {
 }
 
 func (p *publisher) Publish(stream publisherv1.Publisher_PublishServer) error {
+	var destinations wire.Expander
 	for {
 		request, err := stream.Recv()
-		if errors.Is(err, io.EOF) {
+		switch {
+		case errors.Is(err, io.EOF):
 			return nil
-		} else if err != nil {
+		case err != nil:
 			return err
-		} else if request.GetOpen() != nil {
+		case request.GetOpen() != nil:
 			return rpc.Errorf(codes.Aborted, "FENCED", "fenced")
+		}
+		if err := destinations.Expand(request.GetWrites()); err != nil {
+			return err
 		}
 		for _, w := range route.Unpack(request.GetWrites(), request.Data) {
 			p.writes <- fmt.Sprint(w.Offset, " ", w.Output().Topic, w.To.GetDeadLetter().GetReason())
@@ -118,13 +123,13 @@ func (f *fixture) open() routerv1.Router_SplitClient {
 	return stream
 }
 
-// batch makes a request with n inserts into a table.
-func (f *fixture) batch(database, table string, n int) *routerv1.SplitRequest {
+// batch makes a request with n inserts into table t.
+func (f *fixture) batch(database string, n int) *routerv1.SplitRequest {
 	records := &flowv1.Records{Sequence: uint64(f.sent + 1), Ranges: []*flowv1.Range{{Topic: "in", From: f.sent, Until: f.sent + int64(n), Count: uint32(n)}}}
 	var p wire.Packer
 	for range n {
 		p.Add(nil)
-		p.Add(fmt.Appendf(nil, `{"database":%q,"table":%q,"type":"insert","data":{"id":%d}}`, database, table, f.sent))
+		p.Add(fmt.Appendf(nil, `{"database":%q,"table":"t","type":"insert","data":{"id":%d}}`, database, f.sent))
 		records.Offsets, records.Timestamps = append(records.Offsets, f.sent), append(records.Timestamps, 0)
 		f.sent++
 	}
@@ -147,8 +152,8 @@ func TestBatchesKeepTheirOrderThroughADrain(t *testing.T) {
 	f := start(t, true, `{name: a, kafka: {topic: out}, redis: {key: "{table}:{pk}"}}`)
 	stream := f.open()
 	// The long first batch is overtaken, and its table still gets the keys.
-	check(t, stream.Send(f.batch("first", "t", 20_000)))
-	check(t, stream.Send(f.batch("second", "t", 1)))
+	check(t, stream.Send(f.batch("first", 20_000)))
+	check(t, stream.Send(f.batch("second", 1)))
 	_, err := stream.Recv()
 	check(t, err)
 	f.stop()
@@ -158,7 +163,7 @@ func TestBatchesKeepTheirOrderThroughADrain(t *testing.T) {
 		drained = response.Reply.GetDrain() != nil
 	}
 	for i := range 40 {
-		check(t, stream.Send(f.batch("first", "t", 1+i%2*500)))
+		check(t, stream.Send(f.batch("first", 1+i%2*500)))
 	}
 	check(t, stream.CloseSend())
 	for err == nil {
@@ -183,21 +188,21 @@ func TestBatchesKeepTheirOrderThroughADrain(t *testing.T) {
 func TestStreamEndsWithTheCause(t *testing.T) {
 	const routes = `{name: a, tables_from: S, kafka: {topic: out}}`
 	f := start(t, false, routes)
-	expectStatus(t, f.exchange(f.batch("d", "t", 1)), codes.Unavailable, "PUBLISHER_UNAVAILABLE")
+	expectStatus(t, f.exchange(f.batch("d", 1)), codes.Unavailable, "PUBLISHER_UNAVAILABLE")
 
 	f = start(t, true, routes)
 	expectStatus(t, f.exchange(&routerv1.SplitRequest{Kind: &routerv1.SplitRequest_Open{Open: &flowv1.Open{}}}), codes.Aborted, "FENCED")
 	expectStatus(t, f.exchange(&routerv1.SplitRequest{}), codes.InvalidArgument, "INVALID_REQUEST")
-	lying, foreign := f.batch("d", "t", 1), f.batch("d", "t", 1)
+	lying, foreign := f.batch("d", 1), f.batch("d", 1)
 	lying.GetRecords().Lengths[1]++
 	foreign.GetRecords().Ranges[0].Topic = "other"
 	expectStatus(t, f.exchange(lying), codes.InvalidArgument, "INVALID_REQUEST")
 	expectStatus(t, f.exchange(foreign), codes.FailedPrecondition, "UNKNOWN_SOURCE")
-	expectStatus(t, f.exchange(f.batch("d", "t", 1)), codes.FailedPrecondition, "TABLE_SET_MISSING")
+	expectStatus(t, f.exchange(f.batch("d", 1)), codes.FailedPrecondition, "TABLE_SET_MISSING")
 	check(t, f.store.Set("S", "text"))
-	expectStatus(t, f.exchange(f.batch("d", "t", 1)), codes.FailedPrecondition, "TABLE_SET_WRONG_TYPE")
+	expectStatus(t, f.exchange(f.batch("d", 1)), codes.FailedPrecondition, "TABLE_SET_WRONG_TYPE")
 	f.store.Close()
-	expectStatus(t, f.exchange(f.batch("d", "t", 1)), codes.Unavailable, "DEPENDENCY_FAILED")
+	expectStatus(t, f.exchange(f.batch("d", 1)), codes.Unavailable, "DEPENDENCY_FAILED")
 	if len(f.published) > 0 {
 		t.Errorf("published %s", <-f.published)
 	}
@@ -212,10 +217,10 @@ func TestRemovingTheLastTableKeepsTheFlow(t *testing.T) {
 	expectStatus(t, err, codes.NotFound, "UNKNOWN_TABLE_SET")
 	_, err = f.AddTables(t.Context(), &routerv1.AddTablesRequest{Set: "S", Tables: []string{"t"}})
 	check(t, err)
-	check(t, f.exchange(f.batch("d", "t", 1)))
+	check(t, f.exchange(f.batch("d", 1)))
 	removed, err := f.RemoveTables(t.Context(), remove)
 	check(t, err)
-	check(t, f.exchange(f.batch("d", "t", 1)))
+	check(t, f.exchange(f.batch("d", 1)))
 	if len(f.published) != 1 || removed.Removed != 1 || len(removed.Set.Tables) != 0 || removed.Set.Missing {
 		t.Errorf("%d writes, and %v", len(f.published), removed)
 	}
@@ -235,7 +240,7 @@ func TestSlowTapLosesOutputsAndIsToldHowMany(t *testing.T) {
 	_, err = tap.Recv()
 	check(t, err)
 	for range 4 {
-		check(t, f.exchange(f.batch("d", "t", 5000))) // Nobody reads the tap meanwhile.
+		check(t, f.exchange(f.batch("d", 5000))) // Nobody reads the tap meanwhile.
 	}
 	var seen, lost int64
 	for seen+lost < f.sent {

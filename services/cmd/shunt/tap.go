@@ -51,7 +51,7 @@ func (o *tapOptions) run(cmd *cobra.Command, cfg *config.Config) error {
 		select {
 		case err := <-tap.Ended:
 			if ctx.Err() != nil {
-				return nil //nolint:nilerr // An interrupt is how a tap ends.
+				return nil // An interrupt is how a tap ends.
 			}
 			err = callError(cfg, config.Router, err)
 			if open--; open == 0 {

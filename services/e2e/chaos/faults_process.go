@@ -189,4 +189,3 @@ func KillServer(name string, server *testbed.Server) Fault {
 		server.WaitReady()
 	}}
 }
-

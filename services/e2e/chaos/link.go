@@ -111,7 +111,7 @@ func (v *valve) Pipe(stub *toxics.ToxicStub) {
 			return
 		case chunk := <-stub.Input:
 			v.link.silence.RLock()
-			v.link.silence.RUnlock() //nolint:staticcheck // Only the wait is wanted.
+			v.link.silence.RUnlock() // Only the wait is wanted.
 			if chunk == nil {
 				return
 			}

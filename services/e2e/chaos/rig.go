@@ -137,7 +137,7 @@ func (r *Rig) Note(format string, args ...any) {
 }
 
 func (r *Rig) keepLogs() {
-	dir, err := os.MkdirTemp("", "shunt-chaos-") //nolint:usetesting // It outlives the test.
+	dir, err := os.MkdirTemp("", "shunt-chaos-") // It outlives the test.
 	must(r.t, err)
 	logs := map[string]string{"faults": r.diary.String()}
 	for _, replica := range r.Pipeline.Replicas() {

@@ -15,7 +15,7 @@ func TestStoredMarksStayReadable(t *testing.T) {
 
 func TestAnUnreadableMarkIsNotTakenForAbsent(t *testing.T) {
 	for text, foreign := range map[string]bool{
-		"": true, "consumer-1-abc": true, "shunt:2:1:5": false, "shunt:1:1": false, "shunt:1:1:5 ": false, "shunt:1:x:5": false,
+		"": true, "consumer-1-abc": true, "shunt:2:1:5": false, "shunt:1:1": false, "shunt:1:1:5:": false, "shunt:1:x:5": false,
 	} {
 		if _, err := Parse(text); err == nil || errors.Is(err, ErrForeign) != foreign {
 			t.Errorf("%q: got %v", text, err)

@@ -129,8 +129,8 @@ func (g *Generator) Next() Message {
 	if m.Op == "update" {
 		v = append(g.appendChanging(append(v, `,"old":{`...), t, m.ID, version-1), '}')
 	}
-	m.Value = append(v, '}')
-	m.Row = m.Value[start:end:end]
+	v = append(v, '}')
+	m.Value, m.Row = v, v[start:end:end]
 	return m
 }
 

@@ -18,7 +18,7 @@ import (
 
 // The sink flushes when it holds this much. More makes larger produce requests, and costs memory.
 const (
-	flushBytes   = 8 << 20
+	flushBytes   = 4 << 20
 	flushRecords = 32 << 10
 )
 

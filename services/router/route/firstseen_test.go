@@ -163,11 +163,11 @@ func TestMistakesInFirstSeenLookupAndOpenSearchAreFoundAtOnce(t *testing.T) {
 		`opensearch: {index: i, id: "{table}"}`:                                           "share one document",
 		`each: row.all, opensearch: {index: i}`:                                           "needs an {item.field}",
 	} {
-		if _, err := compile("- {name: r, " + route + "}" + withSearch); (err == nil) != (want == "") || !strings.Contains(fmt.Sprint(err), want) {
+		if _, err := compile(preamble + "- {name: r, " + route + "}" + withSearch); (err == nil) != (want == "") || !strings.Contains(fmt.Sprint(err), want) {
 			t.Errorf("%s: got %v, want %q", route, err, want)
 		}
 	}
-	if _, err := compile("- {name: r, opensearch: {index: i}}"); !strings.Contains(fmt.Sprint(err), "needs opensearch.url") {
+	if _, err := compile(preamble + "- {name: r, opensearch: {index: i}}"); !strings.Contains(fmt.Sprint(err), "needs opensearch.url") {
 		t.Errorf("without a server: %v", err)
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	routerv1 "github.com/shunt-cdc/shunt/gen/shunt/router/v1"
 	"github.com/shunt-cdc/shunt/services/internal/config"
@@ -107,11 +108,12 @@ func (p *Plan) RoutesOf(set string) (names []string) {
 	return names
 }
 
-var routeName = regexp.MustCompile(`^[\pL\pN._-]{1,100}$`)
+// A count in the pattern would copy its Unicode tables a hundred times, at every start.
+var routeName = regexp.MustCompile(`^[\pL\pN._-]+$`)
 
 func (p *Plan) compile(spec *routerv1.Route, at place) (*route, error) {
 	switch {
-	case !routeName.MatchString(spec.Name):
+	case !routeName.MatchString(spec.Name) || utf8.RuneCountInString(spec.Name) > 100:
 		return nil, at.at("name").errorf("is required: at most 100 letters, digits, dots, hyphens and underscores")
 	case slices.ContainsFunc(p.routes, func(other *route) bool { return other.Name == spec.Name }):
 		return nil, at.at("name").errorf("another route is named %q", spec.Name)

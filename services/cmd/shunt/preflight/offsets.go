@@ -101,8 +101,11 @@ func (c *checker) nearMisses(ctx context.Context, topic string, end time.Time) (
 	ctx, cancel := context.WithDeadline(ctx, end)
 	defer cancel()
 	keys := c.redis.ScanType(ctx, 0, "*"+topic+"*", scanCount, "hash").Iterator() // A topic has no character that SCAN reads.
-	for len(found) < maxNearMisses && keys.Next(ctx) {
-		if key := keys.Val(); !strings.HasPrefix(key, "shunt:") && !slices.Contains(found, key) && holdsOffsets(c.redis.HGetAll(ctx, key).Val()) {
+	for key := range keys.Vals(ctx) {
+		if len(found) == maxNearMisses {
+			break
+		}
+		if !strings.HasPrefix(key, "shunt:") && !slices.Contains(found, key) && holdsOffsets(c.redis.HGetAll(ctx, key).Val()) {
 			found = append(found, key)
 		}
 	}
