@@ -162,7 +162,7 @@ func (s *service) Commit(ctx context.Context, req *keeperv1.CommitRequest) (*kee
 	if err != nil {
 		return nil, err
 	}
-	_, err = s.change(ctx, update{group: group, partitions: partitions}, func(i int, before stored) (ledger.State, *keeperv1.Move, error) {
+	_, err = s.change(ctx, update{group: group, partitions: partitions, guess: true}, func(i int, before stored) (ledger.State, *keeperv1.Move, error) {
 		after, err := ledger.Commit(before.State, positionsOf(req.Partitions[i].Sinks))
 		if after.Written == before.Written {
 			return after, nil, err

@@ -168,3 +168,20 @@ func TestWatchSeesCommitsAndEditsOfTheHash(t *testing.T) {
 	next(7, false)
 	a.do("Commit", commitAt(1, 8)) // The timeline still holds.
 }
+
+func TestACommitNeverTrustsWhatTheKeeperLastStored(t *testing.T) {
+	for name, meddle := range map[string]func(*miniredis.Miniredis){
+		"a wipe":  (*miniredis.Miniredis).FlushAll,
+		"an edit": func(r *miniredis.Miniredis) { r.HSet("offsets:t:g", "0", "2") },
+	} {
+		for _, offset := range []int{7, 8} { // The first would change nothing.
+			a := standAlone(t)
+			a.do("Commit", commitAt(1, 7))
+			meddle(a.redis)
+			before := a.redis.Dump()
+			if _, err := a.call("Commit", commitAt(1, offset)); status.Code(err) != codes.FailedPrecondition || a.redis.Dump() != before {
+				t.Errorf("committing %d after %s: got %v, want a refusal and no change", offset, name, err)
+			}
+		}
+	}
+}

@@ -47,8 +47,9 @@ var swapScript = redis.NewScript(swapSource)
 
 // store keeps ledger states in Redis. Replicas share it safely: each change is a compare-and-swap.
 type store struct {
-	cfg   *config.Config
-	redis *redis.Client
+	cfg    *config.Config
+	redis  *redis.Client
+	recent recent
 }
 
 // entry is the stored form of a ledger.State, but for the offsets hash.
@@ -156,38 +157,59 @@ type update struct {
 	requestID string
 	// dryRun applies the rule and stores nothing.
 	dryRun bool
+	// guess first tries the states that this keeper last stored.
+	guess bool
 }
 
 // update applies a rule to partitions, to all or none. It returns their states as they now are, and the moves made.
 func (st *store) update(ctx context.Context, u update, apply rule) ([]stored, []*keeperv1.Move, error) {
+	if u.guess {
+		// A swap checks only what it changes, so any other outcome needs the stored states.
+		before := st.recent.get(u)
+		if after, moves, err := decide(u, before, apply); err == nil && allChange(before, after) {
+			if swapped, err := st.swap(ctx, u, before, after, moves); err != nil || swapped {
+				return after, moves, err
+			}
+		}
+	}
 	topics := kafkaconn.Topics(u.partitions)
 	for range maxSwaps {
 		states, err := st.read(ctx, u.group, topics)
 		if err != nil {
 			return nil, nil, err
 		}
-		before, after := make([]stored, len(u.partitions)), make([]stored, len(u.partitions))
-		var moves []*keeperv1.Move
+		before := make([]stored, len(u.partitions))
 		for i, p := range u.partitions {
 			before[i] = states[p]
-			state, move, err := apply(i, before[i])
-			if err != nil {
-				return nil, nil, refusal(p, err)
-			}
-			after[i] = encode(state)
-			if move != nil {
-				move.Topic, move.Partition = p.Topic, p.Number
-				moves = append(moves, move)
-			}
 		}
-		if u.dryRun {
-			return before, nil, nil
+		after, moves, err := decide(u, before, apply)
+		if err != nil || u.dryRun {
+			return before, nil, err
 		}
 		if swapped, err := st.swap(ctx, u, before, after, moves); err != nil || swapped {
 			return after, moves, err
 		}
 	}
 	return nil, nil, rpc.Errorf(codes.Aborted, "CONTENDED", "other calls keep changing these partitions; try again")
+}
+
+func decide(u update, before []stored, apply rule) (after []stored, moves []*keeperv1.Move, err error) {
+	for i, p := range u.partitions {
+		state, move, err := apply(i, before[i])
+		if err != nil {
+			return nil, nil, refusal(p, err)
+		}
+		after = append(after, encode(state))
+		if move != nil {
+			move.Topic, move.Partition = p.Topic, p.Number
+			moves = append(moves, move)
+		}
+	}
+	return after, moves, nil
+}
+
+func allChange(before, after []stored) bool {
+	return slices.EqualFunc(before, after, func(a, b stored) bool { return a.texts() != b.texts() })
 }
 
 // The answers of swap.lua, besides 0 for a partition that has changed.
@@ -224,6 +246,9 @@ func (st *store) swap(ctx context.Context, u update, before, after []stored, mov
 	}
 	if answer == swapRepeated {
 		return false, rpc.Errorf(codes.AlreadyExists, "REPEATED_REQUEST", "a seek with this request_id was made already")
+	}
+	if answer == swapDone {
+		st.recent.put(u, after)
 	}
 	return answer == swapDone, nil
 }

@@ -114,7 +114,7 @@ var routeName = regexp.MustCompile(`^[\pL\pN._-]+$`)
 func (p *Plan) compile(spec *routerv1.Route, at place) (*route, error) {
 	switch {
 	case !routeName.MatchString(spec.Name) || utf8.RuneCountInString(spec.Name) > 100:
-		return nil, at.at("name").errorf("is required: at most 100 letters, digits, dots, hyphens and underscores")
+		return nil, at.at("name").errorf("expected a name of 1 to 100 letters, digits, dots, hyphens and underscores")
 	case slices.ContainsFunc(p.routes, func(other *route) bool { return other.Name == spec.Name }):
 		return nil, at.at("name").errorf("another route is named %q", spec.Name)
 	case spec.Kafka == nil && spec.Redis == nil && spec.Opensearch == nil:
