@@ -92,7 +92,7 @@ var codecs = map[string]kgo.CompressionCodec{
 func partitioner(topic string) func(*kgo.Record, int) int {
 	byKey := kgo.StickyKeyPartitioner(nil).ForTopic(topic)
 	return func(r *kgo.Record, partitions int) int {
-		if r.Key == nil {
+		if r.Key == nil || partitions == 1 {
 			return int(r.Partition) % partitions
 		}
 		return byKey.Partition(r, partitions)

@@ -1,0 +1,83 @@
+package resume
+
+import (
+	"math/rand/v2"
+	"strings"
+	"testing"
+
+	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
+	keeperv1 "github.com/shunt-cdc/shunt/gen/shunt/offsetkeeper/v1"
+)
+
+var sinks = []string{"kafka", "opensearch", "redis"}
+
+func randomOffsets(r *rand.Rand) *keeperv1.PartitionOffsets {
+	offsets := &keeperv1.PartitionOffsets{Topic: "t", Sinks: map[string]*flowv1.Position{}}
+	for _, name := range sinks {
+		offsets.Sinks[name] = &flowv1.Position{Timeline: 1 + r.Int64N(2), Offset: r.Int64N(12)}
+	}
+	return offsets
+}
+
+func TestFollowingTheMendsMovesOnlyStuckSinksAndEndsTheHalt(t *testing.T) {
+	r := rand.New(rand.NewPCG(1, 0))
+	for range 5000 {
+		offsets, earliest := randomOffsets(r), r.Int64N(6)
+		end := earliest + r.Int64N(8)
+		stuck := func(name string) bool {
+			return offsets.Sinks[name].Offset < earliest || offsets.Sinks[name].Offset > end
+		}
+		for mends := 0; ; mends++ {
+			halt := Halt(&keeperv1.OpenedPartition{Offsets: offsets}, earliest, end, "hash")
+			if halt == nil {
+				break
+			}
+			_, named, some := strings.Cut(halt.Mend, "--sinks ")
+			for _, name := range sinks {
+				if some && !strings.Contains(named, name) {
+					continue
+				}
+				if !stuck(name) || mends == 2 {
+					t.Fatalf("%v in [%d, %d): mend %d, %q, moves %s", offsets, earliest, end, mends+1, halt.Mend, name)
+				}
+				if offsets.Sinks[name].Offset = earliest; strings.Contains(halt.Mend, "--to latest") {
+					offsets.Sinks[name].Offset = end
+				}
+			}
+		}
+		for _, name := range sinks {
+			if stuck(name) || Lowest(offsets) > offsets.Sinks[name].Offset {
+				t.Fatalf("%v in [%d, %d): reading from %d would skip records for %s", offsets, earliest, end, Lowest(offsets), name)
+			}
+		}
+	}
+}
+
+func TestOnlyASeekAnEditOrALossOutdatesAStream(t *testing.T) {
+	r := rand.New(rand.NewPCG(2, 0))
+	for range 1000 {
+		atOpen, now := randomOffsets(r), randomOffsets(r)
+		now.Edited = r.IntN(4) == 0
+		want := now.Edited
+		for _, name := range sinks {
+			want = want || atOpen.Sinks[name].Timeline != now.Sinks[name].Timeline
+		}
+		if Outdated(atOpen, now, false) != want || !Outdated(atOpen, nil, false) {
+			t.Fatalf("opened at %v and now at %v: want %v, and true after a loss", atOpen, now, want)
+		}
+	}
+}
+
+func TestStartAppliesOnlyToASourceThatNobodyHasRead(t *testing.T) {
+	for evidence, want := range map[Evidence]Origin{
+		{}:                                FromStart,
+		{Marks: true, StartGiven: true}:   FromBeginning,
+		{Marks: true, Foreign: true}:      FromBeginning,
+		{Foreign: true}:                   Nowhere,
+		{Foreign: true, StartGiven: true}: FromStart,
+	} {
+		if got := OriginOf(evidence); got != want {
+			t.Errorf("%+v: got %v, want %v", evidence, got, want)
+		}
+	}
+}
