@@ -75,8 +75,17 @@ var oddMessages = []string{`{"broken`, insert("stray_table", `{"id":1}`), `{"dat
 func TestEveryMetricThatIsNamedExistsAndCountsRight(t *testing.T) {
 	t.Parallel()
 	r := newShopRun(t, 2)
+	// A counter has no series until it counts, so one route repeats a row and misses a lookup.
+	r.Write(shopPipeline + `  - name: visits
+    tables: [visit]
+    first_seen: {key: "{row.id}", time: row.ts, zone: UTC}
+    lookup: {user: "NOBODY:{row.id}"}
+    add: {name: user.name}
+    kafka: {topic: "{bed}VISITS"}`)
 	r.Start()
 	r.send(500)
+	visit := insert("visit", `{"id":1,"ts":1772380800000}`)
+	r.bed.ProduceValues(r.source, visit, visit)
 	r.bed.ProduceValues(r.source, oddMessages...)
 	var dimensions float64
 	for _, m := range r.sent {
@@ -85,7 +94,9 @@ func TestEveryMetricThatIsNamedExistsAndCountsRight(t *testing.T) {
 		}
 	}
 	pages := awaitMetrics(t, r.Pipeline, map[string]float64{
-		`shunt_router_records_total`:                   503,
+		`shunt_router_records_total`:                   505,
+		`shunt_router_repeats_total route="visits"`:    1,
+		`shunt_router_lookup_misses_total`:             1,
 		`shunt_router_outputs_total sink="redis"`:      dimensions,
 		`shunt_router_outputs_total route="facts"`:     500 - dimensions,
 		`shunt_router_unrouted_rows_total`:             1,
@@ -95,7 +106,7 @@ func TestEveryMetricThatIsNamedExistsAndCountsRight(t *testing.T) {
 		`shunt_publisher_streams`:                      1,
 		`shunt_keeper_moves_total cause="start"`:       2,
 		`shunt_keeper_moves_total cause="rebuild"`:     0,
-		`shunt_ingest_offset`:                          503,
+		`shunt_ingest_offset`:                          505,
 		`shunt_ingest_lag_records`:                     0,
 		`shunt_ingest_lag_seconds`:                     0,
 		`shunt_ingest_held`:                            0,
@@ -113,7 +124,7 @@ func TestEveryMetricThatIsNamedExistsAndCountsRight(t *testing.T) {
 
 	all, manual := strings.Join(pages, ""), projectFile(t, "docs/metrics.md")
 	for _, file := range []string{"deploy/monitoring/alerts.yaml", "deploy/monitoring/grafana/dashboards/shunt.json", "docs/metrics.md"} {
-		names := regexp.MustCompile(`\b(shunt|process)_\w+`).FindAllString(projectFile(t, file), -1)
+		names := regexp.MustCompile(`\b(shunt|process|go)_\w+`).FindAllString(projectFile(t, file), -1)
 		if len(names) == 0 {
 			t.Errorf("%s names no metric", file)
 		}
@@ -123,9 +134,13 @@ func TestEveryMetricThatIsNamedExistsAndCountsRight(t *testing.T) {
 			}
 		}
 	}
-	for _, served := range regexp.MustCompile(`# TYPE (shunt_\w+)`).FindAllStringSubmatch(all, -1) {
-		if !strings.Contains(manual, "`"+served[1]+"`") {
-			t.Errorf("docs/metrics.md lacks %s", served[1])
+	// The source too, for a counter that this run gave no series.
+	for _, service := range testbed.Services {
+		all += projectFile(t, "services/"+service+"/metrics.go")
+	}
+	for _, declared := range regexp.MustCompile(`(?:# TYPE |")(shunt_\w+)`).FindAllStringSubmatch(all, -1) {
+		if !strings.Contains(manual, "`"+declared[1]+"`") {
+			t.Errorf("docs/metrics.md lacks %s", declared[1])
 		}
 	}
 }
