@@ -23,6 +23,10 @@ type contestant struct {
 	// committed returns how many source records it is done with.
 	committed func() int64
 	pausedAt  time.Time
+	// pipeline is set for Shunt.
+	pipeline *testbed.Pipeline
+	// beside, if set, starts what runs along with each of its turns.
+	beside func() (stop func())
 }
 
 // commits says how often the contestants commit.
@@ -98,6 +102,7 @@ func (s *stage) startShunt(c *contestant) {
 		text += fmt.Sprintf("kafka: {commit_interval: %s}\n", c.interval)
 	}
 	p := s.bed.Pipeline(text)
+	c.pipeline = p
 	for _, service := range testbed.Services {
 		r := p.Service(service)
 		r.Name, r.Overrides = service, s.lab.settings

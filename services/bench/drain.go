@@ -63,7 +63,12 @@ func (s *stage) turn(c *contestant, b backlog, topics []string, facts workload.T
 	own, servers := meter(s.t, c.processes...), meter(s.t, s.lab.kafka.Process, s.lab.redis.Process)
 	start := time.Now()
 	c.resume()
+	stop := func() {}
+	if c.beside != nil {
+		stop = c.beside()
+	}
 	s.await(c)
+	stop()
 	d := drained{records: len(b.messages) * b.times, cpu: own(), peakMiB: c.peakMiB()}
 	used := servers()
 	d.kafkaCPU, d.redisCPU = used[0], used[1]

@@ -49,6 +49,7 @@ func main() {
 
 func floorCommand(o *options) *cobra.Command {
 	var names []string
+	var watched bool
 	cmd := &cobra.Command{
 		Use:   "floor",
 		Short: "Drain a backlog with Shunt ($SHUNT_BIN, if set) and with a bare copy",
@@ -58,15 +59,20 @@ func floorCommand(o *options) *cobra.Command {
 				return err
 			}
 			return inLab(*o, func(l *lab) {
+				measure := l.floor
+				if watched {
+					measure = l.watched
+				}
 				for _, w := range workload.All {
 					if slices.Contains(names, w.Name) {
-						l.part(w.Name, func(t *scope) { l.floor(t, w) })
+						l.part(w.Name, func(t *scope) { measure(t, w) })
 					}
 				}
 			})
 		},
 	}
 	cmd.Flags().StringSliceVar(&names, "workload", []string{workload.Base.Name}, "any of "+strings.Join(workloadNames(), ", "))
+	cmd.Flags().BoolVar(&watched, "watched", false, "instead, compare Shunt with and without a scraper and an open flow page")
 	return cmd
 }
 
