@@ -143,6 +143,9 @@ func (p *Partition) takeOwner(instance string, status *ingestv1.PartitionStatus)
 	if halt := status.Halt; halt != nil {
 		// Its offset may belong to no record, so only the keeper's lag is of use.
 		p.Open, p.Halt = true, &Halt{halt.Reason, halt.Detail, halt.Mend}
+		if p.Offset != nil && p.EndOffset != nil && *p.Offset > *p.EndOffset {
+			p.LagRecords, p.LagSeconds = nil, nil // Records pile up, so 0 would mislead.
+		}
 	} else if status.Offset != nil {
 		p.Open, p.Offset, p.LagRecords, p.LagSeconds = true, status.Offset, nil, seconds(status.Age)
 		if status.EndOffset != nil {
