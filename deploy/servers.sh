@@ -9,7 +9,7 @@ Usage: deploy/servers.sh COMMAND
   up [opensearch]    Start Kafka on 9092 and Redis on 6379 (and OpenSearch on 9200) in the background
   down               Stop them and delete their data
   install [NAME...]  Install what is missing of kafka, redis, opensearch, postgres, mariadb, debezium
-                     (default: kafka redis)
+                     and chromium, which tests the flow page (default: kafka redis)
 
 One server in the foreground, with its data in DIR. The same command again restarts it.
 
@@ -80,7 +80,8 @@ install() {
         # The core packages have the programs without the system's service.
         mariadb) PATH=$PATH:/usr/sbin need mariadbd mariadb-server-core && need mariadb mariadb-client-core ;;
         debezium) fetch_jars debezium "$debezium_home" ;;
-        *) die "cannot install \"$name\": the choices are kafka, redis, opensearch, postgres, mariadb and debezium" ;;
+        chromium) need chromium chromium ;;
+        *) die "cannot install \"$name\": the choices are kafka, redis, opensearch, postgres, mariadb, debezium and chromium" ;;
       esac
     done
   ) 9>"$cache/lock"

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"os/exec"
 	"regexp"
@@ -45,10 +46,10 @@ type tab struct {
 func openTab(t *testing.T) tab {
 	t.Helper()
 	if testbed.Real() {
-		t.Skip("the page is tested once, on the embedded servers")
+		testbed.Install(t, "chromium")
 	}
 	path, err := exec.LookPath("chromium")
-	if err != nil && os.Getenv("CI") != "true" {
+	if err != nil && !testbed.Real() {
 		t.Skip("needs chromium on PATH")
 	}
 	must(t, err)
@@ -96,6 +97,23 @@ func (b tab) holds(condition string) {
 	if ok, err := chromedp.Run(b.ctx, chromedp.Evaluate[bool](condition, chromedp.EvalAwaitPromise)); !ok {
 		b.t.Errorf("not true: %s (%v)", condition, err)
 	}
+}
+
+// refusesOtherOrigin checks, in a second tab, that a page on another port of the same host gets nothing from origin.
+func (b tab) refusesOtherOrigin(origin string) {
+	b.t.Helper()
+	site := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "<!doctype html><body>") }))
+	defer site.Close()
+	ctx, closeTab := chromedp.NewContext(b.ctx)
+	defer closeTab()
+	must(b.t, chromedp.Do(ctx))
+	other := tab{b.t, ctx}
+	other.do(chromedp.Navigate(site.URL), chromedp.Evaluate[chromedp.Void](fmt.Sprintf(`window.flow = %q`, origin)))
+	other.holds(`fetch("/").then(r => r.ok)`)
+	other.holds(`fetch(flow + "/api/state", {credentials: "include"}).then(() => false, () => true)`)
+	other.holds(`new Promise(done => Object.assign(new Image(), {onload: () => done(false), onerror: () => done(true), src: flow + "/icon.svg"}))`)
+	other.holds(`new Promise(done => Object.assign(new EventSource(flow + "/api/tap?route=facts", {withCredentials: true}),
+		{onopen: () => done(false), onerror: () => done(true)}))`)
 }
 
 func TestThePageShowsAPipelineInABrowser(t *testing.T) {
@@ -154,12 +172,15 @@ func TestThePageShowsAPipelineInABrowser(t *testing.T) {
 
 	// An edit of the hash is a seek, here to an offset that no double holds.
 	must(t, bed.Redis.HSet(t.Context(), p.OffsetsKey(source), "1", "9007199254740993").Err())
-	page.shows("#partitions", "9,007,199,254,740,993")
+	page.shows("#partitions", "halted 9,007,199,254,740,993 – –")
 
 	page.holds(`document.querySelectorAll("#chart .line").length > 0 && document.querySelectorAll("#links .band").length > 3`)
 	page.holds(`document.querySelector("main img, main script") === null && faults.length === 0`)
 	page.holds(`performance.getEntriesByType("resource").every(r => new URL(r.name).origin === location.origin)`)
 	page.holds(`try { document.createElement("p").innerHTML = "<b>"; false } catch { true }`)
+
+	// The browser has the login by now, and would send it along.
+	page.refusesOtherOrigin("http://" + address)
 
 	if code := ui.Stop(); code != 0 {
 		t.Errorf("the page's server ended with %d", code)

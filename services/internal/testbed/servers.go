@@ -41,19 +41,27 @@ type processMaker func(t testing.TB, name, path string, args ...string) *Process
 // installed holds, by server, a function that installs it once.
 var installed sync.Map
 
-func newServer(t testing.TB, makeProcess processMaker, kind, readyText string, args ...string) *Server {
+func (h *host) serversScript() string { return filepath.Join(h.root, "deploy", "servers.sh") }
+
+// Install has deploy/servers.sh install a program, unless it is there.
+func Install(t testing.TB, kind string) {
 	t.Helper()
 	h := getHost(t)
-	script := filepath.Join(h.root, "deploy", "servers.sh")
-	// Apart from the start, so that a slow download doesn't count against Patience.
-	install, _ := installed.LoadOrStore(kind, sync.OnceValues(h.command(script, "install", kind).CombinedOutput))
+	install, _ := installed.LoadOrStore(kind, sync.OnceValues(h.command(h.serversScript(), "install", kind).CombinedOutput))
 	if out, err := install.(func() ([]byte, error))(); err != nil {
 		t.Fatalf("installing %s: %v\n%s", kind, err, out)
 	}
+}
+
+func newServer(t testing.TB, makeProcess processMaker, kind, readyText string, args ...string) *Server {
+	t.Helper()
+	// Apart from the start, so that a slow download doesn't count against Patience.
+	Install(t, kind)
+	h := getHost(t)
 	dir, err := os.MkdirTemp(h.scratch, kind) //nolint:usetesting // A shared broker outlives its first test.
 	check(t, err)
 	addr := FreeAddr(t)
-	process := makeProcess(t, kind, script, append([]string{kind, dir, "--port", port(addr)}, args...)...)
+	process := makeProcess(t, kind, h.serversScript(), append([]string{kind, dir, "--port", port(addr)}, args...)...)
 	return &Server{Process: process, Addr: addr, Dir: dir, readyText: readyText}
 }
 
