@@ -14,7 +14,8 @@ export function row(text) {
   // Odd pieces are strings, with the colon that makes one a name.
   const pieces = text.slice(0, MAX_TEXT).split(/("(?:[^"\\]|\\.)*(?:"|\\?$)(?:\s*:)?)/s);
   return h("pre",
-    pieces.map((piece, i) => (i % 2 === 0 ? piece : h(piece.endsWith(":") ? "span.member" : "span.string", piece))),
+    // Lines break before names, and so not within a number.
+    pieces.map((piece, i) => (i % 2 === 0 ? piece : piece.endsWith(":") ? h("span.member", h("wbr"), piece) : h("span.string", piece))),
     text.length > MAX_TEXT && h("span.pill.warn", `cut: ${whole(text.length - MAX_TEXT)} more characters`));
 }
 

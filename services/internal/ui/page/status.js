@@ -79,7 +79,7 @@ function totals(s) {
   const lagKnown = s.partitions.some((p) => p.lag_records !== null);
   return [
     tile("Records in", counting, rate(read.per_second), "/s", `${whole(read.count)} so far`),
-    tile("Outputs", counting, rate(written.per_second), "/s", `${whole(written.count)} to ${plural(s.outputs.length, "destination")}`),
+    tile("Outputs", counting, rate(written.per_second), "/s", `${whole(written.count)} so far, to ${plural(s.outputs.length, "destination")}`),
     tile("Records behind", lagKnown, whole(s.lag_records), "", aboutLag(s)),
     tile("Dead letters", counting, whole(dead.count), "", dead.per_second > 0 ? `${rate(dead.per_second)} more a second` : "since the routers started"),
   ];
