@@ -65,10 +65,11 @@ stand_in() {
   printf '#!/usr/bin/bash\nset -e\n%s\n' "$2" >"$root/start"
   chmod +x "$root"/{start,bin/*}
   for instruction in 'ENV PATH=/usr/local/bin:/usr/bin:/bin' "${@:3}"; do changes+=(--change "$instruction"); done
-  # tar ends with 1 when it has passed over a dangling link.
-  { with_libraries /usr/bin/{bash,busybox} && cat; } | sed 's|^/||' | sort -u |
-    { tar -c --dereference --hard-dereference --warning=none --exclude={testdata,'*_test.go',go/test,jmods} \
-      -C "$root" . -C / -T - || (($? == 1)); } |
+  # The engine refuses a path that comes twice, as a library does that is listed beside its folder.
+  { with_libraries /usr/bin/{bash,busybox} && cat; } | tr '\n' '\0' |
+    find -L -files0-from - \( -name testdata -o -name '*_test.go' -o -path '*/go/test' -o -name jmods -o -type l \) -prune -o -print |
+    sed -E 's|/(\.?/)+|/|g; s|^/||' | sort -u |
+    tar -c --dereference --hard-dereference -C "$root" . -C / --no-recursion --verbatim-files-from -T - |
     docker import "${changes[@]}" - "$image" >/dev/null
 }
 
