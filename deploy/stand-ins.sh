@@ -99,17 +99,18 @@ prometheus_stand_in() {
 }
 
 # The official image too passes on each variable with a dot in its name as a setting.
+# It runs as nobody, who owns the installed files, as it makes folders among them.
 opensearch_stand_in() {
   local prefix=(/var/cache/shunt/opensearch-*) data=/usr/share/opensearch/data
   with_libraries /usr/bin/curl "$prefix"/{libexec/opensearch,lib/jvm/{bin,conf,lib}} "$prefix"/lib/lib{z,stdc++,gcc_s}.so* \
     /usr/bin/setpriv /usr/bin/env /lib/*-linux-gnu/lib{dl.so.2,pthread.so.0,rt.so.1,m.so.6} |
     stand_in opensearchproject/opensearch "
-      chown 1000 $data
-      cp -r $prefix/libexec/opensearch/config /tmp && chown -R 1000 /tmp/config
+      chown 65534 $data
+      cp -r $prefix/libexec/opensearch/config /tmp && chown -R 65534 /tmp/config
       export OPENSEARCH_JAVA_HOME=$prefix/lib/jvm OPENSEARCH_PATH_CONF=/tmp/config
       OPENSEARCH_JAVA_OPTS+=' -XX:TieredStopAtLevel=1'
       sed -i /gc.log/d /tmp/config/jvm.options
-      exec setpriv --reuid 1000 --regid 1000 --clear-groups $prefix/libexec/opensearch/bin/opensearch \
+      exec setpriv --reuid 65534 --regid 65534 --clear-groups $prefix/libexec/opensearch/bin/opensearch \
         -Enetwork.host=0.0.0.0 -Epath.data=$data -Epath.logs=/tmp/logs \$(env | sed -n 's/^[a-z_]*\.[a-z_.]*=/-E&/p')" 'CMD ["/start"]'
 }
 
@@ -120,7 +121,7 @@ golang_stand_in() (
   {
     go env GOROOT
     echo /etc/ssl/certs/ca-certificates.crt
-    go mod download -json | grep -oP '"(Dir|Info)": "\K[^"]+'
+    go mod download -json | grep -oP '"(Zip|Info)": "\K[^"]+'
     find "$(go env GOMODCACHE)/cache/download" -name '*.mod' -o -name '*.ziphash'
     go list -trimpath -deps -export -f '{{.Export}}' ./services/cmd/shunt | grep .
     find "$(go env GOCACHE)" -name '*-a'
