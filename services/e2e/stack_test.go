@@ -19,7 +19,10 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/testbed"
 )
 
-const stackSource = "ODS_BASE_DB"
+const (
+	stackSource = "ODS_BASE_DB"
+	stackPage   = "http://127.0.0.1:7400"
+)
 
 // TestStack runs deploy/compose.yaml as it is. Its steps build on each other.
 func TestStack(t *testing.T) {
@@ -71,7 +74,11 @@ func stackComesUp(t *testing.T) {
 	if stats := output(t, "grpcurl", "-plaintext", compose(t, "port", "router", "7402"), "shunt.router.v1.Router/GetStats"); !strings.Contains(stats, "DWD_ORDER_INFO_I") {
 		t.Errorf("the router's stats are %s", stats)
 	}
-	awaitBody(t, "http://127.0.0.1:7400/", "Shunt")
+	awaitBody(t, stackPage, "Shunt")
+	awaitBody(t, stackPage+"/api/state", `"destination":"DWD_ORDER_INFO_I"`)
+	if status := compose(t, "exec", "router", "shunt", "status"); !strings.Contains(status, "is running") {
+		t.Errorf("the status is %s", status)
+	}
 	var model struct {
 		Services map[string]struct {
 			Ports []struct {
@@ -101,6 +108,13 @@ func stackScales(t *testing.T) {
 		})
 	}
 	stackRun(t).waitForFlow()
+	testbed.Eventually(t, "the page to find all eight replicas", func() error {
+		state, err := httpBody(stackPage + "/api/state")
+		if strings.Count(state, `"error":""`) != 8 || !strings.Contains(state, `"state":"running"`) {
+			return errors.Join(err, errors.New(state))
+		}
+		return nil
+	})
 }
 
 func stackRestarts(t *testing.T) {
