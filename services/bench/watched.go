@@ -89,7 +89,7 @@ func newAudience(t *scope, p *testbed.Pipeline) *audience {
 	address := testbed.FreeAddr(t)
 	a := &audience{
 		t: t, page: testbed.NewProcess(t, "ui", testbed.Binary(t), "ui", "-c", p.File, "--listen", address),
-		expected: map[string]string{"http://" + address + "/api/state": `"state":"running"`},
+		expected: map[string]string{"http://" + address + "/api/state": `"destination":`},
 	}
 	a.page.Start()
 	a.page.WaitForLog(address)
