@@ -160,7 +160,10 @@ func TestMetricsShowHeldFlowRebuildsAndHalts(t *testing.T) {
 
 	r.WaitCaughtUp(r.source)
 	must(t, r.bed.Redis.HSet(t.Context(), r.OffsetsKey(r.source), "0", "5000").Err())
-	awaitMetrics(t, r.Pipeline, map[string]float64{"shunt_ingest_halted": 1})
+	pages := awaitMetrics(t, r.Pipeline, map[string]float64{"shunt_ingest_halted": 1})
+	if strings.Contains(strings.Join(pages, ""), "shunt_ingest_lag_records{") {
+		t.Error("an offset past the end has no lag, but one is reported")
+	}
 }
 
 func TestProfilesAreOnRequestAndHealthIsOfOneService(t *testing.T) {

@@ -32,7 +32,7 @@ func (s *service) readMetrics(scrape metrics.Scrape) {
 		if p.Offset != nil {
 			scrape.Add(offsetMetric, float64(*p.Offset), labels...)
 		}
-		if p.Offset != nil && p.EndOffset != nil {
+		if p.Offset != nil && p.EndOffset != nil && (p.Halt == nil || *p.Offset <= *p.EndOffset) {
 			scrape.Add(lagMetric, float64(max(*p.EndOffset-*p.Offset, 0)), labels...)
 		}
 		if p.Age != nil {
