@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
-	"google.golang.org/grpc/codes"
 
 	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
 	publisherv1 "github.com/shunt-cdc/shunt/gen/shunt/publisher/v1"
@@ -144,7 +143,7 @@ func (s *stream) receive(ctx context.Context, next frontier, out chan<- *sink.Ba
 		}
 		b := &sink.Batch{Writes: writes, Data: req.Data}
 		if s.search == nil && b.ForOpenSearch() {
-			return rpc.Errorf(codes.FailedPrecondition, "NO_OPENSEARCH", "a route writes to OpenSearch, but the publisher's pipeline file has no opensearch.url; after adding it, restart the publisher")
+			return errNoOpenSearch
 		}
 		if err := next.advance(writes.Ranges); err != nil {
 			return err

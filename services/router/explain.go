@@ -29,7 +29,7 @@ func (s *server) Explain(ctx context.Context, request *routerv1.ExplainRequest) 
 		return nil, err
 	}
 	record := &kgo.Record{Key: []byte(request.Key), Value: []byte(request.GetMessage())}
-	state := &rehearsal{redis: newRedisState(s.redis, s.cfg), owners: map[string]string{}}
+	state := s.rehearsal()
 	switch at := request.GetPosition(); {
 	case request.Record == nil:
 		err = rpc.Invalidf("expected a message or a position")

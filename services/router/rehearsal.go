@@ -99,7 +99,7 @@ func (r *rehearsal) FirstSeen(ctx context.Context, days []*route.Day) error {
 		r.seen = map[[3]string]bool{}
 	}
 	for _, day := range days {
-		if err := r.ask("first_seen has seen no key", func() error { return r.redis.peek(ctx, day, r.holder) }); err != nil {
+		if err := r.ask("first_seen has seen no key", func() error { return r.redis.peek(ctx, day, r.placeOf) }); err != nil {
 			return err
 		}
 		for i, s := range day.Sightings {
@@ -111,6 +111,13 @@ func (r *rehearsal) FirstSeen(ctx context.Context, days []*route.Day) error {
 		}
 	}
 	return nil
+}
+
+func (r *rehearsal) placeOf(holder string, asker route.Place) route.Place {
+	if holder == r.holder {
+		return asker
+	}
+	return route.Elsewhere
 }
 
 func (r *rehearsal) Rows(ctx context.Context, keys []string) ([][]byte, error) {

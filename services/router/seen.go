@@ -116,8 +116,8 @@ func (r redisState) seenArguments(day *route.Day, prefix string) ([]any, error) 
 	return args, nil
 }
 
-// peek is FirstSeen without claiming, for one record, which has the given name as a holder or none.
-func (r redisState) peek(ctx context.Context, day *route.Day, own string) error {
+// peek is FirstSeen without claiming. place says where a holder lies, given the record that asks.
+func (r redisState) peek(ctx context.Context, day *route.Day, place func(holder string, asker route.Place) route.Place) error {
 	_, list, prefix := r.seenKeys(day.Route)
 	keys := make([]string, len(day.Sightings))
 	for i, s := range day.Sightings {
@@ -133,8 +133,8 @@ func (r redisState) peek(ctx context.Context, day *route.Day, own string) error 
 	}
 	day.Forgotten = due[0] < 0
 	for i, answer := range held {
-		if holder, found := answer.(string); found && holder != own {
-			day.Sightings[i].At = route.Elsewhere
+		if holder, found := answer.(string); found {
+			day.Sightings[i].At = place(holder, day.Sightings[i].At)
 		}
 	}
 	return nil

@@ -12,7 +12,6 @@ import (
 	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
 	publisherv1 "github.com/shunt-cdc/shunt/gen/shunt/publisher/v1"
 	routerv1 "github.com/shunt-cdc/shunt/gen/shunt/router/v1"
-	"github.com/shunt-cdc/shunt/services/internal/config"
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
 	"github.com/shunt-cdc/shunt/services/internal/wire"
 	"github.com/shunt-cdc/shunt/services/router/route"
@@ -48,7 +47,7 @@ func (s *server) Split(up routerv1.Router_SplitServer) error {
 	defer end(nil)
 	down, err := s.publisher.Publish(ctx)
 	if err != nil {
-		return rpc.Errorf(codes.Unavailable, "PUBLISHER_UNAVAILABLE", "no publisher answers at %s: %s", s.cfg.Service(config.Publisher).Address, rpc.Message(err))
+		return s.errNoPublisher(err)
 	}
 	workers := min(runtime.GOMAXPROCS(0), maxWorkers)
 	st := &stream{

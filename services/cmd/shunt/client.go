@@ -18,6 +18,13 @@ const callTimeout = 30 * time.Second
 
 // call makes calls to any one replica of a service, and words their error for people.
 func (g *globals) call(ctx context.Context, service string, calls func(context.Context, *grpc.ClientConn) error) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	return g.callAtLength(ctx, service, calls)
+}
+
+// callAtLength is call without a deadline.
+func (g *globals) callAtLength(ctx context.Context, service string, calls func(context.Context, *grpc.ClientConn) error) error {
 	cfg, err := g.load()
 	if err != nil {
 		return err
@@ -27,8 +34,6 @@ func (g *globals) call(ctx context.Context, service string, calls func(context.C
 		return err
 	}
 	defer conn.Close()
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
 	return callError(cfg, service, calls(ctx, conn))
 }
 

@@ -53,7 +53,7 @@ func execute(ctx context.Context) error {
 	root.AddCommand(healthCommand(g))
 	root.AddCommand(statusCommand(g), offsetsCommand(g), pauseCommand(g), resumeCommand(g), checkCommand(g))
 	root.AddCommand(demoCommand(g), uiCommand(g))
-	root.AddCommand(explainCommand(g), tapCommand(g), tablesCommand(g))
+	root.AddCommand(explainCommand(g), tapCommand(g), tablesCommand(g), deadCommand(g))
 	g.addCompletion(root)
 
 	// Cobra has no type for the errors of flags and arguments, but it finds them all before this hook.

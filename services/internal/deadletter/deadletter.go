@@ -3,6 +3,8 @@
 package deadletter
 
 import (
+	"cmp"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"strconv"
@@ -21,6 +23,11 @@ const (
 	partitionHeader = "shunt.partition"
 	offsetHeader    = "shunt.offset"
 	omittedHeader   = "shunt.omitted"
+	topicIDHeader   = "shunt.topic_id"
+	rowsHeader      = "shunt.rows"
+	sinkHeader      = "shunt.sink"
+	outputsHeader   = "shunt.outputs"
+	countHeader     = "shunt.output_count"
 )
 
 // maxDetail keeps a letter without its original small enough for any topic.
@@ -38,7 +45,19 @@ type Letter struct {
 	Key, Value []byte
 	// Omitted means that the original may hold masked columns, was too large for the topic, or was gone from the source.
 	Omitted bool
+	// TopicID is Kafka's id of the source topic, in hex. A recreated topic has the same offsets again.
+	TopicID string
+	// Rows are those that the route failed on, in a record of several.
+	Rows List
+	// Sink is set if the route made its outputs, but for those of Rows, and this sink refused some.
+	Sink string
+	// Outputs are the ones that Kafka refused, among the OutputCount that the route made for it, unless it refused all.
+	Outputs     List
+	OutputCount int
 }
+
+// TopicID returns a topic's id as a letter has it.
+func TopicID(id [16]byte) string { return hex.EncodeToString(id[:]) }
 
 // Record returns the letter as a record without a topic.
 func (l Letter) Record() kgo.Record {
@@ -52,6 +71,14 @@ func (l Letter) Record() kgo.Record {
 		header(partitionHeader, strconv.Itoa(int(l.Source.Number))),
 		header(offsetHeader, strconv.FormatInt(l.Offset, 10)),
 	}}
+	for _, h := range [][2]string{{topicIDHeader, l.TopicID}, {rowsHeader, string(l.Rows)}, {sinkHeader, l.Sink}} {
+		if h[1] != "" {
+			r.Headers = append(r.Headers, header(h[0], h[1]))
+		}
+	}
+	if l.Outputs != "" {
+		r.Headers = append(r.Headers, header(outputsHeader, string(l.Outputs)), header(countHeader, strconv.Itoa(l.OutputCount)))
+	}
 	if l.Omitted {
 		r.Headers = append(r.Headers, header(omittedHeader, "true"))
 	} else {
@@ -68,12 +95,15 @@ func Parse(r *kgo.Record) (Letter, error) {
 	}
 	partition, partitionErr := strconv.ParseInt(headers[partitionHeader], 10, 32)
 	offset, offsetErr := strconv.ParseInt(headers[offsetHeader], 10, 64)
-	if headers[versionHeader] != strconv.Itoa(mark.FormatVersion) || errors.Join(partitionErr, offsetErr) != nil {
+	count, countErr := strconv.Atoi(cmp.Or(headers[countHeader], "0"))
+	if headers[versionHeader] != strconv.Itoa(mark.FormatVersion) || errors.Join(partitionErr, offsetErr, countErr) != nil {
 		return Letter{}, mark.UnknownFormat(fmt.Sprintf("the dead letter at %s/%d, offset %d,", r.Topic, r.Partition, r.Offset))
 	}
 	return Letter{
 		Reason: headers[reasonHeader], Detail: headers[detailHeader], Route: headers[routeHeader],
 		Source: mark.Partition{Topic: headers[topicHeader], Number: int32(partition)}, Offset: offset,
 		Key: r.Key, Value: r.Value, Omitted: headers[omittedHeader] != "",
+		TopicID: headers[topicIDHeader], Rows: List(headers[rowsHeader]), Sink: headers[sinkHeader],
+		Outputs: List(headers[outputsHeader]), OutputCount: count,
 	}, nil
 }

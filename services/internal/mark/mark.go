@@ -15,6 +15,19 @@ const (
 	OpenSearch = "opensearch"
 )
 
+// SinkOf names a destination's sink. A dead letter has none.
+func SinkOf(d *flowv1.Destination) string {
+	switch d.GetSink().(type) {
+	case *flowv1.Destination_Kafka:
+		return Kafka
+	case *flowv1.Destination_Redis:
+		return Redis
+	case *flowv1.Destination_Opensearch:
+		return OpenSearch
+	}
+	return ""
+}
+
 // Partition is one partition of a source topic.
 type Partition struct {
 	Topic  string

@@ -18,7 +18,7 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/wire"
 )
 
-// MaxRequestBytes is the size of the largest request, except on the pipeline's two streams.
+// MaxRequestBytes is the size of the largest request, except on the pipeline's own streams.
 const MaxRequestBytes = 4 << 20
 
 // gRPC has one size limit for a whole server, and reports a codec's error as
@@ -30,7 +30,7 @@ type limitedCodec struct{ wire.Codec }
 
 func (c limitedCodec) Unmarshal(encoded mem.BufferSlice, request any) error {
 	switch m := request.(type) {
-	case *routerv1.SplitRequest, *publisherv1.PublishRequest:
+	case *routerv1.SplitRequest, *publisherv1.PublishRequest, *publisherv1.DeliverRequest:
 	case proto.Message:
 		if encoded.Len() > MaxRequestBytes {
 			m.ProtoReflect().SetUnknown([]byte(oversized))

@@ -38,7 +38,12 @@ func (b *Bed) producer() *kgo.Client {
 // "cleanup.policy=compact", and returns its name once it can be used.
 func (b *Bed) CreateTopic(suffix string, partitions int32, settings ...string) string {
 	b.t.Helper()
-	topic := b.Name + suffix
+	return b.CreateTopicNamed(b.Name+suffix, partitions, settings...)
+}
+
+// CreateTopicNamed is CreateTopic for a name that has Name elsewhere in it.
+func (b *Bed) CreateTopicNamed(topic string, partitions int32, settings ...string) string {
+	b.t.Helper()
 	configs := map[string]*string{}
 	for _, setting := range settings {
 		name, value, _ := strings.Cut(setting, "=")

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kversion"
 
 	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
 	"github.com/shunt-cdc/shunt/services/internal/config"
@@ -58,20 +59,7 @@ func Open(ctx context.Context, cfg *config.Config, admin *kgo.Client, open *flow
 	if err := s.topics.prepareOwn(ctx); err != nil {
 		return nil, err
 	}
-	s.client, err = kafkaconn.Open(cfg,
-		kgo.MaxVersions(versions),
-		kgo.TransactionalID(s.transactionalID()),
-		kgo.TransactionTimeout(cfg.Kafka.SessionTimeout.AsDuration()),
-		kgo.ConcurrentTransactionsBackoff(5*time.Millisecond),
-		kgo.WithHooks(s.answers),
-		kgo.ManualFlushing(),
-		kgo.MaxBufferedRecords(math.MaxInt32), // The sink flushes by size.
-		kgo.ProducerBatchCompression(codecs[cfg.Kafka.Compression]),
-		kgo.ProducerBatchMaxBytesFn(s.topics.maxBatchBytes),
-		kgo.RecordPartitioner(kgo.BasicConsistentPartitioner(partitioner)),
-		kgo.ProduceRequestTimeout(kafkaconn.Patience),
-		kgo.UnknownTopicRetries(-1), // A new topic takes a while to reach all brokers; each flush has a deadline.
-	)
+	s.client, err = s.topics.producer(append(transactional(cfg, s.transactionalID(), versions), kgo.WithHooks(s.answers))...)
 	if err != nil {
 		return nil, err
 	}
@@ -80,6 +68,28 @@ func Open(ctx context.Context, cfg *config.Config, admin *kgo.Client, open *flow
 		return nil, fmt.Errorf("starting a transactional producer in Kafka: %w", err)
 	}
 	return s, nil
+}
+
+// producer returns a client that writes to the topics, and sends nothing before a flush.
+func (ts *topics) producer(options ...kgo.Opt) (*kgo.Client, error) {
+	return kafkaconn.Open(ts.cfg, append(options,
+		kgo.ManualFlushing(),
+		kgo.MaxBufferedRecords(math.MaxInt32), // The sink flushes by size.
+		kgo.ProducerBatchCompression(codecs[ts.cfg.Kafka.Compression]),
+		kgo.ProducerBatchMaxBytesFn(ts.maxBatchBytes),
+		kgo.RecordPartitioner(kgo.BasicConsistentPartitioner(partitioner)),
+		kgo.ProduceRequestTimeout(kafkaconn.Patience),
+		kgo.UnknownTopicRetries(-1), // A new topic takes a while to reach all brokers; each flush has a deadline.
+	)...)
+}
+
+func transactional(cfg *config.Config, id string, versions *kversion.Versions) []kgo.Opt {
+	return []kgo.Opt{
+		kgo.MaxVersions(versions),
+		kgo.TransactionalID(id),
+		kgo.TransactionTimeout(cfg.Kafka.SessionTimeout.AsDuration()),
+		kgo.ConcurrentTransactionsBackoff(5 * time.Millisecond),
+	}
 }
 
 var codecs = map[string]kgo.CompressionCodec{
@@ -161,12 +171,16 @@ const abortTimeout = time.Second
 
 // Close aborts an open transaction if it can, and ends the producer.
 func (s *Sink) Close() {
-	defer s.client.Close()
 	if s.producer != nil {
-		ctx, cancel := context.WithTimeout(context.Background(), abortTimeout)
-		defer cancel()
-		if s.client.AbortBufferedRecords(ctx) == nil {
-			_ = s.client.EndTransaction(ctx, kgo.TryAbort)
-		}
+		abort(s.client)
+	}
+	s.client.Close()
+}
+
+func abort(client *kgo.Client) {
+	ctx, cancel := context.WithTimeout(context.Background(), abortTimeout)
+	defer cancel()
+	if client.AbortBufferedRecords(ctx) == nil {
+		_ = client.EndTransaction(ctx, kgo.TryAbort)
 	}
 }

@@ -18,6 +18,7 @@ import (
 
 	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
 	"github.com/shunt-cdc/shunt/services/internal/config"
+	"github.com/shunt-cdc/shunt/services/internal/deadletter"
 	"github.com/shunt-cdc/shunt/services/internal/kafkaconn"
 )
 
@@ -101,13 +102,15 @@ func (ts *topics) prepareOwn(ctx context.Context) error {
 	return nil
 }
 
-// ownSettings keeps dead letters until someone removes them, and filler hardly at all.
+// ownSettings keeps dead letters and their notes until someone removes them, and filler hardly at all.
 func (ts *topics) ownSettings(name string) map[string]string {
 	switch name {
 	case ts.cfg.DeadTopic():
 		return map[string]string{"cleanup.policy": "delete", "retention.ms": "-1"}
 	case ts.cfg.OwnTopic(fillerTopic):
 		return map[string]string{"cleanup.policy": "delete", "retention.ms": "3600000", "segment.ms": "3600000"}
+	case ts.cfg.OwnTopic(deadletter.NotesTopic):
+		return map[string]string{"cleanup.policy": "compact"}
 	}
 	return nil
 }

@@ -59,7 +59,7 @@ func (s *Sink) Write(ctx context.Context, b *sink.Batch) error {
 			return err
 		}
 	}
-	if err := s.writeRejected(ctx, b.Rejected); err != nil {
+	if err := s.writeRejected(ctx, b.Letters()); err != nil {
 		return err
 	}
 	b.Advance(s.marks, s.moved)
@@ -157,6 +157,7 @@ func (s *Sink) TakeLetterCount() (n int) {
 
 func (s *Sink) letterRecord(letter deadletter.Letter) kgo.Record {
 	s.letters++
+	letter.TopicID = deadletter.TopicID(s.topicIDs[letter.Source.Topic])
 	dead, record := s.topics.get(s.cfg.DeadTopic()), letter.Record()
 	if recordSize(&record) > dead.maxBytes {
 		letter.Omitted = true

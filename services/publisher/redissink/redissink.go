@@ -98,7 +98,7 @@ func (s *Sink) Begin(ctx context.Context, starts mark.Positions) error {
 
 // Write implements sink.Store. The batches are one chunk, so a chunk ends between records.
 func (s *Sink) Write(ctx context.Context, batches []*sink.Batch) error {
-	rows, err := s.storedRows(ctx, keysToKeep(batches))
+	rows, err := storedRows(ctx, s.client, keysToKeep(batches))
 	if err != nil {
 		return err
 	}
@@ -112,11 +112,11 @@ func (s *Sink) Write(ctx context.Context, batches []*sink.Batch) error {
 }
 
 // storedRows may run ahead of the script, which fails if another stream has written meanwhile.
-func (s *Sink) storedRows(ctx context.Context, keys []string) (map[string][]byte, error) {
+func storedRows(ctx context.Context, client redis.Cmdable, keys []string) (map[string][]byte, error) {
 	if len(keys) == 0 {
 		return nil, nil
 	}
-	values, err := s.client.MGet(ctx, keys...).Result()
+	values, err := client.MGet(ctx, keys...).Result()
 	if err != nil {
 		return nil, fmt.Errorf("reading rows from Redis: %w", err)
 	}

@@ -135,6 +135,18 @@ func TestALargeChunkWithEveryKindOfWrite(t *testing.T) {
 	}
 }
 
+// A row comes from whoever calls the publisher, and need not be JSON.
+func FuzzKeepSurvivesAnyRow(f *testing.F) {
+	for _, row := range []string{`{"a":1}`, `{"a":[`, `{"a":{"b`, `{"a":[1,}`, `{"a\`, `{"a":"\u`} {
+		f.Add([]byte(row), []byte(`{"a":2}`))
+	}
+	f.Fuzz(func(t *testing.T, row, stored []byte) {
+		if merged, _ := keep(row, stored, []string{"a"}); merged[0] != '{' {
+			t.Errorf("got %q", merged)
+		}
+	})
+}
+
 func TestAnUnsentColumnKeepsItsValue(t *testing.T) {
 	keep := &flowv1.RedisDestination{KeepColumns: []string{"doc"}}
 	log := []write{

@@ -16,6 +16,8 @@ type Batch struct {
 	Data []byte
 	// Rejected holds a dead letter for each write that a sink refused, as yet without the original record.
 	Rejected []deadletter.Letter
+	// refused has the index of each write that Kafka refused.
+	refused map[int]bool
 	// unsettled holds a wait for each request in which a store is still writing the batch.
 	unsettled []func() error
 }
@@ -44,7 +46,8 @@ type Write struct {
 	// Source and Offset say which record it came from.
 	Source mark.Partition
 	Offset int64
-	// Target is the index of Destination in the batch.
+	// Index is its place in the batch, and Target that of its Destination.
+	Index       int
 	Target      uint32
 	Destination *flowv1.Destination
 	Key, Value  []byte
@@ -62,7 +65,7 @@ func (b *Batch) From(floors mark.Positions) iter.Seq[*Write] {
 			w.Source = mark.PartitionOf(r)
 			floor := floors[w.Source].Offset
 			for end := next + int(r.Count); next < end; next++ {
-				w.Offset, w.Target = b.Offsets[next], b.Targets[next]
+				w.Index, w.Offset, w.Target = next, b.Offsets[next], b.Targets[next]
 				w.Destination = b.Destinations[w.Target]
 				w.Key, w.Value = parts.Next(), parts.Next()
 				w.HeaderValues = parts
@@ -84,14 +87,4 @@ func (b *Batch) Advance(floors, moved mark.Positions) {
 			moved[p] = mark.Position{Timeline: floors[p].Timeline, Offset: r.Until}
 		}
 	}
-}
-
-// Reject turns a write into a dead letter. The detail must hold no row contents.
-func (b *Batch) Reject(w *Write, reason, detail string) {
-	b.Rejected = append(b.Rejected, w.Letter(reason, detail))
-}
-
-// Letter returns a dead letter for the write's route and source record.
-func (w *Write) Letter(reason, detail string) deadletter.Letter {
-	return deadletter.Letter{Reason: reason, Detail: detail, Route: w.Destination.Route, Source: w.Source, Offset: w.Offset, Omitted: w.Destination.Masked}
 }

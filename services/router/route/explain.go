@@ -12,6 +12,7 @@ import (
 
 	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
 	routerv1 "github.com/shunt-cdc/shunt/gen/shunt/router/v1"
+	"github.com/shunt-cdc/shunt/services/internal/mark"
 	"github.com/shunt-cdc/shunt/services/internal/wire"
 )
 
@@ -26,29 +27,23 @@ type trace struct {
 // Explain sends one record down the same path as any batch, and reports each
 // decision. It makes claims through state, which should therefore only pretend.
 func (p *Plan) Explain(ctx context.Context, topic string, key, value []byte, state State) (*routerv1.ExplainResponse, error) {
-	var in wire.Packer
-	in.Add(key)
-	in.Add(value)
-	defer wire.Release(in.Data)
 	s := p.NewSplitter(&Stats{})
 	s.trace = &trace{}
-	records := &flowv1.Records{Ranges: []*flowv1.Range{{Topic: topic, Until: 1, Count: 1}}, Offsets: []int64{0}, Lengths: in.Lengths}
-	writes, data, err := s.Split(ctx, records, in.Data, state)
-	if err != nil {
-		return nil, err
-	}
-	defer wire.Release(data)
-
-	response := &routerv1.ExplainResponse{Topic: topic, Format: p.cfg.SourceOf(topic).Format, Control: s.trace.control, Rows: s.trace.rows}
-	names := p.Names()
-	for i, w := range Unpack(writes, data) {
+	response := &routerv1.ExplainResponse{Topic: topic}
+	names, i := p.Names(), 0
+	err := s.SplitLoose(ctx, []Record{{Place: Place{Source: mark.Partition{Topic: topic}}, Key: key, Value: value}}, state, func(_ int, w Write) {
 		if letter := w.To.GetDeadLetter(); letter == nil {
-			route := response.Rows[s.trace.rowOf[i]].Routes[slices.Index(names, w.To.Route)]
+			route := s.trace.rows[s.trace.rowOf[i]].Routes[slices.Index(names, w.To.Route)]
 			route.Outputs = append(route.Outputs, w.Output())
 		} else if w.To.Route == "" {
 			response.Invalid = letter.Detail
 		}
+		i++
+	})
+	if err != nil {
+		return nil, err
 	}
+	response.Format, response.Control, response.Rows = p.cfg.SourceOf(topic).Format, s.trace.control, s.trace.rows
 	return response, nil
 }
 

@@ -3,10 +3,10 @@ package route
 import (
 	"math"
 	"slices"
-	"strings"
 
 	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
 	"github.com/shunt-cdc/shunt/services/internal/config"
+	"github.com/shunt-cdc/shunt/services/internal/reserved"
 	"github.com/shunt-cdc/shunt/services/router/format"
 )
 
@@ -81,13 +81,11 @@ func (p *Plan) checkTopicTemplate(t template) *failure {
 
 // checkTopic doesn't quote the name, which may be made of a row's values.
 func (p *Plan) checkTopic(name string) *failure {
-	switch {
-	case !config.LegalTopic(name):
+	if !config.LegalTopic(name) {
 		return failf(ReasonIllegalTopic, "a topic's name must be 1 to 249 letters, digits, dots, hyphens and underscores")
-	case strings.HasPrefix(name, config.OwnTopicPrefix) || strings.HasPrefix(name, "__"):
-		return failf(ReasonReservedTopic, "topics that start with %q are Shunt's own, and those with \"__\" Kafka's", config.OwnTopicPrefix)
-	case p.cfg.SourceOf(name) != nil:
-		return failf(ReasonReservedTopic, "sources[%d] reads this topic, so its records would go round for ever", p.cfg.SourceOf(name).Index)
+	}
+	if why := reserved.Topic(p.cfg, name); why != "" {
+		return failf(ReasonReservedTopic, "%s", why)
 	}
 	return nil
 }

@@ -15,6 +15,7 @@ import (
 
 	routerv1 "github.com/shunt-cdc/shunt/gen/shunt/router/v1"
 	"github.com/shunt-cdc/shunt/services/internal/config"
+	"github.com/shunt-cdc/shunt/services/internal/reserved"
 	"github.com/shunt-cdc/shunt/services/router/expr"
 )
 
@@ -24,7 +25,7 @@ type Plan struct {
 	routes []*route
 	// sets lists each tables_from set once.
 	sets     []string
-	reserved reservedKeys
+	reserved reserved.Keys
 	language
 }
 
@@ -66,13 +67,8 @@ func CompileFor(running, cfg *config.Config) (*Plan, error) {
 	if len(cfg.Routes) == 0 {
 		return nil, cfg.Errorf("routes", "is required: at least one route with a name and an output")
 	}
-	p := &Plan{cfg: running, language: newLanguage()}
-	for _, spec := range cfg.Routes {
-		if spec.TablesFrom != "" && !slices.Contains(p.sets, spec.TablesFrom) {
-			p.sets = append(p.sets, spec.TablesFrom)
-		}
-	}
-	p.reserved = newReservedKeys(running, p.sets)
+	p := &Plan{cfg: running, sets: reserved.TableSets(cfg), language: newLanguage()}
+	p.reserved = reserved.NewKeys(running, p.sets)
 	for i, spec := range cfg.Routes {
 		r, err := p.compile(spec, place{cfg, "routes"}.item(i))
 		if err != nil {

@@ -3,38 +3,14 @@ package route
 import (
 	"bytes"
 	"slices"
-	"strings"
 	"time"
 
 	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
-	"github.com/shunt-cdc/shunt/services/internal/config"
+	"github.com/shunt-cdc/shunt/services/internal/reserved"
 	"github.com/shunt-cdc/shunt/services/router/format"
 )
 
-// ownKeyPrefix starts the name of every key that Shunt keeps for itself, but for the offsets hashes.
-const ownKeyPrefix = "shunt:"
-
-// reservedKeys are the keys that no row may overwrite.
-type reservedKeys struct {
-	// An offsets hash has a topic's name between these.
-	offsetsPrefix, offsetsSuffix string
-	sets                         []string
-}
-
-func newReservedKeys(cfg *config.Config, sets []string) reservedKeys {
-	around := strings.Split(cfg.OffsetsKey("\x00", cfg.Kafka.Group), "\x00")
-	return reservedKeys{around[0], around[len(around)-1], sets}
-}
-
-func (p *Plan) isReserved(key []byte) bool {
-	k := &p.reserved
-	if bytes.HasPrefix(key, []byte(ownKeyPrefix)) || slices.ContainsFunc(k.sets, func(set string) bool { return set == string(key) }) {
-		return true
-	}
-	topic, starts := bytes.CutPrefix(key, []byte(k.offsetsPrefix))
-	topic, ends := bytes.CutSuffix(topic, []byte(k.offsetsSuffix))
-	return starts && ends && (k.offsetsPrefix != "" || p.cfg.SourceOf(string(topic)) != nil)
-}
+const ownKeyPrefix = reserved.KeyPrefix
 
 var failReservedKey = failf(ReasonReservedKey, "the key would overwrite Shunt's own state: a shunt:* key, an offsets hash or a tables_from set")
 
@@ -50,7 +26,6 @@ func (p *Plan) compileRedis(r *route, at place) error {
 	}
 	at = at.at("redis")
 	key, err := parseKey(r.Redis.Key, r.variables())
-	offsets := p.reserved.offsetsPrefix
 	switch ttl := r.Redis.Ttl; {
 	case err != nil:
 		return at.at("key").errorf("%v", err)
@@ -62,7 +37,7 @@ func (p *Plan) compileRedis(r *route, at place) error {
 		return at.at("key").errorf("%s", failPartialKey.detail)
 	case key.uses("op", "OP"):
 		return at.at("key").errorf("cannot hold the operation, or a delete would miss the row's key")
-	case strings.HasPrefix(key.prefix(), ownKeyPrefix) || offsets != "" && strings.HasPrefix(key.prefix(), offsets):
+	case p.reserved.Resembles(key.prefix()):
 		return at.at("key").errorf("%s", failReservedKey.detail)
 	case ttl != nil && ttl.AsDuration() < time.Millisecond:
 		return at.at("ttl").errorf("expected at least 1ms")
@@ -103,7 +78,7 @@ func (target *redisTarget) write(s *Splitter, value []byte, keep []string) *fail
 	if s.key, ok = s.render(s.key[:0], target.key, forRedisKey); !ok {
 		return s.gap.failure("redis.key")
 	}
-	if s.plan.isReserved(s.key) {
+	if s.plan.reserved.Has(s.key) {
 		return failReservedKey
 	}
 	if value != nil && len(keep) > 0 {
@@ -122,7 +97,7 @@ func (target *redisTarget) removeFormer(s *Splitter, leaves bool) {
 	if had && !leaves {
 		s.key, has = s.render(s.key[:0], target.key, forRedisKey)
 	}
-	if had && (!has || !bytes.Equal(s.key, s.formerKey)) && !s.plan.isReserved(s.formerKey) {
+	if had && (!has || !bytes.Equal(s.key, s.formerKey)) && !s.plan.reserved.Has(s.formerKey) {
 		s.out.add(target.to, s.formerKey, nil)
 	}
 }

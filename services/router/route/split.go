@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
+	"github.com/shunt-cdc/shunt/services/internal/deadletter"
 	"github.com/shunt-cdc/shunt/services/internal/wire"
 )
 
@@ -145,7 +146,8 @@ func (s *Splitter) record(src *source, key, value []byte) {
 	}
 	for _, f := range s.failed {
 		if len(changes) > 1 {
-			f.detail = fmt.Sprintf("%d of the message's %d rows failed, first row %d: %s", f.rows, len(changes), f.firstRow+1, f.detail)
+			f.detail = fmt.Sprintf("%d of the message's %d rows failed, first row %d: %s", len(f.failedRows), len(changes), f.failedRows[0]+1, f.detail)
+			f.rows = deadletter.ListOf(f.failedRows)
 		}
 		s.deadLetter(f.letter, s.table.masked(), key, value)
 	}
@@ -155,20 +157,22 @@ func (s *Splitter) record(src *source, key, value []byte) {
 type letter struct {
 	route string
 	failure
+	// rows is empty for a message of one row.
+	rows deadletter.List
 }
 
 // failedRoute becomes one dead letter, however many of a message's rows failed.
 type failedRoute struct {
 	letter
-	firstRow, rows int
+	failedRows []int
 }
 
 func (s *Splitter) fail(f *failure, row int) {
 	if i := slices.IndexFunc(s.failed, func(other failedRoute) bool { return other.route == s.route.Name }); i >= 0 {
-		s.failed[i].rows++
+		s.failed[i].failedRows = append(s.failed[i].failedRows, row)
 		return
 	}
-	s.failed = append(s.failed, failedRoute{letter{s.route.Name, *f}, row, 1})
+	s.failed = append(s.failed, failedRoute{letter{route: s.route.Name, failure: *f}, []int{row}})
 }
 
 // deadLetter leaves out a record that may hold masked columns. Its source position still finds it.
@@ -183,7 +187,7 @@ func (s *Splitter) deadLetter(l letter, masked bool, key, value []byte) {
 	if to == nil {
 		to = &destination{
 			tally:   s.tally(countKey{kind: deadCount, route: l.route, name: l.reason}),
-			message: &flowv1.Destination{Route: l.route, Masked: masked, Sink: &flowv1.Destination_DeadLetter{DeadLetter: &flowv1.DeadLetter{Reason: l.reason, Detail: l.detail}}},
+			message: &flowv1.Destination{Route: l.route, Masked: masked, Sink: &flowv1.Destination_DeadLetter{DeadLetter: &flowv1.DeadLetter{Reason: l.reason, Detail: l.detail, Rows: string(l.rows)}}},
 		}
 		s.letters[l] = to
 	}

@@ -1062,7 +1062,9 @@ type DeadLetter struct {
 	// A stable name for the cause, such as INVALID_MESSAGE.
 	Reason string `protobuf:"bytes,1,opt,name=reason,proto3" json:"reason,omitempty"`
 	// The cause in words. It holds no row contents.
-	Detail        string `protobuf:"bytes,2,opt,name=detail,proto3" json:"detail,omitempty"`
+	Detail string `protobuf:"bytes,2,opt,name=detail,proto3" json:"detail,omitempty"`
+	// The rows that failed, such as "1,3-5", if the record has several.
+	Rows          string `protobuf:"bytes,3,opt,name=rows,proto3" json:"rows,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1107,6 +1109,13 @@ func (x *DeadLetter) GetReason() string {
 func (x *DeadLetter) GetDetail() string {
 	if x != nil {
 		return x.Detail
+	}
+	return ""
+}
+
+func (x *DeadLetter) GetRows() string {
+	if x != nil {
+		return x.Rows
 	}
 	return ""
 }
@@ -1383,11 +1392,12 @@ const file_shunt_flow_v1_flow_proto_rawDesc = "" +
 	"\x15OpenSearchDestination\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\tR\x05index\x12\x1d\n" +
 	"\n" +
-	"keep_first\x18\x02 \x01(\bR\tkeepFirst\"<\n" +
+	"keep_first\x18\x02 \x01(\bR\tkeepFirst\"P\n" +
 	"\n" +
 	"DeadLetter\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\x12\x16\n" +
-	"\x06detail\x18\x02 \x01(\tR\x06detail\"!\n" +
+	"\x06detail\x18\x02 \x01(\tR\x06detail\x12\x12\n" +
+	"\x04rows\x18\x03 \x01(\tR\x04rows\"!\n" +
 	"\x03Ack\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x04R\bsequence\"\a\n" +
 	"\x05Drain\"\x96\x01\n" +

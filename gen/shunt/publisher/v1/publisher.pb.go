@@ -8,6 +8,7 @@ package publisherv1
 
 import (
 	v1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
+	v11 "github.com/shunt-cdc/shunt/gen/shunt/router/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -173,11 +174,586 @@ func (x *PublishResponse) GetReply() *v1.Reply {
 	return nil
 }
 
+type WriteRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// 1 to 10,000, in the form that a tap shows. keep_columns is not allowed.
+	Writes        []*v11.Output `protobuf:"bytes,1,rep,name=writes,proto3" json:"writes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WriteRequest) Reset() {
+	*x = WriteRequest{}
+	mi := &file_shunt_publisher_v1_publisher_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WriteRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WriteRequest) ProtoMessage() {}
+
+func (x *WriteRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_publisher_v1_publisher_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WriteRequest.ProtoReflect.Descriptor instead.
+func (*WriteRequest) Descriptor() ([]byte, []int) {
+	return file_shunt_publisher_v1_publisher_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *WriteRequest) GetWrites() []*v11.Output {
+	if x != nil {
+		return x.Writes
+	}
+	return nil
+}
+
+type WriteResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Counts the stream's requests from 1.
+	Sequence uint64 `protobuf:"varint,1,opt,name=sequence,proto3" json:"sequence,omitempty"`
+	// The other writes were made.
+	Rejections    []*v11.Rejection `protobuf:"bytes,2,rep,name=rejections,proto3" json:"rejections,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WriteResponse) Reset() {
+	*x = WriteResponse{}
+	mi := &file_shunt_publisher_v1_publisher_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WriteResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WriteResponse) ProtoMessage() {}
+
+func (x *WriteResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_publisher_v1_publisher_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WriteResponse.ProtoReflect.Descriptor instead.
+func (*WriteResponse) Descriptor() ([]byte, []int) {
+	return file_shunt_publisher_v1_publisher_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *WriteResponse) GetSequence() uint64 {
+	if x != nil {
+		return x.Sequence
+	}
+	return 0
+}
+
+func (x *WriteResponse) GetRejections() []*v11.Rejection {
+	if x != nil {
+		return x.Rejections
+	}
+	return nil
+}
+
+// A stream has either parcels, or a fence and then a watch before each batch of letters.
+type DeliverRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Types that are valid to be assigned to Kind:
+	//
+	//	*DeliverRequest_Parcel
+	//	*DeliverRequest_Fence
+	//	*DeliverRequest_Watch
+	//	*DeliverRequest_Letters
+	Kind          isDeliverRequest_Kind `protobuf_oneof:"kind"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeliverRequest) Reset() {
+	*x = DeliverRequest{}
+	mi := &file_shunt_publisher_v1_publisher_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeliverRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeliverRequest) ProtoMessage() {}
+
+func (x *DeliverRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_publisher_v1_publisher_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeliverRequest.ProtoReflect.Descriptor instead.
+func (*DeliverRequest) Descriptor() ([]byte, []int) {
+	return file_shunt_publisher_v1_publisher_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *DeliverRequest) GetKind() isDeliverRequest_Kind {
+	if x != nil {
+		return x.Kind
+	}
+	return nil
+}
+
+func (x *DeliverRequest) GetParcel() *Parcel {
+	if x != nil {
+		if x, ok := x.Kind.(*DeliverRequest_Parcel); ok {
+			return x.Parcel
+		}
+	}
+	return nil
+}
+
+func (x *DeliverRequest) GetFence() *Fence {
+	if x != nil {
+		if x, ok := x.Kind.(*DeliverRequest_Fence); ok {
+			return x.Fence
+		}
+	}
+	return nil
+}
+
+func (x *DeliverRequest) GetWatch() *Watch {
+	if x != nil {
+		if x, ok := x.Kind.(*DeliverRequest_Watch); ok {
+			return x.Watch
+		}
+	}
+	return nil
+}
+
+func (x *DeliverRequest) GetLetters() *Letters {
+	if x != nil {
+		if x, ok := x.Kind.(*DeliverRequest_Letters); ok {
+			return x.Letters
+		}
+	}
+	return nil
+}
+
+type isDeliverRequest_Kind interface {
+	isDeliverRequest_Kind()
+}
+
+type DeliverRequest_Parcel struct {
+	Parcel *Parcel `protobuf:"bytes,1,opt,name=parcel,proto3,oneof"`
+}
+
+type DeliverRequest_Fence struct {
+	Fence *Fence `protobuf:"bytes,2,opt,name=fence,proto3,oneof"`
+}
+
+type DeliverRequest_Watch struct {
+	Watch *Watch `protobuf:"bytes,3,opt,name=watch,proto3,oneof"`
+}
+
+type DeliverRequest_Letters struct {
+	Letters *Letters `protobuf:"bytes,4,opt,name=letters,proto3,oneof"`
+}
+
+func (*DeliverRequest_Parcel) isDeliverRequest_Kind() {}
+
+func (*DeliverRequest_Fence) isDeliverRequest_Kind() {}
+
+func (*DeliverRequest_Watch) isDeliverRequest_Kind() {}
+
+func (*DeliverRequest_Letters) isDeliverRequest_Kind() {}
+
+// Writes that belong to no source range.
+type Parcel struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Items         []*Item                `protobuf:"bytes,1,rep,name=items,proto3" json:"items,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Parcel) Reset() {
+	*x = Parcel{}
+	mi := &file_shunt_publisher_v1_publisher_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Parcel) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Parcel) ProtoMessage() {}
+
+func (x *Parcel) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_publisher_v1_publisher_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Parcel.ProtoReflect.Descriptor instead.
+func (*Parcel) Descriptor() ([]byte, []int) {
+	return file_shunt_publisher_v1_publisher_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Parcel) GetItems() []*Item {
+	if x != nil {
+		return x.Items
+	}
+	return nil
+}
+
+// One write.
+type Item struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A Kafka destination has all its headers in `headers`.
+	Destination *v1.Destination `protobuf:"bytes,1,opt,name=destination,proto3" json:"destination,omitempty"`
+	Key         []byte          `protobuf:"bytes,2,opt,name=key,proto3,oneof" json:"key,omitempty"`
+	Value       []byte          `protobuf:"bytes,3,opt,name=value,proto3,oneof" json:"value,omitempty"`
+	// The source partition, which a Kafka record without a key follows.
+	Partition     int32 `protobuf:"varint,4,opt,name=partition,proto3" json:"partition,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Item) Reset() {
+	*x = Item{}
+	mi := &file_shunt_publisher_v1_publisher_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Item) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Item) ProtoMessage() {}
+
+func (x *Item) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_publisher_v1_publisher_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Item.ProtoReflect.Descriptor instead.
+func (*Item) Descriptor() ([]byte, []int) {
+	return file_shunt_publisher_v1_publisher_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Item) GetDestination() *v1.Destination {
+	if x != nil {
+		return x.Destination
+	}
+	return nil
+}
+
+func (x *Item) GetKey() []byte {
+	if x != nil {
+		return x.Key
+	}
+	return nil
+}
+
+func (x *Item) GetValue() []byte {
+	if x != nil {
+		return x.Value
+	}
+	return nil
+}
+
+func (x *Item) GetPartition() int32 {
+	if x != nil {
+		return x.Partition
+	}
+	return 0
+}
+
+// Ends every earlier replay. After its answer, the notes of replayed letters are final.
+type Fence struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Fence) Reset() {
+	*x = Fence{}
+	mi := &file_shunt_publisher_v1_publisher_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Fence) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Fence) ProtoMessage() {}
+
+func (x *Fence) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_publisher_v1_publisher_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Fence.ProtoReflect.Descriptor instead.
+func (*Fence) Descriptor() ([]byte, []int) {
+	return file_shunt_publisher_v1_publisher_proto_rawDescGZIP(), []int{7}
+}
+
+// After its answer, any write of a pipeline to one of these Redis keys, or to
+// any document, wins over the letters that follow.
+type Watch struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Keys          [][]byte               `protobuf:"bytes,1,rep,name=keys,proto3" json:"keys,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Watch) Reset() {
+	*x = Watch{}
+	mi := &file_shunt_publisher_v1_publisher_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Watch) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Watch) ProtoMessage() {}
+
+func (x *Watch) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_publisher_v1_publisher_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Watch.ProtoReflect.Descriptor instead.
+func (*Watch) Descriptor() ([]byte, []int) {
+	return file_shunt_publisher_v1_publisher_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Watch) GetKeys() [][]byte {
+	if x != nil {
+		return x.Keys
+	}
+	return nil
+}
+
+// Written in one Kafka transaction, with a note for each.
+type Letters struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Letters       []*Letter              `protobuf:"bytes,1,rep,name=letters,proto3" json:"letters,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Letters) Reset() {
+	*x = Letters{}
+	mi := &file_shunt_publisher_v1_publisher_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Letters) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Letters) ProtoMessage() {}
+
+func (x *Letters) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_publisher_v1_publisher_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Letters.ProtoReflect.Descriptor instead.
+func (*Letters) Descriptor() ([]byte, []int) {
+	return file_shunt_publisher_v1_publisher_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Letters) GetLetters() []*Letter {
+	if x != nil {
+		return x.Letters
+	}
+	return nil
+}
+
+// What the replay of one dead letter came to.
+type Letter struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The key of its note.
+	Note string `protobuf:"bytes,1,opt,name=note,proto3" json:"note,omitempty"`
+	// Has no items if failure is set.
+	Parcel        *Parcel        `protobuf:"bytes,2,opt,name=parcel,proto3" json:"parcel,omitempty"`
+	Failure       *v1.DeadLetter `protobuf:"bytes,3,opt,name=failure,proto3" json:"failure,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Letter) Reset() {
+	*x = Letter{}
+	mi := &file_shunt_publisher_v1_publisher_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Letter) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Letter) ProtoMessage() {}
+
+func (x *Letter) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_publisher_v1_publisher_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Letter.ProtoReflect.Descriptor instead.
+func (*Letter) Descriptor() ([]byte, []int) {
+	return file_shunt_publisher_v1_publisher_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *Letter) GetNote() string {
+	if x != nil {
+		return x.Note
+	}
+	return ""
+}
+
+func (x *Letter) GetParcel() *Parcel {
+	if x != nil {
+		return x.Parcel
+	}
+	return nil
+}
+
+func (x *Letter) GetFailure() *v1.DeadLetter {
+	if x != nil {
+		return x.Failure
+	}
+	return nil
+}
+
+type DeliverResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Of the parcel's items, or of the letters.
+	Rejections []*v11.Rejection `protobuf:"bytes,1,rep,name=rejections,proto3" json:"rejections,omitempty"`
+	// A watched key was written, so the letters were not. Watch again.
+	Overtaken     bool `protobuf:"varint,2,opt,name=overtaken,proto3" json:"overtaken,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeliverResponse) Reset() {
+	*x = DeliverResponse{}
+	mi := &file_shunt_publisher_v1_publisher_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeliverResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeliverResponse) ProtoMessage() {}
+
+func (x *DeliverResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_publisher_v1_publisher_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeliverResponse.ProtoReflect.Descriptor instead.
+func (*DeliverResponse) Descriptor() ([]byte, []int) {
+	return file_shunt_publisher_v1_publisher_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *DeliverResponse) GetRejections() []*v11.Rejection {
+	if x != nil {
+		return x.Rejections
+	}
+	return nil
+}
+
+func (x *DeliverResponse) GetOvertaken() bool {
+	if x != nil {
+		return x.Overtaken
+	}
+	return false
+}
+
 var File_shunt_publisher_v1_publisher_proto protoreflect.FileDescriptor
 
 const file_shunt_publisher_v1_publisher_proto_rawDesc = "" +
 	"\n" +
-	"\"shunt/publisher/v1/publisher.proto\x12\x12shunt.publisher.v1\x1a\x18shunt/flow/v1/flow.proto\"\xb6\x01\n" +
+	"\"shunt/publisher/v1/publisher.proto\x12\x12shunt.publisher.v1\x1a\x18shunt/flow/v1/flow.proto\x1a\x1cshunt/router/v1/router.proto\"\xb6\x01\n" +
 	"\x0ePublishRequest\x12)\n" +
 	"\x04open\x18\x01 \x01(\v2\x13.shunt.flow.v1.OpenH\x00R\x04open\x12,\n" +
 	"\x05begin\x18\x02 \x01(\v2\x14.shunt.flow.v1.BeginH\x00R\x05begin\x12/\n" +
@@ -185,9 +761,47 @@ const file_shunt_publisher_v1_publisher_proto_rawDesc = "" +
 	"\x04data\x18\x0f \x01(\fR\x04dataB\x06\n" +
 	"\x04kind\"=\n" +
 	"\x0fPublishResponse\x12*\n" +
-	"\x05reply\x18\x01 \x01(\v2\x14.shunt.flow.v1.ReplyR\x05reply2c\n" +
+	"\x05reply\x18\x01 \x01(\v2\x14.shunt.flow.v1.ReplyR\x05reply\"?\n" +
+	"\fWriteRequest\x12/\n" +
+	"\x06writes\x18\x01 \x03(\v2\x17.shunt.router.v1.OutputR\x06writes\"g\n" +
+	"\rWriteResponse\x12\x1a\n" +
+	"\bsequence\x18\x01 \x01(\x04R\bsequence\x12:\n" +
+	"\n" +
+	"rejections\x18\x02 \x03(\v2\x1a.shunt.router.v1.RejectionR\n" +
+	"rejections\"\xed\x01\n" +
+	"\x0eDeliverRequest\x124\n" +
+	"\x06parcel\x18\x01 \x01(\v2\x1a.shunt.publisher.v1.ParcelH\x00R\x06parcel\x121\n" +
+	"\x05fence\x18\x02 \x01(\v2\x19.shunt.publisher.v1.FenceH\x00R\x05fence\x121\n" +
+	"\x05watch\x18\x03 \x01(\v2\x19.shunt.publisher.v1.WatchH\x00R\x05watch\x127\n" +
+	"\aletters\x18\x04 \x01(\v2\x1b.shunt.publisher.v1.LettersH\x00R\alettersB\x06\n" +
+	"\x04kind\"8\n" +
+	"\x06Parcel\x12.\n" +
+	"\x05items\x18\x01 \x03(\v2\x18.shunt.publisher.v1.ItemR\x05items\"\xa6\x01\n" +
+	"\x04Item\x12<\n" +
+	"\vdestination\x18\x01 \x01(\v2\x1a.shunt.flow.v1.DestinationR\vdestination\x12\x15\n" +
+	"\x03key\x18\x02 \x01(\fH\x00R\x03key\x88\x01\x01\x12\x19\n" +
+	"\x05value\x18\x03 \x01(\fH\x01R\x05value\x88\x01\x01\x12\x1c\n" +
+	"\tpartition\x18\x04 \x01(\x05R\tpartitionB\x06\n" +
+	"\x04_keyB\b\n" +
+	"\x06_value\"\a\n" +
+	"\x05Fence\"\x1b\n" +
+	"\x05Watch\x12\x12\n" +
+	"\x04keys\x18\x01 \x03(\fR\x04keys\"?\n" +
+	"\aLetters\x124\n" +
+	"\aletters\x18\x01 \x03(\v2\x1a.shunt.publisher.v1.LetterR\aletters\"\x85\x01\n" +
+	"\x06Letter\x12\x12\n" +
+	"\x04note\x18\x01 \x01(\tR\x04note\x122\n" +
+	"\x06parcel\x18\x02 \x01(\v2\x1a.shunt.publisher.v1.ParcelR\x06parcel\x123\n" +
+	"\afailure\x18\x03 \x01(\v2\x19.shunt.flow.v1.DeadLetterR\afailure\"k\n" +
+	"\x0fDeliverResponse\x12:\n" +
+	"\n" +
+	"rejections\x18\x01 \x03(\v2\x1a.shunt.router.v1.RejectionR\n" +
+	"rejections\x12\x1c\n" +
+	"\tovertaken\x18\x02 \x01(\bR\tovertaken2\x8d\x02\n" +
 	"\tPublisher\x12V\n" +
-	"\aPublish\x12\".shunt.publisher.v1.PublishRequest\x1a#.shunt.publisher.v1.PublishResponse(\x010\x01B\xd1\x01\n" +
+	"\aPublish\x12\".shunt.publisher.v1.PublishRequest\x1a#.shunt.publisher.v1.PublishResponse(\x010\x01\x12P\n" +
+	"\x05Write\x12 .shunt.publisher.v1.WriteRequest\x1a!.shunt.publisher.v1.WriteResponse(\x010\x01\x12V\n" +
+	"\aDeliver\x12\".shunt.publisher.v1.DeliverRequest\x1a#.shunt.publisher.v1.DeliverResponse(\x010\x01B\xd1\x01\n" +
 	"\x16com.shunt.publisher.v1B\x0ePublisherProtoP\x01Z=github.com/shunt-cdc/shunt/gen/shunt/publisher/v1;publisherv1\xa2\x02\x03SPX\xaa\x02\x12Shunt.Publisher.V1\xca\x02\x12Shunt\\Publisher\\V1\xe2\x02\x1eShunt\\Publisher\\V1\\GPBMetadata\xea\x02\x14Shunt::Publisher::V1b\x06proto3"
 
 var (
@@ -202,27 +816,57 @@ func file_shunt_publisher_v1_publisher_proto_rawDescGZIP() []byte {
 	return file_shunt_publisher_v1_publisher_proto_rawDescData
 }
 
-var file_shunt_publisher_v1_publisher_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
+var file_shunt_publisher_v1_publisher_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_shunt_publisher_v1_publisher_proto_goTypes = []any{
 	(*PublishRequest)(nil),  // 0: shunt.publisher.v1.PublishRequest
 	(*PublishResponse)(nil), // 1: shunt.publisher.v1.PublishResponse
-	(*v1.Open)(nil),         // 2: shunt.flow.v1.Open
-	(*v1.Begin)(nil),        // 3: shunt.flow.v1.Begin
-	(*v1.Writes)(nil),       // 4: shunt.flow.v1.Writes
-	(*v1.Reply)(nil),        // 5: shunt.flow.v1.Reply
+	(*WriteRequest)(nil),    // 2: shunt.publisher.v1.WriteRequest
+	(*WriteResponse)(nil),   // 3: shunt.publisher.v1.WriteResponse
+	(*DeliverRequest)(nil),  // 4: shunt.publisher.v1.DeliverRequest
+	(*Parcel)(nil),          // 5: shunt.publisher.v1.Parcel
+	(*Item)(nil),            // 6: shunt.publisher.v1.Item
+	(*Fence)(nil),           // 7: shunt.publisher.v1.Fence
+	(*Watch)(nil),           // 8: shunt.publisher.v1.Watch
+	(*Letters)(nil),         // 9: shunt.publisher.v1.Letters
+	(*Letter)(nil),          // 10: shunt.publisher.v1.Letter
+	(*DeliverResponse)(nil), // 11: shunt.publisher.v1.DeliverResponse
+	(*v1.Open)(nil),         // 12: shunt.flow.v1.Open
+	(*v1.Begin)(nil),        // 13: shunt.flow.v1.Begin
+	(*v1.Writes)(nil),       // 14: shunt.flow.v1.Writes
+	(*v1.Reply)(nil),        // 15: shunt.flow.v1.Reply
+	(*v11.Output)(nil),      // 16: shunt.router.v1.Output
+	(*v11.Rejection)(nil),   // 17: shunt.router.v1.Rejection
+	(*v1.Destination)(nil),  // 18: shunt.flow.v1.Destination
+	(*v1.DeadLetter)(nil),   // 19: shunt.flow.v1.DeadLetter
 }
 var file_shunt_publisher_v1_publisher_proto_depIdxs = []int32{
-	2, // 0: shunt.publisher.v1.PublishRequest.open:type_name -> shunt.flow.v1.Open
-	3, // 1: shunt.publisher.v1.PublishRequest.begin:type_name -> shunt.flow.v1.Begin
-	4, // 2: shunt.publisher.v1.PublishRequest.writes:type_name -> shunt.flow.v1.Writes
-	5, // 3: shunt.publisher.v1.PublishResponse.reply:type_name -> shunt.flow.v1.Reply
-	0, // 4: shunt.publisher.v1.Publisher.Publish:input_type -> shunt.publisher.v1.PublishRequest
-	1, // 5: shunt.publisher.v1.Publisher.Publish:output_type -> shunt.publisher.v1.PublishResponse
-	5, // [5:6] is the sub-list for method output_type
-	4, // [4:5] is the sub-list for method input_type
-	4, // [4:4] is the sub-list for extension type_name
-	4, // [4:4] is the sub-list for extension extendee
-	0, // [0:4] is the sub-list for field type_name
+	12, // 0: shunt.publisher.v1.PublishRequest.open:type_name -> shunt.flow.v1.Open
+	13, // 1: shunt.publisher.v1.PublishRequest.begin:type_name -> shunt.flow.v1.Begin
+	14, // 2: shunt.publisher.v1.PublishRequest.writes:type_name -> shunt.flow.v1.Writes
+	15, // 3: shunt.publisher.v1.PublishResponse.reply:type_name -> shunt.flow.v1.Reply
+	16, // 4: shunt.publisher.v1.WriteRequest.writes:type_name -> shunt.router.v1.Output
+	17, // 5: shunt.publisher.v1.WriteResponse.rejections:type_name -> shunt.router.v1.Rejection
+	5,  // 6: shunt.publisher.v1.DeliverRequest.parcel:type_name -> shunt.publisher.v1.Parcel
+	7,  // 7: shunt.publisher.v1.DeliverRequest.fence:type_name -> shunt.publisher.v1.Fence
+	8,  // 8: shunt.publisher.v1.DeliverRequest.watch:type_name -> shunt.publisher.v1.Watch
+	9,  // 9: shunt.publisher.v1.DeliverRequest.letters:type_name -> shunt.publisher.v1.Letters
+	6,  // 10: shunt.publisher.v1.Parcel.items:type_name -> shunt.publisher.v1.Item
+	18, // 11: shunt.publisher.v1.Item.destination:type_name -> shunt.flow.v1.Destination
+	10, // 12: shunt.publisher.v1.Letters.letters:type_name -> shunt.publisher.v1.Letter
+	5,  // 13: shunt.publisher.v1.Letter.parcel:type_name -> shunt.publisher.v1.Parcel
+	19, // 14: shunt.publisher.v1.Letter.failure:type_name -> shunt.flow.v1.DeadLetter
+	17, // 15: shunt.publisher.v1.DeliverResponse.rejections:type_name -> shunt.router.v1.Rejection
+	0,  // 16: shunt.publisher.v1.Publisher.Publish:input_type -> shunt.publisher.v1.PublishRequest
+	2,  // 17: shunt.publisher.v1.Publisher.Write:input_type -> shunt.publisher.v1.WriteRequest
+	4,  // 18: shunt.publisher.v1.Publisher.Deliver:input_type -> shunt.publisher.v1.DeliverRequest
+	1,  // 19: shunt.publisher.v1.Publisher.Publish:output_type -> shunt.publisher.v1.PublishResponse
+	3,  // 20: shunt.publisher.v1.Publisher.Write:output_type -> shunt.publisher.v1.WriteResponse
+	11, // 21: shunt.publisher.v1.Publisher.Deliver:output_type -> shunt.publisher.v1.DeliverResponse
+	19, // [19:22] is the sub-list for method output_type
+	16, // [16:19] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_shunt_publisher_v1_publisher_proto_init() }
@@ -235,13 +879,20 @@ func file_shunt_publisher_v1_publisher_proto_init() {
 		(*PublishRequest_Begin)(nil),
 		(*PublishRequest_Writes)(nil),
 	}
+	file_shunt_publisher_v1_publisher_proto_msgTypes[4].OneofWrappers = []any{
+		(*DeliverRequest_Parcel)(nil),
+		(*DeliverRequest_Fence)(nil),
+		(*DeliverRequest_Watch)(nil),
+		(*DeliverRequest_Letters)(nil),
+	}
+	file_shunt_publisher_v1_publisher_proto_msgTypes[6].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shunt_publisher_v1_publisher_proto_rawDesc), len(file_shunt_publisher_v1_publisher_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   2,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -20,6 +20,8 @@ const _ = grpc.SupportPackageIsVersion9
 
 const (
 	Publisher_Publish_FullMethodName = "/shunt.publisher.v1.Publisher/Publish"
+	Publisher_Write_FullMethodName   = "/shunt.publisher.v1.Publisher/Write"
+	Publisher_Deliver_FullMethodName = "/shunt.publisher.v1.Publisher/Deliver"
 )
 
 // PublisherClient is the client API for Publisher service.
@@ -32,6 +34,15 @@ type PublisherClient interface {
 	// ack means that every sink holds the batch. After an error, open a new
 	// stream and send again from the marks that it returns.
 	Publish(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[PublishRequest, PublishResponse], error)
+	// Write takes another service's writes, and answers each request, in order,
+	// once the sinks hold them. After an error, send the unanswered requests
+	// again, which may repeat them in Kafka. It touches no offset.
+	// PERMISSION_DENIED means that a write names Shunt's own keys or topics, or a
+	// source topic. As after INVALID_ARGUMENT, nothing of that request was written.
+	Write(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[WriteRequest, WriteResponse], error)
+	// Deliver is a pipeline's own stream, opened by a router for Send or for
+	// ReplayDeadLetters. It answers each request in order, and moves no mark.
+	Deliver(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[DeliverRequest, DeliverResponse], error)
 }
 
 type publisherClient struct {
@@ -55,6 +66,32 @@ func (c *publisherClient) Publish(ctx context.Context, opts ...grpc.CallOption) 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Publisher_PublishClient = grpc.BidiStreamingClient[PublishRequest, PublishResponse]
 
+func (c *publisherClient) Write(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[WriteRequest, WriteResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Publisher_ServiceDesc.Streams[1], Publisher_Write_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[WriteRequest, WriteResponse]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Publisher_WriteClient = grpc.BidiStreamingClient[WriteRequest, WriteResponse]
+
+func (c *publisherClient) Deliver(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[DeliverRequest, DeliverResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Publisher_ServiceDesc.Streams[2], Publisher_Deliver_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[DeliverRequest, DeliverResponse]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Publisher_DeliverClient = grpc.BidiStreamingClient[DeliverRequest, DeliverResponse]
+
 // PublisherServer is the server API for Publisher service.
 // All implementations must embed UnimplementedPublisherServer
 // for forward compatibility.
@@ -65,6 +102,15 @@ type PublisherServer interface {
 	// ack means that every sink holds the batch. After an error, open a new
 	// stream and send again from the marks that it returns.
 	Publish(grpc.BidiStreamingServer[PublishRequest, PublishResponse]) error
+	// Write takes another service's writes, and answers each request, in order,
+	// once the sinks hold them. After an error, send the unanswered requests
+	// again, which may repeat them in Kafka. It touches no offset.
+	// PERMISSION_DENIED means that a write names Shunt's own keys or topics, or a
+	// source topic. As after INVALID_ARGUMENT, nothing of that request was written.
+	Write(grpc.BidiStreamingServer[WriteRequest, WriteResponse]) error
+	// Deliver is a pipeline's own stream, opened by a router for Send or for
+	// ReplayDeadLetters. It answers each request in order, and moves no mark.
+	Deliver(grpc.BidiStreamingServer[DeliverRequest, DeliverResponse]) error
 	mustEmbedUnimplementedPublisherServer()
 }
 
@@ -77,6 +123,12 @@ type UnimplementedPublisherServer struct{}
 
 func (UnimplementedPublisherServer) Publish(grpc.BidiStreamingServer[PublishRequest, PublishResponse]) error {
 	return status.Error(codes.Unimplemented, "method Publish not implemented")
+}
+func (UnimplementedPublisherServer) Write(grpc.BidiStreamingServer[WriteRequest, WriteResponse]) error {
+	return status.Error(codes.Unimplemented, "method Write not implemented")
+}
+func (UnimplementedPublisherServer) Deliver(grpc.BidiStreamingServer[DeliverRequest, DeliverResponse]) error {
+	return status.Error(codes.Unimplemented, "method Deliver not implemented")
 }
 func (UnimplementedPublisherServer) mustEmbedUnimplementedPublisherServer() {}
 func (UnimplementedPublisherServer) testEmbeddedByValue()                   {}
@@ -106,6 +158,20 @@ func _Publisher_Publish_Handler(srv interface{}, stream grpc.ServerStream) error
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Publisher_PublishServer = grpc.BidiStreamingServer[PublishRequest, PublishResponse]
 
+func _Publisher_Write_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(PublisherServer).Write(&grpc.GenericServerStream[WriteRequest, WriteResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Publisher_WriteServer = grpc.BidiStreamingServer[WriteRequest, WriteResponse]
+
+func _Publisher_Deliver_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(PublisherServer).Deliver(&grpc.GenericServerStream[DeliverRequest, DeliverResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Publisher_DeliverServer = grpc.BidiStreamingServer[DeliverRequest, DeliverResponse]
+
 // Publisher_ServiceDesc is the grpc.ServiceDesc for Publisher service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -117,6 +183,18 @@ var Publisher_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "Publish",
 			Handler:       _Publisher_Publish_Handler,
+			ServerStreams: true,
+			ClientStreams: true,
+		},
+		{
+			StreamName:    "Write",
+			Handler:       _Publisher_Write_Handler,
+			ServerStreams: true,
+			ClientStreams: true,
+		},
+		{
+			StreamName:    "Deliver",
+			Handler:       _Publisher_Deliver_Handler,
 			ServerStreams: true,
 			ClientStreams: true,
 		},

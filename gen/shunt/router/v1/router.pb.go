@@ -1895,6 +1895,833 @@ func (x *RemoveTablesResponse) GetRemoved() uint32 {
 	return 0
 }
 
+// A source record that a route could not deliver.
+type DeadLetter struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its offset in the dead-letter topic, or PARTITION/OFFSET beyond partition 0.
+	Id   string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Time *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=time,proto3" json:"time,omitempty"`
+	// Empty for a record that could not be read.
+	Route string `protobuf:"bytes,3,opt,name=route,proto3" json:"route,omitempty"`
+	// The latest cause, which a replay may have changed.
+	Reason      string          `protobuf:"bytes,4,opt,name=reason,proto3" json:"reason,omitempty"`
+	Detail      string          `protobuf:"bytes,5,opt,name=detail,proto3" json:"detail,omitempty"`
+	SourceTopic string          `protobuf:"bytes,6,opt,name=source_topic,json=sourceTopic,proto3" json:"source_topic,omitempty"`
+	Position    *SourcePosition `protobuf:"bytes,7,opt,name=position,proto3" json:"position,omitempty"`
+	// The source record's. Bytes that are not UTF-8 show as U+FFFD.
+	Key   *string `protobuf:"bytes,8,opt,name=key,proto3,oneof" json:"key,omitempty"`
+	Value *string `protobuf:"bytes,9,opt,name=value,proto3,oneof" json:"value,omitempty"`
+	// The letter holds no record, for example because its table is masked.
+	Omitted bool `protobuf:"varint,10,opt,name=omitted,proto3" json:"omitted,omitempty"`
+	// A list shows only the first 4 KiB of a key or value.
+	Truncated bool `protobuf:"varint,11,opt,name=truncated,proto3" json:"truncated,omitempty"`
+	// When it was last tried, if ever, and whether that delivered it.
+	ReplayTime    *timestamppb.Timestamp `protobuf:"bytes,12,opt,name=replay_time,json=replayTime,proto3" json:"replay_time,omitempty"`
+	Replayed      bool                   `protobuf:"varint,13,opt,name=replayed,proto3" json:"replayed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeadLetter) Reset() {
+	*x = DeadLetter{}
+	mi := &file_shunt_router_v1_router_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeadLetter) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeadLetter) ProtoMessage() {}
+
+func (x *DeadLetter) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_router_v1_router_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeadLetter.ProtoReflect.Descriptor instead.
+func (*DeadLetter) Descriptor() ([]byte, []int) {
+	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{27}
+}
+
+func (x *DeadLetter) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *DeadLetter) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
+func (x *DeadLetter) GetRoute() string {
+	if x != nil {
+		return x.Route
+	}
+	return ""
+}
+
+func (x *DeadLetter) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *DeadLetter) GetDetail() string {
+	if x != nil {
+		return x.Detail
+	}
+	return ""
+}
+
+func (x *DeadLetter) GetSourceTopic() string {
+	if x != nil {
+		return x.SourceTopic
+	}
+	return ""
+}
+
+func (x *DeadLetter) GetPosition() *SourcePosition {
+	if x != nil {
+		return x.Position
+	}
+	return nil
+}
+
+func (x *DeadLetter) GetKey() string {
+	if x != nil && x.Key != nil {
+		return *x.Key
+	}
+	return ""
+}
+
+func (x *DeadLetter) GetValue() string {
+	if x != nil && x.Value != nil {
+		return *x.Value
+	}
+	return ""
+}
+
+func (x *DeadLetter) GetOmitted() bool {
+	if x != nil {
+		return x.Omitted
+	}
+	return false
+}
+
+func (x *DeadLetter) GetTruncated() bool {
+	if x != nil {
+		return x.Truncated
+	}
+	return false
+}
+
+func (x *DeadLetter) GetReplayTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ReplayTime
+	}
+	return nil
+}
+
+func (x *DeadLetter) GetReplayed() bool {
+	if x != nil {
+		return x.Replayed
+	}
+	return false
+}
+
+type ListDeadLettersRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// By default all routes, and all reasons.
+	Route           string `protobuf:"bytes,1,opt,name=route,proto3" json:"route,omitempty"`
+	Reason          string `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
+	IncludeReplayed bool   `protobuf:"varint,3,opt,name=include_replayed,json=includeReplayed,proto3" json:"include_replayed,omitempty"`
+	// By default 100, and at most 250.
+	PageSize      int32  `protobuf:"varint,4,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	PageToken     string `protobuf:"bytes,5,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListDeadLettersRequest) Reset() {
+	*x = ListDeadLettersRequest{}
+	mi := &file_shunt_router_v1_router_proto_msgTypes[28]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListDeadLettersRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListDeadLettersRequest) ProtoMessage() {}
+
+func (x *ListDeadLettersRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_router_v1_router_proto_msgTypes[28]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListDeadLettersRequest.ProtoReflect.Descriptor instead.
+func (*ListDeadLettersRequest) Descriptor() ([]byte, []int) {
+	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{28}
+}
+
+func (x *ListDeadLettersRequest) GetRoute() string {
+	if x != nil {
+		return x.Route
+	}
+	return ""
+}
+
+func (x *ListDeadLettersRequest) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *ListDeadLettersRequest) GetIncludeReplayed() bool {
+	if x != nil {
+		return x.IncludeReplayed
+	}
+	return false
+}
+
+func (x *ListDeadLettersRequest) GetPageSize() int32 {
+	if x != nil {
+		return x.PageSize
+	}
+	return 0
+}
+
+func (x *ListDeadLettersRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
+type ListDeadLettersResponse struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Letters []*DeadLetter          `protobuf:"bytes,1,rep,name=letters,proto3" json:"letters,omitempty"`
+	// Empty on the last page.
+	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListDeadLettersResponse) Reset() {
+	*x = ListDeadLettersResponse{}
+	mi := &file_shunt_router_v1_router_proto_msgTypes[29]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListDeadLettersResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListDeadLettersResponse) ProtoMessage() {}
+
+func (x *ListDeadLettersResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_router_v1_router_proto_msgTypes[29]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListDeadLettersResponse.ProtoReflect.Descriptor instead.
+func (*ListDeadLettersResponse) Descriptor() ([]byte, []int) {
+	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{29}
+}
+
+func (x *ListDeadLettersResponse) GetLetters() []*DeadLetter {
+	if x != nil {
+		return x.Letters
+	}
+	return nil
+}
+
+func (x *ListDeadLettersResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
+}
+
+type GetDeadLetterRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetDeadLetterRequest) Reset() {
+	*x = GetDeadLetterRequest{}
+	mi := &file_shunt_router_v1_router_proto_msgTypes[30]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetDeadLetterRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetDeadLetterRequest) ProtoMessage() {}
+
+func (x *GetDeadLetterRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_router_v1_router_proto_msgTypes[30]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetDeadLetterRequest.ProtoReflect.Descriptor instead.
+func (*GetDeadLetterRequest) Descriptor() ([]byte, []int) {
+	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{30}
+}
+
+func (x *GetDeadLetterRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+type GetDeadLetterResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Letter        *DeadLetter            `protobuf:"bytes,1,opt,name=letter,proto3" json:"letter,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetDeadLetterResponse) Reset() {
+	*x = GetDeadLetterResponse{}
+	mi := &file_shunt_router_v1_router_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetDeadLetterResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetDeadLetterResponse) ProtoMessage() {}
+
+func (x *GetDeadLetterResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_router_v1_router_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetDeadLetterResponse.ProtoReflect.Descriptor instead.
+func (*GetDeadLetterResponse) Descriptor() ([]byte, []int) {
+	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{31}
+}
+
+func (x *GetDeadLetterResponse) GetLetter() *DeadLetter {
+	if x != nil {
+		return x.Letter
+	}
+	return nil
+}
+
+// Takes the letters that meet all that is set. Something must be.
+type ReplayDeadLettersRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// At most 10,000.
+	Ids    []string `protobuf:"bytes,1,rep,name=ids,proto3" json:"ids,omitempty"`
+	Route  string   `protobuf:"bytes,2,opt,name=route,proto3" json:"route,omitempty"`
+	Reason string   `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
+	All    bool     `protobuf:"varint,4,opt,name=all,proto3" json:"all,omitempty"`
+	// The most letters to try in this call: by default, and at most, 5,000.
+	PageSize      int32  `protobuf:"varint,5,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	PageToken     string `protobuf:"bytes,6,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReplayDeadLettersRequest) Reset() {
+	*x = ReplayDeadLettersRequest{}
+	mi := &file_shunt_router_v1_router_proto_msgTypes[32]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReplayDeadLettersRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReplayDeadLettersRequest) ProtoMessage() {}
+
+func (x *ReplayDeadLettersRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_router_v1_router_proto_msgTypes[32]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReplayDeadLettersRequest.ProtoReflect.Descriptor instead.
+func (*ReplayDeadLettersRequest) Descriptor() ([]byte, []int) {
+	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{32}
+}
+
+func (x *ReplayDeadLettersRequest) GetIds() []string {
+	if x != nil {
+		return x.Ids
+	}
+	return nil
+}
+
+func (x *ReplayDeadLettersRequest) GetRoute() string {
+	if x != nil {
+		return x.Route
+	}
+	return ""
+}
+
+func (x *ReplayDeadLettersRequest) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *ReplayDeadLettersRequest) GetAll() bool {
+	if x != nil {
+		return x.All
+	}
+	return false
+}
+
+func (x *ReplayDeadLettersRequest) GetPageSize() int32 {
+	if x != nil {
+		return x.PageSize
+	}
+	return 0
+}
+
+func (x *ReplayDeadLettersRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
+type ReplayDeadLettersResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// One for each letter that was tried. Those replayed before are left out.
+	Results []*ReplayResult `protobuf:"bytes,1,rep,name=results,proto3" json:"results,omitempty"`
+	// Empty once every letter has been tried.
+	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReplayDeadLettersResponse) Reset() {
+	*x = ReplayDeadLettersResponse{}
+	mi := &file_shunt_router_v1_router_proto_msgTypes[33]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReplayDeadLettersResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReplayDeadLettersResponse) ProtoMessage() {}
+
+func (x *ReplayDeadLettersResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_router_v1_router_proto_msgTypes[33]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReplayDeadLettersResponse.ProtoReflect.Descriptor instead.
+func (*ReplayDeadLettersResponse) Descriptor() ([]byte, []int) {
+	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{33}
+}
+
+func (x *ReplayDeadLettersResponse) GetResults() []*ReplayResult {
+	if x != nil {
+		return x.Results
+	}
+	return nil
+}
+
+func (x *ReplayDeadLettersResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
+}
+
+type ReplayResult struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Id       string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Replayed bool                   `protobuf:"varint,2,opt,name=replayed,proto3" json:"replayed,omitempty"`
+	// How many outputs were written, and how many were left out because the
+	// source has a later change to their key or document.
+	Written    uint32 `protobuf:"varint,3,opt,name=written,proto3" json:"written,omitempty"`
+	Superseded uint32 `protobuf:"varint,4,opt,name=superseded,proto3" json:"superseded,omitempty"`
+	// Why it was not replayed.
+	Reason        string `protobuf:"bytes,5,opt,name=reason,proto3" json:"reason,omitempty"`
+	Detail        string `protobuf:"bytes,6,opt,name=detail,proto3" json:"detail,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReplayResult) Reset() {
+	*x = ReplayResult{}
+	mi := &file_shunt_router_v1_router_proto_msgTypes[34]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReplayResult) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReplayResult) ProtoMessage() {}
+
+func (x *ReplayResult) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_router_v1_router_proto_msgTypes[34]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReplayResult.ProtoReflect.Descriptor instead.
+func (*ReplayResult) Descriptor() ([]byte, []int) {
+	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{34}
+}
+
+func (x *ReplayResult) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *ReplayResult) GetReplayed() bool {
+	if x != nil {
+		return x.Replayed
+	}
+	return false
+}
+
+func (x *ReplayResult) GetWritten() uint32 {
+	if x != nil {
+		return x.Written
+	}
+	return 0
+}
+
+func (x *ReplayResult) GetSuperseded() uint32 {
+	if x != nil {
+		return x.Superseded
+	}
+	return 0
+}
+
+func (x *ReplayResult) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *ReplayResult) GetDetail() string {
+	if x != nil {
+		return x.Detail
+	}
+	return ""
+}
+
+type SendRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The source whose format and routes apply. It may be left out if the pipeline has one.
+	Topic string `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
+	// 1 to 10,000.
+	Records       []*Record `protobuf:"bytes,2,rep,name=records,proto3" json:"records,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SendRequest) Reset() {
+	*x = SendRequest{}
+	mi := &file_shunt_router_v1_router_proto_msgTypes[35]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SendRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SendRequest) ProtoMessage() {}
+
+func (x *SendRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_router_v1_router_proto_msgTypes[35]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SendRequest.ProtoReflect.Descriptor instead.
+func (*SendRequest) Descriptor() ([]byte, []int) {
+	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{35}
+}
+
+func (x *SendRequest) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
+}
+
+func (x *SendRequest) GetRecords() []*Record {
+	if x != nil {
+		return x.Records
+	}
+	return nil
+}
+
+// A record as it would lie in the source topic.
+type Record struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Key           *string                `protobuf:"bytes,1,opt,name=key,proto3,oneof" json:"key,omitempty"`
+	Value         string                 `protobuf:"bytes,2,opt,name=value,proto3" json:"value,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Record) Reset() {
+	*x = Record{}
+	mi := &file_shunt_router_v1_router_proto_msgTypes[36]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Record) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Record) ProtoMessage() {}
+
+func (x *Record) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_router_v1_router_proto_msgTypes[36]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Record.ProtoReflect.Descriptor instead.
+func (*Record) Descriptor() ([]byte, []int) {
+	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{36}
+}
+
+func (x *Record) GetKey() string {
+	if x != nil && x.Key != nil {
+		return *x.Key
+	}
+	return ""
+}
+
+func (x *Record) GetValue() string {
+	if x != nil {
+		return x.Value
+	}
+	return ""
+}
+
+type SendResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Counts the stream's requests from 1.
+	Sequence uint64 `protobuf:"varint,1,opt,name=sequence,proto3" json:"sequence,omitempty"`
+	// The records' other outputs were written.
+	Rejections    []*Rejection `protobuf:"bytes,2,rep,name=rejections,proto3" json:"rejections,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SendResponse) Reset() {
+	*x = SendResponse{}
+	mi := &file_shunt_router_v1_router_proto_msgTypes[37]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SendResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SendResponse) ProtoMessage() {}
+
+func (x *SendResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_router_v1_router_proto_msgTypes[37]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SendResponse.ProtoReflect.Descriptor instead.
+func (*SendResponse) Descriptor() ([]byte, []int) {
+	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{37}
+}
+
+func (x *SendResponse) GetSequence() uint64 {
+	if x != nil {
+		return x.Sequence
+	}
+	return 0
+}
+
+func (x *SendResponse) GetRejections() []*Rejection {
+	if x != nil {
+		return x.Rejections
+	}
+	return nil
+}
+
+// An entry of a request that can never be written as it is.
+type Rejection struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its place in the request, from 0.
+	Index uint32 `protobuf:"varint,1,opt,name=index,proto3" json:"index,omitempty"`
+	Route string `protobuf:"bytes,2,opt,name=route,proto3" json:"route,omitempty"`
+	// As for a dead letter.
+	Reason        string `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
+	Detail        string `protobuf:"bytes,4,opt,name=detail,proto3" json:"detail,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Rejection) Reset() {
+	*x = Rejection{}
+	mi := &file_shunt_router_v1_router_proto_msgTypes[38]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Rejection) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Rejection) ProtoMessage() {}
+
+func (x *Rejection) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_router_v1_router_proto_msgTypes[38]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Rejection.ProtoReflect.Descriptor instead.
+func (*Rejection) Descriptor() ([]byte, []int) {
+	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{38}
+}
+
+func (x *Rejection) GetIndex() uint32 {
+	if x != nil {
+		return x.Index
+	}
+	return 0
+}
+
+func (x *Rejection) GetRoute() string {
+	if x != nil {
+		return x.Route
+	}
+	return ""
+}
+
+func (x *Rejection) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *Rejection) GetDetail() string {
+	if x != nil {
+		return x.Detail
+	}
+	return ""
+}
+
 var File_shunt_router_v1_router_proto protoreflect.FileDescriptor
 
 const file_shunt_router_v1_router_proto_rawDesc = "" +
@@ -2030,12 +2857,82 @@ const file_shunt_router_v1_router_proto_rawDesc = "" +
 	"\x06tables\x18\x02 \x03(\tR\x06tables\"]\n" +
 	"\x14RemoveTablesResponse\x12+\n" +
 	"\x03set\x18\x01 \x01(\v2\x19.shunt.router.v1.TableSetR\x03set\x12\x18\n" +
-	"\aremoved\x18\x02 \x01(\rR\aremoved*c\n" +
+	"\aremoved\x18\x02 \x01(\rR\aremoved\"\xc7\x03\n" +
+	"\n" +
+	"DeadLetter\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12.\n" +
+	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x14\n" +
+	"\x05route\x18\x03 \x01(\tR\x05route\x12\x16\n" +
+	"\x06reason\x18\x04 \x01(\tR\x06reason\x12\x16\n" +
+	"\x06detail\x18\x05 \x01(\tR\x06detail\x12!\n" +
+	"\fsource_topic\x18\x06 \x01(\tR\vsourceTopic\x12;\n" +
+	"\bposition\x18\a \x01(\v2\x1f.shunt.router.v1.SourcePositionR\bposition\x12\x15\n" +
+	"\x03key\x18\b \x01(\tH\x00R\x03key\x88\x01\x01\x12\x19\n" +
+	"\x05value\x18\t \x01(\tH\x01R\x05value\x88\x01\x01\x12\x18\n" +
+	"\aomitted\x18\n" +
+	" \x01(\bR\aomitted\x12\x1c\n" +
+	"\ttruncated\x18\v \x01(\bR\ttruncated\x12;\n" +
+	"\vreplay_time\x18\f \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"replayTime\x12\x1a\n" +
+	"\breplayed\x18\r \x01(\bR\breplayedB\x06\n" +
+	"\x04_keyB\b\n" +
+	"\x06_value\"\xad\x01\n" +
+	"\x16ListDeadLettersRequest\x12\x14\n" +
+	"\x05route\x18\x01 \x01(\tR\x05route\x12\x16\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason\x12)\n" +
+	"\x10include_replayed\x18\x03 \x01(\bR\x0fincludeReplayed\x12\x1b\n" +
+	"\tpage_size\x18\x04 \x01(\x05R\bpageSize\x12\x1d\n" +
+	"\n" +
+	"page_token\x18\x05 \x01(\tR\tpageToken\"x\n" +
+	"\x17ListDeadLettersResponse\x125\n" +
+	"\aletters\x18\x01 \x03(\v2\x1b.shunt.router.v1.DeadLetterR\aletters\x12&\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"&\n" +
+	"\x14GetDeadLetterRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\"L\n" +
+	"\x15GetDeadLetterResponse\x123\n" +
+	"\x06letter\x18\x01 \x01(\v2\x1b.shunt.router.v1.DeadLetterR\x06letter\"\xa8\x01\n" +
+	"\x18ReplayDeadLettersRequest\x12\x10\n" +
+	"\x03ids\x18\x01 \x03(\tR\x03ids\x12\x14\n" +
+	"\x05route\x18\x02 \x01(\tR\x05route\x12\x16\n" +
+	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x10\n" +
+	"\x03all\x18\x04 \x01(\bR\x03all\x12\x1b\n" +
+	"\tpage_size\x18\x05 \x01(\x05R\bpageSize\x12\x1d\n" +
+	"\n" +
+	"page_token\x18\x06 \x01(\tR\tpageToken\"|\n" +
+	"\x19ReplayDeadLettersResponse\x127\n" +
+	"\aresults\x18\x01 \x03(\v2\x1d.shunt.router.v1.ReplayResultR\aresults\x12&\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xa4\x01\n" +
+	"\fReplayResult\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n" +
+	"\breplayed\x18\x02 \x01(\bR\breplayed\x12\x18\n" +
+	"\awritten\x18\x03 \x01(\rR\awritten\x12\x1e\n" +
+	"\n" +
+	"superseded\x18\x04 \x01(\rR\n" +
+	"superseded\x12\x16\n" +
+	"\x06reason\x18\x05 \x01(\tR\x06reason\x12\x16\n" +
+	"\x06detail\x18\x06 \x01(\tR\x06detail\"V\n" +
+	"\vSendRequest\x12\x14\n" +
+	"\x05topic\x18\x01 \x01(\tR\x05topic\x121\n" +
+	"\arecords\x18\x02 \x03(\v2\x17.shunt.router.v1.RecordR\arecords\"=\n" +
+	"\x06Record\x12\x15\n" +
+	"\x03key\x18\x01 \x01(\tH\x00R\x03key\x88\x01\x01\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05valueB\x06\n" +
+	"\x04_key\"f\n" +
+	"\fSendResponse\x12\x1a\n" +
+	"\bsequence\x18\x01 \x01(\x04R\bsequence\x12:\n" +
+	"\n" +
+	"rejections\x18\x02 \x03(\v2\x1a.shunt.router.v1.RejectionR\n" +
+	"rejections\"g\n" +
+	"\tRejection\x12\x14\n" +
+	"\x05index\x18\x01 \x01(\rR\x05index\x12\x14\n" +
+	"\x05route\x18\x02 \x01(\tR\x05route\x12\x16\n" +
+	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x16\n" +
+	"\x06detail\x18\x04 \x01(\tR\x06detail*c\n" +
 	"\aVerdict\x12\x17\n" +
 	"\x13VERDICT_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rVERDICT_TAKEN\x10\x01\x12\x13\n" +
 	"\x0fVERDICT_SKIPPED\x10\x02\x12\x17\n" +
-	"\x13VERDICT_DEAD_LETTER\x10\x032\xbf\x04\n" +
+	"\x13VERDICT_DEAD_LETTER\x10\x032\xba\a\n" +
 	"\x06Router\x12J\n" +
 	"\x05Split\x12\x1d.shunt.router.v1.SplitRequest\x1a\x1e.shunt.router.v1.SplitResponse(\x010\x01\x12O\n" +
 	"\bGetStats\x12 .shunt.router.v1.GetStatsRequest\x1a!.shunt.router.v1.GetStatsResponse\x12L\n" +
@@ -2044,7 +2941,11 @@ const file_shunt_router_v1_router_proto_rawDesc = "" +
 	"\n" +
 	"ListTables\x12\".shunt.router.v1.ListTablesRequest\x1a#.shunt.router.v1.ListTablesResponse\x12R\n" +
 	"\tAddTables\x12!.shunt.router.v1.AddTablesRequest\x1a\".shunt.router.v1.AddTablesResponse\x12[\n" +
-	"\fRemoveTables\x12$.shunt.router.v1.RemoveTablesRequest\x1a%.shunt.router.v1.RemoveTablesResponseB\xb9\x01\n" +
+	"\fRemoveTables\x12$.shunt.router.v1.RemoveTablesRequest\x1a%.shunt.router.v1.RemoveTablesResponse\x12d\n" +
+	"\x0fListDeadLetters\x12'.shunt.router.v1.ListDeadLettersRequest\x1a(.shunt.router.v1.ListDeadLettersResponse\x12^\n" +
+	"\rGetDeadLetter\x12%.shunt.router.v1.GetDeadLetterRequest\x1a&.shunt.router.v1.GetDeadLetterResponse\x12j\n" +
+	"\x11ReplayDeadLetters\x12).shunt.router.v1.ReplayDeadLettersRequest\x1a*.shunt.router.v1.ReplayDeadLettersResponse\x12G\n" +
+	"\x04Send\x12\x1c.shunt.router.v1.SendRequest\x1a\x1d.shunt.router.v1.SendResponse(\x010\x01B\xb9\x01\n" +
 	"\x13com.shunt.router.v1B\vRouterProtoP\x01Z7github.com/shunt-cdc/shunt/gen/shunt/router/v1;routerv1\xa2\x02\x03SRX\xaa\x02\x0fShunt.Router.V1\xca\x02\x0fShunt\\Router\\V1\xe2\x02\x1bShunt\\Router\\V1\\GPBMetadata\xea\x02\x11Shunt::Router::V1b\x06proto3"
 
 var (
@@ -2060,50 +2961,62 @@ func file_shunt_router_v1_router_proto_rawDescGZIP() []byte {
 }
 
 var file_shunt_router_v1_router_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_shunt_router_v1_router_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
+var file_shunt_router_v1_router_proto_msgTypes = make([]protoimpl.MessageInfo, 40)
 var file_shunt_router_v1_router_proto_goTypes = []any{
-	(Verdict)(0),                  // 0: shunt.router.v1.Verdict
-	(*SplitRequest)(nil),          // 1: shunt.router.v1.SplitRequest
-	(*SplitResponse)(nil),         // 2: shunt.router.v1.SplitResponse
-	(*GetStatsRequest)(nil),       // 3: shunt.router.v1.GetStatsRequest
-	(*GetStatsResponse)(nil),      // 4: shunt.router.v1.GetStatsResponse
-	(*SourceCount)(nil),           // 5: shunt.router.v1.SourceCount
-	(*ControlCount)(nil),          // 6: shunt.router.v1.ControlCount
-	(*OutputCount)(nil),           // 7: shunt.router.v1.OutputCount
-	(*RepeatCount)(nil),           // 8: shunt.router.v1.RepeatCount
-	(*LookupMissCount)(nil),       // 9: shunt.router.v1.LookupMissCount
-	(*DeadLetterCount)(nil),       // 10: shunt.router.v1.DeadLetterCount
-	(*UnroutedCount)(nil),         // 11: shunt.router.v1.UnroutedCount
-	(*Reload)(nil),                // 12: shunt.router.v1.Reload
-	(*ExplainRequest)(nil),        // 13: shunt.router.v1.ExplainRequest
-	(*SourcePosition)(nil),        // 14: shunt.router.v1.SourcePosition
-	(*ExplainResponse)(nil),       // 15: shunt.router.v1.ExplainResponse
-	(*RowExplanation)(nil),        // 16: shunt.router.v1.RowExplanation
-	(*RouteExplanation)(nil),      // 17: shunt.router.v1.RouteExplanation
-	(*Output)(nil),                // 18: shunt.router.v1.Output
-	(*TapRequest)(nil),            // 19: shunt.router.v1.TapRequest
-	(*TapResponse)(nil),           // 20: shunt.router.v1.TapResponse
-	(*ListTablesRequest)(nil),     // 21: shunt.router.v1.ListTablesRequest
-	(*ListTablesResponse)(nil),    // 22: shunt.router.v1.ListTablesResponse
-	(*TableSet)(nil),              // 23: shunt.router.v1.TableSet
-	(*AddTablesRequest)(nil),      // 24: shunt.router.v1.AddTablesRequest
-	(*AddTablesResponse)(nil),     // 25: shunt.router.v1.AddTablesResponse
-	(*RemoveTablesRequest)(nil),   // 26: shunt.router.v1.RemoveTablesRequest
-	(*RemoveTablesResponse)(nil),  // 27: shunt.router.v1.RemoveTablesResponse
-	nil,                           // 28: shunt.router.v1.Output.HeadersEntry
-	(*v1.Open)(nil),               // 29: shunt.flow.v1.Open
-	(*v1.Begin)(nil),              // 30: shunt.flow.v1.Begin
-	(*v1.Records)(nil),            // 31: shunt.flow.v1.Records
-	(*v1.Reply)(nil),              // 32: shunt.flow.v1.Reply
-	(*timestamppb.Timestamp)(nil), // 33: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 34: google.protobuf.Duration
+	(Verdict)(0),                      // 0: shunt.router.v1.Verdict
+	(*SplitRequest)(nil),              // 1: shunt.router.v1.SplitRequest
+	(*SplitResponse)(nil),             // 2: shunt.router.v1.SplitResponse
+	(*GetStatsRequest)(nil),           // 3: shunt.router.v1.GetStatsRequest
+	(*GetStatsResponse)(nil),          // 4: shunt.router.v1.GetStatsResponse
+	(*SourceCount)(nil),               // 5: shunt.router.v1.SourceCount
+	(*ControlCount)(nil),              // 6: shunt.router.v1.ControlCount
+	(*OutputCount)(nil),               // 7: shunt.router.v1.OutputCount
+	(*RepeatCount)(nil),               // 8: shunt.router.v1.RepeatCount
+	(*LookupMissCount)(nil),           // 9: shunt.router.v1.LookupMissCount
+	(*DeadLetterCount)(nil),           // 10: shunt.router.v1.DeadLetterCount
+	(*UnroutedCount)(nil),             // 11: shunt.router.v1.UnroutedCount
+	(*Reload)(nil),                    // 12: shunt.router.v1.Reload
+	(*ExplainRequest)(nil),            // 13: shunt.router.v1.ExplainRequest
+	(*SourcePosition)(nil),            // 14: shunt.router.v1.SourcePosition
+	(*ExplainResponse)(nil),           // 15: shunt.router.v1.ExplainResponse
+	(*RowExplanation)(nil),            // 16: shunt.router.v1.RowExplanation
+	(*RouteExplanation)(nil),          // 17: shunt.router.v1.RouteExplanation
+	(*Output)(nil),                    // 18: shunt.router.v1.Output
+	(*TapRequest)(nil),                // 19: shunt.router.v1.TapRequest
+	(*TapResponse)(nil),               // 20: shunt.router.v1.TapResponse
+	(*ListTablesRequest)(nil),         // 21: shunt.router.v1.ListTablesRequest
+	(*ListTablesResponse)(nil),        // 22: shunt.router.v1.ListTablesResponse
+	(*TableSet)(nil),                  // 23: shunt.router.v1.TableSet
+	(*AddTablesRequest)(nil),          // 24: shunt.router.v1.AddTablesRequest
+	(*AddTablesResponse)(nil),         // 25: shunt.router.v1.AddTablesResponse
+	(*RemoveTablesRequest)(nil),       // 26: shunt.router.v1.RemoveTablesRequest
+	(*RemoveTablesResponse)(nil),      // 27: shunt.router.v1.RemoveTablesResponse
+	(*DeadLetter)(nil),                // 28: shunt.router.v1.DeadLetter
+	(*ListDeadLettersRequest)(nil),    // 29: shunt.router.v1.ListDeadLettersRequest
+	(*ListDeadLettersResponse)(nil),   // 30: shunt.router.v1.ListDeadLettersResponse
+	(*GetDeadLetterRequest)(nil),      // 31: shunt.router.v1.GetDeadLetterRequest
+	(*GetDeadLetterResponse)(nil),     // 32: shunt.router.v1.GetDeadLetterResponse
+	(*ReplayDeadLettersRequest)(nil),  // 33: shunt.router.v1.ReplayDeadLettersRequest
+	(*ReplayDeadLettersResponse)(nil), // 34: shunt.router.v1.ReplayDeadLettersResponse
+	(*ReplayResult)(nil),              // 35: shunt.router.v1.ReplayResult
+	(*SendRequest)(nil),               // 36: shunt.router.v1.SendRequest
+	(*Record)(nil),                    // 37: shunt.router.v1.Record
+	(*SendResponse)(nil),              // 38: shunt.router.v1.SendResponse
+	(*Rejection)(nil),                 // 39: shunt.router.v1.Rejection
+	nil,                               // 40: shunt.router.v1.Output.HeadersEntry
+	(*v1.Open)(nil),                   // 41: shunt.flow.v1.Open
+	(*v1.Begin)(nil),                  // 42: shunt.flow.v1.Begin
+	(*v1.Records)(nil),                // 43: shunt.flow.v1.Records
+	(*v1.Reply)(nil),                  // 44: shunt.flow.v1.Reply
+	(*timestamppb.Timestamp)(nil),     // 45: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),       // 46: google.protobuf.Duration
 }
 var file_shunt_router_v1_router_proto_depIdxs = []int32{
-	29, // 0: shunt.router.v1.SplitRequest.open:type_name -> shunt.flow.v1.Open
-	30, // 1: shunt.router.v1.SplitRequest.begin:type_name -> shunt.flow.v1.Begin
-	31, // 2: shunt.router.v1.SplitRequest.records:type_name -> shunt.flow.v1.Records
-	32, // 3: shunt.router.v1.SplitResponse.reply:type_name -> shunt.flow.v1.Reply
-	33, // 4: shunt.router.v1.GetStatsResponse.started:type_name -> google.protobuf.Timestamp
+	41, // 0: shunt.router.v1.SplitRequest.open:type_name -> shunt.flow.v1.Open
+	42, // 1: shunt.router.v1.SplitRequest.begin:type_name -> shunt.flow.v1.Begin
+	43, // 2: shunt.router.v1.SplitRequest.records:type_name -> shunt.flow.v1.Records
+	44, // 3: shunt.router.v1.SplitResponse.reply:type_name -> shunt.flow.v1.Reply
+	45, // 4: shunt.router.v1.GetStatsResponse.started:type_name -> google.protobuf.Timestamp
 	5,  // 5: shunt.router.v1.GetStatsResponse.sources:type_name -> shunt.router.v1.SourceCount
 	6,  // 6: shunt.router.v1.GetStatsResponse.controls:type_name -> shunt.router.v1.ControlCount
 	7,  // 7: shunt.router.v1.GetStatsResponse.outputs:type_name -> shunt.router.v1.OutputCount
@@ -2112,38 +3025,54 @@ var file_shunt_router_v1_router_proto_depIdxs = []int32{
 	12, // 10: shunt.router.v1.GetStatsResponse.reload:type_name -> shunt.router.v1.Reload
 	8,  // 11: shunt.router.v1.GetStatsResponse.repeats:type_name -> shunt.router.v1.RepeatCount
 	9,  // 12: shunt.router.v1.GetStatsResponse.lookup_misses:type_name -> shunt.router.v1.LookupMissCount
-	33, // 13: shunt.router.v1.Reload.loaded:type_name -> google.protobuf.Timestamp
+	45, // 13: shunt.router.v1.Reload.loaded:type_name -> google.protobuf.Timestamp
 	14, // 14: shunt.router.v1.ExplainRequest.position:type_name -> shunt.router.v1.SourcePosition
 	16, // 15: shunt.router.v1.ExplainResponse.rows:type_name -> shunt.router.v1.RowExplanation
 	17, // 16: shunt.router.v1.RowExplanation.routes:type_name -> shunt.router.v1.RouteExplanation
 	0,  // 17: shunt.router.v1.RouteExplanation.verdict:type_name -> shunt.router.v1.Verdict
 	18, // 18: shunt.router.v1.RouteExplanation.outputs:type_name -> shunt.router.v1.Output
-	28, // 19: shunt.router.v1.Output.headers:type_name -> shunt.router.v1.Output.HeadersEntry
-	34, // 20: shunt.router.v1.Output.ttl:type_name -> google.protobuf.Duration
+	40, // 19: shunt.router.v1.Output.headers:type_name -> shunt.router.v1.Output.HeadersEntry
+	46, // 20: shunt.router.v1.Output.ttl:type_name -> google.protobuf.Duration
 	18, // 21: shunt.router.v1.TapResponse.output:type_name -> shunt.router.v1.Output
 	14, // 22: shunt.router.v1.TapResponse.position:type_name -> shunt.router.v1.SourcePosition
 	23, // 23: shunt.router.v1.ListTablesResponse.sets:type_name -> shunt.router.v1.TableSet
 	23, // 24: shunt.router.v1.AddTablesResponse.set:type_name -> shunt.router.v1.TableSet
 	23, // 25: shunt.router.v1.RemoveTablesResponse.set:type_name -> shunt.router.v1.TableSet
-	1,  // 26: shunt.router.v1.Router.Split:input_type -> shunt.router.v1.SplitRequest
-	3,  // 27: shunt.router.v1.Router.GetStats:input_type -> shunt.router.v1.GetStatsRequest
-	13, // 28: shunt.router.v1.Router.Explain:input_type -> shunt.router.v1.ExplainRequest
-	19, // 29: shunt.router.v1.Router.Tap:input_type -> shunt.router.v1.TapRequest
-	21, // 30: shunt.router.v1.Router.ListTables:input_type -> shunt.router.v1.ListTablesRequest
-	24, // 31: shunt.router.v1.Router.AddTables:input_type -> shunt.router.v1.AddTablesRequest
-	26, // 32: shunt.router.v1.Router.RemoveTables:input_type -> shunt.router.v1.RemoveTablesRequest
-	2,  // 33: shunt.router.v1.Router.Split:output_type -> shunt.router.v1.SplitResponse
-	4,  // 34: shunt.router.v1.Router.GetStats:output_type -> shunt.router.v1.GetStatsResponse
-	15, // 35: shunt.router.v1.Router.Explain:output_type -> shunt.router.v1.ExplainResponse
-	20, // 36: shunt.router.v1.Router.Tap:output_type -> shunt.router.v1.TapResponse
-	22, // 37: shunt.router.v1.Router.ListTables:output_type -> shunt.router.v1.ListTablesResponse
-	25, // 38: shunt.router.v1.Router.AddTables:output_type -> shunt.router.v1.AddTablesResponse
-	27, // 39: shunt.router.v1.Router.RemoveTables:output_type -> shunt.router.v1.RemoveTablesResponse
-	33, // [33:40] is the sub-list for method output_type
-	26, // [26:33] is the sub-list for method input_type
-	26, // [26:26] is the sub-list for extension type_name
-	26, // [26:26] is the sub-list for extension extendee
-	0,  // [0:26] is the sub-list for field type_name
+	45, // 26: shunt.router.v1.DeadLetter.time:type_name -> google.protobuf.Timestamp
+	14, // 27: shunt.router.v1.DeadLetter.position:type_name -> shunt.router.v1.SourcePosition
+	45, // 28: shunt.router.v1.DeadLetter.replay_time:type_name -> google.protobuf.Timestamp
+	28, // 29: shunt.router.v1.ListDeadLettersResponse.letters:type_name -> shunt.router.v1.DeadLetter
+	28, // 30: shunt.router.v1.GetDeadLetterResponse.letter:type_name -> shunt.router.v1.DeadLetter
+	35, // 31: shunt.router.v1.ReplayDeadLettersResponse.results:type_name -> shunt.router.v1.ReplayResult
+	37, // 32: shunt.router.v1.SendRequest.records:type_name -> shunt.router.v1.Record
+	39, // 33: shunt.router.v1.SendResponse.rejections:type_name -> shunt.router.v1.Rejection
+	1,  // 34: shunt.router.v1.Router.Split:input_type -> shunt.router.v1.SplitRequest
+	3,  // 35: shunt.router.v1.Router.GetStats:input_type -> shunt.router.v1.GetStatsRequest
+	13, // 36: shunt.router.v1.Router.Explain:input_type -> shunt.router.v1.ExplainRequest
+	19, // 37: shunt.router.v1.Router.Tap:input_type -> shunt.router.v1.TapRequest
+	21, // 38: shunt.router.v1.Router.ListTables:input_type -> shunt.router.v1.ListTablesRequest
+	24, // 39: shunt.router.v1.Router.AddTables:input_type -> shunt.router.v1.AddTablesRequest
+	26, // 40: shunt.router.v1.Router.RemoveTables:input_type -> shunt.router.v1.RemoveTablesRequest
+	29, // 41: shunt.router.v1.Router.ListDeadLetters:input_type -> shunt.router.v1.ListDeadLettersRequest
+	31, // 42: shunt.router.v1.Router.GetDeadLetter:input_type -> shunt.router.v1.GetDeadLetterRequest
+	33, // 43: shunt.router.v1.Router.ReplayDeadLetters:input_type -> shunt.router.v1.ReplayDeadLettersRequest
+	36, // 44: shunt.router.v1.Router.Send:input_type -> shunt.router.v1.SendRequest
+	2,  // 45: shunt.router.v1.Router.Split:output_type -> shunt.router.v1.SplitResponse
+	4,  // 46: shunt.router.v1.Router.GetStats:output_type -> shunt.router.v1.GetStatsResponse
+	15, // 47: shunt.router.v1.Router.Explain:output_type -> shunt.router.v1.ExplainResponse
+	20, // 48: shunt.router.v1.Router.Tap:output_type -> shunt.router.v1.TapResponse
+	22, // 49: shunt.router.v1.Router.ListTables:output_type -> shunt.router.v1.ListTablesResponse
+	25, // 50: shunt.router.v1.Router.AddTables:output_type -> shunt.router.v1.AddTablesResponse
+	27, // 51: shunt.router.v1.Router.RemoveTables:output_type -> shunt.router.v1.RemoveTablesResponse
+	30, // 52: shunt.router.v1.Router.ListDeadLetters:output_type -> shunt.router.v1.ListDeadLettersResponse
+	32, // 53: shunt.router.v1.Router.GetDeadLetter:output_type -> shunt.router.v1.GetDeadLetterResponse
+	34, // 54: shunt.router.v1.Router.ReplayDeadLetters:output_type -> shunt.router.v1.ReplayDeadLettersResponse
+	38, // 55: shunt.router.v1.Router.Send:output_type -> shunt.router.v1.SendResponse
+	45, // [45:56] is the sub-list for method output_type
+	34, // [34:45] is the sub-list for method input_type
+	34, // [34:34] is the sub-list for extension type_name
+	34, // [34:34] is the sub-list for extension extendee
+	0,  // [0:34] is the sub-list for field type_name
 }
 
 func init() { file_shunt_router_v1_router_proto_init() }
@@ -2161,13 +3090,15 @@ func file_shunt_router_v1_router_proto_init() {
 		(*ExplainRequest_Position)(nil),
 	}
 	file_shunt_router_v1_router_proto_msgTypes[17].OneofWrappers = []any{}
+	file_shunt_router_v1_router_proto_msgTypes[27].OneofWrappers = []any{}
+	file_shunt_router_v1_router_proto_msgTypes[36].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shunt_router_v1_router_proto_rawDesc), len(file_shunt_router_v1_router_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   28,
+			NumMessages:   40,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -19,13 +19,17 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	Router_Split_FullMethodName        = "/shunt.router.v1.Router/Split"
-	Router_GetStats_FullMethodName     = "/shunt.router.v1.Router/GetStats"
-	Router_Explain_FullMethodName      = "/shunt.router.v1.Router/Explain"
-	Router_Tap_FullMethodName          = "/shunt.router.v1.Router/Tap"
-	Router_ListTables_FullMethodName   = "/shunt.router.v1.Router/ListTables"
-	Router_AddTables_FullMethodName    = "/shunt.router.v1.Router/AddTables"
-	Router_RemoveTables_FullMethodName = "/shunt.router.v1.Router/RemoveTables"
+	Router_Split_FullMethodName             = "/shunt.router.v1.Router/Split"
+	Router_GetStats_FullMethodName          = "/shunt.router.v1.Router/GetStats"
+	Router_Explain_FullMethodName           = "/shunt.router.v1.Router/Explain"
+	Router_Tap_FullMethodName               = "/shunt.router.v1.Router/Tap"
+	Router_ListTables_FullMethodName        = "/shunt.router.v1.Router/ListTables"
+	Router_AddTables_FullMethodName         = "/shunt.router.v1.Router/AddTables"
+	Router_RemoveTables_FullMethodName      = "/shunt.router.v1.Router/RemoveTables"
+	Router_ListDeadLetters_FullMethodName   = "/shunt.router.v1.Router/ListDeadLetters"
+	Router_GetDeadLetter_FullMethodName     = "/shunt.router.v1.Router/GetDeadLetter"
+	Router_ReplayDeadLetters_FullMethodName = "/shunt.router.v1.Router/ReplayDeadLetters"
+	Router_Send_FullMethodName              = "/shunt.router.v1.Router/Send"
 )
 
 // RouterClient is the client API for Router service.
@@ -61,6 +65,25 @@ type RouterClient interface {
 	// string as a member, so that it still exists. Repeating it is harmless.
 	// FAILED_PRECONDITION with reason TABLE_SET_MISSING means that there is no set.
 	RemoveTables(ctx context.Context, in *RemoveTablesRequest, opts ...grpc.CallOption) (*RemoveTablesResponse, error)
+	// ListDeadLetters returns the letters that are not replayed yet, newest
+	// first. It changes nothing.
+	ListDeadLetters(ctx context.Context, in *ListDeadLettersRequest, opts ...grpc.CallOption) (*ListDeadLettersResponse, error)
+	// GetDeadLetter returns one letter with its whole record, replayed or not. It
+	// changes nothing. NOT_FOUND means that there is no such letter.
+	GetDeadLetter(ctx context.Context, in *GetDeadLetterRequest, opts ...grpc.CallOption) (*GetDeadLetterResponse, error)
+	// ReplayDeadLetters sends what letters left undelivered through the running
+	// routes, oldest first. A letter that fails again is no error: its result
+	// says why, and it stays listed. Sending it again, after any error, adds
+	// nothing. ABORTED means that a later replay took over, and NOT_FOUND that
+	// an id names no letter.
+	ReplayDeadLetters(ctx context.Context, in *ReplayDeadLettersRequest, opts ...grpc.CallOption) (*ReplayDeadLettersResponse, error)
+	// Send routes another service's records, and answers each request, in order,
+	// once the sinks hold its outputs. After an error, send the unanswered
+	// requests again, which may repeat them in Kafka. It touches no offset, and
+	// makes no dead letter: the answer lists what was rejected.
+	// FAILED_PRECONDITION with reason FIRST_SEEN means that a record reached a
+	// route with first_seen, which only the pipeline's own records may.
+	Send(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[SendRequest, SendResponse], error)
 }
 
 type routerClient struct {
@@ -153,6 +176,49 @@ func (c *routerClient) RemoveTables(ctx context.Context, in *RemoveTablesRequest
 	return out, nil
 }
 
+func (c *routerClient) ListDeadLetters(ctx context.Context, in *ListDeadLettersRequest, opts ...grpc.CallOption) (*ListDeadLettersResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListDeadLettersResponse)
+	err := c.cc.Invoke(ctx, Router_ListDeadLetters_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *routerClient) GetDeadLetter(ctx context.Context, in *GetDeadLetterRequest, opts ...grpc.CallOption) (*GetDeadLetterResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetDeadLetterResponse)
+	err := c.cc.Invoke(ctx, Router_GetDeadLetter_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *routerClient) ReplayDeadLetters(ctx context.Context, in *ReplayDeadLettersRequest, opts ...grpc.CallOption) (*ReplayDeadLettersResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ReplayDeadLettersResponse)
+	err := c.cc.Invoke(ctx, Router_ReplayDeadLetters_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *routerClient) Send(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[SendRequest, SendResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Router_ServiceDesc.Streams[2], Router_Send_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[SendRequest, SendResponse]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Router_SendClient = grpc.BidiStreamingClient[SendRequest, SendResponse]
+
 // RouterServer is the server API for Router service.
 // All implementations must embed UnimplementedRouterServer
 // for forward compatibility.
@@ -186,6 +252,25 @@ type RouterServer interface {
 	// string as a member, so that it still exists. Repeating it is harmless.
 	// FAILED_PRECONDITION with reason TABLE_SET_MISSING means that there is no set.
 	RemoveTables(context.Context, *RemoveTablesRequest) (*RemoveTablesResponse, error)
+	// ListDeadLetters returns the letters that are not replayed yet, newest
+	// first. It changes nothing.
+	ListDeadLetters(context.Context, *ListDeadLettersRequest) (*ListDeadLettersResponse, error)
+	// GetDeadLetter returns one letter with its whole record, replayed or not. It
+	// changes nothing. NOT_FOUND means that there is no such letter.
+	GetDeadLetter(context.Context, *GetDeadLetterRequest) (*GetDeadLetterResponse, error)
+	// ReplayDeadLetters sends what letters left undelivered through the running
+	// routes, oldest first. A letter that fails again is no error: its result
+	// says why, and it stays listed. Sending it again, after any error, adds
+	// nothing. ABORTED means that a later replay took over, and NOT_FOUND that
+	// an id names no letter.
+	ReplayDeadLetters(context.Context, *ReplayDeadLettersRequest) (*ReplayDeadLettersResponse, error)
+	// Send routes another service's records, and answers each request, in order,
+	// once the sinks hold its outputs. After an error, send the unanswered
+	// requests again, which may repeat them in Kafka. It touches no offset, and
+	// makes no dead letter: the answer lists what was rejected.
+	// FAILED_PRECONDITION with reason FIRST_SEEN means that a record reached a
+	// route with first_seen, which only the pipeline's own records may.
+	Send(grpc.BidiStreamingServer[SendRequest, SendResponse]) error
 	mustEmbedUnimplementedRouterServer()
 }
 
@@ -216,6 +301,18 @@ func (UnimplementedRouterServer) AddTables(context.Context, *AddTablesRequest) (
 }
 func (UnimplementedRouterServer) RemoveTables(context.Context, *RemoveTablesRequest) (*RemoveTablesResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method RemoveTables not implemented")
+}
+func (UnimplementedRouterServer) ListDeadLetters(context.Context, *ListDeadLettersRequest) (*ListDeadLettersResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListDeadLetters not implemented")
+}
+func (UnimplementedRouterServer) GetDeadLetter(context.Context, *GetDeadLetterRequest) (*GetDeadLetterResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetDeadLetter not implemented")
+}
+func (UnimplementedRouterServer) ReplayDeadLetters(context.Context, *ReplayDeadLettersRequest) (*ReplayDeadLettersResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ReplayDeadLetters not implemented")
+}
+func (UnimplementedRouterServer) Send(grpc.BidiStreamingServer[SendRequest, SendResponse]) error {
+	return status.Error(codes.Unimplemented, "method Send not implemented")
 }
 func (UnimplementedRouterServer) mustEmbedUnimplementedRouterServer() {}
 func (UnimplementedRouterServer) testEmbeddedByValue()                {}
@@ -346,6 +443,67 @@ func _Router_RemoveTables_Handler(srv interface{}, ctx context.Context, dec func
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Router_ListDeadLetters_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListDeadLettersRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(RouterServer).ListDeadLetters(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Router_ListDeadLetters_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(RouterServer).ListDeadLetters(ctx, req.(*ListDeadLettersRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Router_GetDeadLetter_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetDeadLetterRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(RouterServer).GetDeadLetter(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Router_GetDeadLetter_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(RouterServer).GetDeadLetter(ctx, req.(*GetDeadLetterRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Router_ReplayDeadLetters_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ReplayDeadLettersRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(RouterServer).ReplayDeadLetters(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Router_ReplayDeadLetters_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(RouterServer).ReplayDeadLetters(ctx, req.(*ReplayDeadLettersRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Router_Send_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(RouterServer).Send(&grpc.GenericServerStream[SendRequest, SendResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Router_SendServer = grpc.BidiStreamingServer[SendRequest, SendResponse]
+
 // Router_ServiceDesc is the grpc.ServiceDesc for Router service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -373,6 +531,18 @@ var Router_ServiceDesc = grpc.ServiceDesc{
 			MethodName: "RemoveTables",
 			Handler:    _Router_RemoveTables_Handler,
 		},
+		{
+			MethodName: "ListDeadLetters",
+			Handler:    _Router_ListDeadLetters_Handler,
+		},
+		{
+			MethodName: "GetDeadLetter",
+			Handler:    _Router_GetDeadLetter_Handler,
+		},
+		{
+			MethodName: "ReplayDeadLetters",
+			Handler:    _Router_ReplayDeadLetters_Handler,
+		},
 	},
 	Streams: []grpc.StreamDesc{
 		{
@@ -385,6 +555,12 @@ var Router_ServiceDesc = grpc.ServiceDesc{
 			StreamName:    "Tap",
 			Handler:       _Router_Tap_Handler,
 			ServerStreams: true,
+		},
+		{
+			StreamName:    "Send",
+			Handler:       _Router_Send_Handler,
+			ServerStreams: true,
+			ClientStreams: true,
 		},
 	},
 	Metadata: "shunt/router/v1/router.proto",

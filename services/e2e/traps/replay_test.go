@@ -1,0 +1,148 @@
+package traps
+
+import (
+	"fmt"
+	"net"
+	"slices"
+	"testing"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
+	publisherv1 "github.com/shunt-cdc/shunt/gen/shunt/publisher/v1"
+	routerv1 "github.com/shunt-cdc/shunt/gen/shunt/router/v1"
+	"github.com/shunt-cdc/shunt/services/internal/deadletter"
+	"github.com/shunt-cdc/shunt/services/internal/mark"
+	"github.com/shunt-cdc/shunt/services/internal/testbed"
+)
+
+// replayer is the test in the place of a router that replays one letter.
+type replayer struct {
+	*testbed.Bed
+	peer publisherv1.Publisher_DeliverClient
+}
+
+func startPublisher(t *testing.T) (fence func() replayer) {
+	t.Parallel()
+	bed := testbed.New(t)
+	service := bed.Pipeline(split).Service(testbed.Publisher)
+	service.Start()
+	publisher := publisherv1.NewPublisherClient(service.Dial())
+	return func() replayer {
+		r := replayer{bed, must(publisher.Deliver(t.Context()))}
+		must(r.ask(&publisherv1.DeliverRequest{Kind: &publisherv1.DeliverRequest_Fence{Fence: &publisherv1.Fence{}}}))
+		return r
+	}
+}
+
+func (r replayer) ask(request *publisherv1.DeliverRequest) (*publisherv1.DeliverResponse, error) {
+	_ = r.peer.Send(request)
+	return r.peer.Recv()
+}
+
+func (r replayer) watch() {
+	must(r.ask(&publisherv1.DeliverRequest{Kind: &publisherv1.DeliverRequest_Watch{Watch: &publisherv1.Watch{Keys: [][]byte{[]byte("DIM:1")}}}}))
+}
+
+func (r replayer) write(value string) (*publisherv1.DeliverResponse, error) {
+	letter := &publisherv1.Letter{Note: "n", Parcel: &publisherv1.Parcel{Items: []*publisherv1.Item{
+		{Key: []byte("DIM:1"), Value: []byte(value), Destination: &flowv1.Destination{Sink: &flowv1.Destination_Redis{Redis: &flowv1.RedisDestination{}}}},
+		{Value: []byte(value), Destination: &flowv1.Destination{Sink: &flowv1.Destination_Kafka{Kafka: &flowv1.KafkaDestination{Topic: r.Name + "OUT"}}}},
+	}}}
+	return r.ask(&publisherv1.DeliverRequest{Kind: &publisherv1.DeliverRequest_Letters{Letters: &publisherv1.Letters{Letters: []*publisherv1.Letter{letter}}}})
+}
+
+func TestAKeyWrittenAndRemovedDuringAReplayIsNotRevived(t *testing.T) {
+	r := startPublisher(t)()
+	r.watch()
+	must(r.Redis.Set(t.Context(), "DIM:1", "newer", 0).Result())
+	must(r.Redis.Del(t.Context(), "DIM:1").Result())
+	if answer := must(r.write("older")); !answer.Overtaken || must(r.Redis.Exists(t.Context(), "DIM:1").Result()) > 0 {
+		t.Errorf("the answer is %v, and the key has %q", answer, r.Redis.Get(t.Context(), "DIM:1").Val())
+	}
+	r.watch()
+	must(r.write("again"))
+	wantValues(t, r.Bed, "again")
+}
+
+func TestANewReplayFencesTheOld(t *testing.T) {
+	fence := startPublisher(t)
+	stale, fresh := fence(), fence()
+	stale.watch()
+	if _, err := stale.write("stale"); status.Code(err) != codes.Aborted {
+		t.Errorf("the stale replay ended with %v", err)
+	}
+	fresh.watch()
+	must(fresh.write("fresh"))
+	wantValues(t, fresh.Bed, "fresh")
+}
+
+// handingPublisher gives each Deliver stream to the test.
+type handingPublisher struct {
+	publisherv1.UnimplementedPublisherServer
+	streams chan publisherv1.Publisher_DeliverServer
+}
+
+func (p handingPublisher) Deliver(peer publisherv1.Publisher_DeliverServer) error {
+	p.streams <- peer
+	<-peer.Context().Done()
+	return nil
+}
+
+func TestAReplayReadsTheSourceAgainAfterEachWatch(t *testing.T) {
+	t.Parallel()
+	bed := testbed.New(t)
+	source, p := bed.CreateTopic("ODS", 1), bed.Pipeline(split)
+	dead := "shunt." + p.Name + ".dead"
+	bed.CreateTopicNamed(dead, 1)
+	id := deadletter.TopicID(must(bed.Admin.ListTopics(t.Context(), source))[source].ID)
+	for i := range 3 {
+		bed.ProduceValues(source, change("dim", row(i)))
+		record := deadletter.Letter{Route: "dims", Source: mark.Partition{Topic: source}, TopicID: id, Offset: int64(i), Omitted: true}.Record()
+		record.Topic = dead
+		bed.Produce(&record)
+	}
+	publisher, server := handingPublisher{streams: make(chan publisherv1.Publisher_DeliverServer)}, grpc.NewServer()
+	publisherv1.RegisterPublisherServer(server, publisher)
+	listener := must(net.Listen("tcp", p.Service(testbed.Publisher).Addr))
+	go func() { _ = server.Serve(listener) }()
+	defer server.Stop()
+	p.Service(testbed.Router).Start()
+	router := routerv1.NewRouterClient(p.Service(testbed.Router).Dial())
+	ended := make(chan error, 1)
+	go func() {
+		_, err := router.ReplayDeadLetters(t.Context(), &routerv1.ReplayDeadLettersRequest{All: true})
+		ended <- err
+	}()
+
+	var peer publisherv1.Publisher_DeliverServer
+	select {
+	case peer = <-publisher.streams:
+	case err := <-ended:
+		t.Fatal(err)
+	}
+	must(peer.Recv())
+	for round, want := range [][]string{{"DIM:1", "DIM:2"}, {"DIM:2"}} {
+		_ = peer.Send(&publisherv1.DeliverResponse{Overtaken: round > 0})
+		if watched := must(peer.Recv()).GetWatch().GetKeys(); len(watched) != len(want)+1 {
+			t.Errorf("round %d watches %q", round, watched)
+		}
+		bed.ProduceValues(source, change("dim", fmt.Sprintf(`{"id":%d,"v":"newer"}`, round)))
+		_ = peer.Send(&publisherv1.DeliverResponse{})
+		var keys []string
+		for _, letter := range must(peer.Recv()).GetLetters().GetLetters() {
+			for _, item := range letter.Parcel.GetItems() {
+				keys = append(keys, string(item.Key))
+			}
+		}
+		if !slices.Equal(keys, want) {
+			t.Errorf("round %d writes %q, want %q", round, keys, want)
+		}
+	}
+	_ = peer.Send(&publisherv1.DeliverResponse{})
+	if err := <-ended; err != nil {
+		t.Error(err)
+	}
+}

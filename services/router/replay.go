@@ -1,0 +1,169 @@
+package router
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+
+	"google.golang.org/grpc/codes"
+
+	publisherv1 "github.com/shunt-cdc/shunt/gen/shunt/publisher/v1"
+	routerv1 "github.com/shunt-cdc/shunt/gen/shunt/router/v1"
+	"github.com/shunt-cdc/shunt/services/internal/rpc"
+	"github.com/shunt-cdc/shunt/services/router/replay"
+)
+
+const (
+	maxReplayLetters, maxReplayBytes = 5000, 32 << 20
+	// omittedBytes is a guess at the size of a record that its letter leaves out.
+	omittedBytes = 32 << 10
+	// maxWatches is seldom reached: a key that the pipeline wrote is superseded, and not watched again.
+	maxWatches = 20
+)
+
+// selection is the letters that a replay asks for.
+type selection struct {
+	request *routerv1.ReplayDeadLettersRequest
+	// ids is empty if the request names none.
+	ids   map[letterID]bool
+	first letterID
+	size  int
+}
+
+func parseSelection(request *routerv1.ReplayDeadLettersRequest) (s selection, err error) {
+	switch {
+	case len(request.Ids) == 0 && request.Route == "" && request.Reason == "" && !request.All:
+		return s, rpc.Invalidf("say which letters to replay: ids, a route, a reason, or all")
+	case len(request.Ids) > rpc.MaxEntries:
+		return s, rpc.Invalidf("expected at most %d ids", rpc.MaxEntries)
+	}
+	s = selection{request: request, ids: map[letterID]bool{}}
+	for _, text := range request.Ids {
+		id, err := parseLetterID(text)
+		if err != nil {
+			return s, err
+		}
+		s.ids[id] = true
+	}
+	s.size, s.first, err = letterPage(cmp.Or(request.PageSize, maxReplayLetters), maxReplayLetters, request.PageToken, letterID{})
+	return s, err
+}
+
+var errPageFull = errors.New("the page is full")
+
+// oldest returns a page of the selected letters that are not replayed yet, and the next page's token.
+func (b *postbag) oldest(ctx context.Context, s selection) (page []*letter, token string, err error) {
+	unseen, size := maps.Clone(s.ids), 0
+	maps.DeleteFunc(unseen, func(id letterID, _ bool) bool { return id.compare(s.first) < 0 })
+	for _, span := range b.spans[min(int(s.first.partition), len(b.spans)):] {
+		if span.Number == s.first.partition {
+			span.From = max(span.From, s.first.offset)
+		}
+		err := b.read(ctx, span, func(l *letter) error {
+			delete(unseen, l.id)
+			switch {
+			case token != "" || l.replayed() || !l.matches(s.request.Route, s.request.Reason) || len(s.ids) > 0 && !s.ids[l.id]:
+			case len(page) == s.size || size >= maxReplayBytes:
+				token = l.id.String()
+			default:
+				l.Key, l.Value = bytes.Clone(l.Key), bytes.Clone(l.Value)
+				if page, size = append(page, l), size+len(l.Key)+len(l.Value); l.Omitted {
+					size += omittedBytes
+				}
+			}
+			if len(unseen) == 0 && token != "" {
+				return errPageFull
+			}
+			return nil
+		})
+		if errors.Is(err, errPageFull) {
+			break
+		} else if err != nil {
+			return nil, "", err
+		}
+	}
+	if len(unseen) > 0 {
+		return nil, "", errNoLetter(slices.MinFunc(slices.Collect(maps.Keys(unseen)), letterID.compare))
+	}
+	return page, token, nil
+}
+
+func (s *server) ReplayDeadLetters(ctx context.Context, request *routerv1.ReplayDeadLettersRequest) (*routerv1.ReplayDeadLettersResponse, error) {
+	selected, err := parseSelection(request)
+	if err != nil {
+		return nil, err
+	}
+	down, err := s.openDelivery(ctx)
+	if err != nil {
+		return nil, err
+	}
+	// The fence comes before the notes are read. Until then, another replay could add to them.
+	if _, err := down.ask(&publisherv1.DeliverRequest{Kind: &publisherv1.DeliverRequest_Fence{Fence: &publisherv1.Fence{}}}); err != nil {
+		return nil, rpc.Status(err)
+	}
+	response := &routerv1.ReplayDeadLettersResponse{}
+	return response, withPostbag(ctx, s.cfg, func(b *postbag) error {
+		letters, token, err := b.oldest(ctx, selected)
+		if err != nil || len(letters) == 0 {
+			return err
+		}
+		r := &retrial{server: s, bag: b, plan: s.routes.plan()}
+		cases, err := r.route(ctx, letters)
+		if err == nil {
+			response.NextPageToken = token
+			response.Results, err = r.deliver(ctx, down, cases)
+		}
+		return err
+	})
+}
+
+// deliver writes the attempts, but for what the source has changed since.
+//
+// It has the publisher watch the keys, and only then reads the source to its
+// end. So a later record is either read here, or its write trips the watch.
+func (r *retrial) deliver(ctx context.Context, down delivery, cases []*retried) ([]*routerv1.ReplayResult, error) {
+	later := r.newSequel(cases)
+	// Most of the reading comes before any watch, which keeps that short.
+	if err := later.read(ctx); err != nil {
+		return nil, err
+	}
+	for range maxWatches {
+		watch := &publisherv1.Watch{Keys: later.contest.RedisKeys()}
+		if _, err := down.ask(&publisherv1.DeliverRequest{Kind: &publisherv1.DeliverRequest_Watch{Watch: watch}}); err != nil {
+			return nil, err
+		}
+		if err := later.read(ctx); err != nil {
+			return nil, err
+		}
+		letters := &publisherv1.Letters{}
+		for _, c := range cases {
+			items, _ := c.attempt.Items()
+			letters.Letters = append(letters.Letters, &publisherv1.Letter{Note: r.bag.noteKey(c.id), Parcel: &publisherv1.Parcel{Items: items}, Failure: c.attempt.Failure})
+		}
+		answer, err := down.ask(&publisherv1.DeliverRequest{Kind: &publisherv1.DeliverRequest_Letters{Letters: letters}})
+		if err != nil {
+			return nil, err
+		} else if !answer.Overtaken {
+			return resultsOf(cases, answer.Rejections), nil
+		}
+	}
+	return nil, rpc.Errorf(codes.Aborted, "REPLAY_OVERTAKEN", "the letters' keys keep changing, so nothing was replayed; try again, or first run: shunt pause")
+}
+
+func resultsOf(cases []*retried, rejections []*routerv1.Rejection) (results []*routerv1.ReplayResult) {
+	for _, r := range rejections {
+		cases[r.Index].attempt = replay.Fail(r.Reason, "%s", r.Detail)
+	}
+	for _, c := range cases {
+		items, superseded := c.attempt.Items()
+		failure := c.attempt.Failure
+		results = append(results, &routerv1.ReplayResult{
+			Id: c.id.String(), Replayed: failure == nil, Written: uint32(len(items)), Superseded: uint32(superseded),
+			Reason: failure.GetReason(), Detail: failure.GetDetail(),
+		})
+	}
+	return results
+}

@@ -1,0 +1,141 @@
+package router
+
+import (
+	"context"
+	"encoding/hex"
+	"fmt"
+	"slices"
+
+	"github.com/shunt-cdc/shunt/services/internal/deadletter"
+	"github.com/shunt-cdc/shunt/services/internal/kafkaconn"
+	"github.com/shunt-cdc/shunt/services/internal/mark"
+	"github.com/shunt-cdc/shunt/services/router/replay"
+	"github.com/shunt-cdc/shunt/services/router/route"
+)
+
+// retrial takes one page of letters through one plan.
+type retrial struct {
+	*server
+	bag  *postbag
+	plan *route.Plan
+}
+
+// retried is a letter in a retrial.
+type retried struct {
+	*letter
+	record route.Record
+	// fetched says that record is the source's own, with its timestamp.
+	fetched bool
+	attempt *replay.Attempt
+}
+
+// route returns the letters with their attempts.
+func (r *retrial) route(ctx context.Context, letters []*letter) ([]*retried, error) {
+	cases := make([]*retried, len(letters))
+	for i, l := range letters {
+		record := route.Record{Place: route.Place{Source: l.Source, Offset: l.Offset}, Timestamp: l.time.UnixMilli(), Key: l.Key, Value: l.Value}
+		cases[i] = &retried{letter: l, record: record, attempt: r.obstacle(l)}
+	}
+	err := r.fetch(ctx, cases, "the letter leaves it out", func(c *retried) bool { return c.attempt == nil && c.Omitted })
+	if err != nil {
+		return nil, err
+	}
+	for _, c := range cases {
+		if c.attempt != nil {
+			continue
+		}
+		parts, err := r.plan.Dissect(ctx, c.record, r.stateFor(c.letter))
+		if err != nil {
+			return nil, err
+		}
+		c.attempt = replay.Choose(c.Letter, parts)
+	}
+	return cases, r.fetch(ctx, cases, "a newer row may be stored", func(c *retried) bool { return c.attempt.Overwrites() && !c.fetched })
+}
+
+// obstacle returns a failed attempt for a letter that can't be routed at all.
+func (r *retrial) obstacle(l *letter) *replay.Attempt {
+	switch {
+	case l.Reason == reasonUnknownFormat:
+		return replay.Fail(l.Reason, "%s", l.Detail)
+	case r.cfg.SourceOf(l.Source.Topic) == nil:
+		return replay.Fail(replay.ReasonUnknownSource, "no source reads topic %.300q any more", l.Source.Topic)
+	case l.Route != "" && !slices.Contains(r.plan.Names(), l.Route):
+		return replay.Fail(replay.ReasonUnknownRoute, "no route is named %.100q any more", l.Route)
+	}
+	return nil
+}
+
+// fetch gives the wanted cases their records from the source, and fails those whose record is gone.
+func (r *retrial) fetch(ctx context.Context, cases []*retried, why string, wanted func(*retried) bool) error {
+	byTopic := map[string][]*retried{}
+	for _, c := range cases {
+		if wanted(c) {
+			byTopic[c.Source.Topic] = append(byTopic[c.Source.Topic], c)
+		}
+	}
+	for topic, cases := range byTopic {
+		id, spans, err := kafkaconn.Spans(ctx, r.bag.admin, topic, r.bag.admin.ListCommittedOffsets)
+		if err != nil {
+			return err
+		}
+		for _, span := range spans {
+			held := slices.DeleteFunc(slices.Clone(cases), func(c *retried) bool {
+				return c.Source != span.Partition || c.TopicID != deadletter.TopicID(id) || c.Offset < span.From || c.Offset >= span.Until
+			})
+			if err := r.fetchFrom(ctx, span.Partition, held); err != nil {
+				return err
+			}
+		}
+		for _, c := range cases {
+			if !c.fetched {
+				c.attempt = replay.Fail(replay.ReasonSourceGone, "the source no longer has the record, and %s", why)
+			}
+		}
+	}
+	return nil
+}
+
+func (r *retrial) fetchFrom(ctx context.Context, p mark.Partition, cases []*retried) error {
+	if len(cases) == 0 {
+		return nil
+	}
+	offsets := make([]int64, len(cases))
+	for i, c := range cases {
+		offsets[i] = c.Offset
+	}
+	found, err := kafkaconn.ReadAt(ctx, r.cfg, p, offsets...)
+	for _, c := range cases {
+		if record := found[c.Offset]; record != nil {
+			c.record, c.fetched = looseRecord(record), true
+		}
+	}
+	return err
+}
+
+// letterState is the pipeline's state as a letter's record meets it.
+type letterState struct {
+	redisState
+	route string
+}
+
+// stateFor claims first_seen's keys under a tag of the letter's own. Under its
+// partition's, it would take a key from a later record that has been delivered.
+func (r *retrial) stateFor(l *letter) letterState {
+	now := make(chan struct{})
+	close(now)
+	topicID, _ := hex.DecodeString(l.TopicID) // A damaged id matches no holder.
+	own := tagOf(l.Source, fmt.Append(nil, l.TopicID, "/", l.Offset))
+	state := newRedisState(r.redis, r.cfg)
+	state.turn, state.sightings = now, relay{now, func() {}}
+	state.holders = holders{
+		tags:       map[mark.Partition]string{l.Source: own},
+		partitions: map[string]mark.Partition{own: l.Source, tagOf(l.Source, topicID): l.Source},
+	}
+	return letterState{state, l.Route}
+}
+
+// FirstSeen claims nothing for the routes that are not replayed.
+func (s letterState) FirstSeen(ctx context.Context, days []*route.Day) error {
+	return s.redisState.FirstSeen(ctx, slices.DeleteFunc(days, func(d *route.Day) bool { return s.route != "" && d.Route != s.route }))
+}
