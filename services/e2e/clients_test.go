@@ -1,0 +1,103 @@
+package e2e
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/shunt-cdc/shunt/services/internal/testbed"
+)
+
+func TestGoClient(t *testing.T) {
+	t.Parallel()
+	const client = "github.com/shunt-cdc/shunt/services/clients/go/follow"
+	if imports := output(t, "go", "list", "-f", "{{.Imports}}", client); strings.Contains(imports, "shunt/services") {
+		t.Errorf("a client can import only gen, and this one has %s", imports)
+	}
+	program := filepath.Join(t.TempDir(), "follow")
+	output(t, "go", "build", "-buildvcs=false", "-ldflags=-w", "-o", program, client)
+	followsATapAndKeepsItsOffsets(t, testbed.NewProcess(t, "client", program))
+}
+
+func TestPythonClient(t *testing.T) {
+	testbed.NeedReal(t)
+	t.Parallel()
+	proto, stubs, python := filepath.Join(testbed.Root(t), "proto"), t.TempDir(), installPython(t)
+	files, err := filepath.Glob(filepath.Join(proto, "shunt/*/v1/*.proto"))
+	must(t, err)
+	output(t, python, append([]string{"-m", "grpc_tools.protoc", "-I", proto, "--python_out", stubs, "--pyi_out", stubs, "--grpc_python_out", stubs}, files...)...)
+	client := testbed.NewProcess(t, "client", python, filepath.Join(testbed.Root(t), "services/clients/python/follow.py"))
+	client.Env = []string{"PYTHONPATH=" + stubs}
+	followsATapAndKeepsItsOffsets(t, client)
+}
+
+// installPython returns an interpreter that has the client's requirements. They stay in the user's cache.
+func installPython(t *testing.T) string {
+	const requirements = "services/clients/python/requirements.txt"
+	cache, err := os.UserCacheDir()
+	must(t, err)
+	venv := filepath.Join(cache, "shunt", fmt.Sprintf("python-%.6x", sha256.Sum256([]byte(projectFile(t, requirements)))))
+	if _, err := os.Stat(filepath.Join(venv, "bin/python")); err != nil {
+		// It is moved into place whole, so that neither a failure nor another run leaves half of one.
+		must(t, os.MkdirAll(filepath.Dir(venv), 0o755))
+		fresh, err := os.MkdirTemp(filepath.Dir(venv), "python-new-") //nolint:usetesting // A rename must stay on one file system.
+		must(t, err)
+		defer os.RemoveAll(fresh)
+		output(t, "python3", "-m", "venv", fresh)
+		output(t, filepath.Join(fresh, "bin/python"), "-m", "pip", "install", "--quiet", "-r", filepath.Join(testbed.Root(t), requirements))
+		_ = os.Rename(fresh, venv) // It fails if another run came first.
+	}
+	return filepath.Join(venv, "bin/python")
+}
+
+func followsATapAndKeepsItsOffsets(t *testing.T, client *testbed.Process) {
+	bed := testbed.New(t)
+	source := bed.CreateTopic("ODS", 1)
+	p := bed.Pipeline(`
+sources: [{topic: "{bed}ODS", format: json}]
+routes: [{name: all, kafka: {topic: "{bed}DWD"}}]`)
+	p.StartAsOne()
+	p.Service(testbed.Router).Dial()
+	p.Service(testbed.Keeper).Dial()
+	client.Args = append(client.Args, "--router", p.Service(testbed.Router).Addr, "--keeper", p.Service(testbed.Keeper).Addr, "--route", "all", "--group", "mine")
+	start := func() {
+		client.Start()
+		client.WaitForLog("the tap is open")
+	}
+	committed := func(want string) {
+		testbed.Eventually(t, "the client to commit "+want, func() error {
+			if got := bed.Redis.HGet(t.Context(), "offsets:"+source+":mine", "0").Val(); got != want {
+				return fmt.Errorf("it is at %q", got)
+			}
+			return nil
+		})
+	}
+	start()
+	bed.ProduceValues(source, `{"n":0}`, `{"n":1}`)
+	committed("2")
+
+	// The pipeline repeats its records, and the client knows where it was.
+	p.WaitCaughtUp(source)
+	client.Kill()
+	start()
+	shows(t, p.Shunt("offsets", "seek", "--to", "earliest", "--yes", "--wait"), 0, "")
+	bed.ProduceValues(source, `{"n":2}`)
+	committed("3")
+
+	// It learns of a seek of its own group from the next commit.
+	shows(t, p.Shunt("offsets", "seek", "--group", "mine", "--to", "0", "--yes"), 0, "")
+	bed.ProduceValues(source, `{"n":3}`, `{"n":4}`)
+	committed("5")
+	var want []string
+	for n := range 5 {
+		want = append(want, fmt.Sprintf(`%s/0/%d {"n":%[2]d}`, source, n))
+	}
+	if got := regexp.MustCompile(`(?m)^`+source+`.*`).FindAllString(client.Log(), -1); !slices.Equal(got, want) {
+		t.Errorf("it printed %q", got)
+	}
+}
