@@ -118,21 +118,19 @@ func (r redisState) seenArguments(day *route.Day, prefix string) ([]any, error) 
 
 // peek is FirstSeen without claiming. place says where a holder lies, given the record that asks.
 func (r redisState) peek(ctx context.Context, day *route.Day, place func(holder string, asker route.Place) route.Place) error {
-	_, list, prefix := r.seenKeys(day.Route)
+	clock, list, prefix := r.seenKeys(day.Route)
 	keys := make([]string, len(day.Sightings))
 	for i, s := range day.Sightings {
 		keys[i] = string(s.Key[:])
 	}
-	held, err := r.client.HMGet(ctx, prefix+day.Date, keys...).Result()
-	var due []float64
-	if err == nil {
-		due, err = r.client.ZMScore(ctx, list, day.Date).Result()
-	}
-	if err != nil {
+	pipe := r.client.Pipeline()
+	held, due, latest := pipe.HMGet(ctx, prefix+day.Date, keys...), pipe.ZMScore(ctx, list, day.Date), pipe.HMGet(ctx, clock, "forgotten")
+	if _, err := pipe.Exec(ctx); err != nil {
 		return fmt.Errorf("reading the keys of first_seen from Redis: %w", err)
 	}
-	day.Forgotten = due[0] < 0
-	for i, answer := range held {
+	forgotten, _ := latest.Val()[0].(string)
+	day.Forgotten = due.Val()[0] == 0 && day.Date <= forgotten
+	for i, answer := range held.Val() {
 		if holder, found := answer.(string); found {
 			day.Sightings[i].At = place(holder, day.Sightings[i].At)
 		}

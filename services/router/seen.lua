@@ -8,11 +8,11 @@
 --
 -- Nothing has a time to live, so Redis never evicts it, and an outage doesn't use it up.
 
-local FORGOTTEN, LONGEST_GAP = -1, 600000
+local LONGEST_GAP = 600000
 
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
-local stored = redis.call('HMGET', KEYS[1], 'v', 'clock', 'at')
+local stored = redis.call('HMGET', KEYS[1], 'v', 'clock', 'at', 'forgotten')
 if stored[1] and stored[1] ~= ARGV[1] then
   return redis.error_reply(KEYS[1] .. ' is not in format version ' .. ARGV[1])
 end
@@ -20,15 +20,21 @@ end
 local clock = (stored[2] or 0) + math.max(0, math.min(now - (stored[3] or now), LONGEST_GAP))
 redis.call('HSET', KEYS[1], 'v', ARGV[1], 'clock', string.format('%.0f', clock), 'at', string.format('%.0f', now))
 
+-- No day starts again at or before the latest one forgotten.
+local forgotten = stored[4] or ''
 for _, date in ipairs(redis.call('ZRANGEBYSCORE', KEYS[2], 0, string.format('%.0f', clock))) do
-  redis.call('ZADD', KEYS[2], FORGOTTEN, date)
+  if date > forgotten then
+    forgotten = date
+    redis.call('HSET', KEYS[1], 'forgotten', date)
+  end
+  redis.call('ZREM', KEYS[2], date)
   redis.call('UNLINK', ARGV[2] .. date)
 end
-local due = redis.call('ZSCORE', KEYS[2], ARGV[3])
-if not due then
+if not redis.call('ZSCORE', KEYS[2], ARGV[3]) then
+  if ARGV[3] <= forgotten then
+    return false
+  end
   redis.call('ZADD', KEYS[2], string.format('%.0f', clock + math.max(ARGV[4] - now, 0) + ARGV[5]), ARGV[3])
-elseif tonumber(due) == FORGOTTEN then
-  return false
 end
 
 -- A holder yields to an earlier record of its partition. That happens only in a

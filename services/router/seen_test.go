@@ -85,6 +85,13 @@ func TestADayIsForgottenOnlyWhileItsRouteRunsAndNeverStartsAgain(t *testing.T) {
 		t.Error("the day's keys remain")
 	}
 	f.expect("a late record", f.claim(1, 2, 0, 8), -1)
+	f.expect("a day before the forgotten one", f.claim(0, 1, 0, 9), -1)
+	for date, want := range map[string]bool{"0": true, "1": true, "11": false, "12": false} {
+		day := &route.Day{Route: "r", Date: date, Sightings: make([]route.Sighting, 1)}
+		if check(t, f.state.peek(t.Context(), day, func(_ string, asker route.Place) route.Place { return asker })); day.Forgotten != want {
+			t.Errorf("a look at day %s: forgotten is %v", date, day.Forgotten)
+		}
+	}
 	for _, key := range f.store.Keys() {
 		if f.store.TTL(key) != 0 {
 			t.Errorf("%s has a time to live, so Redis may evict it", key)

@@ -180,7 +180,9 @@ func (x *Expr) JSON(v *Vars, scratch *[]byte) ([]byte, error) {
 	if optional, ok := result.(*types.Optional); ok && !optional.HasValue() {
 		return nil, nil
 	}
-	*scratch, err = appendJSON((*scratch)[:0], result)
+	if *scratch, err = appendJSON((*scratch)[:0], result); len(*scratch) > MaxValueBytes {
+		return nil, errTooLarge
+	}
 	return *scratch, err
 }
 
@@ -188,7 +190,6 @@ func (x *Expr) JSON(v *Vars, scratch *[]byte) ([]byte, error) {
 func (x *Expr) Placeholder(v *Vars) bool { return x.field != nil && v.lacks(x.field) }
 
 func (x *Expr) run(v *Vars) (ref.Val, error) {
-	clear(v.values)
 	result, _, err := x.program.Eval((*activation)(v))
 	if err != nil {
 		return nil, x.withoutValues(err)

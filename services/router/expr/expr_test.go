@@ -161,6 +161,38 @@ func TestCostIsLimited(t *testing.T) {
 	})
 }
 
+func TestTextIsMeasuredBeforeItIsMade(t *testing.T) {
+	const tooLarge = `error: makes a value larger`
+	expect(t, `{"s":"a-b-c","long":"`+strings.Repeat("x", 100_000)+`","a":[`+strings.Repeat(`"1",`, 999)+`"1"]}`, false, map[string]string{
+		`row.s.replace("-", "+")`:                     `"a+b+c"`,
+		`row.s.replace("-", "", 1)`:                   `"ab-c"`,
+		`row.s.replace("", ".", 2)`:                   `".a.-b-c"`,
+		`row.s.split("-").join()`:                     `"abc"`,
+		`row.s.split("-").join(", ")`:                 `"a, b, c"`,
+		`"%s=%d".format([row.s, 1])`:                  `"a-b-c=1"`,
+		`"%.2f".format([double(1.10)])`:               `"1.10"`,
+		`row.s.replace("-", 1)`:                       `error: replace() needs`,
+		`size(row.long.replace("x", row.long))`:       tooLarge,
+		`size(row.a.join(row.long))`:                  tooLarge,
+		`size("%s".format([row.a.map(x, row.long)]))`: tooLarge,
+	})
+}
+
+func TestColumnsServeAsBooleans(t *testing.T) {
+	expect(t, `{"on":1,"off":"0","none":null,"two":2,"tags":[{"on":0},{"on":1}]}`, false, map[string]string{
+		`!row.off`:                     `true`,
+		`!row.none`:                    `true`,
+		`row.on && row.two > 0`:        `true`,
+		`row.off || row.none`:          `false`,
+		`row.on ? "y" : "n"`:           `"y"`,
+		`row.tags.exists(t, t.on)`:     `true`,
+		`row.tags.all(t, t.on)`:        `false`,
+		`row.tags.filter(t, t.on)`:     `[{"on":1}]`,
+		`row.?gone.orValue(0) || true`: `true`,
+		`!row.two`:                     `error: a value of type int is used as true or false`,
+	})
+}
+
 func TestMistakesAreFoundWhenCompiling(t *testing.T) {
 	for source, want := range map[string]string{
 		`row.a ==`:                 "Syntax error",

@@ -19,6 +19,7 @@ const (
 	textualVariable = "@textual"
 	pathSeparator   = "\x00"
 	decimalFunction = "decimal"
+	truthFunction   = ownPrefix + "truth"
 )
 
 // replacement stands in for one of CEL's operators or functions.
@@ -52,11 +53,16 @@ var replacements = map[string]replacement{
 }
 
 func functions() []cel.EnvOption {
-	dyn := []*cel.Type{cel.DynType, cel.DynType, cel.DynType}
-	all := []cel.EnvOption{cel.Function(decimalFunction, cel.Overload(decimalFunction, dyn[:1], cel.DynType, cel.UnaryBinding(toDecimal)))}
-	for name, r := range replacements {
-		binding := cel.FunctionBinding(r.call)
-		all = append(all, cel.Function(ownPrefix+name, cel.Overload(ownPrefix+name, dyn[:r.arity], r.result, binding)))
+	dyn := []*cel.Type{cel.DynType, cel.DynType, cel.DynType, cel.DynType}
+	all := []cel.EnvOption{
+		cel.Function(decimalFunction, cel.Overload(decimalFunction, dyn[:1], cel.DynType, cel.UnaryBinding(toDecimal))),
+		cel.Function(truthFunction, cel.Overload(truthFunction, dyn[:1], cel.BoolType, cel.UnaryBinding(toTruth))),
+	}
+	for _, group := range []map[string]replacement{replacements, textReplacements} {
+		for name, r := range group {
+			binding := cel.FunctionBinding(r.call)
+			all = append(all, cel.Function(ownPrefix+name, cel.Overload(ownPrefix+name, dyn[:r.arity], r.result, binding)))
+		}
 	}
 	return all
 }
@@ -122,6 +128,14 @@ func asBool(v ref.Val) (truth, ok bool) {
 		return truth, truth || v == "0" || v == "false"
 	}
 	return false, false
+}
+
+// toTruth reads a column as an operand of !, &&, || or ?:. Null counts as false.
+func toTruth(v ref.Val) ref.Val {
+	if truth, ok := asBool(v); ok || v == types.NullValue {
+		return types.Bool(truth)
+	}
+	return failf("a value of type %s is used as true or false", v.Type().TypeName())
 }
 
 // compareNumbers compares two numbers, or texts that spell them.

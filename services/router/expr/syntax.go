@@ -2,6 +2,7 @@ package expr
 
 import (
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -133,7 +134,44 @@ func (r *rewriter) visit(e ast.Expr) {
 			e.SetKindCase(r.NewCall(e.ID(), ownPrefix+operators.Has, variable, r.literal(types.String(strings.Join(path[1:], pathSeparator)))))
 		}
 	case ast.CallKind:
-		r.replace(e)
+		switch call := e.AsCall(); {
+		case call.IsMemberFunction():
+			r.boundText(e)
+		case call.FunctionName() == operators.Conditional:
+			r.readAsTruth(call.Args()[:1])
+		case slices.Contains([]string{operators.LogicalNot, operators.LogicalAnd, operators.LogicalOr}, call.FunctionName()):
+			r.readAsTruth(call.Args())
+		default:
+			r.replace(e)
+		}
+	}
+}
+
+// accumulator is a macro's own variable. It needs no replacement, and CEL grows it in place.
+const accumulator = "@result"
+
+func (r *rewriter) readAsTruth(operands []ast.Expr) {
+	for i, operand := range operands {
+		if mayBeColumn(operand) && operand.AsIdent() != accumulator {
+			operands[i] = r.NewCall(r.newID(), truthFunction, operand)
+		}
+	}
+}
+
+func (r *rewriter) boundText(e ast.Expr) {
+	call := e.AsCall()
+	name, args := call.FunctionName(), append([]ast.Expr{call.Target()}, call.Args()...)
+	switch {
+	case name == formatFunction && len(args) == 2:
+		call.Args()[0] = r.NewCall(r.newID(), ownPrefix+name, args[1])
+		return
+	case name == replaceFunction && len(args) == 3:
+		args = append(args, r.literal(types.IntNegOne))
+	case name == joinFunction && len(args) == 1:
+		args = append(args, r.literal(types.String("")))
+	}
+	if with, ok := textReplacements[name]; ok && name != formatFunction && len(args) == with.arity {
+		e.SetKindCase(r.NewCall(e.ID(), ownPrefix+name, args...))
 	}
 }
 
@@ -141,8 +179,7 @@ func (r *rewriter) replace(e ast.Expr) {
 	call := e.AsCall()
 	args := call.Args()
 	with, ok := replacements[call.FunctionName()]
-	// A macro's own accumulator needs no replacement, and CEL grows it in place.
-	if !ok || call.IsMemberFunction() || len(args) != min(with.arity, 2) || args[0].AsIdent() == "@result" {
+	if !ok || len(args) != min(with.arity, 2) || args[0].AsIdent() == accumulator {
 		return
 	}
 	if with.arity == 3 && mayBeColumn(args[0]) && mayBeColumn(args[1]) {

@@ -42,7 +42,13 @@ type object struct {
 	unavailable []string
 	searches    int
 	names       []string
-	index       map[string]ref.Val
+	index       map[string]member
+}
+
+// member has a value once it has been asked for.
+type member struct {
+	token []byte
+	value ref.Val
 }
 
 const searchesBeforeIndex = 8
@@ -58,8 +64,12 @@ func (o *object) Find(key ref.Val) (ref.Val, bool) {
 		return types.WrapErr(unavailable(string(name))), true
 	}
 	if o.searches++; o.searches > searchesBeforeIndex {
-		value, found := o.indexed().index[string(name)]
-		return value, found
+		m, found := o.indexed().index[string(name)]
+		if found && m.value == nil {
+			m.value = valueOf(m.token)
+			o.index[string(name)] = m
+		}
+		return m.value, found
 	}
 	token := jsonscan.Lookup(o.token, string(name))
 	return valueOf(token), token != nil
@@ -69,10 +79,10 @@ func (o *object) indexed() *object {
 	if o.index != nil {
 		return o
 	}
-	o.index = map[string]ref.Val{}
+	o.index = map[string]member{}
 	for token, value := range jsonscan.Members(o.token) {
-		if name := string(jsonscan.AppendText(nil, token)); o.index[name] == nil {
-			o.names, o.index[name] = append(o.names, name), valueOf(value)
+		if name := string(jsonscan.AppendText(nil, token)); o.index[name].token == nil {
+			o.names, o.index[name] = append(o.names, name), member{token: value}
 		}
 	}
 	return o

@@ -46,8 +46,6 @@ type Vars struct {
 	slots []slot
 	clock uint64
 	name  []byte
-	// values are the variables as the interpreter has seen them in this run.
-	values map[string]ref.Val
 }
 
 // A slot's token and scan count only if made under the current value of their variable.
@@ -55,11 +53,13 @@ type slot struct {
 	token        []byte
 	set, scanned uint64
 	unavailable  []string
+	// value is a variable as the interpreter has seen it. Keeping it spares each element of a row another reading of the row.
+	value ref.Val
 }
 
 // NewVars returns Vars for the expressions compiled so far.
 func (e *Env) NewVars() *Vars {
-	return &Vars{env: e, slots: make([]slot, e.fields), values: map[string]ref.Val{}}
+	return &Vars{env: e, slots: make([]slot, e.fields)}
 }
 
 // Set gives a variable a valid JSON token, whose members named in unavailable hold a placeholder.
@@ -122,12 +122,12 @@ func (a *activation) ResolveName(name string) (any, bool) {
 	if variable == nil {
 		return nil, false
 	}
-	if a.values[name] == nil {
-		s := &a.slots[variable.slot]
-		a.values[name] = valueOf(s.token)
-		if o, ok := a.values[name].(*object); ok {
+	s := &a.slots[variable.slot]
+	if s.value == nil {
+		s.value = valueOf(s.token)
+		if o, ok := s.value.(*object); ok {
 			o.unavailable = s.unavailable
 		}
 	}
-	return a.values[name], true
+	return s.value, true
 }

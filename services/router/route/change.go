@@ -80,6 +80,9 @@ func (s *Splitter) apply(to *target) (f *failure) {
 	} else {
 		f = s.eachItem(&s.now, func() *failure { return s.write(to, s.item, nil) })
 	}
+	if f == nil && len(s.out.Data) > maxBatchBytes {
+		f = failBatchTooLarge
+	}
 	if f != nil {
 		s.out.rollBack(start)
 		if s.change.Op == format.Delete && s.route.each == nil {
@@ -175,6 +178,10 @@ func (s *Splitter) removeStale(targets []target, i int, st store) {
 		*v = verdict{skip: skipWhen}
 	}
 	leaves := v.skip == skipWhen || v.skip == skipUnless || c.Op == format.Delete && v.failure != nil
+	if leaves && !st.byIdentity && c.Op == format.Update && c.Old == nil {
+		v.failure = failNoFormerRow
+		return
+	}
 	if v.skip == skipSet || !leaves && c.Old == nil || !st.byIdentity && !s.wasStored(targets, i) || s.mayWrite(st.claim, v.taken) != nil {
 		return
 	}
@@ -197,7 +204,7 @@ func (s *Splitter) wasStored(targets []target, i int) bool {
 	case s.route.when == nil && len(targets[i].unless) == 0:
 		return true
 	case c.Old == nil:
-		return c.Op == format.Update
+		return false
 	case len(s.then.verdicts) == 0:
 		s.judge(&s.then, targets)
 	}

@@ -1,6 +1,7 @@
 package route
 
 import (
+	"bytes"
 	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/hex"
@@ -37,6 +38,20 @@ func (e *edit) with(path []string, m *mask) *edit {
 // withName is with for a name from the file, where a dot may be part of a name or lead into an object.
 func (e *edit) withName(name string, m *mask) *edit {
 	return e.with([]string{name}, m).with(strings.Split(name, "."), m)
+}
+
+// graft adds all of another tree's edits below a path, and returns the tree. The two must share nothing.
+func (e *edit) graft(path []string, other *edit) *edit {
+	switch {
+	case other == nil:
+	case other.here:
+		e = e.with(path, other.mask)
+	default:
+		for name, child := range other.children {
+			e = e.graft(append(slices.Clip(path), name), child)
+		}
+	}
+	return e
 }
 
 // child returns the edits for a member. All that lies within an edited value is edited.
@@ -85,6 +100,8 @@ type editor struct {
 	applied    []*mask
 	hashes     map[*mask]hash.Hash
 	text, work []byte
+	// edits counts the values hidden or dropped, and quoting the strings that the editor is within.
+	edits, quoting int
 }
 
 // apply appends a token with its edits. Those for an array are for each of its elements.
@@ -92,8 +109,10 @@ func (e *editor) apply(dst, token []byte, masks, drops *edit) []byte {
 	switch kind := jsonscan.KindOf(token); {
 	case masks.whole():
 		return e.hide(dst, token, masks.mask)
-	case masks == nil && drops == nil || kind < jsonscan.Array:
+	case masks == nil && drops == nil || kind < jsonscan.String:
 		return append(dst, token...)
+	case kind == jsonscan.String:
+		return e.applyWithin(dst, token, masks, drops)
 	case kind == jsonscan.Object:
 		return append(e.members(append(dst, '{'), token, masks, drops, nil), '}')
 	}
@@ -107,6 +126,29 @@ func (e *editor) apply(dst, token []byte, masks, drops *edit) []byte {
 	return append(dst, ']')
 }
 
+// maxQuoting bounds the time that strings within strings can take. What lies deeper becomes null.
+const maxQuoting = 8
+
+// applyWithin edits the JSON that a string holds, which is how Canal and Debezium send a JSON column.
+func (e *editor) applyWithin(dst, token []byte, masks, drops *edit) []byte {
+	inner := bytes.TrimSpace(jsonscan.AppendText(nil, token))
+	if jsonscan.KindOf(inner) < jsonscan.String || jsonscan.Validate(inner) != nil {
+		return append(dst, token...)
+	}
+	if e.quoting == maxQuoting {
+		e.edits++
+		return append(dst, null...)
+	}
+	before := e.edits
+	e.quoting++
+	edited := e.apply(nil, inner, masks, drops)
+	e.quoting--
+	if e.edits == before {
+		return append(dst, token...)
+	}
+	return jsonscan.AppendQuoted(dst, edited)
+}
+
 // members appends an object's members, with every occurrence of a repeated name
 // edited. A placeholder is no secret, and masked it would pass for a value.
 func (e *editor) members(dst, object []byte, masks, drops *edit, placeholders []string) []byte {
@@ -117,7 +159,9 @@ func (e *editor) members(dst, object []byte, masks, drops *edit, placeholders []
 		if slices.ContainsFunc(placeholders, func(column string) bool { return column == string(name) }) {
 			innerMasks = nil
 		}
-		if !innerDrops.whole() {
+		if innerDrops.whole() {
+			e.edits++
+		} else {
 			dst = e.apply(appendName(dst, token), value, innerMasks, innerDrops)
 		}
 	}
@@ -134,7 +178,7 @@ func appendName(dst, token []byte) []byte {
 
 // hide masks a value's text, so that 1 and "1" agree. Null stays null.
 func (e *editor) hide(dst, token []byte, m *mask) []byte {
-	if !slices.Contains(e.applied, m) {
+	if e.edits++; !slices.Contains(e.applied, m) {
 		e.applied = append(e.applied, m)
 	}
 	if jsonscan.KindOf(token) == jsonscan.Null {

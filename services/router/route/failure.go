@@ -33,5 +33,7 @@ func failf(reason, format string, args ...any) *failure {
 var (
 	failTruncate = failf(ReasonTruncate, "the table was truncated, and its rows remain in the route's outputs")
 	failNoTable  = failf(ReasonNoTable, "the route's output is named after the table, and a plain JSON event has none; limit the route with from")
-	failNoKey    = failf(ReasonMissingKey, "the table has no primary key; name its key in the route's key_columns")
+	// To remove the key might remove another row's, and to keep it might keep a stale one.
+	failNoFormerRow = failf(ReasonUnavailableValue, "the row does not match, and the update has no former values to say whether it held its key; give the table REPLICA IDENTITY FULL, or put {pk} in the key")
+	failNoKey       = failf(ReasonMissingKey, "the table has no primary key; name its key in the route's key_columns")
 )

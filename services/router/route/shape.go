@@ -38,7 +38,7 @@ func (p *Plan) compileShape(r *route, at place) error {
 			return at.at("select").errorf("names all of the output's members, so it excludes add and drop")
 		}
 	}
-	if err := r.compileMasks(at.at("mask")); err != nil {
+	if err := r.compileMasks(at); err != nil {
 		return err
 	}
 	for _, name := range r.Drop {
@@ -50,7 +50,7 @@ func (p *Plan) compileShape(r *route, at place) error {
 		}
 	}
 	for _, b := range r.shape.bindings {
-		if b.masks.whole() {
+		if b.masks != nil {
 			r.maskSources(b)
 		}
 	}
@@ -59,9 +59,6 @@ func (p *Plan) compileShape(r *route, at place) error {
 			break
 		}
 		r.shape.shared++
-	}
-	if r.each != nil { // Masks know an item's members by their own names, not by the array's.
-		return r.checkDerived(r.each, at.at("each"))
 	}
 	return nil
 }
@@ -80,7 +77,7 @@ func (p *Plan) compileBinding(r *route, setting, name, source string, at place) 
 	case b.masks.whole():
 	case x.Path == nil:
 		return r.checkDerived(x, at)
-	case holdsColumns(x.Path[0]) && r.masks.tree.at(x.Path[1:]) != b.masks:
+	case r.holdsColumns(x.Path[0]) && r.masks.tree.at(x.Path[1:]) != b.masks:
 		b.sourceMasks = r.masks.tree.at(x.Path[1:])
 	}
 	return nil

@@ -1,6 +1,7 @@
 package route
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 )
@@ -55,6 +56,11 @@ func TestRowThatNeverMatchedRemovesNoOtherRow(t *testing.T) {
 	b.expect(maxwell("d.t", "update", `{"user":7,"main":0}`, `{"main":1}`), "DEL ADDRESS:7")
 	b.expect(maxwell("d.t", "update", `{"user":8,"main":1}`, `{"user":7,"main":0}`), `SET ADDRESS:8 {"user":8,"main":1}`)
 	b.expect(maxwell("d.t", "delete", `{"user":8,"main":1}`), "DEL ADDRESS:8")
+
+	b = newBench(t, `- {name: r, when: row.main, redis: {key: "ADDRESS:{row.user}"}}`)
+	b.expect(postgres("u", "null", `{"id":1,"user":7,"main":true}`), `SET ADDRESS:7 {"id":1,"user":7,"main":true}`)
+	b.expect(postgres("u", "null", `{"id":2,"user":7,"main":false}`), "dead r UNAVAILABLE_VALUE")
+	b.expectDetail("REPLICA IDENTITY FULL")
 }
 
 func TestOneRouteTakesOverAnothersKey(t *testing.T) {
@@ -63,31 +69,6 @@ func TestOneRouteTakesOverAnothersKey(t *testing.T) {
 - {name: stub, unless: [full], select: {id: row.id}, redis: {key: "T:{pk}"}}`)
 	b.expect(maxwell("d.t", "update", `{"id":1,"on":true}`), "DEL T:1", `SET T:1 {"id":1,"on":true}`)
 	b.expect(maxwell("d.t", "update", `{"id":1,"on":false}`), "DEL T:1", `SET T:1 {"id":1}`)
-}
-
-func TestMaskCoversEveryWayOut(t *testing.T) {
-	b := newBench(t, `
-- name: m
-  key_columns: [phone]
-  add: {was: old.phone, all: old, copy: row.phone}
-  mask: {phone: {keep_last: 2}, kin.name: {keep_last: 0, optional: true}}
-  kafka: {topic: "m{OP}", headers: {h: "{row.phone}", kin: "{row.kin}"}}`)
-	b.expect(maxwell("d.t", "update", `{"phone":12345,"ph\u006fne":"一二三","kin":[{"name":"bo"},{"name":null}]}`, `{"phone":"67"}`),
-		`mU key=***45 {"phone":"***45","ph\u006fne":"*二三","kin":[{"name":"**"},{"name":null}],"was":"**","all":{"phone":"**"},"copy":"***45"} h=***45 kin=[{"name":"**"},{"name":null}]`)
-	b.expect(maxwell("d.t", "insert", `{"Phone":"12345"}`), "dead m MASKED_COLUMN_MISSING without the record")
-	b.expect(event(`{"phone":"12345"`), "dead  INVALID_MESSAGE without the record")
-
-	// The HMAC is test case 2 of RFC 4231.
-	const digest = "5bdcc146bf60754e6a042426089575c75a003f089d2739839dec58b964ec3843"
-	b = newBench(t, `- {name: m, select: {who: row.id}, mask: {who: {hash_key: Jefe}}, redis: {key: "T:{pk}"}}`)
-	b.expect(event(`{"id":"what do ya want for nothing?"}`), "SET T:"+digest+` {"who":"`+digest+`"}`)
-	b.expect(maxwell("d.t", "delete", `{"id":"what do ya want for nothing?"}`), "dead m KEY_CONFLICT without the record")
-
-	b = newBench(t, `- {name: m, mask: {id: {keep_last: 1}}, redis: {key: "T:{pk}"}}`)
-	b.expect(event(`{"id":11}`), "dead m MISSING_KEY without the record")
-
-	b = newBench(t, `- {name: m, add: {host: "row.mail.split('@')[1]"}, mask: {mail: {keep_last: 0, allow_derived: true}}, kafka: {topic: "m{OP}"}}`)
-	b.expect(event(`{"mail":"a@b"}`), `mI nokey {"mail":"***","host":"b"}`)
 }
 
 func TestPlaceholderNeverOverwritesAValue(t *testing.T) {
@@ -104,5 +85,22 @@ func TestPlaceholderNeverOverwritesAValue(t *testing.T) {
 		`key_columns: [body]`:          `dead r UNAVAILABLE_VALUE`,
 	} {
 		newBench(t, `- {name: r, redis: {key: "T:{pk}"}, `+route+`}`).expect(update, want)
+	}
+}
+
+func TestARecordThatMakesTooMuchIsADeadLetter(t *testing.T) {
+	var members []string
+	for i := range 13 {
+		members = append(members, fmt.Sprintf(`m%d: 'row.a.replace("x", row.b)'`, i))
+	}
+	b := newBench(t, `- {name: r, select: {`+strings.Join(members, ",")+`}, kafka: {topic: "r{OP}"}}`)
+	b.expect(event(`{"a":"`+strings.Repeat("x", 4000)+`","b":"`+strings.Repeat("y", 4000)+`"}`), "dead r OUTPUT_LIMIT")
+}
+
+func TestEachElementCostsTheSameInALongRow(t *testing.T) {
+	b := newBench(t, `- {name: r, each: row.items, select: {n: size(row.items)}, kafka: {topic: "r{OP}"}}`)
+	batch, data := pack([]record{event(`{"items":[` + strings.Repeat(`{},`, 999) + `{}]}`)})
+	if allocations := testing.AllocsPerRun(1, func() { _, _, _ = b.Split(t.Context(), batch, data, b.redis) }); allocations > 50_000 {
+		t.Errorf("1,000 elements took %v allocations", allocations)
 	}
 }

@@ -44,7 +44,7 @@ func parseTemplate(text string, variables []string) (template, error) {
 		return nil, errors.New("is required")
 	}
 	var t template
-	objects := slices.DeleteFunc(slices.Clone(variables), func(name string) bool { return !holdsColumns(name) })
+	objects := slices.DeleteFunc(slices.Clone(variables), func(name string) bool { return !isOfChange(name) })
 	for _, token := range templateToken.FindAllString(text, -1) {
 		name := strings.Trim(token, "{}")
 		path := strings.Split(name, ".")
