@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 
@@ -86,9 +87,24 @@ func (s *stage) stopPeers() {
 		}
 	}
 	for _, j := range stopping {
-		j.WaitForLog("job stopped: " + s.group(j.Name))
-		j.Pause()
+		if j.stops(s.group(j.Name)) {
+			j.Pause()
+		} else {
+			log.Printf("%s does not stop, so it gets a new JVM and another warm-up", j.Name)
+			j.Kill()
+			s.lab.forgetWarmth(j.Name)
+		}
 	}
+}
+
+// stops waits for the end of a job. Kafka Streams sometimes never closes.
+func (j *jvm) stops(group string) bool {
+	for deadline := time.Now().Add(20 * time.Second); time.Now().Before(deadline); time.Sleep(50 * time.Millisecond) {
+		if strings.Contains(j.Log(), "job stopped: "+group) {
+			return true
+		}
+	}
+	return false
 }
 
 // groupOffsets follows a contestant that commits to Kafka.

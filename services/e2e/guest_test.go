@@ -70,9 +70,11 @@ func newGuest(t *testing.T, settings string) *guest {
 	return g
 }
 
-func (g *guest) readMarks() (text string) {
+func (g *guest) readMarks() string {
 	suffix := g.source + ":" + g.Name
-	for _, key := range []string{"offsets:" + suffix, "shunt:marks:" + suffix, "shunt:positions:" + suffix, "shunt:owners:" + g.Name} {
+	text, err := g.bed.Redis.Get(g.t.Context(), "shunt:mark:"+g.source+":0:"+g.Name).Result()
+	must(g.t, err)
+	for _, key := range []string{"offsets:" + suffix, "shunt:positions:" + suffix, "shunt:owners:" + g.Name} {
 		text += fmt.Sprintln(key, g.bed.Redis.HGetAll(g.t.Context(), key).Val())
 	}
 	topics, err := g.bed.Admin.ListTopics(g.t.Context(), g.source)
@@ -177,7 +179,7 @@ func TestABadRequestGetsItsCodeAndChangesNothing(t *testing.T) {
 			{Sink: "opensearch", Index: "i"}, {Sink: "opensearch", Index: "I", Key: new("1")}, {Sink: "opensearch", Index: "i", Key: new("1"), Value: new("{")},
 		},
 		codes.PermissionDenied: {
-			{Sink: "redis", Key: new("shunt:marks:" + g.source + ":" + g.Name)}, {Sink: "redis", Key: new(g.OffsetsKey(g.source))},
+			{Sink: "redis", Key: new("shunt:mark:" + g.source + ":0:" + g.Name)}, {Sink: "redis", Key: new(g.OffsetsKey(g.source))},
 			{Sink: "redis", Key: new("offsets:topic:another-group")}, {Sink: "redis", Key: new("DIM:TABLES")},
 			{Sink: "kafka", Topic: g.source}, {Sink: "kafka", Topic: "shunt." + g.Name + ".dead"}, {Sink: "kafka", Topic: "__consumer_offsets"},
 		},

@@ -20,6 +20,8 @@ const (
 	fetchBytes, partitionFetchBytes = 1 << 20, 1 << 20
 	// How long a broker may hold a fetch that finds nothing.
 	fetchWait = 500 * time.Millisecond
+	// longestPace bounds what gathering a trickle adds to latency.
+	longestPace = 5 * time.Millisecond
 )
 
 // read sends what it fetches until ctx ends or a fetch fails. Its consumer is
@@ -53,7 +55,7 @@ func (f *flow) read(ctx context.Context) error {
 	defer func() { go consumer.Close() }() // It can take a second to say goodbye to a broker that is gone.
 
 	// A trickle is gathered for a part of the commit interval, rather than sent record by record.
-	pace := f.cfg.Kafka.CommitInterval.AsDuration() / 4
+	pace := min(f.cfg.Kafka.CommitInterval.AsDuration()/4, longestPace)
 	for {
 		fetches := consumer.PollFetches(ctx)
 		polled := time.Now()

@@ -12,7 +12,7 @@ const (
 type round struct {
 	// interval is the least time between two commits, unless a round is full.
 	interval time.Duration
-	// lastEnd is when the previous round ended, and start when this one got its first batch.
+	// lastEnd is when the previous round began to commit, and start when this one got its first batch.
 	lastEnd, start time.Time
 	sequence       uint64
 	bytes          int

@@ -22,8 +22,8 @@ import (
 const (
 	// The queues, in batches, let the stores work on while Kafka commits. When
 	// they are full, gRPC's flow control holds up the router and then the ingest.
-	receivedQueue, storedQueue = 4, 8
-	// chunkBytes bounds how long one script keeps Redis from its other clients.
+	receivedQueue, storedQueue = 2, 6
+	// chunkBytes bounds how long one transaction keeps Redis from its other clients.
 	chunkBytes = 1 << 20
 	// checkInterval is how soon an idle stream notices that a store lost data.
 	checkInterval = time.Second
@@ -280,5 +280,5 @@ func (s *stream) endRound(ctx context.Context, r *round) error {
 	s.committed.Store(r.sequence)
 	s.meters.committed(r, began, s.kafkaSink.TakeLetterCount())
 	s.trouble.End(s.log, "publishing again")
-	return s.reply(&flowv1.Reply{Kind: &flowv1.Reply_Ack{Ack: &flowv1.Ack{Sequence: r.end(time.Now())}}})
+	return s.reply(&flowv1.Reply{Kind: &flowv1.Reply_Ack{Ack: &flowv1.Ack{Sequence: r.end(began)}}})
 }

@@ -156,7 +156,7 @@ func (r *Rig) staleCommit(rng *rand.Rand) {
 // staleWrite delivers a dead publisher's rows after the other one has written newer rows.
 func (r *Rig) staleWrite(*rand.Rand) {
 	rows := func(request []byte) bool {
-		return bytes.Contains(request, []byte("evalsha")) && bytes.Contains(request, []byte(`{"`))
+		return bytes.Contains(request, []byte("multi")) && bytes.Contains(request, []byte(`{"`))
 	}
 	trap := TrapRequest(r.LinksOf(testbed.Publisher, toRedis), rows)
 	r.sender(trap.Wait(r.t)).Kill()

@@ -34,8 +34,8 @@ var mutants = []mutant{
 		faults: "kill publisher at TxnOffsetCommit", promise: history.NoRepeat,
 	},
 	{
-		name: "no Redis mark", file: "publisher/redissink/write.lua",
-		old: "return i\n", new: "\n",
+		name: "no Redis mark", file: "publisher/redissink/redissink.go",
+		old: "pipe.Do(ctx, watch...)", new: "",
 		faults: "stale publisher writes to Redis", promise: history.NoOlderRow,
 	},
 	{

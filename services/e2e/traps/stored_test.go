@@ -20,7 +20,7 @@ func storeVersion(t *testing.T, version string) (*testbed.Bed, *testbed.Pipeline
 	const position = `{"timeline":1767225600000,"offset":1,"start":0}`
 	bed.Redis.HSet(ctx, p.OffsetsKey(source), "0", "1")
 	bed.Redis.HSet(ctx, "shunt:positions:"+source+":"+p.Name, "0", `{"version":`+version+`,"sinks":{"kafka":`+position+`,"redis":`+position+`},"written":1}`)
-	bed.Redis.HSet(ctx, "shunt:marks:"+source+":"+p.Name, "0", "shunt:1:1767225600000:3")
+	bed.Redis.Set(ctx, "shunt:mark:"+source+":0:"+p.Name, "shunt:1:1767225600000:3", 0)
 	must(bed.Admin.CommitOffsets(ctx, p.Name, kadm.Offsets{source: {0: {Topic: source, At: 2, LeaderEpoch: -1, Metadata: "shunt:1:1767225600000:2"}}}))
 	return bed, p, source
 }

@@ -72,6 +72,8 @@ type topics struct {
 	admin *kgo.Client
 	// known maps names to *topic. The client reads it from its own goroutines.
 	known sync.Map
+	// count is how many of them exist.
+	count int
 }
 
 func newTopics(cfg *config.Config, admin *kgo.Client) *topics { return &topics{cfg: cfg, admin: admin} }
@@ -167,6 +169,7 @@ func (ts *topics) describe(ctx context.Context, wanted map[string]*flowv1.KafkaD
 			}
 		}
 		ts.known.Store(d.Name, t)
+		ts.count++
 		delete(wanted, d.Name)
 	}
 	return nil

@@ -17,9 +17,10 @@ import (
 )
 
 // The sink flushes when it holds this much. More makes larger produce requests, and costs memory.
+// A broker's work is by the topic, so with many topics it holds a share for each, up to a limit.
 const (
-	flushBytes   = 4 << 20
-	flushRecords = 32 << 10
+	flushBytes, topicFlushBytes, mostFlushBytes = 4 << 20, 32 << 10, 16 << 20
+	flushRecords                                = 32 << 10
 )
 
 // pending is what the client has been given since the last flush. Its records
@@ -64,7 +65,7 @@ func (s *Sink) Write(ctx context.Context, b *sink.Batch) error {
 	}
 	b.Advance(s.marks, s.moved)
 	s.pending.buffers = append(s.pending.buffers, b.Data)
-	if s.pending.bytes += cap(b.Data); s.pending.bytes >= flushBytes {
+	if s.pending.bytes += cap(b.Data); s.pending.bytes >= min(max(flushBytes, s.topics.count*topicFlushBytes), mostFlushBytes) {
 		return s.flush(ctx)
 	}
 	return nil

@@ -1,9 +1,12 @@
 package redissink
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"unsafe"
+
+	"github.com/redis/go-redis/v9"
 
 	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
 	"github.com/shunt-cdc/shunt/services/internal/jsonscan"
@@ -16,7 +19,8 @@ import (
 type chunk struct {
 	rows  []row
 	index map[string]int
-	args  []any
+	// sets and removals are commands, kept for their memory.
+	sets, removals []any
 }
 
 // row is a write. Its key and value are strings because go-redis takes a
@@ -78,28 +82,28 @@ func (c *chunk) current(key []byte, stored map[string][]byte) []byte {
 	return stored[string(key)]
 }
 
-// arguments lays the chunk out as write.lua's ARGV.
-func (c *chunk) arguments(marks []any) []any {
-	var counts [3]int
-	c.args = append(append(c.args[:0], nil, nil, nil), marks...)
-	for kind := range counts {
-		for i := range c.rows {
-			switch r := &c.rows[i]; {
-			case kind == 0 && !r.remove && r.ttlMillis <= 0:
-				c.args = append(c.args, &r.key, &r.value)
-			case kind == 1 && !r.remove && r.ttlMillis > 0:
-				c.args = append(c.args, &r.key, &r.value, &r.ttlMillis)
-			case kind == 2 && r.remove:
-				c.args = append(c.args, &r.key)
-			default:
-				continue
-			}
-			counts[kind]++
+// queue adds the chunk's commands to a transaction. Once Redis has queued them, none can fail.
+func (c *chunk) queue(ctx context.Context, tx redis.Pipeliner) {
+	c.sets, c.removals = append(c.sets[:0], "mset"), append(c.removals[:0], "del")
+	for i := range c.rows {
+		switch r := &c.rows[i]; {
+		case r.remove:
+			c.removals = append(c.removals, &r.key)
+		case r.ttlMillis > 0:
+			tx.Do(ctx, "set", &r.key, &r.value, "px", min(r.ttlMillis, longestTTLMillis))
+		default:
+			c.sets = append(c.sets, &r.key, &r.value)
 		}
-		c.args[kind] = counts[kind]
 	}
-	return c.args
+	for _, command := range [][]any{c.sets, c.removals} {
+		if len(command) > 1 {
+			tx.Do(ctx, command...)
+		}
+	}
 }
+
+// Redis refuses a time to live that overflows its clock, and would then move the marks all the same.
+const longestTTLMillis = 1 << 62
 
 func keepsColumns(b *sink.Batch) bool {
 	return slices.ContainsFunc(b.Destinations, func(d *flowv1.Destination) bool { return len(d.GetRedis().GetKeepColumns()) > 0 })

@@ -1,18 +1,20 @@
 // Package redissink writes dimension rows to Redis.
 //
-// One script applies a chunk of writes and moves its partitions' marks, and it
-// does so only if each mark is where the chunk starts. So neither a replay nor a
-// stale publisher can put an older row back, and lost data shows as a mark that
+// One transaction applies a chunk of writes and moves its partitions' marks, and
+// it does so only if each mark is where the chunk starts. So neither a replay nor
+// a stale publisher can put an older row back, and lost data shows as a mark that
 // is missing or behind.
+//
+// A script could do the same, but Redis hashes and copies each of a script's
+// arguments, which costs it more than the write.
 package redissink
 
 import (
 	"context"
-	_ "embed"
 	"errors"
 	"fmt"
 	"maps"
-	"strconv"
+	"slices"
 
 	"github.com/redis/go-redis/v9"
 	"google.golang.org/grpc/codes"
@@ -23,10 +25,6 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
 	"github.com/shunt-cdc/shunt/services/publisher/sink"
 )
-
-//go:embed write.lua
-var writeSource string
-var writeScript = redis.NewScript(writeSource)
 
 // Sink is the Redis sink of one stream.
 type Sink struct {
@@ -50,8 +48,13 @@ func New(client *redis.Client, open *flowv1.Open) *Sink {
 // Name implements sink.Sink.
 func (*Sink) Name() string { return mark.Redis }
 
-func (s *Sink) place(p mark.Partition) (key, field string) {
-	return "shunt:marks:" + p.Topic + ":" + s.group, strconv.Itoa(int(p.Number))
+// markKeys names a key for each partition, so that no stream's WATCH is disturbed by another's partitions.
+func (s *Sink) markKeys(partitions []mark.Partition) []string {
+	keys := make([]string, len(partitions))
+	for i, p := range partitions {
+		keys[i] = fmt.Sprintf("shunt:mark:%s:%d:%s", p.Topic, p.Number, s.group)
+	}
+	return keys
 }
 
 // Marks implements sink.Sink.
@@ -65,28 +68,20 @@ func (s *Sink) Marks(ctx context.Context) (mark.Positions, error) {
 }
 
 func (s *Sink) readMarks(ctx context.Context) (mark.Positions, error) {
-	pipe := s.client.Pipeline()
-	hashes := map[string]*redis.MapStringStringCmd{}
-	for _, p := range s.partitions {
-		if key, _ := s.place(p); hashes[key] == nil {
-			hashes[key] = pipe.HGetAll(ctx, key)
-		}
+	marks, keys := mark.Positions{}, s.markKeys(s.partitions)
+	if len(keys) == 0 {
+		return marks, nil
 	}
-	if _, err := pipe.Exec(ctx); err != nil {
+	texts, err := s.client.MGet(ctx, keys...).Result()
+	if err != nil {
 		return nil, fmt.Errorf("reading marks from Redis: %w", err)
 	}
-	marks := mark.Positions{}
-	for _, p := range s.partitions {
-		key, field := s.place(p)
-		text, found := hashes[key].Val()[field]
-		if !found {
-			continue
+	for i, p := range s.partitions {
+		if text, found := texts[i].(string); found {
+			if marks[p], err = mark.Parse(text); err != nil {
+				return nil, fmt.Errorf("%s: %w", keys[i], err)
+			}
 		}
-		position, err := mark.Parse(text)
-		if err != nil {
-			return nil, fmt.Errorf("%s, field %s: %w", key, field, err)
-		}
-		marks[p] = position
 	}
 	return marks, nil
 }
@@ -111,7 +106,7 @@ func (s *Sink) Write(ctx context.Context, batches []*sink.Batch) error {
 	return s.apply(ctx, moved)
 }
 
-// storedRows may run ahead of the script, which fails if another stream has written meanwhile.
+// storedRows may run ahead of the transaction, which fails if another stream has written meanwhile.
 func storedRows(ctx context.Context, client redis.Cmdable, keys []string) (map[string][]byte, error) {
 	if len(keys) == 0 {
 		return nil, nil
@@ -133,34 +128,53 @@ func (s *Sink) apply(ctx context.Context, moved mark.Positions) error {
 	if len(moved) == 0 {
 		return nil
 	}
-	var partitions []mark.Partition
-	var keys []string
-	var marks []any
-	for p, next := range moved {
-		var old string
-		if position, found := s.marks[p]; found {
-			old = position.Text()
+	partitions := slices.Collect(maps.Keys(moved))
+	keys := s.markKeys(partitions)
+	err := s.client.Watch(ctx, func(tx *redis.Tx) error {
+		if err := s.watchMarks(ctx, tx, partitions, keys); err != nil {
+			tx.Unwatch(ctx) // The connection goes back to the pool.
+			return err
 		}
-		key, field := s.place(p)
-		partitions, keys, marks = append(partitions, p), append(keys, key), append(marks, field, old, next.Text())
-	}
-	refused, err := writeScript.Run(ctx, s.client, keys, s.chunk.arguments(marks)...).Int()
-	if err != nil {
-		return fmt.Errorf("writing to Redis: %w", withoutArguments(err))
-	}
-	if refused > 0 {
-		return errMarkMoved(partitions[refused-1])
-	}
-	maps.Copy(s.marks, moved)
-	return nil
-}
-
-// withoutArguments keeps rows out of the log: Redis quotes the arguments of a command that it doesn't know.
-func withoutArguments(err error) error {
-	if redis.HasErrorPrefix(err, "unknown command") {
-		return errors.New("the server has no EVAL or EVALSHA command, and Shunt needs both")
+		texts := make([]string, 0, 2*len(keys))
+		for i, p := range partitions {
+			texts = append(texts, keys[i], moved[p].Text())
+		}
+		pipe := tx.TxPipeline()
+		s.chunk.queue(ctx, pipe)
+		pipe.MSet(ctx, texts)
+		switch _, err := pipe.Exec(ctx); {
+		case errors.Is(err, redis.TxFailedErr):
+			return errMarkMoved(partitions[0])
+		case err != nil:
+			return fmt.Errorf("writing to Redis: %w", err)
+		}
+		return nil
+	})
+	if err == nil {
+		maps.Copy(s.marks, moved)
 	}
 	return err
+}
+
+// watchMarks fails if a mark is not where this stream left it, and makes the transaction fail if one changes later.
+func (s *Sink) watchMarks(ctx context.Context, tx *redis.Tx, partitions []mark.Partition, keys []string) error {
+	watch := []any{"watch"}
+	for _, key := range keys {
+		watch = append(watch, key)
+	}
+	pipe := tx.Pipeline()
+	pipe.Do(ctx, watch...)
+	texts := pipe.MGet(ctx, keys...)
+	if _, err := pipe.Exec(ctx); err != nil {
+		return fmt.Errorf("writing to Redis: %w", err)
+	}
+	for i, p := range partitions {
+		text, stored := texts.Val()[i].(string)
+		if want, marked := s.marks[p]; stored != marked || stored && text != want.Text() {
+			return errMarkMoved(p)
+		}
+	}
+	return nil
 }
 
 // Check implements sink.Store.

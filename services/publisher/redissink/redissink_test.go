@@ -1,6 +1,7 @@
 package redissink
 
 import (
+	"context"
 	"fmt"
 	"math/rand/v2"
 	"strings"
@@ -92,7 +93,7 @@ func TestRowsMatchTheMarkThroughReplaysAndAnyChunking(t *testing.T) {
 					t.Fatalf("seed %d, at %d: %s is %q, want %q", seed, reached, key, got, value)
 				}
 			}
-			if got := server.HGet("shunt:marks:t:g", "0"); got != fmt.Sprint("shunt:1:1:", reached) {
+			if got, _ := server.Get("shunt:mark:t:0:g"); got != fmt.Sprint("shunt:1:1:", reached) {
 				t.Fatalf("seed %d, at %d: the mark is %s", seed, reached, got)
 			}
 		}
@@ -103,6 +104,30 @@ func TestAStalePublisherCannotPutBackAnOlderRow(t *testing.T) {
 	server, log := miniredis.RunT(t), []write{{key: "k", value: "old"}, {key: "k", value: "new"}}
 	stale := begun(t, server)
 	mustWrite(t, begun(t, server), batch(log, 0, 2))
+	err := stale.Write(t.Context(), []*sink.Batch{batch(log, 0, 1)})
+	if got, _ := server.Get("k"); got != "new" || rpc.Reason(err) != "MARK_MOVED" {
+		t.Errorf("the row is %q, the error %v", got, err)
+	}
+}
+
+// beforeTransaction calls itself just before a MULTI is sent.
+type beforeTransaction func()
+
+func (beforeTransaction) DialHook(next redis.DialHook) redis.DialHook          { return next }
+func (beforeTransaction) ProcessHook(next redis.ProcessHook) redis.ProcessHook { return next }
+func (f beforeTransaction) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return func(ctx context.Context, commands []redis.Cmder) error {
+		if commands[0].Name() == "multi" {
+			f()
+		}
+		return next(ctx, commands)
+	}
+}
+
+func TestAPublisherOvertakenAfterItsCheckWritesNothing(t *testing.T) {
+	server, log := miniredis.RunT(t), []write{{key: "k", value: "old"}, {key: "k", value: "new"}}
+	stale := begun(t, server)
+	stale.client.AddHook(beforeTransaction(func() { mustWrite(t, begun(t, server), batch(log, 0, 2)) }))
 	err := stale.Write(t.Context(), []*sink.Batch{batch(log, 0, 1)})
 	if got, _ := server.Get("k"); got != "new" || rpc.Reason(err) != "MARK_MOVED" {
 		t.Errorf("the row is %q, the error %v", got, err)

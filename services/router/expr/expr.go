@@ -186,6 +186,9 @@ func (x *Expr) JSON(v *Vars, scratch *[]byte) ([]byte, error) {
 	return *scratch, err
 }
 
+// Token is JSON for a plain path, where the source left out no column.
+func (x *Expr) Token(v *Vars) []byte { return v.token(x.field) }
+
 // Placeholder says whether x is a plain path to a column that the source left out.
 func (x *Expr) Placeholder(v *Vars) bool { return x.field != nil && v.lacks(x.field) }
 

@@ -16,6 +16,22 @@ type field struct {
 	slot         int
 	root, parent *field
 	children     map[string]*field
+	// listed holds the children again, to search without hashing while they are few.
+	listed []*field
+}
+
+const fewChildren = 16
+
+func (f *field) child(name []byte) *field {
+	if len(f.listed) > fewChildren {
+		return f.children[string(name)]
+	}
+	for _, child := range f.listed {
+		if len(child.name) == len(name) && (len(name) == 0 || child.name[0] == name[0]) && child.name == string(name) {
+			return child
+		}
+	}
+	return nil
 }
 
 // fieldAt returns nil for no path, or for one that starts at no variable.
@@ -30,6 +46,7 @@ func (e *Env) fieldAt(path []string) *field {
 		}
 		if f.children[name] == nil {
 			f.children[name] = &field{name: name, slot: e.fields, root: f.root, parent: f}
+			f.listed = append(f.listed, f.children[name])
 			e.fields++
 		}
 		f = f.children[name]
@@ -85,7 +102,7 @@ func (v *Vars) scan(object *field, now uint64) {
 	wanted := len(object.children)
 	for name, value := range jsonscan.Members(v.token(object)) {
 		v.name = v.name[:0]
-		child := object.children[string(jsonscan.Text(name, &v.name))]
+		child := object.child(jsonscan.Text(name, &v.name))
 		if child == nil || v.slots[child.slot].set == now {
 			continue
 		}

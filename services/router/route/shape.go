@@ -136,8 +136,18 @@ func (s *Splitter) finishShape(base []byte, rest []*binding) *failure {
 }
 
 func (s *Splitter) addMembers(bindings []*binding) *failure {
+	if len(bindings) == 0 {
+		return nil
+	}
+	vars, out := s.varsOf(&s.now), &s.shaped
+	// Most members are copies, with nothing to compute, mask or keep.
+	copies := len(s.change.Unavailable) == 0 && !s.route.hasMasks()
 	for _, b := range bindings {
-		if f := s.addMember(b, s.varsOf(&s.now)); f != nil {
+		if copies && b.value.Path != nil {
+			if token := b.value.Token(vars); token != nil {
+				out.value = append(appendName(out.value, b.quoted), token...)
+			}
+		} else if f := s.addMember(b, vars); f != nil {
 			return f
 		}
 	}

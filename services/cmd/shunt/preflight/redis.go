@@ -39,7 +39,7 @@ return -1`)
 
 func (c *checker) redisAllows(ctx context.Context) (string, error) {
 	const own = "shunt:check"
-	needed := [][]string{{"GET", own}, {"SET", own, "0"}, {"HSET", own, "0", "0"}, {"SADD", own, "0"}, {"XADD", own, "*", "0", "0"}}
+	needed := [][]string{{"WATCH", own}, {"MGET", own}, {"MSET", own, "0"}, {"SET", own, "0"}, {"HSET", own, "0", "0"}, {"SADD", own, "0"}, {"XADD", own, "*", "0", "0"}}
 	for _, topic := range c.sources.Names() {
 		key := c.Config.OffsetsKey(topic, c.Config.Kafka.Group)
 		needed = append(needed, []string{"HGETALL", key}, []string{"HSET", key, "0", "0"})
