@@ -31,10 +31,10 @@ down: ## Stop the Compose stack and keep its data
 demo: build ## Run the four services on embedded Kafka and Redis, with sample traffic
 	bin/shunt demo
 
-test: ## Run the tests on embedded Kafka and Redis
+test: $(TOOLS)/grpcurl ## Run the tests on embedded Kafka and Redis
 	go test work
 
-test-real: ## Run the end-to-end tests on Apache Kafka, Redis and OpenSearch, which it installs and starts
+test-real: $(TOOLS)/grpcurl ## Run the end-to-end tests on Apache Kafka, Redis and OpenSearch, which it installs and starts
 	SHUNT_TEST_SERVERS=real go test -count=1 -timeout 20m ./services/e2e/...
 
 bench: build ## Drain 1M records beside a bare copy of the topic; ARGS=--help lists the options

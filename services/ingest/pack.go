@@ -12,7 +12,7 @@ import (
 
 // A batch holds at most this much, or one record.
 const (
-	batchBytes   = 512 << 10
+	batchBytes   = 256 << 10
 	batchRecords = 4096
 )
 

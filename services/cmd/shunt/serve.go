@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"os"
+	"runtime/debug"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
@@ -14,6 +16,9 @@ import (
 	"github.com/shunt-cdc/shunt/services/publisher"
 	"github.com/shunt-cdc/shunt/services/router"
 )
+
+// Most of a service's heap is buffers, which are cheap to collect, so it collects more often than Go's default.
+const gcPercent = 60
 
 // runner runs until ctx ends, drains, and returns.
 type runner func(ctx context.Context, cfg *config.Config, log *slog.Logger) error
@@ -51,6 +56,9 @@ func serviceCommand(g *globals, name, summary string, run runner) *cobra.Command
 				if err := router.Check(cfg); err != nil {
 					return err
 				}
+			}
+			if os.Getenv("GOGC") == "" {
+				debug.SetGCPercent(gcPercent)
 			}
 			return profiled(func() error { return run(cmd.Context(), cfg, g.logger()) })
 		},
