@@ -99,8 +99,9 @@ func canal(kind, pk, rows, old string) record {
 	return record{"canal", "", fmt.Sprintf(`{"data":%s,"database":"d","es":5,"old":%s,"pkNames":%s,"table":"t","type":%q}`, rows, old, pk, kind)}
 }
 
-func postgres(op, before, after string) record {
-	return record{"pg.t", `{"id":1}`, fmt.Sprintf(`{"before":%s,"after":%s,"source":{"connector":"postgresql","db":"d","schema":"public","table":"t"},"op":%q}`, before, after, op)}
+// postgresUpdate has no former values, as under the default replica identity.
+func postgresUpdate(after string) record {
+	return record{"pg.t", `{"id":1}`, fmt.Sprintf(`{"before":null,"after":%s,"source":{"connector":"postgresql","db":"d","schema":"public","table":"t"},"op":"u"}`, after)}
 }
 
 func event(value string) record { return record{"json", "", value} }

@@ -29,7 +29,7 @@ func TestARowThatCannotBeADocumentIsADeadLetter(t *testing.T) {
 	b.expect(event(`{"id":"","to":"i"}`), "dead r ILLEGAL_DOCUMENT")
 	b.expect(event(`{"id":"`+strings.Repeat("x", 513)+`","to":"i"}`), "dead r ILLEGAL_DOCUMENT")
 	b.expect(event(`{"to":"i"}`), "dead r MISSING_KEY")
-	b.expect(postgres("u", "null", `{"id":1,"text":"__debezium_unavailable_value"}`), "dead toast UNAVAILABLE_VALUE")
+	b.expect(postgresUpdate(`{"id":1,"text":"__debezium_unavailable_value"}`), "dead toast UNAVAILABLE_VALUE")
 }
 
 func TestFirstSeenKeepsItsDocuments(t *testing.T) {

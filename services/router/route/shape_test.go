@@ -58,8 +58,8 @@ func TestRowThatNeverMatchedRemovesNoOtherRow(t *testing.T) {
 	b.expect(maxwell("d.t", "delete", `{"user":8,"main":1}`), "DEL ADDRESS:8")
 
 	b = newBench(t, `- {name: r, when: row.main, redis: {key: "ADDRESS:{row.user}"}}`)
-	b.expect(postgres("u", "null", `{"id":1,"user":7,"main":true}`), `SET ADDRESS:7 {"id":1,"user":7,"main":true}`)
-	b.expect(postgres("u", "null", `{"id":2,"user":7,"main":false}`), "dead r UNAVAILABLE_VALUE")
+	b.expect(postgresUpdate(`{"id":1,"user":7,"main":true}`), `SET ADDRESS:7 {"id":1,"user":7,"main":true}`)
+	b.expect(postgresUpdate(`{"id":2,"user":7,"main":false}`), "dead r UNAVAILABLE_VALUE")
 	b.expectDetail("REPLICA IDENTITY FULL")
 }
 
@@ -73,7 +73,7 @@ func TestOneRouteTakesOverAnothersKey(t *testing.T) {
 
 func TestPlaceholderNeverOverwritesAValue(t *testing.T) {
 	const placeholder = `"__debezium_unavailable_value"`
-	update := postgres("u", "null", `{"id":1,"body":`+placeholder+`}`)
+	update := postgresUpdate(`{"id":1,"body":` + placeholder + `}`)
 	for route, want := range map[string]string{
 		`ops: [update]`:                `SET T:1 {"id":1,"body":` + placeholder + `} keep=body`,
 		`select: {text: row.body}`:     `SET T:1 {"text":` + placeholder + `} keep=text`,
