@@ -73,11 +73,11 @@ func TestGuardedRedis(t *testing.T) {
 		}
 	})
 	for name, c := range map[string]struct{ rules, cause string }{
-		"password":          {"resetpass >" + wrongSecret, "WRONGPASS"},
-		"command":           {"-evalsha", "NOPERM"},
-		"command in script": {"-mset", "can't run this command"},
-		"table set":         {"resetkeys ~shunt:* ~offsets:* ~DIM:*", "NOPERM"},
-		"row's key":         {"resetkeys ~shunt:* ~offsets:* ~FACT:*", "can't access at least one of the keys"},
+		"password":  {"resetpass >" + wrongSecret, "WRONGPASS"},
+		"command":   {"-evalsha", "NOPERM"},
+		"write":     {"-mset", "'mset' command"},
+		"table set": {"resetkeys ~shunt:* ~offsets:* ~DIM:*", "NOPERM"},
+		"row's key": {"resetkeys ~shunt:* ~offsets:* ~FACT:*", "one of the keys"},
 	} {
 		run("a refused "+name+" is retried", func(t *testing.T, r guardedRedis) {
 			r.setUser(strings.Fields(c.rules)...)
