@@ -43,7 +43,11 @@ bench: build ## Drain 1M records beside a bare copy of the topic; ARGS=--help li
 bench-peers: build ## Measure beside Kafka Streams, Flink and Spark, and rewrite docs/performance.md; takes ARGS too
 	SHUNT_BIN=$${SHUNT_BIN:-$(CURDIR)/bin/shunt} go run ./services/bench peers $(ARGS)
 
-.PHONY: bench-search
+.PHONY: bench-features bench-search
+bench-features: ## Measure each format and route field in the router alone, the keeper's commit, and each command
+	go test -run '^$$' -bench . ./services/router/route
+	SHUNT_TEST_SERVERS=real go test -run '^$$' -bench 'KeeperCommit|Command' -timeout 20m ./services/e2e
+
 bench-search: ## Measure first_seen with two lookups, and the OpenSearch sink beside a bare loader (RECORDS=1000000)
 	cd services/e2e && SHUNT_TEST_SERVERS=real go test -run '^$$' -bench 'FirstSeen|SearchSink' -benchtime 1x -timeout 30m -records $(or $(RECORDS),1000000)
 

@@ -1,8 +1,13 @@
 package e2e
 
 import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
 	"testing"
 
+	"github.com/twmb/franz-go/pkg/kgo"
 	healthv1 "google.golang.org/grpc/health/grpc_health_v1"
 
 	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
@@ -43,16 +48,47 @@ func BenchmarkKeeperCommit(b *testing.B) {
 	})
 }
 
-func BenchmarkStatusOf1000Partitions(b *testing.B) {
-	bed := testbed.New(b)
-	source := bed.CreateTopic("ODS", 1000)
-	p := bed.Pipeline(numberedPipeline)
-	p.StartAsOne()
-	bed.ProduceValues(source, insert("t", `{"id":1}`))
-	p.WaitCaughtUp(source)
-	for b.Loop() {
-		if got := p.Shunt("status"); got.Code != 0 {
-			b.Fatal(got)
+// BenchmarkCommand times whole commands, each a client of one or two RPCs, on a
+// pipeline with n partitions, n tables, n dead letters and 20n records.
+func BenchmarkCommand(b *testing.B) {
+	for _, n := range []int{10, 1000} {
+		bed := testbed.New(b)
+		source := bed.CreateTopic("ODS", int32(n))
+		p := bed.Pipeline(`
+sources: [{topic: "{bed}ODS", format: maxwell}]
+routes: [{name: r, tables_from: TABLES, redis: {key: "DIM:{TABLE}:{pk}"}}]`)
+		var records []*kgo.Record
+		var lines []byte
+		for i := range 20 * n {
+			table, row := fmt.Sprint("t", i%n), fmt.Sprintf(`{"id":%d}`, i)
+			if i < n {
+				bed.Redis.SAdd(b.Context(), "TABLES", table)
+				row = `{"no":"key"}`
+			}
+			records = append(records, &kgo.Record{Topic: source, Partition: int32(i % n), Value: []byte(insert(table, row))})
+			lines = append(append(lines, records[i].Value...), '\n')
 		}
+		input := filepath.Join(b.TempDir(), "input.jsonl")
+		if err := os.WriteFile(input, lines, 0o600); err != nil {
+			b.Fatal(err)
+		}
+		bed.Produce(records...)
+		shunt := p.StartAsOne()
+		p.WaitCaughtUp(source)
+		for _, command := range []string{
+			"health", "status", "offsets show", "offsets history", "offsets export", "offsets seek --to -1h --dry-run", "tables list",
+			"check --watch 1ms", "explain --at " + source + "/0/1", "explain --input " + input, "dead list --limit 0", "dead show 0", "dead replay --all",
+		} {
+			words := strings.Fields(command)
+			b.Run(fmt.Sprint(strings.Join(words[:min(2, len(words))], "-"), "/", n), func(b *testing.B) {
+				for b.Loop() {
+					// check finds the running pipeline, and the letters fail again.
+					if got := p.Shunt(words...); got.Code != 0 && (got.Code != 1 || words[0] != "check" && command != "dead replay --all") {
+						b.Fatal(got)
+					}
+				}
+			})
+		}
+		shunt.Stop()
 	}
 }

@@ -109,6 +109,32 @@ func BenchmarkFormat(b *testing.B) {
 	}
 }
 
+// BenchmarkFeature adds one field at a time to a route that takes every table.
+func BenchmarkFeature(b *testing.B) {
+	const out = `kafka: {topic: "DWD_{TABLE}_{OP}"}`
+	for _, feature := range [][2]string{
+		{"none", out},
+		{"when-equal", `when: row.version != 7, ` + out},
+		{"when-computed", `when: row.id * 2 > row.version, ` + out},
+		{"select", `select: {id: row.id, v: row.version, text: row.remark}, ` + out},
+		{"add-drop", `add: {at: ts}, drop: [version], ` + out},
+		{"mask-stars", `mask: {remark: {keep_last: 4}}, ` + out},
+		{"mask-hash", `mask: {remark: {hash_key: k}}, ` + out},
+		{"key-headers", `kafka: {topic: T, key: "{row.id}", headers: {v: "{row.version}"}}`},
+		{"redis-ttl", `redis: {key: "K:{table}:{pk}", ttl: 1h}`},
+	} {
+		for _, rowBytes := range []int{600, 16_000} {
+			b.Run(fmt.Sprintf("%s/%d", feature[0], rowBytes), func(b *testing.B) {
+				g, records := shop.New(shop.Options{RowBytes: rowBytes}), make([]record, batchRecords)
+				for i := range records {
+					records[i] = asMaxwell(g.Next())
+				}
+				newBench(b, "- {name: r, "+feature[1]+"}").measure(b, records)
+			})
+		}
+	}
+}
+
 // BenchmarkWidth spreads the records evenly over the tables, which is the worst case.
 func BenchmarkWidth(b *testing.B) {
 	for _, width := range []struct{ tables, routes int }{{4, 2}, {1000, 200}} {
