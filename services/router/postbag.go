@@ -103,9 +103,18 @@ func (b *postbag) readNotes(ctx context.Context) error {
 	}
 	return kafkaconn.ReadEach(ctx, b.cfg, spans, func(r *kgo.Record) error {
 		note, err := deadletter.ParseNote(r)
-		b.notes[string(r.Key)] = &note
+		if b.holds(string(r.Key)) {
+			b.notes[string(r.Key)] = &note
+		}
 		return err
 	})
+}
+
+// holds says whether a note's letter is still in the topic.
+func (b *postbag) holds(noteKey string) bool {
+	_, text, _ := strings.Cut(noteKey, "/")
+	id, err := parseLetterID(text)
+	return err == nil && int(id.partition) < len(b.spans) && id.offset >= b.spans[id.partition].From && b.noteKey(id) == noteKey
 }
 
 // noteKey has the topic's id, or a recreated topic's letters would pass for replayed.

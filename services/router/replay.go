@@ -74,7 +74,7 @@ func (b *postbag) oldest(ctx context.Context, s selection) (page []*letter, toke
 					size += omittedBytes
 				}
 			}
-			if len(unseen) == 0 && token != "" {
+			if len(unseen) == 0 && (token != "" || len(s.ids) > 0) {
 				return errPageFull
 			}
 			return nil
@@ -140,6 +140,7 @@ func (r *retrial) deliver(ctx context.Context, down delivery, cases []*retried) 
 		}
 		letters := &publisherv1.Letters{}
 		for _, c := range cases {
+			c.attempt.Settle()
 			items, _ := c.attempt.Items()
 			letters.Letters = append(letters.Letters, &publisherv1.Letter{Note: r.bag.noteKey(c.id), Parcel: &publisherv1.Parcel{Items: items}, Failure: c.attempt.Failure})
 		}

@@ -13,8 +13,6 @@ import (
 	"text/tabwriter"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kgo"
-
 	"github.com/shunt-cdc/shunt/services/e2e/chaos"
 	"github.com/shunt-cdc/shunt/services/e2e/chaos/history"
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
@@ -138,32 +136,3 @@ func (w *world) rollingRestart(rng *rand.Rand) {
 		}
 	}
 }
-
-// aborts counts the markers of aborted transactions in the topics that the pipeline writes.
-func (w *world) aborts() (count int) {
-	for _, topic := range []string{w.facts, "shunt." + w.Pipeline.Name + ".dead", "shunt." + w.Pipeline.Name + ".filler"} {
-		ends := w.EndOffsets(topic)
-		client := w.Client(kgo.ConsumeTopics(topic), kgo.KeepControlRecords())
-		testbed.Eventually(w.t, "the end of "+topic, func() error {
-			for record := range client.PollFetches(nil).RecordsAll() { //nolint:staticcheck // Nil means not to wait.
-				if record.Attrs.IsControl() && string(record.Key) == abortMarker {
-					count++
-				}
-				if record.Offset+1 >= ends[record.Partition] {
-					delete(ends, record.Partition)
-				}
-			}
-			for partition, end := range ends {
-				if end > 0 {
-					return fmt.Errorf("partition %d is not read up to %d", partition, end)
-				}
-			}
-			return nil
-		})
-		client.Close()
-	}
-	return count
-}
-
-// abortMarker is the key of a control record of version 0 and type 0.
-const abortMarker = "\x00\x00\x00\x00"

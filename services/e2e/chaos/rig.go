@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -40,6 +41,7 @@ type Rig struct {
 	session time.Duration
 	// diary has a line for each step of each fault, to set beside the logs.
 	diary strings.Builder
+	kept  map[string]string
 }
 
 // NewRig prepares a pipeline from a text as testbed takes it, and starts nothing.
@@ -136,10 +138,19 @@ func (r *Rig) Note(format string, args ...any) {
 	}
 }
 
+// Keep adds a file to the logs of a failed run.
+func (r *Rig) Keep(name, text string) {
+	if r.kept == nil {
+		r.kept = map[string]string{}
+	}
+	r.kept[name] = text
+}
+
 func (r *Rig) keepLogs() {
 	dir, err := os.MkdirTemp("", "shunt-chaos-") // It outlives the test.
 	must(r.t, err)
 	logs := map[string]string{"faults": r.diary.String()}
+	maps.Copy(logs, r.kept)
 	for _, replica := range r.Pipeline.Replicas() {
 		logs[replica.Name] = replica.Log()
 	}

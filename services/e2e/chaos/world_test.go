@@ -182,6 +182,9 @@ func (w *world) finish() history.Verdict {
 	w.Stop(w.Pipeline.Replicas()...)
 	w.stop()
 	w.history.CheckKafka(values(w.Read(w.facts)), values(w.Pipeline.DeadLetters()))
+	if len(w.history.Broken()) > 0 {
+		w.keepTransactions()
+	}
 	return w.history.Verdict
 }
 

@@ -1,6 +1,7 @@
 package kafkaconn
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -36,7 +37,10 @@ func ReadAt(ctx context.Context, cfg *config.Config, p mark.Partition, offsets .
 		for r := range fetches.RecordsAll() {
 			for ; len(wanted) > 0 && wanted[0] <= r.Offset; wanted = wanted[1:] {
 				if wanted[0] == r.Offset && !r.Attrs.IsControl() {
-					found[r.Offset] = r
+					// The client's own record would keep its whole fetch in memory.
+					found[r.Offset] = &kgo.Record{
+						Topic: r.Topic, Partition: r.Partition, Offset: r.Offset, Timestamp: r.Timestamp, Key: bytes.Clone(r.Key), Value: bytes.Clone(r.Value),
+					}
 				}
 			}
 		}

@@ -88,7 +88,8 @@ func (c *chunk) queue(ctx context.Context, tx redis.Pipeliner) {
 	for i := range c.rows {
 		switch r := &c.rows[i]; {
 		case r.remove:
-			c.removals = append(c.removals, &r.key)
+			// Removing a key that is missing would not trip the WATCH of a replay that is about to write it.
+			c.sets, c.removals = append(c.sets, &r.key, ""), append(c.removals, &r.key)
 		case r.ttlMillis > 0:
 			tx.Do(ctx, "set", &r.key, &r.value, "px", min(r.ttlMillis, longestTTLMillis))
 		default:

@@ -2,6 +2,7 @@ package redissink
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"strings"
@@ -131,6 +132,18 @@ func TestAPublisherOvertakenAfterItsCheckWritesNothing(t *testing.T) {
 	err := stale.Write(t.Context(), []*sink.Batch{batch(log, 0, 1)})
 	if got, _ := server.Get("k"); got != "new" || rpc.Reason(err) != "MARK_MOVED" {
 		t.Errorf("the row is %q, the error %v", got, err)
+	}
+}
+
+func TestRemovingAMissingKeyTripsAWatchOnIt(t *testing.T) {
+	s := begun(t, miniredis.RunT(t))
+	err := s.client.Watch(t.Context(), func(tx *redis.Tx) error {
+		mustWrite(t, s, batch([]write{{key: "k"}}, 0, 1))
+		_, err := tx.TxPipelined(t.Context(), func(pipe redis.Pipeliner) error { return pipe.Set(t.Context(), "k", "older", 0).Err() })
+		return err
+	}, "k")
+	if !errors.Is(err, redis.TxFailedErr) || s.client.Exists(t.Context(), "k").Val() > 0 {
+		t.Errorf("the watcher's write gave %v", err)
 	}
 }
 

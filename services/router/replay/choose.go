@@ -14,16 +14,18 @@ import (
 
 // The reasons for which only a replay fails.
 const (
-	ReasonSourceGone    = "SOURCE_GONE"
-	ReasonUnknownSource = "UNKNOWN_SOURCE"
-	ReasonUnknownRoute  = "UNKNOWN_ROUTE"
-	ReasonAmbiguous     = "AMBIGUOUS"
+	ReasonSourceGone       = "SOURCE_GONE"
+	ReasonUnknownSource    = "UNKNOWN_SOURCE"
+	ReasonUnknownRoute     = "UNKNOWN_ROUTE"
+	ReasonAmbiguous        = "AMBIGUOUS"
+	ReasonPartlySuperseded = "PARTLY_SUPERSEDED"
 )
 
 // Attempt is what a letter's replay would write, or why it can't.
 type Attempt struct {
 	Failure *flowv1.DeadLetter
 	writes  []*write
+	owed    []owed
 }
 
 type write struct {

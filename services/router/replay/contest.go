@@ -31,15 +31,24 @@ type Contest map[place][]entry
 
 type entry struct {
 	*write
+	attempt   *Attempt
 	record    route.Place
 	timestamp int64
+	// beaten are other letters' records with the same time, one of which must be written.
+	beaten []route.Place
 }
 
 // Enter adds the attempt for a record.
 func (c Contest) Enter(a *Attempt, record route.Record) {
 	for _, w := range a.writes {
 		if at, overwrites := placeOf(w.Destination, w.Key); overwrites && !w.superseded {
-			c[at] = append(c[at], entry{w, record.Place, record.Timestamp})
+			e := entry{write: w, attempt: a, record: record.Place, timestamp: record.Timestamp}
+			for _, other := range c[at] {
+				if other.timestamp == e.timestamp && other.record.Source != e.record.Source {
+					e.beaten = append(e.beaten, other.record)
+				}
+			}
+			c[at] = append(c[at], e)
 		}
 	}
 }
@@ -52,13 +61,42 @@ func (c Contest) Observe(record route.Record, to *flowv1.Destination, key []byte
 	}
 	c[at] = slices.DeleteFunc(c[at], func(e entry) bool {
 		// Partitions share no order but time. A tie keeps what is stored.
-		if e.superseded = record.Timestamp >= e.timestamp; record.Source == e.record.Source {
-			e.superseded = record.Offset > e.record.Offset
+		later := record.Timestamp >= e.timestamp && !slices.Contains(e.beaten, record.Place)
+		if record.Source == e.record.Source {
+			later = record.Offset > e.record.Offset
+		}
+		if column := e.stillOwns(to); later && column != "" {
+			e.attempt.owed = append(e.attempt.owed, owed{e.write, column})
+		} else {
+			e.superseded = later
 		}
 		return e.superseded
 	})
 	if len(c[at]) == 0 {
 		delete(c, at)
+	}
+}
+
+// stillOwns names a column that a later write leaves as it is, and for which this one has a value.
+func (w *write) stillOwns(later *flowv1.Destination) string {
+	for _, column := range later.GetRedis().GetKeepColumns() {
+		if w.Value != nil && !slices.Contains(w.Destination.GetRedis().GetKeepColumns(), column) {
+			return column
+		}
+	}
+	return ""
+}
+
+// owed is a write of which a later one replaces all but a column.
+type owed struct {
+	*write
+	column string
+}
+
+// Settle fails an attempt that can neither be written, being older than the stored row, nor left out.
+func (a *Attempt) Settle() {
+	if i := slices.IndexFunc(a.owed, func(o owed) bool { return !o.superseded }); i >= 0 {
+		*a = *Fail(ReasonPartlySuperseded, "a later update replaced the row but for column %.100q; to rewrite the row, run: shunt offsets seek --to earliest --sinks redis", a.owed[i].column)
 	}
 }
 

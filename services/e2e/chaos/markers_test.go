@@ -1,0 +1,62 @@
+package chaos_test
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/shunt-cdc/shunt/services/internal/testbed"
+)
+
+// readRaw calls take with all that a topic holds: aborted records and markers too.
+func (w *world) readRaw(topic string, take func(*kgo.Record)) {
+	ends := w.EndOffsets(topic)
+	client := w.Client(kgo.ConsumeTopics(topic), kgo.KeepControlRecords())
+	defer client.Close()
+	testbed.Eventually(w.t, "the end of "+topic, func() error {
+		for record := range client.PollFetches(nil).RecordsAll() { //nolint:staticcheck // Nil means not to wait.
+			if take(record); record.Offset+1 >= ends[record.Partition] {
+				delete(ends, record.Partition)
+			}
+		}
+		for partition, end := range ends {
+			if end > 0 {
+				return fmt.Errorf("partition %d is not read up to %d", partition, end)
+			}
+		}
+		return nil
+	})
+}
+
+// isAbort knows the key of a control record of version 0 and type 0.
+func isAbort(r *kgo.Record) bool { return r.Attrs.IsControl() && string(r.Key) == "\x00\x00\x00\x00" }
+
+// aborts counts the markers of aborted transactions in the topics that the pipeline writes.
+func (w *world) aborts() (count int) {
+	for _, topic := range []string{w.facts, "shunt." + w.Pipeline.Name + ".dead", "shunt." + w.Pipeline.Name + ".filler"} {
+		w.readRaw(topic, func(r *kgo.Record) {
+			if isAbort(r) {
+				count++
+			}
+		})
+	}
+	return count
+}
+
+// keepTransactions adds to a failed run's logs which producer wrote each fact and each mark, and how its transactions ended.
+func (w *world) keepTransactions() {
+	for name, topic := range map[string]string{"facts": w.facts, "group-offsets": "__consumer_offsets"} {
+		var text strings.Builder
+		w.readRaw(topic, func(r *kgo.Record) {
+			what := fmt.Sprintf("%.60q %.60q", r.Key, r.Value)
+			if isAbort(r) {
+				what = "ABORT"
+			} else if r.Attrs.IsControl() {
+				what = "COMMIT"
+			}
+			fmt.Fprintf(&text, "%s %d/%d producer %d epoch %d %s\n", r.Timestamp.Format("15:04:05.000"), r.Partition, r.Offset, r.ProducerID, r.ProducerEpoch, what)
+		})
+		w.Keep(name, text.String())
+	}
+}
