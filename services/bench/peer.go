@@ -41,7 +41,7 @@ func (l *lab) buildPeer(name string) {
 	jars, err := os.ReadFile(listing)
 	l.t.check(err)
 	j := &jvm{settings: filepath.Join(l.dir, name+".properties"), classPath: filepath.Join(target, "classes") + ":" + string(jars)}
-	args := slices.Concat(jvmOptions, []string{"-Djava.io.tmpdir=" + l.dir, "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"})
+	args := slices.Concat(jvmOptions, []string{"-Djava.io.tmpdir=" + l.dir, "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-Dorg.slf4j.simpleLogger.log.redis=error"})
 	// Spark and Flink ask for these on Java 17.
 	for _, pkg := range []string{"java.lang", "java.lang.invoke", "java.net", "java.nio", "java.util", "java.util.concurrent", "sun.nio.ch"} {
 		args = append(args, "--add-opens=java.base/"+pkg+"=ALL-UNNAMED")

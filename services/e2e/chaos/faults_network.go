@@ -88,23 +88,22 @@ func (r *Rig) lateJoin(rng *rand.Rand) {
 	time.Sleep(2 * time.Second) // For a heartbeat to learn of it.
 }
 
+// kafkaFaults need replicas. A lone broker that is killed may drop a transaction's markers, which only its operator can mend.
 func (r *Rig) kafkaFaults() []Fault {
-	faults := []Fault{{"kill broker", func(rng *rand.Rand) {
+	if len(r.nodes) == 1 {
+		return nil
+	}
+	kill := Fault{"kill broker", func(rng *rand.Rand) {
 		node := r.nodes[r.importantNode(rng)-1]
 		r.Note("killing %s", node.Name)
 		node.Kill()
-		if len(r.nodes) > 1 {
-			r.outlastTimeouts()
-		}
+		r.outlastTimeouts()
 		node.Start()
 		node.WaitForLog(kafkaReady)
-	}}}
-	if len(r.nodes) > 1 {
-		leaders := Fault{"leaders move", func(*rand.Rand) { r.moveLeaders(r.Topics()...) }}
-		coordinators := Fault{"coordinators move", func(*rand.Rand) { r.moveLeaders("__consumer_offsets", "__transaction_state") }}
-		faults = append(faults, leaders, leaders, coordinators, coordinators)
-	}
-	return faults
+	}}
+	leaders := Fault{"leaders move", func(*rand.Rand) { r.moveLeaders(r.Topics()...) }}
+	coordinators := Fault{"coordinators move", func(*rand.Rand) { r.moveLeaders("__consumer_offsets", "__transaction_state") }}
+	return []Fault{kill, kill, kill, leaders, leaders, coordinators, coordinators}
 }
 
 // importantNode returns the id of the group's coordinator or of a transaction's.

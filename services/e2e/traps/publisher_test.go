@@ -232,6 +232,27 @@ func TestAnUnansweredRequestEndsTheStream(t *testing.T) {
 	}
 }
 
+func TestAHangingTransactionIsNotCommittedWithTheNext(t *testing.T) {
+	if testbed.Real() {
+		t.Skip("needs a broker that reports a transaction as hanging")
+	}
+	r := newRig(t)
+	must(r.begin(r.open)).mustWrite("a")
+	own := r.Read(r.Name + "OUT")[0].ProducerID
+	s := must(r.begin(r.open))
+	r.Embedded.Kafka.ControlKey(kmsg.DescribeProducers.Int16(), func(req kmsg.Request) (kmsg.Response, error, bool) {
+		resp := req.ResponseKind().(*kmsg.DescribeProducersResponse)
+		resp.Topics = []kmsg.DescribeProducersResponseTopic{{Topic: r.Name + "OUT", Partitions: []kmsg.DescribeProducersResponseTopicPartition{{
+			ActiveProducers: []kmsg.DescribeProducersResponseTopicPartitionActiveProducer{{ProducerID: own, CurrentTxnStartOffset: 2}},
+		}}}}
+		return resp, nil, true
+	})
+	if err := s.write("b"); !strings.Contains(fmt.Sprint(err), "hanging in "+r.Name+"OUT/0 from offset 2") {
+		t.Errorf("the write gave %v", err)
+	}
+	wantValues(t, r.Bed, "a")
+}
+
 func TestTxnOffsetCommitIsCappedOnlyBelowTransactionVersion2(t *testing.T) {
 	for _, level := range []int16{1, 2} {
 		t.Run(fmt.Sprint("version ", level), func(t *testing.T) {

@@ -67,6 +67,10 @@ func Open(ctx context.Context, cfg *config.Config, admin *kgo.Client, open *flow
 		s.client.Close()
 		return nil, fmt.Errorf("starting a transactional producer in Kafka: %w", err)
 	}
+	if err := s.checkHanging(ctx); err != nil {
+		s.client.Close()
+		return nil, err
+	}
 	return s, nil
 }
 
@@ -123,7 +127,7 @@ func (s *Sink) Marks(ctx context.Context) (mark.Positions, error) {
 	defer cancel()
 	offsets, err := kafkaconn.FetchGroupOffsets(ctx, s.client, s.open.Group, s.open.Partitions)
 	s.marks = offsets.Marks
-	return maps.Clone(s.marks), err
+	return maps.Clone(s.marks), explainUnstable(err)
 }
 
 // Begin implements sink.Sink. It commits each start that is not the mark yet,

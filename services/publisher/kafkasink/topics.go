@@ -74,6 +74,8 @@ type topics struct {
 	known sync.Map
 	// count is how many of them exist.
 	count int
+	// found lists those that existed before the stream, until the sink has checked them.
+	found []string
 }
 
 func newTopics(cfg *config.Config, admin *kgo.Client) *topics { return &topics{cfg: cfg, admin: admin} }
@@ -134,10 +136,17 @@ func (ts *topics) prepare(ctx context.Context, destinations ...*flowv1.KafkaDest
 	}
 	ctx, cancel := context.WithTimeout(ctx, ts.cfg.Kafka.SessionTimeout.AsDuration())
 	defer cancel()
+	created := false
 	return kafkaconn.Retry(ctx, func() error {
-		if err := ts.describe(ctx, wanted); err != nil || len(wanted) == 0 {
+		asked := slices.Collect(maps.Keys(wanted))
+		err := ts.describe(ctx, wanted)
+		if !created {
+			ts.found = append(ts.found, slices.DeleteFunc(asked, func(name string) bool { return wanted[name] != nil })...)
+		}
+		if err != nil || len(wanted) == 0 {
 			return err
 		}
+		created = true
 		if err := ts.create(ctx, wanted); err != nil || len(wanted) == 0 {
 			return err
 		}

@@ -88,6 +88,9 @@ func (s *Sink) outputs(ctx context.Context, destinations []*flowv1.Destination) 
 	if err := s.topics.prepare(ctx, wanted...); err != nil {
 		return nil, err
 	}
+	if err := s.checkHanging(ctx); err != nil {
+		return nil, err
+	}
 	outputs := make([]output, len(destinations))
 	for i, d := range destinations {
 		if to := d.GetKafka(); to != nil {
