@@ -114,8 +114,8 @@ func BenchmarkFeature(b *testing.B) {
 	const out = `kafka: {topic: "DWD_{TABLE}_{OP}"}`
 	for _, feature := range [][2]string{
 		{"none", out},
-		{"when-equal", `when: row.version != 7, ` + out},
-		{"when-computed", `when: row.id * 2 > row.version, ` + out},
+		{"when-equal", `when: row.id != 0, ` + out},
+		{"when-computed", `when: row.id * 2 + row.version >= 0, ` + out},
 		{"select", `select: {id: row.id, v: row.version, text: row.remark}, ` + out},
 		{"add-drop", `add: {at: ts}, drop: [version], ` + out},
 		{"mask-stars", `mask: {remark: {keep_last: 4}}, ` + out},
