@@ -242,7 +242,9 @@ func TestAHangingTransactionIsNotCommittedWithTheNext(t *testing.T) {
 	s := must(r.begin(r.open))
 	r.Embedded.Kafka.ControlKey(kmsg.DescribeProducers.Int16(), func(req kmsg.Request) (kmsg.Response, error, bool) {
 		resp := req.ResponseKind().(*kmsg.DescribeProducersResponse)
-		resp.Topics = []kmsg.DescribeProducersResponseTopic{{Topic: r.Name + "OUT", Partitions: []kmsg.DescribeProducersResponseTopicPartition{{
+		// A topic that may not be read hides nothing of the others.
+		unreadable := kmsg.DescribeProducersResponseTopic{Topic: "A", Partitions: []kmsg.DescribeProducersResponseTopicPartition{{ErrorCode: kerr.TopicAuthorizationFailed.Code}}}
+		resp.Topics = []kmsg.DescribeProducersResponseTopic{unreadable, {Topic: r.Name + "OUT", Partitions: []kmsg.DescribeProducersResponseTopicPartition{{
 			ActiveProducers: []kmsg.DescribeProducersResponseTopicPartitionActiveProducer{{ProducerID: own, CurrentTxnStartOffset: 2}},
 		}}}}
 		return resp, nil, true

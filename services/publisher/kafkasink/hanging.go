@@ -8,6 +8,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 	"google.golang.org/grpc/codes"
 
 	"github.com/shunt-cdc/shunt/services/internal/kafkaconn"
@@ -33,30 +35,50 @@ func (s *Sink) checkHanging(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	var partitions []kadm.DescribedProducersPartition
+	var hanging error
 	err = kafkaconn.Retry(ctx, func() error {
-		wanted := kadm.TopicsSet{}
-		for _, name := range names {
-			wanted.Add(name)
-		}
-		described, err := kadm.NewClient(s.topics.admin).DescribeProducers(ctx, wanted)
-		partitions = described.SortedPartitions()
-		for _, p := range partitions {
-			err = cmp.Or(err, p.Err)
+		resp, err := describeProducers(ctx, s.topics.admin, names)
+		if err == nil {
+			hanging, err = findHanging(resp, own)
 		}
 		return err
 	})
-	// To ask takes the right to read the topics, which a writer need not have.
-	if err != nil && !errors.Is(err, kerr.TopicAuthorizationFailed) {
+	if err != nil {
 		return fmt.Errorf("looking for hanging transactions in Kafka: %w", err)
 	}
-	for _, p := range partitions {
-		if producer, active := p.ActiveProducers[own]; active && producer.CurrentTxnStartOffset >= 0 {
-			return rpc.Errorf(codes.FailedPrecondition, "HANGING_TRANSACTION",
-				"Kafka left a transaction hanging in %s/%d from offset %d; %s", p.Topic, p.Partition, producer.CurrentTxnStartOffset, hangingMend)
+	return hanging
+}
+
+// describeProducers asks by itself, as kadm gives up on all topics at one that it may not read.
+func describeProducers(ctx context.Context, client *kgo.Client, names []string) (*kmsg.DescribeProducersResponse, error) {
+	topics, err := kadm.NewClient(client).ListTopicsWithInternal(ctx, names...)
+	if err = cmp.Or(err, topics.Error()); err != nil {
+		return nil, err
+	}
+	req := kmsg.NewPtrDescribeProducersRequest()
+	for name, topic := range topics {
+		req.Topics = append(req.Topics, kmsg.DescribeProducersRequestTopic{Topic: name, Partitions: topic.Partitions.Numbers()})
+	}
+	return req.RequestWith(ctx, client)
+}
+
+// findHanging reports an open transaction of the producer, or else a partition that gave no answer.
+func findHanging(resp *kmsg.DescribeProducersResponse, own int64) (hanging, unanswered error) {
+	for _, topic := range resp.Topics {
+		for _, p := range topic.Partitions {
+			// To ask takes the right to read the topic, which a writer need not have.
+			if err := kerr.ErrorForCode(p.ErrorCode); !errors.Is(err, kerr.TopicAuthorizationFailed) {
+				unanswered = cmp.Or(unanswered, err)
+			}
+			for _, producer := range p.ActiveProducers {
+				if producer.ProducerID == own && producer.CurrentTxnStartOffset >= 0 {
+					return rpc.Errorf(codes.FailedPrecondition, "HANGING_TRANSACTION",
+						"Kafka left a transaction hanging in %s/%d from offset %d; %s", topic.Topic, p.Partition, producer.CurrentTxnStartOffset, hangingMend), nil
+				}
+			}
 		}
 	}
-	return nil
+	return nil, unanswered
 }
 
 // explainUnstable names the one cause of pending offsets that waiting doesn't mend.

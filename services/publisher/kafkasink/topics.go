@@ -74,7 +74,7 @@ type topics struct {
 	known sync.Map
 	// count is how many of them exist.
 	count int
-	// found lists those that existed before the stream, until the sink has checked them.
+	// found lists those that this stream did not create, until the sink has checked them.
 	found []string
 }
 
@@ -136,18 +136,12 @@ func (ts *topics) prepare(ctx context.Context, destinations ...*flowv1.KafkaDest
 	}
 	ctx, cancel := context.WithTimeout(ctx, ts.cfg.Kafka.SessionTimeout.AsDuration())
 	defer cancel()
-	created := false
+	created := map[string]bool{}
 	return kafkaconn.Retry(ctx, func() error {
-		asked := slices.Collect(maps.Keys(wanted))
-		err := ts.describe(ctx, wanted)
-		if !created {
-			ts.found = append(ts.found, slices.DeleteFunc(asked, func(name string) bool { return wanted[name] != nil })...)
-		}
-		if err != nil || len(wanted) == 0 {
+		if err := ts.describe(ctx, wanted, created); err != nil || len(wanted) == 0 {
 			return err
 		}
-		created = true
-		if err := ts.create(ctx, wanted); err != nil || len(wanted) == 0 {
+		if err := ts.create(ctx, wanted, created); err != nil || len(wanted) == 0 {
 			return err
 		}
 		return fmt.Errorf("waiting for %d new topics in Kafka: %w", len(wanted), kerr.UnknownTopicOrPartition)
@@ -155,7 +149,7 @@ func (ts *topics) prepare(ctx context.Context, destinations ...*flowv1.KafkaDest
 }
 
 // describe takes the topics that exist out of wanted.
-func (ts *topics) describe(ctx context.Context, wanted map[string]*flowv1.KafkaDestination) error {
+func (ts *topics) describe(ctx context.Context, wanted map[string]*flowv1.KafkaDestination, created map[string]bool) error {
 	described, err := kadm.NewClient(ts.admin).DescribeTopicConfigs(ctx, slices.Collect(maps.Keys(wanted))...)
 	if err != nil {
 		return fmt.Errorf("reading the settings of Kafka topics %s: %w", slices.Sorted(maps.Keys(wanted)), err)
@@ -178,14 +172,16 @@ func (ts *topics) describe(ctx context.Context, wanted map[string]*flowv1.KafkaD
 			}
 		}
 		ts.known.Store(d.Name, t)
-		ts.count++
+		if ts.count++; !created[d.Name] {
+			ts.found = append(ts.found, d.Name)
+		}
 		delete(wanted, d.Name)
 	}
 	return nil
 }
 
 // create creates the wanted topics, and takes out those whose names Kafka refuses.
-func (ts *topics) create(ctx context.Context, wanted map[string]*flowv1.KafkaDestination) error {
+func (ts *topics) create(ctx context.Context, wanted map[string]*flowv1.KafkaDestination, created map[string]bool) error {
 	const brokerDefault = -1
 	req := kmsg.NewPtrCreateTopicsRequest()
 	req.TimeoutMillis = int32(kafkaconn.Patience.Milliseconds())
@@ -210,7 +206,9 @@ func (ts *topics) create(ctx context.Context, wanted map[string]*flowv1.KafkaDes
 		case errors.Is(err, kerr.InvalidTopicException): // Such as a.b, where a_b exists.
 			ts.known.Store(t.Topic, &topic{illegal: "Kafka refuses the topic's name: " + why})
 			delete(wanted, t.Topic)
-		case err != nil && !errors.Is(err, kerr.TopicAlreadyExists):
+		case err == nil:
+			created[t.Topic] = true
+		case !errors.Is(err, kerr.TopicAlreadyExists):
 			return fmt.Errorf("creating Kafka topic %s: %w %s", t.Topic, err, why)
 		}
 	}

@@ -48,19 +48,24 @@ func (c *chunk) add(b *sink.Batch, marks mark.Positions, stored map[string][]byt
 		rejectReplayed(b, marks, stored)
 	}
 	for w := range b.From(marks) {
-		to := w.Destination.GetRedis()
-		if to == nil {
-			continue
-		}
-		value := w.Value
-		if len(to.KeepColumns) > 0 && value != nil {
-			var missing string
-			if value, missing = keep(value, c.current(w.Key, stored), to.KeepColumns); missing != "" {
-				rejectIncomplete(b, w, missing)
-			}
-		}
-		c.put(row{key: view(w.Key), value: view(value), remove: value == nil, ttlMillis: to.TtlMs})
+		c.take(b, w, stored)
 	}
+}
+
+// take adds a write, if it is Redis's. An incomplete row goes to b.Reject.
+func (c *chunk) take(b *sink.Batch, w *sink.Write, stored map[string][]byte) {
+	to := w.Destination.GetRedis()
+	if to == nil {
+		return
+	}
+	value := w.Value
+	if len(to.KeepColumns) > 0 && value != nil {
+		var missing string
+		if value, missing = keep(value, c.current(w.Key, stored), to.KeepColumns); missing != "" {
+			rejectIncomplete(b, w, missing)
+		}
+	}
+	c.put(row{key: view(w.Key), value: view(value), remove: value == nil, ttlMillis: to.TtlMs})
 }
 
 func (c *chunk) put(r row) {
