@@ -22,6 +22,7 @@ import (
 	routerv1 "github.com/shunt-cdc/shunt/gen/shunt/router/v1"
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
 	"github.com/shunt-cdc/shunt/services/internal/testbed"
+	"github.com/shunt-cdc/shunt/services/internal/testbed/stored"
 )
 
 func openedPartitions(topic kadm.TopicDetail) []*flowv1.Partition {
@@ -129,7 +130,7 @@ func TestNoRequestCrashesAServiceHoweverItLies(t *testing.T) {
 	for _, to := range destinations[:2] {
 		parcel.Items = append(parcel.Items, &publisherv1.Item{Destination: to, Key: []byte("k"), Value: []byte(row)})
 	}
-	n, size := int32(len(message)), int32(len(row))
+	size := int32(len(row))
 	l := liar{rand.New(rand.NewPCG(1, 0))}
 	for _, c := range []struct {
 		name string
@@ -137,8 +138,9 @@ func TestNoRequestCrashesAServiceHoweverItLies(t *testing.T) {
 		try  func() error
 	}{
 		{"Split", 150, func() error {
-			batch := &flowv1.Records{Ranges: []*flowv1.Range{{Topic: source, Until: 2, Count: 2}}, Offsets: []int64{0, 1}, Timestamps: []int64{0, 0}, Lengths: []int32{-1, n, 0, n}}
-			_, err := exchange(router.Split)(t, distort(l, &routerv1.SplitRequest{Kind: &routerv1.SplitRequest_Records{Records: batch}, Data: []byte(message + message)}))
+			data := stored.Of(0, message, message).Bytes()
+			fetched := &flowv1.Fetched{Sequence: 1, Stretches: []*flowv1.Stretch{{Topic: source, Until: 2, Size: uint32(len(data)), Aborted: []*flowv1.AbortedTransaction{{}}}}}
+			_, err := exchange(router.Split)(t, distort(l, &routerv1.SplitRequest{Kind: &routerv1.SplitRequest_Fetched{Fetched: fetched}, Data: data}))
 			return err
 		}},
 		{"Publish", 100, func() error {

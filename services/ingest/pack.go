@@ -1,113 +1,171 @@
 package ingest
 
 import (
-	"sync"
+	"encoding/binary"
 
-	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
 	"github.com/shunt-cdc/shunt/services/internal/mark"
 	"github.com/shunt-cdc/shunt/services/internal/wire"
 )
 
-// A batch holds at most this much, or one record.
+// The ingest reads only the headers of Kafka's record batches. The records go
+// to the router as they came, which is a fraction of their size.
+
 const (
-	batchBytes   = 256 << 10
-	batchRecords = 4096
+	// A parcel is full at about this size, decompressed.
+	parcelBytes = 448 << 10
+	// usualRatio is what a compressed batch is taken to grow by.
+	usualRatio = 4
 )
 
-// packer turns fetched records into batches whose ranges leave no gap, though
-// compaction, aborted transactions and markers leave many between records.
+// What a stretch has in place of its first record's timestamp.
+const (
+	noRecord     = -1
+	unknownStamp = -2
+)
+
+// header is what the ingest knows of one record batch.
+type header struct {
+	size int
+	// next is the offset after it.
+	next       int64
+	epoch      int32
+	compressed bool
+	// stamp is the timestamp of its record at offset first.
+	first, stamp int64
+}
+
+// The layout that every format shares, and the bits of a batch's attributes.
+const (
+	lengthAt, lengthEnd, magicAt = 8, 12, 16
+
+	codecBits, appendTimeBit, controlBit, deleteHorizonBit = 0x07, 0x08, 0x20, 0x40
+)
+
+// readHeader reads the first batch of stored, unless the broker has cut it short.
+func readHeader(stored []byte) (h header, whole bool) {
+	if len(stored) <= magicAt {
+		return h, false
+	}
+	size := lengthEnd + int64(binary.BigEndian.Uint32(stored[lengthAt:]))
+	if size > int64(len(stored)) {
+		return h, false
+	}
+	// The formats before Kafka 0.11 begin with their last offset. The router refuses what is neither.
+	offset := int64(binary.BigEndian.Uint64(stored))
+	h = header{size: int(size), next: offset + 1, epoch: noEpoch, first: offset, stamp: unknownStamp}
+	var b kmsg.RecordBatch
+	if stored[magicAt] != 2 || b.ReadFrom(stored[:size]) != nil {
+		return h, true
+	}
+	h.next, h.epoch, h.compressed = h.next+int64(b.LastOffsetDelta), b.PartitionLeaderEpoch, b.Attributes&codecBits != 0
+	switch {
+	case b.Attributes&controlBit != 0 || b.NumRecords == 0:
+		h.stamp = noRecord
+	case b.Attributes&appendTimeBit != 0:
+		h.stamp = b.MaxTimestamp
+	case b.Attributes&deleteHorizonBit == 0 && b.NumRecords == b.LastOffsetDelta+1 && b.FirstTimestamp >= 0:
+		h.stamp = b.FirstTimestamp
+	}
+	return h, true
+}
+
+// cursor is where reading goes on in one partition.
+type cursor struct {
+	mark.Partition
+	topicID [16]byte
+	next    int64
+	// lastEpoch is the leader epoch of the batch before next.
+	lastEpoch int32
+}
+
+const noEpoch = -1
+
+// parcel is a request for the router.
+type parcel struct {
+	*flowv1.Fetched
+	data []byte
+	// stamps has an entry for each stretch.
+	stamps []int64
+}
+
+// packer cuts one answer of a broker into parcels, whose stretches leave no gap.
 type packer struct {
-	// next is where each partition's next range starts.
-	next map[mark.Partition]int64
-	// send takes over data, and may keep the batch's ranges but not its columns.
-	send func(b *flowv1.Records, data []byte) error
-
-	batch flowv1.Records
-	parts wire.Packer
+	parcels []*parcel
+	// The parcel in hand, its stretches' bytes, and its guessed size.
+	open   *parcel
+	pieces [][]byte
+	weight int
+	// backlog says that the source has more.
+	backlog bool
 }
 
-// fetches sends all of a poll and recycles its records. It says whether the source has more.
-func (p *packer) fetches(fetches kgo.Fetches) (backlog bool, err error) {
-	for _, fetch := range fetches {
-		for _, topic := range fetch.Topics {
-			for _, part := range topic.Partitions {
-				if len(part.Records) == 0 {
-					continue
-				}
-				source := mark.Partition{Topic: topic.Topic, Number: part.Partition}
-				if err := p.partition(source, part.Records); err != nil {
-					return false, err
-				}
-				backlog = backlog || p.next[source] < part.LastStableOffset
+// add takes a partition's whole batches, and moves its cursor past them.
+func (p *packer) add(c *cursor, answer *kmsg.FetchResponseTopicPartition) {
+	// Which records an abort covers shows only from the markers before them, so such an answer stays whole.
+	divisible := len(answer.AbortedTransactions) == 0
+	stored, size, until, stamp := answer.RecordBatches, 0, c.next, int64(noRecord)
+	for {
+		h, whole := readHeader(stored[size:])
+		if until > c.next && (!whole || divisible && p.weight >= parcelBytes) {
+			p.addStretch(c, until, stamp, stored[:size], answer.AbortedTransactions)
+			stored, size, stamp = stored[size:], 0, noRecord
+		}
+		if !whole {
+			break
+		}
+		if size == 0 && p.weight >= parcelBytes {
+			p.seal()
+		}
+		if stamp == noRecord && h.stamp != noRecord {
+			if stamp = h.stamp; h.first < c.next || !divisible {
+				stamp = unknownStamp
 			}
 		}
-	}
-	return backlog, p.flush(backlog)
-}
-
-func (p *packer) partition(source mark.Partition, records []*kgo.Record) error {
-	r := p.newRange(source, p.next[source])
-	for _, record := range records {
-		if !record.Attrs.IsControl() {
-			count := len(p.batch.Offsets)
-			if count >= batchRecords || count > 0 && len(p.parts.Data)+len(record.Key)+len(record.Value) > batchBytes {
-				if err := p.flush(true); err != nil {
-					return err
-				}
-				r = p.newRange(source, r.Until)
-			}
-			p.batch.Offsets = append(p.batch.Offsets, record.Offset)
-			p.batch.Timestamps = append(p.batch.Timestamps, record.Timestamp.UnixMilli())
-			p.parts.Add(record.Key)
-			p.parts.Add(record.Value)
-			r.Count++
+		if size, p.weight = size+h.size, p.weight+h.size; h.compressed {
+			p.weight += (usualRatio - 1) * h.size
 		}
-		r.Until = record.Offset + 1
-		record.Recycle()
+		if h.next > until {
+			until, c.lastEpoch = h.next, h.epoch
+		}
 	}
-	p.next[source] = r.Until
-	return nil
+	p.backlog = p.backlog || len(answer.RecordBatches) > 0 && c.next < answer.LastStableOffset
 }
 
-func (p *packer) newRange(source mark.Partition, from int64) *flowv1.Range {
-	if p.parts.Data == nil {
-		p.parts.Data = wire.Buffer(batchBytes)
+func (p *packer) addStretch(c *cursor, until, stamp int64, piece []byte, aborted []kmsg.FetchResponseTopicPartitionAbortedTransaction) {
+	s := &flowv1.Stretch{Topic: c.Topic, Partition: c.Number, From: c.next, Until: until, Size: uint32(len(piece))}
+	for _, a := range aborted {
+		s.Aborted = append(s.Aborted, &flowv1.AbortedTransaction{ProducerId: a.ProducerID, FirstOffset: a.FirstOffset})
 	}
-	r := &flowv1.Range{Topic: source.Topic, Partition: source.Number, From: from, Until: from}
-	p.batch.Ranges = append(p.batch.Ranges, r)
-	return r
-}
-
-func (p *packer) flush(backlog bool) error {
-	if len(p.batch.Ranges) == 0 {
-		return nil
+	if p.open == nil {
+		p.open = &parcel{Fetched: &flowv1.Fetched{Backlog: true}}
 	}
-	b := &p.batch
-	b.Backlog, b.Lengths = backlog, p.parts.Lengths
-	err := p.send(b, p.parts.Data)
-	b.Ranges, b.Offsets, b.Timestamps = nil, b.Offsets[:0], b.Timestamps[:0]
-	p.parts = wire.Packer{Lengths: p.parts.Lengths[:0]}
-	return err
+	p.open.Stretches, p.open.stamps, p.pieces = append(p.open.Stretches, s), append(p.open.stamps, stamp), append(p.pieces, piece)
+	c.next = until
 }
 
-// fetchPools lets the consumer reuse the memory of records that the packer has copied.
-var fetchPools pools
-
-type pools struct{ records sync.Pool }
-
-func (*pools) GetDecompressBytes(compressed []byte, _ kgo.CompressionCodecType) []byte {
-	return wire.Buffer(4 * len(compressed))
-}
-
-func (*pools) PutDecompressBytes(buffer []byte) { wire.Release(buffer) }
-
-func (p *pools) GetRecords(n int) []kgo.Record {
-	if records, ok := p.records.Get().(*[]kgo.Record); ok && cap(*records) >= n && cap(*records) <= 4*n {
-		return *records
+func (p *packer) seal() {
+	if p.open == nil {
+		return
 	}
-	return make([]kgo.Record, n, n+n/4)
+	size := 0
+	for _, piece := range p.pieces {
+		size += len(piece)
+	}
+	p.open.data = wire.Buffer(size)
+	for _, piece := range p.pieces {
+		p.open.data = append(p.open.data, piece...)
+	}
+	p.parcels = append(p.parcels, p.open)
+	p.open, p.pieces, p.weight = nil, p.pieces[:0], 0
 }
 
-func (p *pools) PutRecords(records []kgo.Record) { p.records.Put(&records) }
+// finish returns the parcels.
+func (p *packer) finish() []*parcel {
+	if p.seal(); len(p.parcels) > 0 {
+		p.parcels[len(p.parcels)-1].Backlog = p.backlog
+	}
+	return p.parcels
+}

@@ -51,10 +51,10 @@ func (t *track) positions(p mark.Partition) *flowv1.PartitionPositions {
 }
 
 type sentBatch struct {
-	sequence uint64
-	bytes    int
-	ranges   []*flowv1.Range
-	// stamps has the timestamp of each range's first record.
+	sequence  uint64
+	bytes     int
+	stretches []*flowv1.Stretch
+	// stamps has the timestamp of each stretch's first record, or noRecord or unknownStamp.
 	stamps []int64
 }
 
@@ -110,14 +110,14 @@ func (p *progress) collect(wanted func(*track) bool) []*flowv1.PartitionPosition
 }
 
 // admit puts a batch in the window and returns its sequence, unless the window is full.
-func (p *progress) admit(b *flowv1.Records, bytes int) (sequence uint64, admitted bool) {
+func (p *progress) admit(b *parcel) (sequence uint64, admitted bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.bytes >= windowBytes || len(p.window) >= windowBatches {
 		return 0, false
 	}
 	p.sequence++
-	p.window, p.bytes = append(p.window, sentBatch{p.sequence, bytes, b.Ranges, firstStamps(b)}), p.bytes+bytes
+	p.window, p.bytes = append(p.window, sentBatch{p.sequence, len(b.data), b.Stretches, b.stamps}), p.bytes+len(b.data)
 	return p.sequence, true
 }
 
@@ -127,7 +127,7 @@ func (p *progress) ack(sequence uint64) {
 	defer p.mu.Unlock()
 	for ; len(p.window) > 0 && p.window[0].sequence <= sequence; p.window = p.window[1:] {
 		p.bytes -= p.window[0].bytes
-		for _, r := range p.window[0].ranges {
+		for _, r := range p.window[0].stretches {
 			p.tracks[mark.PartitionOf(r)].acked = r.Until
 		}
 	}

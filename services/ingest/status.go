@@ -9,7 +9,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
 	ingestv1 "github.com/shunt-cdc/shunt/gen/shunt/ingest/v1"
 	"github.com/shunt-cdc/shunt/services/internal/kafkaconn"
 	"github.com/shunt-cdc/shunt/services/internal/mark"
@@ -36,7 +35,7 @@ func (s *service) GetStatus(ctx context.Context, _ *ingestv1.GetStatusRequest) (
 	return resp, nil
 }
 
-// fetchAges asks Kafka about the partitions that lag with nothing in flight.
+// fetchAges asks Kafka about the partitions that lag by an age that the stream cannot tell.
 func (s *service) fetchAges(ctx context.Context, partitions []*ingestv1.PartitionStatus) {
 	waiting := map[mark.Partition]int64{}
 	for _, p := range partitions {
@@ -58,8 +57,8 @@ func (p *progress) status(ends map[mark.Partition]int64) []*ingestv1.PartitionSt
 	defer p.mu.Unlock()
 	oldest := map[mark.Partition]int64{}
 	for _, batch := range slices.Backward(p.window) {
-		for i, r := range batch.ranges {
-			if r.Count > 0 {
+		for i, r := range batch.stretches {
+			if batch.stamps[i] != noRecord {
 				oldest[mark.PartitionOf(r)] = batch.stamps[i]
 			}
 		}
@@ -77,22 +76,10 @@ func (p *progress) status(ends map[mark.Partition]int64) []*ingestv1.PartitionSt
 		}
 		if ended && t.flowing() && t.acked >= end {
 			status.Age = durationpb.New(0)
-		} else if stamp, sent := oldest[partition]; sent {
+		} else if stamp, sent := oldest[partition]; sent && stamp != unknownStamp {
 			status.Age = kafkaconn.Age(time.UnixMilli(stamp))
 		}
 		all = append(all, status)
 	}
 	return all
-}
-
-// firstStamps returns the timestamp of each range's first record.
-func firstStamps(b *flowv1.Records) []int64 {
-	stamps, next := make([]int64, len(b.Ranges)), uint32(0)
-	for i, r := range b.Ranges {
-		if r.Count > 0 {
-			stamps[i] = b.Timestamps[next]
-		}
-		next += r.Count
-	}
-	return stamps
 }

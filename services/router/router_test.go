@@ -23,6 +23,7 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/config"
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
 	"github.com/shunt-cdc/shunt/services/internal/testbed"
+	"github.com/shunt-cdc/shunt/services/internal/testbed/stored"
 	"github.com/shunt-cdc/shunt/services/internal/wire"
 	"github.com/shunt-cdc/shunt/services/router/route"
 )
@@ -125,16 +126,14 @@ func (f *fixture) open() routerv1.Router_SplitClient {
 
 // batch makes a request with n inserts into table t.
 func (f *fixture) batch(database string, n int) *routerv1.SplitRequest {
-	records := &flowv1.Records{Sequence: uint64(f.sent + 1), Ranges: []*flowv1.Range{{Topic: "in", From: f.sent, Until: f.sent + int64(n), Count: uint32(n)}}}
-	var p wire.Packer
-	for range n {
-		p.Add(nil)
-		p.Add(fmt.Appendf(nil, `{"database":%q,"table":"t","type":"insert","data":{"id":%d}}`, database, f.sent))
-		records.Offsets, records.Timestamps = append(records.Offsets, f.sent), append(records.Timestamps, 0)
-		f.sent++
+	values := make([]string, n)
+	for i := range values {
+		values[i] = fmt.Sprintf(`{"database":%q,"table":"t","type":"insert","data":{"id":%d}}`, database, f.sent+int64(i))
 	}
-	records.Lengths = p.Lengths
-	return &routerv1.SplitRequest{Kind: &routerv1.SplitRequest_Records{Records: records}, Data: p.Data}
+	data := stored.Of(f.sent, values...).Bytes()
+	stretch := &flowv1.Stretch{Topic: "in", From: f.sent, Until: f.sent + int64(n), Size: uint32(len(data))}
+	f.sent = stretch.Until
+	return &routerv1.SplitRequest{Kind: &routerv1.SplitRequest_Fetched{Fetched: &flowv1.Fetched{Sequence: uint64(f.sent), Stretches: []*flowv1.Stretch{stretch}}}, Data: data}
 }
 
 // exchange sends a request on a new stream, and returns the error of the first reply.
@@ -185,6 +184,31 @@ func TestBatchesKeepTheirOrderThroughADrain(t *testing.T) {
 	}
 }
 
+func TestARequestOfSeveralBatchesIsAckedWithItsLast(t *testing.T) {
+	f := start(t, true, `{name: a, kafka: {topic: out}}`)
+	stream := f.open()
+	check(t, errors.Join(stream.Send(f.batch("d", 30_000)), stream.CloseSend()))
+	response, err := stream.Recv()
+	check(t, err)
+	if _, err := stream.Recv(); response.Reply.GetAck().GetSequence() != 30_000 || len(f.published) != 30_000 || !errors.Is(err, io.EOF) {
+		t.Errorf("%v after %d writes, and then %v", response, len(f.published), err)
+	}
+}
+
+func TestWhatLiesBeforeADamagedBatchIsPublishedAndNotAcked(t *testing.T) {
+	f := start(t, true, `{name: a, kafka: {topic: out}}`)
+	request, damaged := f.batch("d", 3), f.batch("d", 2)
+	damaged.Data[len(damaged.Data)-1]++
+	request.Data = append(request.Data, damaged.Data...)
+	stretch := request.GetFetched().Stretches[0]
+	stretch.Until, stretch.Size = 5, uint32(len(request.Data))
+	err := f.exchange(request)
+	expectStatus(t, err, codes.DataLoss, "UNREADABLE_SOURCE")
+	if len(f.published) != 3 || !strings.Contains(rpc.Message(err), "in/0 cannot be read from offset 3") {
+		t.Errorf("%d writes, and %v", len(f.published), err)
+	}
+}
+
 func TestStreamEndsWithTheCause(t *testing.T) {
 	const routes = `{name: a, tables_from: S, kafka: {topic: out}}`
 	f := start(t, false, routes)
@@ -194,8 +218,8 @@ func TestStreamEndsWithTheCause(t *testing.T) {
 	expectStatus(t, f.exchange(&routerv1.SplitRequest{Kind: &routerv1.SplitRequest_Open{Open: &flowv1.Open{}}}), codes.Aborted, "FENCED")
 	expectStatus(t, f.exchange(&routerv1.SplitRequest{}), codes.InvalidArgument, "INVALID_REQUEST")
 	lying, foreign := f.batch("d", 1), f.batch("d", 1)
-	lying.GetRecords().Lengths[1]++
-	foreign.GetRecords().Ranges[0].Topic = "other"
+	lying.GetFetched().Stretches[0].Size++
+	foreign.GetFetched().Stretches[0].Topic = "other"
 	expectStatus(t, f.exchange(lying), codes.InvalidArgument, "INVALID_REQUEST")
 	expectStatus(t, f.exchange(foreign), codes.FailedPrecondition, "UNKNOWN_SOURCE")
 	expectStatus(t, f.exchange(f.batch("d", 1)), codes.FailedPrecondition, "TABLE_SET_MISSING")

@@ -6,6 +6,7 @@ import (
 	"io"
 	"runtime"
 	"sync"
+	"sync/atomic"
 
 	"google.golang.org/grpc/codes"
 
@@ -15,6 +16,7 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
 	"github.com/shunt-cdc/shunt/services/internal/wire"
 	"github.com/shunt-cdc/shunt/services/router/route"
+	"github.com/shunt-cdc/shunt/services/router/unpack"
 )
 
 // maxWorkers bounds a stream's memory on a large machine. One ingest can't feed more.
@@ -33,6 +35,9 @@ type stream struct {
 	// queue holds the requests for the publisher, in order.
 	queue   chan *job
 	replies chan *flowv1.Reply
+	ledger  ackLedger
+	// unreadable is set, before queue is closed, if the source could not be read any further.
+	unreadable atomic.Pointer[error]
 }
 
 // job is a request for the publisher, which is ready once done is closed.
@@ -40,6 +45,9 @@ type job struct {
 	request publisherv1.PublishRequest
 	err     error
 	done    chan struct{}
+	// sequence and backlog are those of its writes.
+	sequence uint64
+	backlog  bool
 }
 
 func (s *server) Split(up routerv1.Router_SplitServer) error {
@@ -63,17 +71,19 @@ func (s *server) Split(up routerv1.Router_SplitServer) error {
 	if err := st.reply(ctx); !errors.Is(err, io.EOF) {
 		return rpc.Status(err)
 	}
+	if err := st.unreadable.Load(); err != nil {
+		return *err
+	}
 	return nil
 }
 
 // receive queues what the ingest sends, until it has sent all.
 func (st *stream) receive(ctx context.Context) {
-	ready := make(chan struct{})
-	close(ready)
 	// state is for the next batch.
 	state := newRedisState(st.redis, st.cfg)
 	state.turn, state.sightings.turn = ready, ready
-	for {
+	source := unpack.New()
+	for ctx.Err() == nil {
 		request, err := st.up.Recv()
 		if errors.Is(err, io.EOF) {
 			close(st.queue)
@@ -90,56 +100,88 @@ func (st *stream) receive(ctx context.Context) {
 			state.holders = newHolders(kind.Open.GetPartitions())
 		case *routerv1.SplitRequest_Begin:
 			j.request.Kind = &publisherv1.PublishRequest_Begin{Begin: kind.Begin}
-		case *routerv1.SplitRequest_Records:
-			j.done = make(chan struct{})
-			sighted := make(chan struct{})
-			state.sightings.pass = sync.OnceFunc(func() { close(sighted) })
-			st.start(ctx, j, request, state)
-			state.turn, state.sightings.turn = j.done, sighted
+		case *routerv1.SplitRequest_Fetched:
+			if err := st.take(ctx, source, kind.Fetched, request.Data, &state); err != nil {
+				// The stream drains first, so that a seek past the fault skips nothing before it.
+				st.unreadable.Store(&err)
+				close(st.queue)
+				return
+			}
+			continue
 		default:
-			j.err = rpc.Invalidf("expected open, begin or records")
+			j.err = rpc.Invalidf("expected open, begin or fetched; is the ingest of the same version as the router?")
 		}
-		select {
-		case st.queue <- j:
-		case <-ctx.Done():
-			return
-		}
+		st.enqueue(ctx, j)
 	}
+}
+
+// ready is the done channel of what needs no waiting for.
+var ready = func() chan struct{} {
+	c := make(chan struct{})
+	close(c)
+	return c
+}()
+
+func (st *stream) enqueue(ctx context.Context, j *job) {
+	select {
+	case st.queue <- j:
+	case <-ctx.Done():
+	}
+}
+
+// take starts a job for each batch that the fetched records make.
+func (st *stream) take(ctx context.Context, source *unpack.Unpacker, fetched *flowv1.Fetched, data []byte, state *redisState) error {
+	if err := wire.CheckFetched(fetched, data); err != nil {
+		return rpc.Invalidf("request %d: %v", fetched.Sequence, err)
+	}
+	batches, err := source.Unpack(fetched.Stretches, data)
+	for i, batch := range batches {
+		more, completes := i < len(batches)-1, uint64(0)
+		if !more && err == nil {
+			completes = fetched.Sequence
+		}
+		j, sighted := &job{done: make(chan struct{}), sequence: st.ledger.next(completes), backlog: more || fetched.Backlog}, make(chan struct{})
+		state.sightings.pass = sync.OnceFunc(func() { close(sighted) })
+		st.start(ctx, j, batch, *state)
+		state.turn, state.sightings.turn = j.done, sighted
+		st.enqueue(ctx, j)
+	}
+	if err != nil {
+		return rpc.Errorf(codes.DataLoss, "UNREADABLE_SOURCE", "%v", err)
+	}
+	return nil
 }
 
 // start routes a batch in the background, as soon as a splitter is free. The
 // batch is done only after the one before it, whose done channel is state.turn.
-func (st *stream) start(ctx context.Context, j *job, request *routerv1.SplitRequest, state redisState) {
+func (st *stream) start(ctx context.Context, j *job, batch *unpack.Batch, state redisState) {
 	splitter := <-st.idle
 	// The plan is chosen here, in the order of the batches, so that new routes take over between two of them.
 	if plan := st.routes.plan(); splitter == nil || splitter.Plan() != plan {
 		splitter = plan.NewSplitter(&st.stats)
 	}
 	go func() {
-		j.err = st.split(ctx, j, splitter, request, state)
-		wire.Release(request.Data)
+		j.err = st.split(ctx, j, splitter, &batch.Batch, state)
 		st.idle <- splitter
 		<-state.turn
+		batch.Release()
 		state.sightings.pass()
 		close(j.done)
 	}()
 }
 
-func (st *stream) split(ctx context.Context, j *job, splitter *route.Splitter, request *routerv1.SplitRequest, state redisState) error {
-	records := request.GetRecords()
-	if err := wire.CheckRecords(records, request.Data); err != nil {
-		return rpc.Invalidf("batch %d: %v", records.Sequence, err)
-	}
-	writes, data, err := splitter.Split(ctx, records, request.Data, state)
+func (st *stream) split(ctx context.Context, j *job, splitter *route.Splitter, batch *route.Batch, state redisState) error {
+	writes, data, err := splitter.Split(ctx, batch, state)
 	if err != nil {
 		if ctx.Err() == nil {
 			st.trouble.Warn(st.log, "cannot route, holding the flow", err)
 		}
 		return routingStatus(err)
 	}
-	if len(records.Offsets) > 0 {
+	if len(batch.Entries) > 0 {
 		st.trouble.End(st.log, "routing again")
 	}
+	writes.Sequence, writes.Backlog = j.sequence, j.backlog
 	j.request.Kind, j.request.Data = &publisherv1.PublishRequest_Writes{Writes: writes}, data
 	return nil
 }
@@ -188,6 +230,11 @@ func (st *stream) collect(ctx context.Context) {
 		if err != nil {
 			st.end(err)
 			return
+		}
+		if ack := response.Reply.GetAck(); ack != nil {
+			if ack.Sequence = st.ledger.settle(ack.Sequence); ack.Sequence == 0 {
+				continue
+			}
 		}
 		select {
 		case st.replies <- response.Reply:

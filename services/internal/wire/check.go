@@ -8,16 +8,23 @@ import (
 	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
 )
 
-// CheckRecords says whether a batch's columns agree with each other and with
-// its data. After it, no index or Cursor over the batch can go out of bounds.
-func CheckRecords(b *flowv1.Records, data []byte) error {
-	if len(b.Timestamps) != len(b.Offsets) {
-		return fmt.Errorf("%d timestamps for %d records", len(b.Timestamps), len(b.Offsets))
+// CheckFetched says whether the stretches have sound ranges and use up the data.
+func CheckFetched(f *flowv1.Fetched, data []byte) error {
+	total := 0
+	for _, s := range f.Stretches {
+		if s.From < 0 || s.Until <= s.From {
+			return fmt.Errorf("a stretch covers [%d, %d)", s.From, s.Until)
+		}
+		total += int(s.Size)
 	}
-	return cmp.Or(checkRanges(b.Ranges, b.Offsets), checkLengths(b.Lengths, 2*len(b.Offsets), data))
+	if total != len(data) {
+		return fmt.Errorf("the stretches add up to %d bytes, but data has %d", total, len(data))
+	}
+	return nil
 }
 
-// CheckWrites is CheckRecords for a batch of writes.
+// CheckWrites says whether a batch's columns agree with each other and with
+// its data. After it, no index or Cursor over the batch can go out of bounds.
 func CheckWrites(b *flowv1.Writes, data []byte) error {
 	if len(b.Targets) != len(b.Offsets) {
 		return fmt.Errorf("%d targets for %d writes", len(b.Targets), len(b.Offsets))

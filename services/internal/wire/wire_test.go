@@ -34,31 +34,55 @@ func TestPartsComeBackAsPacked(t *testing.T) {
 	}
 }
 
-func validRecords() *routerv1.SplitRequest {
-	return &routerv1.SplitRequest{Data: []byte("keyvalue"), Kind: &routerv1.SplitRequest_Records{Records: &flowv1.Records{
-		Ranges:  []*flowv1.Range{{Topic: "t", From: 3, Until: 9, Count: 2}, {Topic: "t", Partition: 1, From: 5, Until: 5}},
-		Offsets: []int64{4, 8}, Timestamps: []int64{1, 2}, Lengths: []int32{3, 5, Null, 0},
+func validFetched() *routerv1.SplitRequest {
+	return &routerv1.SplitRequest{Data: []byte("batches"), Kind: &routerv1.SplitRequest_Fetched{Fetched: &flowv1.Fetched{
+		Stretches: []*flowv1.Stretch{{Topic: "t", From: 3, Until: 9, Size: 3}, {Topic: "t", Partition: 1, From: 5, Until: 6, Size: 4}},
 	}}}
 }
 
-func TestLyingColumnsAreRefused(t *testing.T) {
-	if valid := validRecords(); CheckRecords(valid.GetRecords(), valid.Data) != nil {
-		t.Fatal("the valid batch is refused")
+func TestLyingStretchesAreRefused(t *testing.T) {
+	if valid := validFetched(); CheckFetched(valid.GetFetched(), valid.Data) != nil {
+		t.Fatal("the valid request is refused")
 	}
-	for name, spoil := range map[string]func(*flowv1.Records){
-		"a length past the data":     func(b *flowv1.Records) { b.Lengths[1]++ },
-		"data left over":             func(b *flowv1.Records) { b.Lengths[1]-- },
-		"a length below null":        func(b *flowv1.Records) { b.Lengths[2] = -2 },
-		"a length missing":           func(b *flowv1.Records) { b.Lengths = b.Lengths[:3] },
-		"a timestamp missing":        func(b *flowv1.Records) { b.Timestamps = b.Timestamps[:1] },
-		"a count too high":           func(b *flowv1.Records) { b.Ranges[0].Count = 3 },
-		"a record in no range":       func(b *flowv1.Records) { b.Ranges[0].Count = 1 },
-		"an offset past its range":   func(b *flowv1.Records) { b.Offsets[1] = 9 },
-		"offsets out of order":       func(b *flowv1.Records) { b.Offsets[0], b.Offsets[1] = 8, 4 },
-		"a range that runs backward": func(b *flowv1.Records) { b.Ranges[1].Until = 4 },
+	for name, spoil := range map[string]func(*flowv1.Stretch){
+		"a size past the data":       func(s *flowv1.Stretch) { s.Size++ },
+		"data left over":             func(s *flowv1.Stretch) { s.Size-- },
+		"a negative start":           func(s *flowv1.Stretch) { s.From = -1 },
+		"a range that runs backward": func(s *flowv1.Stretch) { s.Until = 2 },
 	} {
-		req := validRecords()
-		if spoil(req.GetRecords()); CheckRecords(req.GetRecords(), req.Data) == nil {
+		req := validFetched()
+		if spoil(req.GetFetched().Stretches[0]); CheckFetched(req.GetFetched(), req.Data) == nil {
+			t.Errorf("%s: accepted", name)
+		}
+	}
+}
+
+func TestLyingColumnsAreRefused(t *testing.T) {
+	check := func(spoil func(*flowv1.Writes)) error {
+		b := &flowv1.Writes{
+			Ranges:       []*flowv1.Range{{Topic: "t", From: 3, Until: 9, Count: 2}, {Topic: "t", Partition: 1, From: 5, Until: 5}},
+			Destinations: []*flowv1.Destination{{Sink: &flowv1.Destination_Redis{Redis: &flowv1.RedisDestination{}}}},
+			Targets:      []uint32{0, 0}, Offsets: []int64{4, 8}, Lengths: []int32{3, 5, Null, 0},
+		}
+		spoil(b)
+		return CheckWrites(b, []byte("keyvalue"))
+	}
+	if err := check(func(*flowv1.Writes) {}); err != nil {
+		t.Fatal(err)
+	}
+	for name, spoil := range map[string]func(*flowv1.Writes){
+		"a length past the data":     func(b *flowv1.Writes) { b.Lengths[1]++ },
+		"data left over":             func(b *flowv1.Writes) { b.Lengths[1]-- },
+		"a length below null":        func(b *flowv1.Writes) { b.Lengths[2] = -2 },
+		"a length missing":           func(b *flowv1.Writes) { b.Lengths = b.Lengths[:3] },
+		"a target missing":           func(b *flowv1.Writes) { b.Targets = b.Targets[:1] },
+		"a count too high":           func(b *flowv1.Writes) { b.Ranges[0].Count = 3 },
+		"a write in no range":        func(b *flowv1.Writes) { b.Ranges[0].Count = 1 },
+		"an offset past its range":   func(b *flowv1.Writes) { b.Offsets[1] = 9 },
+		"offsets out of order":       func(b *flowv1.Writes) { b.Offsets[0], b.Offsets[1] = 8, 4 },
+		"a range that runs backward": func(b *flowv1.Writes) { b.Ranges[1].Until = 4 },
+	} {
+		if check(spoil) == nil {
 			t.Errorf("%s: accepted", name)
 		}
 	}
@@ -74,12 +98,12 @@ func frames(encoded []byte) mem.BufferSlice {
 }
 
 func TestCodecSpeaksPlainProtobuf(t *testing.T) {
-	encoded, err := Codec{}.Marshal(validRecords())
+	encoded, err := Codec{}.Marshal(validFetched())
 	if err != nil {
 		t.Fatal(err)
 	}
 	var got routerv1.SplitRequest
-	if err := proto.Unmarshal(encoded.Materialize(), &got); err != nil || !proto.Equal(&got, validRecords()) {
+	if err := proto.Unmarshal(encoded.Materialize(), &got); err != nil || !proto.Equal(&got, validFetched()) {
 		t.Errorf("got %v, error %v", &got, err)
 	}
 }

@@ -10,7 +10,6 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
 	"github.com/shunt-cdc/shunt/services/internal/jsonscan"
 	"github.com/shunt-cdc/shunt/services/internal/shop"
 	"github.com/shunt-cdc/shunt/services/internal/wire"
@@ -31,11 +30,9 @@ func cpuTime() time.Duration {
 
 // measure routes the records in batches and encodes the writes, and reports the cost in CPU time.
 func (b *bench) measure(timer *testing.B, records []record) {
-	var batches []*flowv1.Records
-	var packed [][]byte
+	var batches []*Batch
 	for i := 0; i < len(records); i += batchRecords {
-		batch, data := pack(records[i : i+batchRecords])
-		batches, packed = append(batches, batch), append(packed, data)
+		batches = append(batches, pack(records[i:i+batchRecords]))
 	}
 	b.run(records...)
 	if stats := b.stats.Snapshot(); len(stats.DeadLetters)+len(stats.Unrouted) > 0 {
@@ -45,7 +42,7 @@ func (b *bench) measure(timer *testing.B, records []record) {
 	var destinations wire.Abbreviator
 	n, bytes, start := 0, 0, cpuTime()
 	for ; timer.Loop(); n++ {
-		writes, data, err := b.Split(b.Context(), batches[n%len(batches)], packed[n%len(batches)], b.redis)
+		writes, data, err := b.Split(b.Context(), batches[n%len(batches)], b.redis)
 		if err == nil {
 			destinations.Abbreviate(writes)
 			encoded, err = proto.MarshalOptions{}.MarshalAppend(encoded[:0], writes)
@@ -54,7 +51,7 @@ func (b *bench) measure(timer *testing.B, records []record) {
 			b.Fatal(err)
 		}
 		wire.Release(data)
-		bytes += len(packed[n%len(batches)])
+		bytes += batches[n%len(batches)].Bytes
 	}
 	seconds := (cpuTime() - start).Seconds()
 	timer.ReportMetric(float64(n*batchRecords)/seconds, "records/cpu-s")
@@ -181,10 +178,10 @@ func TestRoutingAllocatesForEachBatchAndNotForEachRecord(t *testing.T) {
 	plain := newBench(t, splitRoutes)
 	shaped, log := logSplit(t)
 	for b, records := range map[*bench][]record{plain: plain.shopRecords(6, batchRecords, asMaxwell), shaped: log} {
-		batch, data := pack(records)
+		batch := pack(records)
 		allocations := testing.AllocsPerRun(5, func() {
-			_, out, err := b.Split(t.Context(), batch, data, b.redis)
-			if err != nil || len(out) < len(data)/3 {
+			_, out, err := b.Split(t.Context(), batch, b.redis)
+			if err != nil || len(out) < batch.Bytes/3 {
 				t.Fatal(err, len(out))
 			}
 			wire.Release(out)

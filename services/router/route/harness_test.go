@@ -68,21 +68,15 @@ func (m *memory) Claim(_ context.Context, claims []Claim) (owners []string, _ er
 
 type record struct{ topic, key, value string }
 
-func pack(records []record) (*flowv1.Records, []byte) {
-	batch := &flowv1.Records{}
-	var p wire.Packer
+func pack(records []record) *Batch {
+	batch := &Batch{}
 	for i, r := range records {
 		if i == 0 || r.topic != records[i-1].topic {
 			batch.Ranges = append(batch.Ranges, &flowv1.Range{Topic: r.topic, From: int64(i)})
 		}
-		last := batch.Ranges[len(batch.Ranges)-1]
-		last.Until, last.Count = int64(i+1), last.Count+1
-		batch.Offsets = append(batch.Offsets, int64(i))
-		p.Add([]byte(r.key))
-		p.Add([]byte(r.value))
+		batch.Add(Entry{Offset: int64(i), Key: []byte(r.key), Value: []byte(r.value)})
 	}
-	batch.Lengths = p.Lengths
-	return batch, p.Data
+	return batch
 }
 
 // maxwell makes a record from "database.table", a type, a row and perhaps its old values.
@@ -131,8 +125,8 @@ func newBenchOf(t testing.TB, text string) *bench {
 // run routes one batch, and describes each write in a line.
 func (b *bench) run(records ...record) (lines []string) {
 	b.Helper()
-	batch, data := pack(records)
-	writes, out, err := b.Split(b.Context(), batch, data, b.redis)
+	batch := pack(records)
+	writes, out, err := b.Split(b.Context(), batch, b.redis)
 	if err == nil {
 		err = wire.CheckWrites(writes, out)
 	}

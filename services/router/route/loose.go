@@ -21,17 +21,12 @@ type Record struct {
 
 // SplitLoose routes records as one batch. It calls take with each write and its record's index. A write is good only during the call.
 func (s *Splitter) SplitLoose(ctx context.Context, records []Record, state State, take func(record int, w Write)) error {
-	var in wire.Packer
-	batch := &flowv1.Records{}
+	batch := &Batch{}
 	for _, r := range records {
-		in.Add(r.Key)
-		in.Add(r.Value)
-		batch.Ranges = append(batch.Ranges, &flowv1.Range{Topic: r.Source.Topic, Partition: r.Source.Number, From: r.Offset, Until: r.Offset + 1, Count: 1})
-		batch.Offsets, batch.Timestamps = append(batch.Offsets, r.Offset), append(batch.Timestamps, r.Timestamp)
+		batch.Ranges = append(batch.Ranges, &flowv1.Range{Topic: r.Source.Topic, Partition: r.Source.Number, From: r.Offset})
+		batch.Add(Entry{r.Offset, r.Timestamp, r.Key, r.Value})
 	}
-	defer wire.Release(in.Data)
-	batch.Lengths = in.Lengths
-	writes, data, err := s.Split(ctx, batch, in.Data, state)
+	writes, data, err := s.Split(ctx, batch, state)
 	if err != nil {
 		return err
 	}

@@ -39,7 +39,7 @@ func (s *Splitter) bindQuestions(to *target, t *table, op format.Op) {
 
 // scout reads a batch for the questions of first_seen and lookup, and asks them.
 // Their answers can't be guessed, and a claim can't be taken back, so this comes before the real pass.
-func (s *Splitter) scout(ctx context.Context, records *flowv1.Records, data []byte, state State) error {
+func (s *Splitter) scout(ctx context.Context, batch *Batch, state State) error {
 	if s.rows == nil {
 		s.days, s.rows = map[dayKey]*day{}, map[string][]byte{}
 	}
@@ -49,7 +49,7 @@ func (s *Splitter) scout(ctx context.Context, records *flowv1.Records, data []by
 		clear(s.days)
 		clear(s.rows)
 		s.wanted, s.wantedKeys = s.wanted[:0], s.wantedKeys[:0]
-		_, err := s.pass(records, data)
+		_, err := s.pass(batch)
 		if err == nil {
 			changed, err = s.askMembers(ctx, state)
 		}
@@ -95,19 +95,18 @@ func (s *Splitter) scoutItem(to *target) *failure {
 
 // position is where the record in hand lies in its batch.
 type position struct {
-	records *flowv1.Records
-	within  *flowv1.Range
-	index   int
+	within *flowv1.Range
+	entry  *Entry
 }
 
 func (p *position) place() Place {
-	return Place{mark.Partition{Topic: p.within.Topic, Number: p.within.Partition}, p.records.Offsets[p.index]}
+	return Place{mark.Partition{Topic: p.within.Topic, Number: p.within.Partition}, p.entry.Offset}
 }
 
 // timestamp is the record's time in Kafka, or the present for one that has none.
 func (p *position) timestamp() int64 {
-	if p.index < len(p.records.Timestamps) && p.records.Timestamps[p.index] > 0 {
-		return p.records.Timestamps[p.index]
+	if p.entry.Timestamp > 0 {
+		return p.entry.Timestamp
 	}
 	return time.Now().UnixMilli()
 }

@@ -62,39 +62,39 @@ func (p *Plan) NewSplitter(stats *Stats) *Splitter {
 // Plan returns the routes that the Splitter applies.
 func (s *Splitter) Plan() *Plan { return s.plan }
 
-// Split routes a batch that has passed wire.CheckRecords. The caller owns the writes and their data.
+// Split routes a batch. The caller owns the writes and their data.
 //
 // Which questions to ask of Redis shows only once the records are read. So a
 // pass routes them by the last batch's answers, and then the questions are
 // asked. If an answer has changed, which is rare, the pass is made again.
-func (s *Splitter) Split(ctx context.Context, records *flowv1.Records, data []byte, state State) (*flowv1.Writes, []byte, error) {
+func (s *Splitter) Split(ctx context.Context, batch *Batch, state State) (*flowv1.Writes, []byte, error) {
 	if s.cacheBytes > maxCacheBytes {
 		*s = *s.plan.NewSplitter(s.stats)
 	}
 	if s.batch++; slices.ContainsFunc(s.plan.routes, (*route).asks) {
-		if err := s.scout(ctx, records, data, state); err != nil {
+		if err := s.scout(ctx, batch, state); err != nil {
 			return nil, nil, err
 		}
 	}
-	writes, err := s.pass(records, data)
+	writes, err := s.pass(batch)
 	for _, ask := range []func(context.Context, State) (bool, error){s.askMembers, s.askOwners} {
 		var changed bool
 		if err == nil {
 			changed, err = ask(ctx, state)
 		}
 		if changed {
-			writes, err = s.pass(records, data)
+			writes, err = s.pass(batch)
 		}
 	}
 	if err != nil {
 		return nil, nil, err
 	}
-	s.publishCounts(len(data))
+	s.publishCounts(batch.Bytes)
 	return writes, s.out.finish(writes), nil
 }
 
-func (s *Splitter) pass(records *flowv1.Records, data []byte) (*flowv1.Writes, error) {
-	s.out.restart(len(data))
+func (s *Splitter) pass(batch *Batch) (*flowv1.Writes, error) {
+	s.out.restart(batch.Bytes)
 	s.dropCounts()
 	s.trace.restart()
 	clear(s.letters)
@@ -102,10 +102,8 @@ func (s *Splitter) pass(records *flowv1.Records, data []byte) (*flowv1.Writes, e
 	for set := range s.members {
 		s.members[set] = s.members[set][:0]
 	}
-	writes := &flowv1.Writes{Sequence: records.Sequence, Backlog: records.Backlog}
-	in, offsets := wire.Cursor{Data: data, Lengths: records.Lengths}, records.Offsets
-	s.position = position{records: records}
-	for _, r := range records.Ranges {
+	writes, entries := &flowv1.Writes{}, batch.Entries
+	for _, r := range batch.Ranges {
 		src, err := s.sourceOf(r.Topic)
 		if err != nil {
 			return nil, err
@@ -113,13 +111,13 @@ func (s *Splitter) pass(records *flowv1.Records, data []byte) (*flowv1.Writes, e
 		s.count(src.records, uint64(r.Count))
 		before := len(s.out.targets)
 		s.within = r
-		for _, s.out.offset = range offsets[:r.Count] {
-			if key, value := in.Next(), in.Next(); !s.scouting || src.scouted {
-				s.record(src, key, value)
+		if !s.scouting || src.scouted {
+			for i := range r.Count {
+				s.entry, s.out.offset = &entries[i], entries[i].Offset
+				s.record(src, s.entry.Key, s.entry.Value)
 			}
-			s.index++
 		}
-		offsets = offsets[r.Count:]
+		entries = entries[r.Count:]
 		writes.Ranges = append(writes.Ranges, &flowv1.Range{
 			Topic: r.Topic, Partition: r.Partition, From: r.From, Until: r.Until, Count: uint32(len(s.out.targets) - before),
 		})

@@ -470,39 +470,33 @@ func (x *Range) GetCount() uint32 {
 	return 0
 }
 
-// A batch of source records, in columns. The keys and values lie end to end in
-// the `data` field of the request that carries the batch.
-type Records struct {
+// Source records as Kafka stores them, still compressed. The stretches' bytes
+// lie end to end in the `data` field of the request that carries them.
+type Fetched struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Counts the stream's batches from 1.
-	Sequence uint64   `protobuf:"varint,1,opt,name=sequence,proto3" json:"sequence,omitempty"`
-	Ranges   []*Range `protobuf:"bytes,2,rep,name=ranges,proto3" json:"ranges,omitempty"`
+	// Counts the stream's requests of this kind from 1.
+	Sequence  uint64     `protobuf:"varint,1,opt,name=sequence,proto3" json:"sequence,omitempty"`
+	Stretches []*Stretch `protobuf:"bytes,2,rep,name=stretches,proto3" json:"stretches,omitempty"`
 	// More records were waiting at the source, so throughput matters more than latency.
-	Backlog bool `protobuf:"varint,3,opt,name=backlog,proto3" json:"backlog,omitempty"`
-	// One for each record.
-	Offsets []int64 `protobuf:"varint,4,rep,packed,name=offsets,proto3" json:"offsets,omitempty"`
-	// One for each record: its Kafka timestamp in milliseconds.
-	Timestamps []int64 `protobuf:"fixed64,5,rep,packed,name=timestamps,proto3" json:"timestamps,omitempty"`
-	// Two for each record: the sizes of its key and its value, or -1 for null.
-	Lengths       []int32 `protobuf:"zigzag32,6,rep,packed,name=lengths,proto3" json:"lengths,omitempty"`
+	Backlog       bool `protobuf:"varint,3,opt,name=backlog,proto3" json:"backlog,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Records) Reset() {
-	*x = Records{}
+func (x *Fetched) Reset() {
+	*x = Fetched{}
 	mi := &file_shunt_flow_v1_flow_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Records) String() string {
+func (x *Fetched) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Records) ProtoMessage() {}
+func (*Fetched) ProtoMessage() {}
 
-func (x *Records) ProtoReflect() protoreflect.Message {
+func (x *Fetched) ProtoReflect() protoreflect.Message {
 	mi := &file_shunt_flow_v1_flow_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -514,61 +508,182 @@ func (x *Records) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Records.ProtoReflect.Descriptor instead.
-func (*Records) Descriptor() ([]byte, []int) {
+// Deprecated: Use Fetched.ProtoReflect.Descriptor instead.
+func (*Fetched) Descriptor() ([]byte, []int) {
 	return file_shunt_flow_v1_flow_proto_rawDescGZIP(), []int{7}
 }
 
-func (x *Records) GetSequence() uint64 {
+func (x *Fetched) GetSequence() uint64 {
 	if x != nil {
 		return x.Sequence
 	}
 	return 0
 }
 
-func (x *Records) GetRanges() []*Range {
+func (x *Fetched) GetStretches() []*Stretch {
 	if x != nil {
-		return x.Ranges
+		return x.Stretches
 	}
 	return nil
 }
 
-func (x *Records) GetBacklog() bool {
+func (x *Fetched) GetBacklog() bool {
 	if x != nil {
 		return x.Backlog
 	}
 	return false
 }
 
-func (x *Records) GetOffsets() []int64 {
+// Whole Kafka record batches that cover the source offsets [from, until) of one
+// partition. It starts where the partition's last stretch ended, which may be
+// inside its first record batch.
+type Stretch struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Topic     string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
+	Partition int32                  `protobuf:"varint,2,opt,name=partition,proto3" json:"partition,omitempty"`
+	From      int64                  `protobuf:"varint,3,opt,name=from,proto3" json:"from,omitempty"`
+	Until     int64                  `protobuf:"varint,4,opt,name=until,proto3" json:"until,omitempty"`
+	// Its size in `data`.
+	Size uint32 `protobuf:"varint,5,opt,name=size,proto3" json:"size,omitempty"`
+	// The aborted transactions that the broker listed for these offsets.
+	Aborted       []*AbortedTransaction `protobuf:"bytes,6,rep,name=aborted,proto3" json:"aborted,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Stretch) Reset() {
+	*x = Stretch{}
+	mi := &file_shunt_flow_v1_flow_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Stretch) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Stretch) ProtoMessage() {}
+
+func (x *Stretch) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_flow_v1_flow_proto_msgTypes[8]
 	if x != nil {
-		return x.Offsets
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Stretch.ProtoReflect.Descriptor instead.
+func (*Stretch) Descriptor() ([]byte, []int) {
+	return file_shunt_flow_v1_flow_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Stretch) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
+}
+
+func (x *Stretch) GetPartition() int32 {
+	if x != nil {
+		return x.Partition
+	}
+	return 0
+}
+
+func (x *Stretch) GetFrom() int64 {
+	if x != nil {
+		return x.From
+	}
+	return 0
+}
+
+func (x *Stretch) GetUntil() int64 {
+	if x != nil {
+		return x.Until
+	}
+	return 0
+}
+
+func (x *Stretch) GetSize() uint32 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
+func (x *Stretch) GetAborted() []*AbortedTransaction {
+	if x != nil {
+		return x.Aborted
 	}
 	return nil
 }
 
-func (x *Records) GetTimestamps() []int64 {
-	if x != nil {
-		return x.Timestamps
-	}
-	return nil
+type AbortedTransaction struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	ProducerId    int64                  `protobuf:"varint,1,opt,name=producer_id,json=producerId,proto3" json:"producer_id,omitempty"`
+	FirstOffset   int64                  `protobuf:"varint,2,opt,name=first_offset,json=firstOffset,proto3" json:"first_offset,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Records) GetLengths() []int32 {
-	if x != nil {
-		return x.Lengths
-	}
-	return nil
+func (x *AbortedTransaction) Reset() {
+	*x = AbortedTransaction{}
+	mi := &file_shunt_flow_v1_flow_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
 }
 
-// What one batch of records turned into, in columns. The bytes lie end to end
+func (x *AbortedTransaction) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AbortedTransaction) ProtoMessage() {}
+
+func (x *AbortedTransaction) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_flow_v1_flow_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AbortedTransaction.ProtoReflect.Descriptor instead.
+func (*AbortedTransaction) Descriptor() ([]byte, []int) {
+	return file_shunt_flow_v1_flow_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *AbortedTransaction) GetProducerId() int64 {
+	if x != nil {
+		return x.ProducerId
+	}
+	return 0
+}
+
+func (x *AbortedTransaction) GetFirstOffset() int64 {
+	if x != nil {
+		return x.FirstOffset
+	}
+	return 0
+}
+
+// What some source records turned into, in columns. The bytes lie end to end
 // in the `data` field of the request that carries the batch.
 type Writes struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The sequence, the ranges (but for their counts) and the backlog flag are those of the Records.
+	// Counts the stream's batches of writes from 1.
 	Sequence uint64   `protobuf:"varint,1,opt,name=sequence,proto3" json:"sequence,omitempty"`
 	Ranges   []*Range `protobuf:"bytes,2,rep,name=ranges,proto3" json:"ranges,omitempty"`
-	Backlog  bool     `protobuf:"varint,3,opt,name=backlog,proto3" json:"backlog,omitempty"`
+	// More batches are about to follow.
+	Backlog bool `protobuf:"varint,3,opt,name=backlog,proto3" json:"backlog,omitempty"`
 	// The destinations that this batch uses.
 	Destinations []*Destination `protobuf:"bytes,4,rep,name=destinations,proto3" json:"destinations,omitempty"`
 	// One for each write: an index into destinations.
@@ -590,7 +705,7 @@ type Writes struct {
 
 func (x *Writes) Reset() {
 	*x = Writes{}
-	mi := &file_shunt_flow_v1_flow_proto_msgTypes[8]
+	mi := &file_shunt_flow_v1_flow_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -602,7 +717,7 @@ func (x *Writes) String() string {
 func (*Writes) ProtoMessage() {}
 
 func (x *Writes) ProtoReflect() protoreflect.Message {
-	mi := &file_shunt_flow_v1_flow_proto_msgTypes[8]
+	mi := &file_shunt_flow_v1_flow_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -615,7 +730,7 @@ func (x *Writes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Writes.ProtoReflect.Descriptor instead.
 func (*Writes) Descriptor() ([]byte, []int) {
-	return file_shunt_flow_v1_flow_proto_rawDescGZIP(), []int{8}
+	return file_shunt_flow_v1_flow_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Writes) GetSequence() uint64 {
@@ -701,7 +816,7 @@ type Destination struct {
 
 func (x *Destination) Reset() {
 	*x = Destination{}
-	mi := &file_shunt_flow_v1_flow_proto_msgTypes[9]
+	mi := &file_shunt_flow_v1_flow_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -713,7 +828,7 @@ func (x *Destination) String() string {
 func (*Destination) ProtoMessage() {}
 
 func (x *Destination) ProtoReflect() protoreflect.Message {
-	mi := &file_shunt_flow_v1_flow_proto_msgTypes[9]
+	mi := &file_shunt_flow_v1_flow_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -726,7 +841,7 @@ func (x *Destination) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Destination.ProtoReflect.Descriptor instead.
 func (*Destination) Descriptor() ([]byte, []int) {
-	return file_shunt_flow_v1_flow_proto_rawDescGZIP(), []int{9}
+	return file_shunt_flow_v1_flow_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Destination) GetRoute() string {
@@ -831,7 +946,7 @@ type KafkaDestination struct {
 
 func (x *KafkaDestination) Reset() {
 	*x = KafkaDestination{}
-	mi := &file_shunt_flow_v1_flow_proto_msgTypes[10]
+	mi := &file_shunt_flow_v1_flow_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -843,7 +958,7 @@ func (x *KafkaDestination) String() string {
 func (*KafkaDestination) ProtoMessage() {}
 
 func (x *KafkaDestination) ProtoReflect() protoreflect.Message {
-	mi := &file_shunt_flow_v1_flow_proto_msgTypes[10]
+	mi := &file_shunt_flow_v1_flow_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -856,7 +971,7 @@ func (x *KafkaDestination) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KafkaDestination.ProtoReflect.Descriptor instead.
 func (*KafkaDestination) Descriptor() ([]byte, []int) {
-	return file_shunt_flow_v1_flow_proto_rawDescGZIP(), []int{10}
+	return file_shunt_flow_v1_flow_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *KafkaDestination) GetTopic() string {
@@ -904,7 +1019,7 @@ type Header struct {
 
 func (x *Header) Reset() {
 	*x = Header{}
-	mi := &file_shunt_flow_v1_flow_proto_msgTypes[11]
+	mi := &file_shunt_flow_v1_flow_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -916,7 +1031,7 @@ func (x *Header) String() string {
 func (*Header) ProtoMessage() {}
 
 func (x *Header) ProtoReflect() protoreflect.Message {
-	mi := &file_shunt_flow_v1_flow_proto_msgTypes[11]
+	mi := &file_shunt_flow_v1_flow_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -929,7 +1044,7 @@ func (x *Header) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Header.ProtoReflect.Descriptor instead.
 func (*Header) Descriptor() ([]byte, []int) {
-	return file_shunt_flow_v1_flow_proto_rawDescGZIP(), []int{11}
+	return file_shunt_flow_v1_flow_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Header) GetName() string {
@@ -960,7 +1075,7 @@ type RedisDestination struct {
 
 func (x *RedisDestination) Reset() {
 	*x = RedisDestination{}
-	mi := &file_shunt_flow_v1_flow_proto_msgTypes[12]
+	mi := &file_shunt_flow_v1_flow_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -972,7 +1087,7 @@ func (x *RedisDestination) String() string {
 func (*RedisDestination) ProtoMessage() {}
 
 func (x *RedisDestination) ProtoReflect() protoreflect.Message {
-	mi := &file_shunt_flow_v1_flow_proto_msgTypes[12]
+	mi := &file_shunt_flow_v1_flow_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -985,7 +1100,7 @@ func (x *RedisDestination) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RedisDestination.ProtoReflect.Descriptor instead.
 func (*RedisDestination) Descriptor() ([]byte, []int) {
-	return file_shunt_flow_v1_flow_proto_rawDescGZIP(), []int{12}
+	return file_shunt_flow_v1_flow_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *RedisDestination) GetTtlMs() int64 {
@@ -1014,7 +1129,7 @@ type OpenSearchDestination struct {
 
 func (x *OpenSearchDestination) Reset() {
 	*x = OpenSearchDestination{}
-	mi := &file_shunt_flow_v1_flow_proto_msgTypes[13]
+	mi := &file_shunt_flow_v1_flow_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1026,7 +1141,7 @@ func (x *OpenSearchDestination) String() string {
 func (*OpenSearchDestination) ProtoMessage() {}
 
 func (x *OpenSearchDestination) ProtoReflect() protoreflect.Message {
-	mi := &file_shunt_flow_v1_flow_proto_msgTypes[13]
+	mi := &file_shunt_flow_v1_flow_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1039,7 +1154,7 @@ func (x *OpenSearchDestination) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OpenSearchDestination.ProtoReflect.Descriptor instead.
 func (*OpenSearchDestination) Descriptor() ([]byte, []int) {
-	return file_shunt_flow_v1_flow_proto_rawDescGZIP(), []int{13}
+	return file_shunt_flow_v1_flow_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *OpenSearchDestination) GetIndex() string {
@@ -1071,7 +1186,7 @@ type DeadLetter struct {
 
 func (x *DeadLetter) Reset() {
 	*x = DeadLetter{}
-	mi := &file_shunt_flow_v1_flow_proto_msgTypes[14]
+	mi := &file_shunt_flow_v1_flow_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1083,7 +1198,7 @@ func (x *DeadLetter) String() string {
 func (*DeadLetter) ProtoMessage() {}
 
 func (x *DeadLetter) ProtoReflect() protoreflect.Message {
-	mi := &file_shunt_flow_v1_flow_proto_msgTypes[14]
+	mi := &file_shunt_flow_v1_flow_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1096,7 +1211,7 @@ func (x *DeadLetter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetter.ProtoReflect.Descriptor instead.
 func (*DeadLetter) Descriptor() ([]byte, []int) {
-	return file_shunt_flow_v1_flow_proto_rawDescGZIP(), []int{14}
+	return file_shunt_flow_v1_flow_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *DeadLetter) GetReason() string {
@@ -1122,15 +1237,16 @@ func (x *DeadLetter) GetRows() string {
 
 // Every sink has confirmed all batches up to and including this one.
 type Ack struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Sequence      uint64                 `protobuf:"varint,1,opt,name=sequence,proto3" json:"sequence,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// That of the Writes from a publisher, and that of the Fetched from a router.
+	Sequence      uint64 `protobuf:"varint,1,opt,name=sequence,proto3" json:"sequence,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Ack) Reset() {
 	*x = Ack{}
-	mi := &file_shunt_flow_v1_flow_proto_msgTypes[15]
+	mi := &file_shunt_flow_v1_flow_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1142,7 +1258,7 @@ func (x *Ack) String() string {
 func (*Ack) ProtoMessage() {}
 
 func (x *Ack) ProtoReflect() protoreflect.Message {
-	mi := &file_shunt_flow_v1_flow_proto_msgTypes[15]
+	mi := &file_shunt_flow_v1_flow_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1155,7 +1271,7 @@ func (x *Ack) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ack.ProtoReflect.Descriptor instead.
 func (*Ack) Descriptor() ([]byte, []int) {
-	return file_shunt_flow_v1_flow_proto_rawDescGZIP(), []int{15}
+	return file_shunt_flow_v1_flow_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Ack) GetSequence() uint64 {
@@ -1175,7 +1291,7 @@ type Drain struct {
 
 func (x *Drain) Reset() {
 	*x = Drain{}
-	mi := &file_shunt_flow_v1_flow_proto_msgTypes[16]
+	mi := &file_shunt_flow_v1_flow_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1187,7 +1303,7 @@ func (x *Drain) String() string {
 func (*Drain) ProtoMessage() {}
 
 func (x *Drain) ProtoReflect() protoreflect.Message {
-	mi := &file_shunt_flow_v1_flow_proto_msgTypes[16]
+	mi := &file_shunt_flow_v1_flow_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1200,7 +1316,7 @@ func (x *Drain) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Drain.ProtoReflect.Descriptor instead.
 func (*Drain) Descriptor() ([]byte, []int) {
-	return file_shunt_flow_v1_flow_proto_rawDescGZIP(), []int{16}
+	return file_shunt_flow_v1_flow_proto_rawDescGZIP(), []int{18}
 }
 
 // What comes back up a stream.
@@ -1218,7 +1334,7 @@ type Reply struct {
 
 func (x *Reply) Reset() {
 	*x = Reply{}
-	mi := &file_shunt_flow_v1_flow_proto_msgTypes[17]
+	mi := &file_shunt_flow_v1_flow_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1230,7 +1346,7 @@ func (x *Reply) String() string {
 func (*Reply) ProtoMessage() {}
 
 func (x *Reply) ProtoReflect() protoreflect.Message {
-	mi := &file_shunt_flow_v1_flow_proto_msgTypes[17]
+	mi := &file_shunt_flow_v1_flow_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1243,7 +1359,7 @@ func (x *Reply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reply.ProtoReflect.Descriptor instead.
 func (*Reply) Descriptor() ([]byte, []int) {
-	return file_shunt_flow_v1_flow_proto_rawDescGZIP(), []int{17}
+	return file_shunt_flow_v1_flow_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Reply) GetKind() isReply_Kind {
@@ -1342,16 +1458,22 @@ const file_shunt_flow_v1_flow_proto_rawDesc = "" +
 	"\tpartition\x18\x02 \x01(\x05R\tpartition\x12\x12\n" +
 	"\x04from\x18\x03 \x01(\x03R\x04from\x12\x14\n" +
 	"\x05until\x18\x04 \x01(\x03R\x05until\x12\x14\n" +
-	"\x05count\x18\x05 \x01(\rR\x05count\"\xc1\x01\n" +
-	"\aRecords\x12\x1a\n" +
-	"\bsequence\x18\x01 \x01(\x04R\bsequence\x12,\n" +
-	"\x06ranges\x18\x02 \x03(\v2\x14.shunt.flow.v1.RangeR\x06ranges\x12\x18\n" +
-	"\abacklog\x18\x03 \x01(\bR\abacklog\x12\x18\n" +
-	"\aoffsets\x18\x04 \x03(\x03R\aoffsets\x12\x1e\n" +
-	"\n" +
-	"timestamps\x18\x05 \x03(\x10R\n" +
-	"timestamps\x12\x18\n" +
-	"\alengths\x18\x06 \x03(\x11R\alengths\"\xb2\x02\n" +
+	"\x05count\x18\x05 \x01(\rR\x05count\"u\n" +
+	"\aFetched\x12\x1a\n" +
+	"\bsequence\x18\x01 \x01(\x04R\bsequence\x124\n" +
+	"\tstretches\x18\x02 \x03(\v2\x16.shunt.flow.v1.StretchR\tstretches\x12\x18\n" +
+	"\abacklog\x18\x03 \x01(\bR\abacklog\"\xb8\x01\n" +
+	"\aStretch\x12\x14\n" +
+	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x1c\n" +
+	"\tpartition\x18\x02 \x01(\x05R\tpartition\x12\x12\n" +
+	"\x04from\x18\x03 \x01(\x03R\x04from\x12\x14\n" +
+	"\x05until\x18\x04 \x01(\x03R\x05until\x12\x12\n" +
+	"\x04size\x18\x05 \x01(\rR\x04size\x12;\n" +
+	"\aaborted\x18\x06 \x03(\v2!.shunt.flow.v1.AbortedTransactionR\aaborted\"X\n" +
+	"\x12AbortedTransaction\x12\x1f\n" +
+	"\vproducer_id\x18\x01 \x01(\x03R\n" +
+	"producerId\x12!\n" +
+	"\ffirst_offset\x18\x02 \x01(\x03R\vfirstOffset\"\xb2\x02\n" +
 	"\x06Writes\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x04R\bsequence\x12,\n" +
 	"\x06ranges\x18\x02 \x03(\v2\x14.shunt.flow.v1.RangeR\x06ranges\x12\x18\n" +
@@ -1420,7 +1542,7 @@ func file_shunt_flow_v1_flow_proto_rawDescGZIP() []byte {
 	return file_shunt_flow_v1_flow_proto_rawDescData
 }
 
-var file_shunt_flow_v1_flow_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
+var file_shunt_flow_v1_flow_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
 var file_shunt_flow_v1_flow_proto_goTypes = []any{
 	(*Position)(nil),              // 0: shunt.flow.v1.Position
 	(*PartitionPositions)(nil),    // 1: shunt.flow.v1.PartitionPositions
@@ -1429,41 +1551,44 @@ var file_shunt_flow_v1_flow_proto_goTypes = []any{
 	(*Opened)(nil),                // 4: shunt.flow.v1.Opened
 	(*Begin)(nil),                 // 5: shunt.flow.v1.Begin
 	(*Range)(nil),                 // 6: shunt.flow.v1.Range
-	(*Records)(nil),               // 7: shunt.flow.v1.Records
-	(*Writes)(nil),                // 8: shunt.flow.v1.Writes
-	(*Destination)(nil),           // 9: shunt.flow.v1.Destination
-	(*KafkaDestination)(nil),      // 10: shunt.flow.v1.KafkaDestination
-	(*Header)(nil),                // 11: shunt.flow.v1.Header
-	(*RedisDestination)(nil),      // 12: shunt.flow.v1.RedisDestination
-	(*OpenSearchDestination)(nil), // 13: shunt.flow.v1.OpenSearchDestination
-	(*DeadLetter)(nil),            // 14: shunt.flow.v1.DeadLetter
-	(*Ack)(nil),                   // 15: shunt.flow.v1.Ack
-	(*Drain)(nil),                 // 16: shunt.flow.v1.Drain
-	(*Reply)(nil),                 // 17: shunt.flow.v1.Reply
-	nil,                           // 18: shunt.flow.v1.PartitionPositions.SinksEntry
+	(*Fetched)(nil),               // 7: shunt.flow.v1.Fetched
+	(*Stretch)(nil),               // 8: shunt.flow.v1.Stretch
+	(*AbortedTransaction)(nil),    // 9: shunt.flow.v1.AbortedTransaction
+	(*Writes)(nil),                // 10: shunt.flow.v1.Writes
+	(*Destination)(nil),           // 11: shunt.flow.v1.Destination
+	(*KafkaDestination)(nil),      // 12: shunt.flow.v1.KafkaDestination
+	(*Header)(nil),                // 13: shunt.flow.v1.Header
+	(*RedisDestination)(nil),      // 14: shunt.flow.v1.RedisDestination
+	(*OpenSearchDestination)(nil), // 15: shunt.flow.v1.OpenSearchDestination
+	(*DeadLetter)(nil),            // 16: shunt.flow.v1.DeadLetter
+	(*Ack)(nil),                   // 17: shunt.flow.v1.Ack
+	(*Drain)(nil),                 // 18: shunt.flow.v1.Drain
+	(*Reply)(nil),                 // 19: shunt.flow.v1.Reply
+	nil,                           // 20: shunt.flow.v1.PartitionPositions.SinksEntry
 }
 var file_shunt_flow_v1_flow_proto_depIdxs = []int32{
-	18, // 0: shunt.flow.v1.PartitionPositions.sinks:type_name -> shunt.flow.v1.PartitionPositions.SinksEntry
+	20, // 0: shunt.flow.v1.PartitionPositions.sinks:type_name -> shunt.flow.v1.PartitionPositions.SinksEntry
 	2,  // 1: shunt.flow.v1.Open.partitions:type_name -> shunt.flow.v1.Partition
 	1,  // 2: shunt.flow.v1.Opened.marks:type_name -> shunt.flow.v1.PartitionPositions
 	1,  // 3: shunt.flow.v1.Begin.starts:type_name -> shunt.flow.v1.PartitionPositions
-	6,  // 4: shunt.flow.v1.Records.ranges:type_name -> shunt.flow.v1.Range
-	6,  // 5: shunt.flow.v1.Writes.ranges:type_name -> shunt.flow.v1.Range
-	9,  // 6: shunt.flow.v1.Writes.destinations:type_name -> shunt.flow.v1.Destination
-	10, // 7: shunt.flow.v1.Destination.kafka:type_name -> shunt.flow.v1.KafkaDestination
-	12, // 8: shunt.flow.v1.Destination.redis:type_name -> shunt.flow.v1.RedisDestination
-	14, // 9: shunt.flow.v1.Destination.dead_letter:type_name -> shunt.flow.v1.DeadLetter
-	13, // 10: shunt.flow.v1.Destination.opensearch:type_name -> shunt.flow.v1.OpenSearchDestination
-	11, // 11: shunt.flow.v1.KafkaDestination.headers:type_name -> shunt.flow.v1.Header
-	4,  // 12: shunt.flow.v1.Reply.opened:type_name -> shunt.flow.v1.Opened
-	15, // 13: shunt.flow.v1.Reply.ack:type_name -> shunt.flow.v1.Ack
-	16, // 14: shunt.flow.v1.Reply.drain:type_name -> shunt.flow.v1.Drain
-	0,  // 15: shunt.flow.v1.PartitionPositions.SinksEntry.value:type_name -> shunt.flow.v1.Position
-	16, // [16:16] is the sub-list for method output_type
-	16, // [16:16] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	8,  // 4: shunt.flow.v1.Fetched.stretches:type_name -> shunt.flow.v1.Stretch
+	9,  // 5: shunt.flow.v1.Stretch.aborted:type_name -> shunt.flow.v1.AbortedTransaction
+	6,  // 6: shunt.flow.v1.Writes.ranges:type_name -> shunt.flow.v1.Range
+	11, // 7: shunt.flow.v1.Writes.destinations:type_name -> shunt.flow.v1.Destination
+	12, // 8: shunt.flow.v1.Destination.kafka:type_name -> shunt.flow.v1.KafkaDestination
+	14, // 9: shunt.flow.v1.Destination.redis:type_name -> shunt.flow.v1.RedisDestination
+	16, // 10: shunt.flow.v1.Destination.dead_letter:type_name -> shunt.flow.v1.DeadLetter
+	15, // 11: shunt.flow.v1.Destination.opensearch:type_name -> shunt.flow.v1.OpenSearchDestination
+	13, // 12: shunt.flow.v1.KafkaDestination.headers:type_name -> shunt.flow.v1.Header
+	4,  // 13: shunt.flow.v1.Reply.opened:type_name -> shunt.flow.v1.Opened
+	17, // 14: shunt.flow.v1.Reply.ack:type_name -> shunt.flow.v1.Ack
+	18, // 15: shunt.flow.v1.Reply.drain:type_name -> shunt.flow.v1.Drain
+	0,  // 16: shunt.flow.v1.PartitionPositions.SinksEntry.value:type_name -> shunt.flow.v1.Position
+	17, // [17:17] is the sub-list for method output_type
+	17, // [17:17] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_shunt_flow_v1_flow_proto_init() }
@@ -1471,13 +1596,13 @@ func file_shunt_flow_v1_flow_proto_init() {
 	if File_shunt_flow_v1_flow_proto != nil {
 		return
 	}
-	file_shunt_flow_v1_flow_proto_msgTypes[9].OneofWrappers = []any{
+	file_shunt_flow_v1_flow_proto_msgTypes[11].OneofWrappers = []any{
 		(*Destination_Kafka)(nil),
 		(*Destination_Redis)(nil),
 		(*Destination_DeadLetter)(nil),
 		(*Destination_Opensearch)(nil),
 	}
-	file_shunt_flow_v1_flow_proto_msgTypes[17].OneofWrappers = []any{
+	file_shunt_flow_v1_flow_proto_msgTypes[19].OneofWrappers = []any{
 		(*Reply_Opened)(nil),
 		(*Reply_Ack)(nil),
 		(*Reply_Drain)(nil),
@@ -1488,7 +1613,7 @@ func file_shunt_flow_v1_flow_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shunt_flow_v1_flow_proto_rawDesc), len(file_shunt_flow_v1_flow_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   19,
+			NumMessages:   21,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -82,9 +82,9 @@ type SplitRequest struct {
 	//
 	//	*SplitRequest_Open
 	//	*SplitRequest_Begin
-	//	*SplitRequest_Records
+	//	*SplitRequest_Fetched
 	Kind isSplitRequest_Kind `protobuf_oneof:"kind"`
-	// The packed bytes of `records`.
+	// The bytes of `fetched`.
 	Data          []byte `protobuf:"bytes,15,opt,name=data,proto3" json:"data,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -145,10 +145,10 @@ func (x *SplitRequest) GetBegin() *v1.Begin {
 	return nil
 }
 
-func (x *SplitRequest) GetRecords() *v1.Records {
+func (x *SplitRequest) GetFetched() *v1.Fetched {
 	if x != nil {
-		if x, ok := x.Kind.(*SplitRequest_Records); ok {
-			return x.Records
+		if x, ok := x.Kind.(*SplitRequest_Fetched); ok {
+			return x.Fetched
 		}
 	}
 	return nil
@@ -173,15 +173,15 @@ type SplitRequest_Begin struct {
 	Begin *v1.Begin `protobuf:"bytes,2,opt,name=begin,proto3,oneof"`
 }
 
-type SplitRequest_Records struct {
-	Records *v1.Records `protobuf:"bytes,3,opt,name=records,proto3,oneof"`
+type SplitRequest_Fetched struct {
+	Fetched *v1.Fetched `protobuf:"bytes,4,opt,name=fetched,proto3,oneof"`
 }
 
 func (*SplitRequest_Open) isSplitRequest_Kind() {}
 
 func (*SplitRequest_Begin) isSplitRequest_Kind() {}
 
-func (*SplitRequest_Records) isSplitRequest_Kind() {}
+func (*SplitRequest_Fetched) isSplitRequest_Kind() {}
 
 type SplitResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -2726,13 +2726,13 @@ var File_shunt_router_v1_router_proto protoreflect.FileDescriptor
 
 const file_shunt_router_v1_router_proto_rawDesc = "" +
 	"\n" +
-	"\x1cshunt/router/v1/router.proto\x12\x0fshunt.router.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18shunt/flow/v1/flow.proto\"\xb7\x01\n" +
+	"\x1cshunt/router/v1/router.proto\x12\x0fshunt.router.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18shunt/flow/v1/flow.proto\"\xc6\x01\n" +
 	"\fSplitRequest\x12)\n" +
 	"\x04open\x18\x01 \x01(\v2\x13.shunt.flow.v1.OpenH\x00R\x04open\x12,\n" +
 	"\x05begin\x18\x02 \x01(\v2\x14.shunt.flow.v1.BeginH\x00R\x05begin\x122\n" +
-	"\arecords\x18\x03 \x01(\v2\x16.shunt.flow.v1.RecordsH\x00R\arecords\x12\x12\n" +
+	"\afetched\x18\x04 \x01(\v2\x16.shunt.flow.v1.FetchedH\x00R\afetched\x12\x12\n" +
 	"\x04data\x18\x0f \x01(\fR\x04dataB\x06\n" +
-	"\x04kind\";\n" +
+	"\x04kindJ\x04\b\x03\x10\x04R\arecords\";\n" +
 	"\rSplitResponse\x12*\n" +
 	"\x05reply\x18\x01 \x01(\v2\x14.shunt.flow.v1.ReplyR\x05reply\"\x11\n" +
 	"\x0fGetStatsRequest\"\x86\x05\n" +
@@ -3006,7 +3006,7 @@ var file_shunt_router_v1_router_proto_goTypes = []any{
 	nil,                               // 40: shunt.router.v1.Output.HeadersEntry
 	(*v1.Open)(nil),                   // 41: shunt.flow.v1.Open
 	(*v1.Begin)(nil),                  // 42: shunt.flow.v1.Begin
-	(*v1.Records)(nil),                // 43: shunt.flow.v1.Records
+	(*v1.Fetched)(nil),                // 43: shunt.flow.v1.Fetched
 	(*v1.Reply)(nil),                  // 44: shunt.flow.v1.Reply
 	(*timestamppb.Timestamp)(nil),     // 45: google.protobuf.Timestamp
 	(*durationpb.Duration)(nil),       // 46: google.protobuf.Duration
@@ -3014,7 +3014,7 @@ var file_shunt_router_v1_router_proto_goTypes = []any{
 var file_shunt_router_v1_router_proto_depIdxs = []int32{
 	41, // 0: shunt.router.v1.SplitRequest.open:type_name -> shunt.flow.v1.Open
 	42, // 1: shunt.router.v1.SplitRequest.begin:type_name -> shunt.flow.v1.Begin
-	43, // 2: shunt.router.v1.SplitRequest.records:type_name -> shunt.flow.v1.Records
+	43, // 2: shunt.router.v1.SplitRequest.fetched:type_name -> shunt.flow.v1.Fetched
 	44, // 3: shunt.router.v1.SplitResponse.reply:type_name -> shunt.flow.v1.Reply
 	45, // 4: shunt.router.v1.GetStatsResponse.started:type_name -> google.protobuf.Timestamp
 	5,  // 5: shunt.router.v1.GetStatsResponse.sources:type_name -> shunt.router.v1.SourceCount
@@ -3083,7 +3083,7 @@ func file_shunt_router_v1_router_proto_init() {
 	file_shunt_router_v1_router_proto_msgTypes[0].OneofWrappers = []any{
 		(*SplitRequest_Open)(nil),
 		(*SplitRequest_Begin)(nil),
-		(*SplitRequest_Records)(nil),
+		(*SplitRequest_Fetched)(nil),
 	}
 	file_shunt_router_v1_router_proto_msgTypes[12].OneofWrappers = []any{
 		(*ExplainRequest_Message)(nil),

@@ -39,9 +39,9 @@ const (
 // Reads each record once and sends it to every route that it matches.
 type RouterClient interface {
 	// Split is a pipeline's own stream, opened by an ingest. The router opens a
-	// publisher's stream for it, turns each batch of records into one batch of
-	// writes, in order, and passes all else through. After an error, open a new
-	// stream and send again from the marks that it returns.
+	// publisher's stream for it, turns fetched records into batches of writes,
+	// in order, and passes all else through. After an error, open a new stream
+	// and send again from the marks that it returns.
 	Split(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[SplitRequest, SplitResponse], error)
 	// GetStats returns this replica's counts since it started. A record that is
 	// sent again after an error is counted again.
@@ -226,9 +226,9 @@ type Router_SendClient = grpc.BidiStreamingClient[SendRequest, SendResponse]
 // Reads each record once and sends it to every route that it matches.
 type RouterServer interface {
 	// Split is a pipeline's own stream, opened by an ingest. The router opens a
-	// publisher's stream for it, turns each batch of records into one batch of
-	// writes, in order, and passes all else through. After an error, open a new
-	// stream and send again from the marks that it returns.
+	// publisher's stream for it, turns fetched records into batches of writes,
+	// in order, and passes all else through. After an error, open a new stream
+	// and send again from the marks that it returns.
 	Split(grpc.BidiStreamingServer[SplitRequest, SplitResponse]) error
 	// GetStats returns this replica's counts since it started. A record that is
 	// sent again after an error is counted again.

@@ -1,0 +1,160 @@
+package ingest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/shunt-cdc/shunt/services/internal/kafkaconn"
+	"github.com/shunt-cdc/shunt/services/internal/logs"
+	"github.com/shunt-cdc/shunt/services/internal/mark"
+)
+
+// fetcher reads a stream's partitions, with a goroutine for each broker that
+// leads some. It sends its own requests, as franz-go's consumer would decompress the answers.
+type fetcher struct {
+	client  *kgo.Client
+	log     *slog.Logger
+	cursors map[mark.Partition]*cursor
+	// pace is how long a trickle is gathered, rather than sent record by record.
+	pace time.Duration
+	// out takes each answer's parcels. The lane fetches again while they are sent.
+	out chan<- []*parcel
+	// doubts gets a signal when a leader may have moved.
+	doubts chan struct{}
+}
+
+type leader struct{ broker, epoch int32 }
+
+// run fetches until ctx ends or a fault won't pass by itself.
+func (f *fetcher) run(ctx context.Context) error {
+	ctx, fail := context.WithCancelCause(ctx)
+	var leaders map[mark.Partition]leader
+	stopLanes := func() {}
+	for {
+		if now, err := f.findLeaders(ctx); err != nil {
+			fail(err)
+		} else if !maps.Equal(now, leaders) {
+			stopLanes()
+			leaders, stopLanes = now, f.startLanes(ctx, fail, now)
+		}
+		if sleep(ctx, restTime) {
+			select {
+			case <-f.doubts:
+				continue
+			case <-ctx.Done():
+			}
+		}
+		fail(nil)
+		stopLanes()
+		return context.Cause(ctx)
+	}
+}
+
+func (f *fetcher) doubt() {
+	select {
+	case f.doubts <- struct{}{}:
+	default:
+	}
+}
+
+func (f *fetcher) findLeaders(ctx context.Context) (map[mark.Partition]leader, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	topics, err := kadm.NewClient(f.client).ListTopicsWithInternal(ctx, kafkaconn.Topics(slices.Collect(maps.Keys(f.cursors)))...)
+	if err != nil {
+		return nil, fmt.Errorf("finding the source's leaders in Kafka: %w", err)
+	}
+	leaders := map[mark.Partition]leader{}
+	for p := range f.cursors {
+		if found, exists := topics[p.Topic].Partitions[p.Number]; exists && found.Leader >= 0 {
+			leaders[p] = leader{found.Leader, found.LeaderEpoch}
+		} else {
+			f.doubt()
+		}
+	}
+	return leaders, nil
+}
+
+// startLanes returns a function that stops them and waits. Until then they own the cursors.
+func (f *fetcher) startLanes(stream context.Context, fail context.CancelCauseFunc, leaders map[mark.Partition]leader) (stop func()) {
+	lanes := map[int32]*lane{}
+	for p, l := range leaders {
+		if lanes[l.broker] == nil {
+			lanes[l.broker] = &lane{}
+		}
+		lanes[l.broker].turns = append(lanes[l.broker].turns, &turn{cursor: f.cursors[p], leaderEpoch: l.epoch})
+	}
+	ctx, cancel := context.WithCancel(stream)
+	var running sync.WaitGroup
+	for broker, l := range lanes {
+		slices.SortFunc(l.turns, func(a, b *turn) int { return mark.Compare(a.Partition, b.Partition) })
+		running.Go(func() {
+			if err := f.drive(ctx, stream.Done(), f.client.Broker(int(broker)), l); err != nil {
+				fail(err)
+			}
+		})
+	}
+	return func() {
+		cancel()
+		running.Wait()
+	}
+}
+
+// drive runs a lane until ctx ends. What it has packed by then is still handed on, unless the stream has ended too.
+func (f *fetcher) drive(ctx context.Context, ended <-chan struct{}, broker *kgo.Broker, l *lane) error {
+	var trouble logs.Trouble
+	for ctx.Err() == nil {
+		req := l.request(time.Now())
+		if req == nil {
+			sleep(ctx, restTime)
+			continue
+		}
+		resp, doubt := req.RequestWith(ctx, broker)
+		answered := time.Now()
+		if doubt == nil {
+			doubt = kerr.ErrorForCode(resp.ErrorCode)
+		}
+		var parcels []*parcel
+		var err error
+		switch refusal, refused := errors.AsType[*kerr.Error](doubt); {
+		case ctx.Err() != nil:
+			return nil
+		case refused && !refusal.Retriable:
+			return fmt.Errorf("fetching from Kafka: %w", doubt)
+		case doubt != nil:
+			sleep(ctx, restTime)
+		default:
+			if parcels, doubt, err = l.take(resp, answered); err != nil {
+				return err
+			}
+		}
+		if doubt != nil {
+			trouble.Warn(f.log, "cannot fetch, trying again", doubt)
+			f.doubt()
+		} else if !l.troubled() {
+			trouble.End(f.log, "fetching again")
+		}
+		if len(parcels) == 0 {
+			continue
+		}
+		backlog := parcels[len(parcels)-1].Backlog
+		select {
+		case f.out <- parcels:
+		case <-ended:
+		}
+		if !backlog {
+			sleep(ctx, f.pace-time.Since(answered))
+		}
+	}
+	return nil
+}

@@ -1,0 +1,68 @@
+package ingest
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/shunt-cdc/shunt/services/internal/mark"
+	"github.com/shunt-cdc/shunt/services/internal/testbed/stored"
+)
+
+func threePartitions() *lane {
+	l := &lane{}
+	for number := range int32(3) {
+		l.turns = append(l.turns, &turn{cursor: &cursor{Partition: mark.Partition{Topic: "t", Number: number}, topicID: [16]byte{1}}})
+	}
+	return l
+}
+
+// answer is a broker's for one partition, which it names by the topic's id.
+func answer(number int32, fill func(*kmsg.FetchResponseTopicPartition)) *kmsg.FetchResponse {
+	p := kmsg.NewFetchResponseTopicPartition()
+	p.Partition = number
+	fill(&p)
+	return &kmsg.FetchResponse{Topics: []kmsg.FetchResponseTopic{{TopicID: [16]byte{1}, Partitions: []kmsg.FetchResponseTopicPartition{p}}}}
+}
+
+func asked(l *lane, now time.Time) (text string) {
+	for _, p := range l.request(now).Topics[0].Partitions {
+		text += fmt.Sprintf("%d@%d ", p.Partition, p.FetchOffset)
+	}
+	return text
+}
+
+func TestAServedPartitionGoesToTheBack(t *testing.T) {
+	l, now := threePartitions(), time.Now()
+	parcels, _, _ := l.take(answer(0, func(p *kmsg.FetchResponseTopicPartition) {
+		p.RecordBatches, p.LastStableOffset = stored.Of(0, "a", "b").Bytes(), 3
+	}), now)
+	if got := asked(l, now); got != "1@0 2@0 0@2 " || len(parcels) != 1 || !parcels[0].Backlog {
+		t.Errorf("asks for %s after %v", got, parcels)
+	}
+}
+
+func TestAPartitionRestsAloneAfterAPassingFault(t *testing.T) {
+	l, now := threePartitions(), time.Now()
+	_, doubt, err := l.take(answer(1, func(p *kmsg.FetchResponseTopicPartition) { p.ErrorCode = kerr.NotLeaderForPartition.Code }), now)
+	if soon, later := asked(l, now), asked(l, now.Add(restTime)); err != nil || !errors.Is(doubt, kerr.NotLeaderForPartition) || soon != "0@0 2@0 " || later != "0@0 1@0 2@0 " {
+		t.Errorf("asks for %s and then %s, after %v and %v", soon, later, doubt, err)
+	}
+}
+
+func TestALastingFaultEndsTheStream(t *testing.T) {
+	for want, fill := range map[string]func(*kmsg.FetchResponseTopicPartition){
+		"t/1 no longer holds":        func(p *kmsg.FetchResponseTopicPartition) { p.ErrorCode = kerr.OffsetOutOfRange.Code },
+		"TOPIC_AUTHORIZATION_FAILED": func(p *kmsg.FetchResponseTopicPartition) { p.ErrorCode = kerr.TopicAuthorizationFailed.Code },
+		"cut back to 0":              func(p *kmsg.FetchResponseTopicPartition) { p.DivergingEpoch.EndOffset = 0 },
+	} {
+		if _, _, err := threePartitions().take(answer(1, fill), time.Now()); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %s", err, want)
+		}
+	}
+}

@@ -1,0 +1,109 @@
+package ingest
+
+import (
+	"bytes"
+	"math/rand/v2"
+	"strings"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/shunt-cdc/shunt/services/internal/mark"
+	"github.com/shunt-cdc/shunt/services/internal/testbed/stored"
+	"github.com/shunt-cdc/shunt/services/internal/wire"
+)
+
+// unpackStretches checks that each stretch follows its partition's last, and appends its bytes to that partition's.
+func unpackStretches(t *testing.T, parcels []*parcel, frontier []int64, sent [][]byte) {
+	t.Helper()
+	for _, p := range parcels {
+		if err := wire.CheckFetched(p.Fetched, p.data); err != nil || len(p.stamps) != len(p.Stretches) {
+			t.Fatalf("%d stamps for %v: %v", len(p.stamps), p.Fetched, err)
+		}
+		data := p.data
+		for _, s := range p.Stretches {
+			if s.From != frontier[s.Partition] {
+				t.Fatalf("%v follows %d", s, frontier[s.Partition])
+			}
+			frontier[s.Partition], sent[s.Partition], data = s.Until, append(sent[s.Partition], data[:s.Size]...), data[s.Size:]
+		}
+	}
+}
+
+func TestStretchesCarryEachWholeBatchOnceAndLeaveNoGap(t *testing.T) {
+	for seed := range uint64(20) {
+		rng := rand.New(rand.NewPCG(seed, 0))
+		var logs, sent [3][]byte
+		var ends, frontier [3]int64
+		cursors := [3]cursor{{}, {Partition: mark.Partition{Number: 1}}, {Partition: mark.Partition{Number: 2}}}
+		for range 4 {
+			var pack packer
+			for number := range cursors {
+				answer := &kmsg.FetchResponseTopicPartition{AbortedTransactions: make([]kmsg.FetchResponseTopicPartitionAbortedTransaction, rng.IntN(4)/3)}
+				for range rng.IntN(8) {
+					b := stored.Of(ends[number]+rng.Int64N(2)*rng.Int64N(1<<33), strings.Repeat("x", rng.IntN(parcelBytes/(1+rng.IntN(9)))))
+					b.Last += rng.Int64N(3) // Compaction.
+					answer.RecordBatches, ends[number] = append(answer.RecordBatches, b.Bytes()...), b.Last+1
+				}
+				logs[number] = append(logs[number], answer.RecordBatches...)
+				cutShort := stored.Of(ends[number], "x").Bytes()
+				answer.RecordBatches = append(answer.RecordBatches, cutShort[:rng.IntN(len(cutShort))]...)
+				pack.add(&cursors[number], answer)
+			}
+			parcels, withAborts := pack.finish(), map[int32]int{}
+			unpackStretches(t, parcels, frontier[:], sent[:])
+			for _, p := range parcels {
+				for _, s := range p.Stretches {
+					if withAborts[s.Partition] += len(s.Aborted); withAborts[s.Partition] > 1 || len(s.Aborted) == 0 && s.Size > 2*parcelBytes+200 {
+						t.Fatalf("seed %d: %v is cut where it must not be, or not where it must", seed, s)
+					}
+				}
+			}
+		}
+		for number := range cursors {
+			if frontier[number] != ends[number] || cursors[number].next != ends[number] || !bytes.Equal(sent[number], logs[number]) {
+				t.Fatalf("seed %d: sent up to %v of %v", seed, frontier, ends)
+			}
+		}
+	}
+}
+
+func TestAStampIsOnlyEverThatOfTheFirstRecord(t *testing.T) {
+	compacted := stored.Of(10, "a", "b")
+	compacted.Records = compacted.Records[1:]
+	for name, c := range map[string]struct {
+		from    int64
+		batches []stored.Batch
+		want    int64
+	}{
+		"plain":          {10, []stored.Batch{stored.Of(10, "a", "b"), stored.Of(12, "c")}, stored.Epoch + 10},
+		"after a marker": {9, []stored.Batch{stored.Marker(9, 1, true), stored.Of(10, "a")}, stored.Epoch + 10},
+		"a marker alone": {9, []stored.Batch{stored.Marker(9, 1, true)}, noRecord},
+		"inside a batch": {11, []stored.Batch{stored.Of(10, "a", "b"), stored.Of(12, "c")}, unknownStamp},
+		"compacted":      {10, []stored.Batch{compacted}, unknownStamp},
+	} {
+		var pack packer
+		answer := &kmsg.FetchResponseTopicPartition{}
+		for _, b := range c.batches {
+			answer.RecordBatches = append(answer.RecordBatches, b.Bytes()...)
+		}
+		pack.add(&cursor{next: c.from}, answer)
+		if got := pack.finish()[0].stamps[0]; got != c.want {
+			t.Errorf("%s: got %d, want %d", name, got, c.want)
+		}
+	}
+}
+
+// Whatever a broker sends, the stretches are a prefix of it, and the cursor is at their end.
+func FuzzPack(f *testing.F) {
+	f.Add(append(stored.Of(3, "a", "b").Bytes(), stored.Marker(5, 1, false).Bytes()...), uint8(4))
+	f.Add((&kmsg.MessageV1{Offset: 7, MessageSize: 22, Magic: 1}).AppendTo(nil), uint8(0))
+	f.Fuzz(func(t *testing.T, answer []byte, from uint8) {
+		var pack packer
+		c, frontier, sent := &cursor{next: int64(from)}, []int64{int64(from)}, [][]byte{nil}
+		pack.add(c, &kmsg.FetchResponseTopicPartition{RecordBatches: answer})
+		if unpackStretches(t, pack.finish(), frontier, sent); !bytes.HasPrefix(answer, sent[0]) || frontier[0] != c.next {
+			t.Fatalf("sent %x up to %d, and goes on at %d", sent[0], frontier[0], c.next)
+		}
+	})
+}

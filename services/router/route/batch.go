@@ -1,0 +1,27 @@
+package route
+
+import flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
+
+// Batch is some source records, which are routed together.
+type Batch struct {
+	// Ranges say how many of the entries each partition has, in order.
+	Ranges  []*flowv1.Range
+	Entries []Entry
+	// Bytes is the size of all keys and values.
+	Bytes int
+}
+
+// Entry is a record of a batch. A nil key or value is null, which differs from an empty one.
+type Entry struct {
+	Offset int64
+	// Timestamp is in milliseconds. 0 stands for the present.
+	Timestamp  int64
+	Key, Value []byte
+}
+
+// Add appends an entry to the last range, and moves that range's end past it.
+func (b *Batch) Add(e Entry) {
+	last := b.Ranges[len(b.Ranges)-1]
+	last.Until, last.Count = e.Offset+1, last.Count+1
+	b.Entries, b.Bytes = append(b.Entries, e), b.Bytes+len(e.Key)+len(e.Value)
+}
