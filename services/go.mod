@@ -14,6 +14,7 @@ require (
 	github.com/prometheus/procfs v0.22.0
 	github.com/redis/go-redis/v9 v9.24.1
 	github.com/rs/zerolog v1.35.1
+	github.com/segmentio/asm v1.2.1
 	github.com/shunt-cdc/shunt/gen v0.0.0-20270104040424-b853a5f3f18f
 	github.com/spf13/cobra v1.10.2
 	github.com/twmb/franz-go v1.22.5

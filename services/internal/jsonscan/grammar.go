@@ -4,6 +4,8 @@ import (
 	"encoding/binary"
 	"math/bits"
 	"unicode/utf8"
+
+	vectorised "github.com/segmentio/asm/utf8"
 )
 
 // Each scan function takes the offset at which its token starts, and returns
@@ -18,16 +20,19 @@ const (
 	highs = 0x80 * ones
 )
 
-// scanValue checks one value that lies inside depth open containers.
+// scanValue checks one value that lies inside depth open containers. If it
+// is an object, ix may be given to note its members.
 //
 // This is the router's hottest code. It is one state machine because Go spills
 // every register around a call, and the common tokens are handled without one.
-func scanValue(b []byte, i, depth int) (int, fault) {
+func scanValue(b []byte, i, depth int, ix *Index) (int, fault) {
 	var (
 		outer  [MaxDepth]byte // the closers of the containers around the current one
 		open   int
 		closer byte // of the current container; 0 outside any
 		f      fault
+
+		nameStart, nameEnd int
 	)
 value:
 	switch c := at(b, i); {
@@ -89,10 +94,14 @@ item:
 			return i, badName
 		}
 	}
+	nameStart = i
 	if i = plainEnd(b, i+1); at(b, i) == '"' && at(b, i+1) == ':' {
-		i += 2
-	} else if _, i, f = scanNameRest(b, i); f != sound {
+		nameEnd, i = i+1, i+2
+	} else if nameEnd, i, f = scanNameRest(b, i); f != sound {
 		return i, f
+	}
+	if open == 1 && ix != nil {
+		ix.note(nameStart, nameEnd)
 	}
 	goto value
 closing:
@@ -120,15 +129,11 @@ func scanStringRest(b []byte, i int) (int, fault) {
 		case c == '"':
 			return i + 1, sound
 		case c >= utf8.RuneSelf:
-			if isCommonTriple(b, i) {
-				i += 3
-				continue
+			end := textEnd(b, i)
+			if !vectorised.Valid(b[i:end]) {
+				return i + validPrefix(b[i:end]), badUTF8
 			}
-			_, size := utf8.DecodeRune(b[i:])
-			if size == 1 {
-				return i, badUTF8
-			}
-			i += size
+			i = end
 		case c == '\\':
 			r, size := escapeAt(b, i)
 			if r < 0 {
@@ -143,10 +148,35 @@ func scanStringRest(b []byte, i int) (int, fault) {
 	}
 }
 
-// isCommonTriple recognises the three-byte characters that need no further
-// range check. They include all of Chinese and Japanese.
-func isCommonTriple(b []byte, i int) bool {
-	return i+2 < len(b) && b[i]-0xE1 < 0xED-0xE1 && b[i+1]&0xC0 == 0x80 && b[i+2]&0xC0 == 0x80
+// textEnd finds the next quote, backslash or control byte, or the end of b.
+func textEnd(b []byte, i int) int {
+	for ; i+8 <= len(b); i += 8 {
+		w := binary.LittleEndian.Uint64(b[i : i+8 : i+8])
+		if m := notPlain(w) &^ w; m != 0 {
+			return i + bits.TrailingZeros64(m)>>3
+		}
+	}
+	for i < len(b) && b[i] >= ' ' && b[i] != '"' && b[i] != '\\' {
+		i++
+	}
+	return i
+}
+
+func validPrefix(text []byte) (n int) {
+	for {
+		r, size := utf8.DecodeRune(text[n:])
+		if r == utf8.RuneError && size <= 1 {
+			return n
+		}
+		n += size
+	}
+}
+
+// notPlain sets the high bit of each lane that holds a quote, a backslash, a control or a non-ASCII byte.
+// Flipping bit 1 puts the quote next to the control bytes, so that one
+// subtraction finds both. A borrow only spoils lanes above one of the first three.
+func notPlain(w uint64) uint64 {
+	return (((w ^ 0x02*ones) - 0x21*ones) | ((w ^ '\\'*ones) - ones)) & highs
 }
 
 func scanNumber(b []byte, i int) (int, fault) {
@@ -189,10 +219,7 @@ func scanDigits(b []byte, start int) (int, fault) {
 // last seven bytes of b.
 func plainEnd(b []byte, i int) int {
 	for ; i+8 <= len(b); i += 8 {
-		w := binary.LittleEndian.Uint64(b[i : i+8 : i+8])
-		// Flipping bit 1 puts the quote next to the control bytes, so that one
-		// subtraction finds both. A borrow only spoils lanes above the first hit.
-		if m := (((w ^ 0x02*ones) - 0x21*ones) | ((w ^ '\\'*ones) - ones)) & highs; m != 0 {
+		if m := notPlain(binary.LittleEndian.Uint64(b[i : i+8 : i+8])); m != 0 {
 			return i + bits.TrailingZeros64(m)>>3
 		}
 	}

@@ -58,7 +58,8 @@ func TestNestingIsLimited(t *testing.T) {
 
 // The word-at-a-time code must treat every byte alike in every lane, and near the end of the text.
 func TestEveryByteIsJudgedAtEveryOffset(t *testing.T) {
-	for _, frame := range []string{`["aaaaaaaaaaaaaaaaaaa"]`, `{"aaaaaaaaaaaaaaaaaaa":1}`, `[1111111111111111111,1]`, `["茶é🍵한\n\u00e9aaaaaaaa"]`} {
+	for _, frame := range []string{`["aaaaaaaaaaaaaaaaaaa"]`, `{"aaaaaaaaaaaaaaaaaaa":1}`, `[1111111111111111111,1]`, `["茶é🍵한\n\u00e9aaaaaaaa"]`,
+		`"` + strings.Repeat("é茶 a🍵", 7) + `"`} {
 		for i := range len(frame) {
 			for c := range 256 {
 				text := []byte(frame)
@@ -161,10 +162,42 @@ func check(t *testing.T, text []byte) {
 			t.Fatalf("%q, %d levels entered: got %v, %v; want %v, %v", text, levels, got, scanErr, want, err)
 		}
 	}
+	checkIndex(t, text, err)
 	if s, ok := want.(string); ok && err == nil {
 		if token := bytes.TrimSpace(text); !Equal(token, s) || Equal(token, s+"a") || s != "" && Equal(token, s[:len(s)-1]) {
 			t.Fatalf("Equal is wrong about %q", text)
 		}
+	}
+}
+
+// checkIndex compares what is read through an index with what is scanned.
+func checkIndex(t *testing.T, text []byte, want error) {
+	t.Helper()
+	var s Scanner
+	var ix Index
+	s.Reset(text)
+	token := s.IndexedValue(&ix)
+	if err := s.Finish(); !reflect.DeepEqual(err, want) {
+		t.Fatalf("%q with an index: got %v, want %v", text, err, want)
+	}
+	list := func(ix *Index, object []byte) (all []string) {
+		for name, value := range ix.Members(object) {
+			all = append(all, string(name), string(value), string(LookupIn(ix, object, AppendText(nil, name))), string(LookupIn(ix, value, "a")))
+		}
+		return all
+	}
+	if got, want := list(&ix, token), list(nil, token); !reflect.DeepEqual(got, want) || KindOf(token) == Object && ix.covers(token) != (len(want) <= 4*maxIndexed) {
+		t.Fatalf("%q: the index gives %q, want %q", text, got, want)
+	}
+}
+
+func TestAnObjectTooWideForTheIndexIsStillRead(t *testing.T) {
+	for _, width := range []int{maxIndexed, maxIndexed + 1} {
+		text := "{"
+		for i := range width {
+			text += fmt.Sprintf(`"c%d":%[1]d,`, i)
+		}
+		check(t, []byte(strings.TrimSuffix(text, ",")+"}"))
 	}
 }
 

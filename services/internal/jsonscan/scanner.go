@@ -9,6 +9,8 @@
 // [Lookup] returns the first.
 package jsonscan
 
+import "math"
+
 // Validate returns an [*Error] unless text is exactly one JSON value.
 func Validate(text []byte) error {
 	var s Scanner
@@ -123,7 +125,7 @@ func (s *Scanner) Value() []byte {
 	}
 	b, start := s.text, s.pos
 	if at(b, start) != '"' {
-		s.pos, s.fault = scanValue(b, start, s.depth)
+		s.pos, s.fault = scanValue(b, start, s.depth, nil)
 	} else if i := plainEnd(b, start+1); at(b, i) == '"' { // most values, and not worth a call
 		s.pos = i + 1
 	} else {
@@ -135,12 +137,31 @@ func (s *Scanner) Value() []byte {
 	return s.text[start:s.pos:s.pos]
 }
 
+// IndexedValue is Value that, for an object, also fills in ix.
+func (s *Scanner) IndexedValue(ix *Index) []byte {
+	ix.Forget()
+	start := s.pos
+	if s.fault != sound || at(s.text, start) != '{' || len(s.text) > math.MaxInt32 {
+		return s.Value()
+	}
+	ix.base, ix.count = start, 0
+	if s.pos, s.fault = scanValue(s.text, start, s.depth, ix); s.fault != sound {
+		return nil
+	}
+	token := s.text[start:s.pos:s.pos]
+	if ix.count <= maxIndexed {
+		ix.object = token
+	}
+	return token
+}
+
 // Rest returns the text from the next value on, unchecked.
 func (s *Scanner) Rest() []byte { return s.text[s.pos:] }
 
 // Skip consumes the next value without checking it. The caller has found that
 // Rest starts with the n bytes of an object, array or string that was valid at this depth before.
-func (s *Scanner) Skip(n int) { s.pos += n }
+// Just after Enter, they may also be whole items, without the comma behind them.
+func (s *Scanner) Skip(n int) { s.pos, s.entered = s.pos+n, false }
 
 // Finish checks that nothing follows the value, and returns the first fault as an [*Error].
 func (s *Scanner) Finish() error {

@@ -69,6 +69,13 @@ func AppendQuoted[S string | []byte](dst []byte, text S) []byte {
 	const hex = "0123456789abcdef"
 	dst = append(dst, '"')
 	for i := 0; i < len(text); i++ {
+		start := i
+		for i < len(text) && text[i] >= ' ' && text[i] < utf8.RuneSelf && text[i] != '"' && text[i] != '\\' {
+			i++
+		}
+		if dst = append(dst, text[start:i]...); i == len(text) {
+			break
+		}
 		switch c := text[i]; {
 		case c == '"' || c == '\\':
 			dst = append(dst, '\\', c)
@@ -76,8 +83,6 @@ func AppendQuoted[S string | []byte](dst []byte, text S) []byte {
 			dst = append(dst, '\\', 'n')
 		case c < ' ':
 			dst = append(dst, '\\', 'u', '0', '0', hex[c>>4], hex[c&0xF])
-		case c < utf8.RuneSelf:
-			dst = append(dst, c)
 		default:
 			r, size := utf8.DecodeRuneInString(string(text[i:min(i+utf8.UTFMax, len(text))]))
 			dst = utf8.AppendRune(dst, r)

@@ -68,21 +68,8 @@ func Lookup[S string | []byte](object []byte, name S) []byte {
 	return nil
 }
 
-// Members yields the name and value tokens of an object, and nothing for any
-// other token. A name keeps its quotes and escapes: see [Equal] and [Text].
-func Members(object []byte) iter.Seq2[[]byte, []byte] {
-	return func(yield func(name, value []byte) bool) {
-		if KindOf(object) != Object {
-			return
-		}
-		for i := 0; ; {
-			var name, value []byte
-			if name, value, i = memberAfter(object, i); value == nil || !yield(name, value) {
-				return
-			}
-		}
-	}
-}
+// Members is [Index.Members] without an index.
+func Members(object []byte) iter.Seq2[[]byte, []byte] { return (*Index)(nil).Members(object) }
 
 // Elements yields the tokens of an array, and nothing for any other token.
 func Elements(array []byte) iter.Seq[[]byte] {
@@ -120,7 +107,7 @@ func valueAfter(b []byte, i int) (value []byte, next int) {
 	case String:
 		end = stringEnd(b, start+1)
 	case Object, Array:
-		end, _ = scanValue(b, start, 0)
+		end, _ = scanValue(b, start, 0, nil)
 	default:
 		for end < len(b) && b[end] > ' ' && b[end] != ',' && b[end]|0x20 != '}' { // or ']'
 			end++

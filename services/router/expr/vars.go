@@ -58,6 +58,8 @@ func (e *Env) fieldAt(path []string) *field {
 type Vars struct {
 	// Textual says that every column is a string, whatever its type in the database.
 	Textual bool
+	// Index, if set, is that of one variable's value.
+	Index *jsonscan.Index
 
 	env   *Env
 	slots []slot
@@ -100,7 +102,7 @@ func (v *Vars) token(f *field) []byte {
 // scan finds all the wanted members of an object in one pass.
 func (v *Vars) scan(object *field, now uint64) {
 	wanted := len(object.children)
-	for name, value := range jsonscan.Members(v.token(object)) {
+	for name, value := range v.Index.Members(v.token(object)) {
 		v.name = v.name[:0]
 		child := object.child(jsonscan.Text(name, &v.name))
 		if child == nil || v.slots[child.slot].set == now {

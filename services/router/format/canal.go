@@ -100,9 +100,9 @@ func (r *canal) scanMessage(value []byte) error {
 	for m := &r.msg; r.scan.Member(); {
 		switch string(r.scan.Name()) {
 		case "data":
-			r.keepRows(&m.data, &r.data)
+			r.keepRows(&m.data, &r.data, func() []byte { return r.scan.IndexedValue(&r.index) })
 		case "old":
-			r.keepRows(&m.old, &r.old)
+			r.keepRows(&m.old, &r.old, r.scan.Value)
 		case "database":
 			r.keep(&m.database)
 		case "table":
@@ -123,10 +123,10 @@ func (r *canal) scanMessage(value []byte) error {
 }
 
 // keepRows is keep that also splits an array.
-func (r *canal) keepRows(token *[]byte, rows *[][]byte) {
+func (r *canal) keepRows(token *[]byte, rows *[][]byte, next func() []byte) {
 	r.keepOpened(token, jsonscan.Array, func() {
 		for r.scan.Element() {
-			*rows = append(*rows, r.scan.Value())
+			*rows = append(*rows, next())
 		}
 	})
 }

@@ -25,13 +25,13 @@ type debezium struct {
 
 // debeziumMessage holds the tokens of the members that matter.
 type debeziumMessage struct {
-	schema, payload                  []byte // the wrapper
-	before, after, source, op, time  []byte
-	connector, db, dbSchema, table   []byte // in source
-	sourceTime                       []byte
-	ddl, status, eventCount          []byte // in messages without an op
-	layout                           *layout
-	hasPlaceholder, hasForeignMember bool
+	schema, payload                 []byte // the wrapper
+	before, after, source, op, time []byte
+	connector, db, dbSchema, table  []byte // in source
+	sourceTime                      []byte
+	ddl, status, eventCount         []byte // in messages without an op
+	layout                          *layout
+	hasForeignMember                bool
 }
 
 func (r *debezium) Read(key, value []byte) ([]Change, string, error) {
@@ -114,14 +114,16 @@ func (r *debezium) describe(c *Change) {
 
 func (r *debezium) fillToast(c *Change) {
 	m := &r.msg
-	if !m.hasPlaceholder || c.Op != Insert && c.Op != Update {
+	if c.Op != Insert && c.Op != Update {
 		return
 	}
 	// These connectors always send whole rows, so the text is the column's real value.
 	if jsonscan.Equal(m.connector, "mysql") || jsonscan.Equal(m.connector, "mariadb") {
 		return
 	}
-	c.Row, c.Unavailable = r.toast.fill(c.Row, c.Old)
+	if r.hasPlaceholder() {
+		c.Row, c.Unavailable = r.toast.fill(c.Row, c.Old)
+	}
 }
 
 func (r *debezium) rewriteDecimals(c *Change) {
@@ -148,7 +150,7 @@ func (r *debezium) scanMembers(outermost bool) {
 		case "before":
 			r.keep(&m.before)
 		case "after":
-			r.keepOpened(&m.after, jsonscan.Object, r.scanAfter)
+			r.keepRow(&m.after)
 		case "source":
 			r.keepOpened(&m.source, jsonscan.Object, r.scanSource)
 		case "op":
@@ -184,12 +186,13 @@ func (r *debezium) scanWrapperMember(name []byte, outermost bool) {
 	}
 }
 
-func (r *debezium) scanAfter() {
-	for r.scan.Member() {
-		if r.toast.placeholder.matches(r.scan.Value()) {
-			r.msg.hasPlaceholder = true
+func (r *debezium) hasPlaceholder() bool {
+	for _, value := range r.index.Members(r.msg.after) {
+		if r.toast.placeholder.matches(value) {
+			return true
 		}
 	}
+	return false
 }
 
 func (r *debezium) scanSource() {

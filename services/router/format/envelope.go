@@ -13,8 +13,9 @@ var byteOrderMark = []byte("\uFEFF")
 // envelope is the state that every Reader keeps for the record in hand.
 type envelope struct {
 	scan    jsonscan.Scanner
-	problem error  // the first fault that is not one of JSON syntax
-	text    []byte // backs the names that had escapes
+	index   jsonscan.Index // of the row
+	problem error          // the first fault that is not one of JSON syntax
+	text    []byte         // backs the names that had escapes
 	changes []Change
 	columns []KeyColumn
 }
@@ -22,6 +23,7 @@ type envelope struct {
 func (e *envelope) reset(value []byte) {
 	e.scan.Reset(bytes.TrimPrefix(value, byteOrderMark))
 	e.problem, e.text = nil, e.text[:0]
+	e.index.Forget()
 }
 
 // finish reports broken JSON first, since that may be what caused any other problem.
@@ -54,6 +56,14 @@ func (e *envelope) keep(token *[]byte) {
 		e.repeated()
 	}
 	*token = e.scan.Value()
+}
+
+// keepRow is keep that also indexes the value.
+func (e *envelope) keepRow(token *[]byte) {
+	if *token != nil {
+		e.repeated()
+	}
+	*token = e.scan.IndexedValue(&e.index)
 }
 
 // keepOpened is keep that, if the value is a container of the given kind, has
@@ -112,7 +122,7 @@ func (e *envelope) optionalRow(what string, token []byte) []byte {
 
 // only starts a result of one change, for the caller to fill in.
 func (e *envelope) only() *Change {
-	e.changes = append(e.changes[:0], Change{})
+	e.changes = append(e.changes[:0], Change{Index: &e.index})
 	return &e.changes[0]
 }
 

@@ -8,7 +8,7 @@ func (r *event) Read(_, value []byte) ([]Change, string, error) {
 		return nil, ControlTombstone, nil
 	}
 	r.reset(value)
-	r.only().Row = r.row("the message", r.scan.Value())
+	r.only().Row = r.row("the message", r.scan.IndexedValue(&r.index))
 	if err := r.finish(); err != nil {
 		return nil, "", err
 	}

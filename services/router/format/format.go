@@ -8,6 +8,8 @@ package format
 import (
 	"fmt"
 	"strings"
+
+	"github.com/shunt-cdc/shunt/services/internal/jsonscan"
 )
 
 // Op is what happened to a row.
@@ -35,6 +37,8 @@ type Change struct {
 	// It is nil for a Truncate. PostgreSQL by default fills in only the key
 	// columns of a removed row, and leaves the others null or zero.
 	Row []byte
+	// Index makes reading Row quicker, where it is as the record had it.
+	Index *jsonscan.Index
 	// Old is a valid JSON object with earlier values of some or all columns,
 	// changed or not. It is nil unless this is an Update that came with one.
 	Old []byte

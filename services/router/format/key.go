@@ -74,7 +74,7 @@ func (e *envelope) exactKey(row []byte) ([]KeyColumn, KeyState) {
 		return nil, state
 	}
 	for i := range e.columns {
-		e.columns[i].Value = jsonscan.Lookup(row, e.columns[i].Name)
+		e.columns[i].Value = jsonscan.LookupIn(&e.index, row, e.columns[i].Name)
 	}
 	return e.columns, KeyNamed
 }

@@ -81,7 +81,7 @@ func (r *maxwell) scanMessage(value []byte) error {
 		case "ts":
 			r.keep(&m.ts)
 		case "data":
-			r.keep(&m.data)
+			r.keepRow(&m.data)
 		case "old":
 			r.keep(&m.old)
 		case "primary_key_columns", "primaryKeyColumns":
@@ -105,7 +105,8 @@ func (r *maxwell) findKey(row []byte) ([]KeyColumn, KeyState) {
 	// The Kafka key has its names in lower case, which is unambiguous in MySQL.
 	// Under underscore_to_camelcase it also keeps underscores that the row has lost.
 	for i := range r.columns {
-		if column := &r.columns[i]; !r.respell(column, row, bytes.EqualFold) {
+		column := &r.columns[i]
+		if column.Value = jsonscan.LookupIn(&r.index, row, column.Name); column.Value == nil && !r.respell(column, row, bytes.EqualFold) {
 			r.respell(column, row, equalAsCamelCase)
 		}
 	}
@@ -117,10 +118,25 @@ func (r *maxwell) scanKey() bool {
 	r.columns = r.columns[:0]
 	r.scan.Reset(r.key)
 	if r.scan.Enter(jsonscan.Object) {
+		r.skipKeysNames()
 		return r.scanHashKey() && r.scan.Finish() == nil
 	}
 	return r.scan.Enter(jsonscan.Array) && r.scanArrayKey() && r.scan.Finish() == nil
 }
+
+// skipKeysNames passes over the database and the table, if the key starts with the message's own.
+func (r *maxwell) skipKeysNames() {
+	rest := r.scan.Rest()
+	for _, part := range [...][]byte{databaseMember, r.msg.database, tableMember, r.msg.table} {
+		if jsonscan.KindOf(r.msg.database) != jsonscan.String || !bytes.HasPrefix(rest, part) {
+			return
+		}
+		rest = rest[len(part):]
+	}
+	r.scan.Skip(len(r.scan.Rest()) - len(rest))
+}
+
+var databaseMember, tableMember = []byte(`"database":`), []byte(`,"table":`)
 
 // scanHashKey reads {"database":"d","table":"t","pk.a":1}, or "_uuid" in place of the columns.
 func (r *maxwell) scanHashKey() (known bool) {
@@ -161,7 +177,7 @@ func (r *maxwell) scanArrayKey() bool {
 
 // respell gives column the name and value of the first member of row that matches it.
 func (r *maxwell) respell(column *KeyColumn, row []byte, match func(inKey, inRow []byte) bool) bool {
-	for token, value := range jsonscan.Members(row) {
+	for token, value := range r.index.Members(row) {
 		mark := len(r.text)
 		if name := jsonscan.Text(token, &r.text); match(column.Name, name) {
 			column.Name, column.Value = name, value

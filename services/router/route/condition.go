@@ -155,7 +155,7 @@ func (s *Splitter) varsOf(v *view) *expr.Vars {
 	if old == nil {
 		old = noColumns
 	}
-	v.ready, v.vars.Textual, v.time = true, c.Textual, strconv.AppendInt(v.time[:0], c.Time, 10)
+	v.ready, v.vars.Textual, v.vars.Index, v.time = true, c.Textual, c.Index, strconv.AppendInt(v.time[:0], c.Time, 10)
 	v.vars.Set(p.row, row, c.Unavailable...)
 	v.vars.Set(p.old, old, c.Unavailable...)
 	v.vars.Set(p.op, quotedOps[c.Op])

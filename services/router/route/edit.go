@@ -114,7 +114,7 @@ func (e *editor) apply(dst, token []byte, masks, drops *edit) []byte {
 	case kind == jsonscan.String:
 		return e.applyWithin(dst, token, masks, drops)
 	case kind == jsonscan.Object:
-		return append(e.members(append(dst, '{'), token, masks, drops, nil), '}')
+		return append(e.members(append(dst, '{'), token, nil, masks, drops, nil), '}')
 	}
 	dst = append(dst, '[')
 	for element := range jsonscan.Elements(token) {
@@ -151,8 +151,8 @@ func (e *editor) applyWithin(dst, token []byte, masks, drops *edit) []byte {
 
 // members appends an object's members, with every occurrence of a repeated name
 // edited. A placeholder is no secret, and masked it would pass for a value.
-func (e *editor) members(dst, object []byte, masks, drops *edit, placeholders []string) []byte {
-	for token, value := range jsonscan.Members(object) {
+func (e *editor) members(dst, object []byte, index *jsonscan.Index, masks, drops *edit, placeholders []string) []byte {
+	for token, value := range index.Members(object) {
 		e.text = e.text[:0]
 		name := jsonscan.Text(token, &e.text)
 		innerMasks, innerDrops := masks.child(name), drops.child(name)
@@ -208,13 +208,22 @@ func (e *editor) hashOf(m *mask) hash.Hash {
 
 // appendStarred hides all but the last characters of text, and all of a text that has no more than those.
 func appendStarred(dst, text []byte, keep int) []byte {
-	hidden := utf8.RuneCount(text)
+	hidden, shown := 0, len(text)
+	for _, c := range text { // The text is valid UTF-8.
+		if utf8.RuneStart(c) {
+			hidden++
+		}
+	}
 	if hidden > keep {
-		hidden -= keep
+		for hidden -= keep; keep > 0; keep-- {
+			_, size := utf8.DecodeLastRune(text[:shown])
+			shown -= size
+		}
 	}
-	for range hidden {
-		_, size := utf8.DecodeRune(text)
-		dst, text = append(dst, '*'), text[size:]
+	for ; hidden > 0; hidden -= len(stars) {
+		dst = append(dst, stars[:min(hidden, len(stars))]...)
 	}
-	return append(dst, text...)
+	return append(dst, text[shown:]...)
 }
+
+var stars = strings.Repeat("*", 256)

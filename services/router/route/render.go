@@ -136,7 +136,7 @@ func (k *primaryKey) find(c *format.Change) []format.KeyColumn {
 	}
 	k.buffer = slices.Grow(k.buffer[:0], len(names))[:len(names)]
 	for i, name := range names {
-		k.buffer[i] = format.KeyColumn{Name: append(k.buffer[i].Name[:0], name...), Value: jsonscan.Lookup(c.Row, name)}
+		k.buffer[i] = format.KeyColumn{Name: append(k.buffer[i].Name[:0], name...), Value: jsonscan.LookupIn(c.Index, c.Row, name)}
 	}
 	return k.buffer
 }
@@ -144,7 +144,7 @@ func (k *primaryKey) find(c *format.Change) []format.KeyColumn {
 func (r *renderer) appendField(dst []byte, p *part, use purpose, separator byte) ([]byte, bool) {
 	column := &r.field
 	if !p.fromItem() {
-		column.Name, column.Value = append(column.Name[:0], p.path[1]...), jsonscan.Lookup(r.change.Row, p.path[1])
+		column.Name, column.Value = append(column.Name[:0], p.path[1]...), jsonscan.LookupIn(r.change.Index, r.change.Row, p.path[1])
 		return r.appendColumn(dst, *column, p.path[2:], use, separator)
 	}
 	column.Name = append(column.Name[:0], p.text...)

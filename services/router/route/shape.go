@@ -111,7 +111,7 @@ func (s *Splitter) reshape(base []byte, placeholders []string) *failure {
 		if kind := jsonscan.KindOf(base); kind != jsonscan.Object {
 			return failf(ReasonExpressionFailed, "each: an element is %v, and add, drop and mask need an object; use select", kind)
 		}
-		out.value = s.editor.members(out.value, base, s.route.masks.tree, sh.drops, placeholders)
+		out.value = s.editor.members(out.value, base, s.change.Index, s.route.masks.tree, sh.drops, placeholders)
 		for i, name := range placeholders {
 			if !sh.drops.at(placeholders[i : i+1]).whole() {
 				out.placeholders = append(out.placeholders, name)
