@@ -140,7 +140,7 @@ func (p *packer) addStretch(c *cursor, until, stamp int64, piece []byte, aborted
 		s.Aborted = append(s.Aborted, &flowv1.AbortedTransaction{ProducerId: a.ProducerID, FirstOffset: a.FirstOffset})
 	}
 	if p.open == nil {
-		p.open = &parcel{Fetched: &flowv1.Fetched{Backlog: true}}
+		p.open = &parcel{Fetched: &flowv1.Fetched{Backlog: true, SameAnswer: len(p.parcels) > 0}}
 	}
 	p.open.Stretches, p.open.stamps, p.pieces = append(p.open.Stretches, s), append(p.open.stamps, stamp), append(p.pieces, piece)
 	c.next = until

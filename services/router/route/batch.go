@@ -9,6 +9,9 @@ type Batch struct {
 	Entries []Entry
 	// Bytes is the size of all keys and values.
 	Bytes int
+	// Fetch, unless 0, is the same for batches that left Kafka at the same time.
+	// What was read of the table sets for one of them holds for the others.
+	Fetch uint64
 }
 
 // Entry is a record of a batch. A nil key or value is null, which differs from an empty one.

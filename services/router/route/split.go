@@ -25,8 +25,8 @@ type Splitter struct {
 	tallies    map[countKey]*tally
 	cacheBytes int
 
-	// The batch in hand, numbered from 1.
-	batch uint64
+	// fetch numbers, from 1, the occasions for reading the table sets. lastFetch is the last batch's Fetch.
+	fetch, lastFetch uint64
 	scouted
 
 	// The pass in hand.
@@ -71,7 +71,10 @@ func (s *Splitter) Split(ctx context.Context, batch *Batch, state State) (*flowv
 	if s.cacheBytes > maxCacheBytes {
 		*s = *s.plan.NewSplitter(s.stats)
 	}
-	if s.batch++; slices.ContainsFunc(s.plan.routes, (*route).asks) {
+	if batch.Fetch == 0 || batch.Fetch != s.lastFetch {
+		s.fetch, s.lastFetch = s.fetch+1, batch.Fetch
+	}
+	if slices.ContainsFunc(s.plan.routes, (*route).asks) {
 		if err := s.scout(ctx, batch, state); err != nil {
 			return nil, nil, err
 		}

@@ -111,7 +111,7 @@ func (s *Splitter) askMembers(ctx context.Context, state State) (changed bool, e
 	for i, members := range asked {
 		for j, m := range members {
 			changed = changed || m.in != answers[i][j]
-			m.in, m.batch = answers[i][j], s.batch
+			m.in, m.fetch = answers[i][j], s.fetch
 		}
 	}
 	return changed, nil

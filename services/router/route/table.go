@@ -53,8 +53,8 @@ type membership struct {
 	set   int
 	table string
 	in    bool
-	// batch is the last one for which it was asked.
-	batch uint64
+	// fetch is the last one for which it was asked.
+	fetch uint64
 }
 
 // target is a route bound to a table and an operation.
@@ -112,7 +112,7 @@ func (s *Splitter) tableOf(src *source, c *format.Change) *table {
 	if t.pass != s.out.pass {
 		t.pass = s.out.pass
 		for _, m := range t.members {
-			if m.batch != s.batch {
+			if m.fetch != s.fetch {
 				s.members[m.set] = append(s.members[m.set], m)
 			}
 		}

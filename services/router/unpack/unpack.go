@@ -50,22 +50,29 @@ type Unpacker struct {
 	inflater *inflater
 	slab     slab
 	batches  []*Batch
+	answers  uint64
 }
 
 // New returns an Unpacker.
 func New() *Unpacker { return &Unpacker{inflater: newInflater()} }
 
-// Unpack reads stretches that have passed wire.CheckFetched, and takes over their data.
+// Unpack reads a request that has passed wire.CheckFetched, and takes over its data.
 // It returns at least one batch. With an error, the batches hold all that lies before the fault.
-func (u *Unpacker) Unpack(stretches []*flowv1.Stretch, data []byte) (batches []*Batch, err error) {
+func (u *Unpacker) Unpack(fetched *flowv1.Fetched, data []byte) (batches []*Batch, err error) {
+	if !fetched.SameAnswer {
+		u.answers++
+	}
 	u.inflater.begin(len(data))
 	u.batches = []*Batch{spare.Get().(*Batch)}
-	for rest := data; len(stretches) > 0 && err == nil; stretches = stretches[1:] {
+	for stretches, rest := fetched.Stretches, data; len(stretches) > 0 && err == nil; stretches = stretches[1:] {
 		s := stretches[0]
 		err, rest = u.stretch(s, rest[:s.Size]), rest[s.Size:]
 	}
 	u.last().buffers = [2][]byte{data, u.inflater.end()}
 	batches, u.batches = u.batches, nil
+	for _, b := range batches {
+		b.Fetch = u.answers
+	}
 	return batches, err
 }
 

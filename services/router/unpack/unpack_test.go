@@ -78,7 +78,7 @@ func TestExactlyTheCommittedRecordsComeOut(t *testing.T) {
 				s, stored, entries := randomStretch(rng, end)
 				stretches, data, want, end = append(stretches, s), append(data, stored...), append(want, entries...), s.Until
 			}
-			batches, err := u.Unpack(stretches, data)
+			batches, err := u.Unpack(&flowv1.Fetched{Stretches: stretches}, data)
 			if err != nil {
 				t.Fatalf("seed %d: %v", seed, err)
 			}
@@ -105,7 +105,7 @@ func TestNothingIsSkippedAtADamagedBatch(t *testing.T) {
 			}
 			data := slices.Concat(before, sound, after)
 			data[len(before)+at] ^= 0x41
-			batches, err := New().Unpack([]*flowv1.Stretch{{Topic: "t", Until: 5, Size: uint32(len(data))}}, data)
+			batches, err := New().Unpack(&flowv1.Fetched{Stretches: []*flowv1.Stretch{{Topic: "t", Until: 5, Size: uint32(len(data))}}}, data)
 			if entries, reached := walk(t, batches, 0); len(entries) != 2 || reached != 2 || !strings.Contains(fmt.Sprint(err), "t/0 cannot be read from offset 2") {
 				t.Fatalf("byte %d: %d entries up to %d, error %v", at, len(entries), reached, err)
 			}

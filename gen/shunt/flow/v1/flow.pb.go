@@ -478,7 +478,9 @@ type Fetched struct {
 	Sequence  uint64     `protobuf:"varint,1,opt,name=sequence,proto3" json:"sequence,omitempty"`
 	Stretches []*Stretch `protobuf:"bytes,2,rep,name=stretches,proto3" json:"stretches,omitempty"`
 	// More records were waiting at the source, so throughput matters more than latency.
-	Backlog       bool `protobuf:"varint,3,opt,name=backlog,proto3" json:"backlog,omitempty"`
+	Backlog bool `protobuf:"varint,3,opt,name=backlog,proto3" json:"backlog,omitempty"`
+	// These records came in the same answer of a broker as those of the request before.
+	SameAnswer    bool `protobuf:"varint,4,opt,name=same_answer,json=sameAnswer,proto3" json:"same_answer,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -530,6 +532,13 @@ func (x *Fetched) GetStretches() []*Stretch {
 func (x *Fetched) GetBacklog() bool {
 	if x != nil {
 		return x.Backlog
+	}
+	return false
+}
+
+func (x *Fetched) GetSameAnswer() bool {
+	if x != nil {
+		return x.SameAnswer
 	}
 	return false
 }
@@ -1458,11 +1467,13 @@ const file_shunt_flow_v1_flow_proto_rawDesc = "" +
 	"\tpartition\x18\x02 \x01(\x05R\tpartition\x12\x12\n" +
 	"\x04from\x18\x03 \x01(\x03R\x04from\x12\x14\n" +
 	"\x05until\x18\x04 \x01(\x03R\x05until\x12\x14\n" +
-	"\x05count\x18\x05 \x01(\rR\x05count\"u\n" +
+	"\x05count\x18\x05 \x01(\rR\x05count\"\x96\x01\n" +
 	"\aFetched\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x04R\bsequence\x124\n" +
 	"\tstretches\x18\x02 \x03(\v2\x16.shunt.flow.v1.StretchR\tstretches\x12\x18\n" +
-	"\abacklog\x18\x03 \x01(\bR\abacklog\"\xb8\x01\n" +
+	"\abacklog\x18\x03 \x01(\bR\abacklog\x12\x1f\n" +
+	"\vsame_answer\x18\x04 \x01(\bR\n" +
+	"sameAnswer\"\xb8\x01\n" +
 	"\aStretch\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x1c\n" +
 	"\tpartition\x18\x02 \x01(\x05R\tpartition\x12\x12\n" +
