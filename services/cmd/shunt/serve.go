@@ -17,8 +17,14 @@ import (
 	"github.com/shunt-cdc/shunt/services/router"
 )
 
-// Most of a service's heap is buffers, which are cheap to collect, so it collects more often than Go's default.
-const gcPercent = 60
+// gcPercent is a command's GOGC. Most of a service's heap is buffers, which are cheap to collect, so it collects
+// more often than Go's default. An ingest's heap is so small that it would then collect at every other fetch.
+func gcPercent(command string) int {
+	if command == config.Ingest {
+		return 150
+	}
+	return 60
+}
 
 // runner runs until ctx ends, drains, and returns.
 type runner func(ctx context.Context, cfg *config.Config, log *slog.Logger) error
@@ -58,7 +64,7 @@ func serviceCommand(g *globals, name, summary string, run runner) *cobra.Command
 				}
 			}
 			if os.Getenv("GOGC") == "" {
-				debug.SetGCPercent(gcPercent)
+				debug.SetGCPercent(gcPercent(name))
 			}
 			return profiled(func() error { return run(cmd.Context(), cfg, g.logger()) })
 		},

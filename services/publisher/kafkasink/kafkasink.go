@@ -31,13 +31,14 @@ type Sink struct {
 	client   *kgo.Client
 	topics   *topics
 	answers  *answerWatch
+	outputs  outputs
 
 	// marks is where the last commit left each partition, and moved where the next will put some.
 	marks, moved mark.Positions
 	// producer is set while a transaction is open.
-	producer *producer
-	pending  pending
-	letters  int
+	producer      *producer
+	filling, sent *lot
+	letters       int
 }
 
 // Open starts a producer under the ingest's name. That aborts what an earlier
@@ -45,8 +46,9 @@ type Sink struct {
 func Open(ctx context.Context, cfg *config.Config, admin *kgo.Client, open *flowv1.Open) (*Sink, error) {
 	s := &Sink{
 		cfg: cfg, open: open, topicIDs: map[string][16]byte{}, moved: mark.Positions{},
-		topics: newTopics(cfg, admin), answers: &answerWatch{},
+		topics: newTopics(cfg, admin), answers: &answerWatch{}, filling: newLot(&lot{}, 0), sent: newLot(&lot{}, 0),
 	}
+	s.sent.countDown()
 	for _, p := range open.Partitions {
 		s.topicIDs[p.Topic] = [16]byte(p.TopicId)
 	}
@@ -101,10 +103,12 @@ var codecs = map[string]kgo.CompressionCodec{
 	"gzip": kgo.GzipCompression(), "none": kgo.NoCompression(),
 }
 
+// byKey keeps no state for records that have a key, so all topics share it.
+var byKey = kgo.StickyKeyPartitioner(nil).ForTopic("")
+
 // partitioner places a keyed record as the Java client does. One without a key
 // follows its source partition, which keeps it in order.
-func partitioner(topic string) func(*kgo.Record, int) int {
-	byKey := kgo.StickyKeyPartitioner(nil).ForTopic(topic)
+func partitioner(string) func(*kgo.Record, int) int {
 	return func(r *kgo.Record, partitions int) int {
 		if r.Key == nil || partitions == 1 {
 			return int(r.Partition) % partitions

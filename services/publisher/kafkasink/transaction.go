@@ -24,6 +24,13 @@ type producer struct {
 	epoch int16
 }
 
+func (s *Sink) begin(ctx context.Context) (err error) {
+	if err = s.client.BeginTransaction(); err == nil {
+		s.producer, err = s.currentProducer(ctx)
+	}
+	return err
+}
+
 func (s *Sink) currentProducer(ctx context.Context) (*producer, error) {
 	ctx, cancel := s.bounded(ctx)
 	defer cancel()
