@@ -175,7 +175,7 @@ func insert(table, row string) string {
 	return fmt.Sprintf(`{"database":"shop","table":%q,"type":"insert","ts":1767225600,"data":%s}`, table, row)
 }
 
-func must(t *testing.T, err error) {
+func must(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)

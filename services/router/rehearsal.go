@@ -5,40 +5,8 @@ import (
 	"context"
 	"slices"
 
-	routerv1 "github.com/shunt-cdc/shunt/gen/shunt/router/v1"
-	"github.com/shunt-cdc/shunt/services/internal/config"
-	"github.com/shunt-cdc/shunt/services/internal/redisconn"
 	"github.com/shunt-cdc/shunt/services/router/route"
 )
-
-// Explainer does what Router.Explain does, without a running router.
-type Explainer struct {
-	plan  *route.Plan
-	state rehearsal
-}
-
-// NewExplainer compiles a pipeline's routes. The given sets stand in for those
-// in Redis. What Redis cannot answer is assumed, and told to assume once.
-func NewExplainer(cfg *config.Config, sets map[string][]string, assume func(assumption string, cause error)) (*Explainer, error) {
-	plan, err := route.Compile(cfg)
-	if err != nil {
-		return nil, err
-	}
-	client, err := redisconn.Open(cfg)
-	if err != nil {
-		return nil, err
-	}
-	stored := newRedisState(client, cfg)
-	return &Explainer{plan, rehearsal{redis: stored, owners: map[string]string{}, sets: sets, assume: assume}}, nil
-}
-
-// Explain explains one record of a source topic.
-func (e *Explainer) Explain(ctx context.Context, topic string, key, value []byte) (*routerv1.ExplainResponse, error) {
-	return e.plan.Explain(ctx, topic, key, value, &e.state)
-}
-
-// Close releases the connection to Redis.
-func (e *Explainer) Close() error { return e.state.redis.client.Close() }
 
 // rehearsal is a route.State that reads Redis and writes nothing. Its claims stay in memory.
 type rehearsal struct {

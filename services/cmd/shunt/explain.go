@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"fmt"
@@ -159,7 +160,8 @@ func (o *explainOptions) show(w io.Writer, line int, e *routerv1.ExplainResponse
 			Explanation output.Message `json:"explanation"`
 		}{line, output.Message{Message: e}})
 	}
-	table, where := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0), ""
+	var text bytes.Buffer // A tabwriter writes each cell by itself.
+	table, where := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0), ""
 	if line > 0 {
 		where = fmt.Sprintf("line %d: ", line)
 	}
@@ -176,7 +178,9 @@ func (o *explainOptions) show(w io.Writer, line int, e *routerv1.ExplainResponse
 			showRoute(table, route)
 		}
 	}
-	return table.Flush()
+	_ = table.Flush() // A buffer takes all.
+	_, err := text.WriteTo(w)
+	return err
 }
 
 var verdictWords = map[routerv1.Verdict]string{
