@@ -85,6 +85,16 @@ func (c *contestant) peakMiB() []float64 {
 	return peaks
 }
 
+// repeatedMiB is how much of those peaks is pages that its processes share, and so counts more than once.
+func (c *contestant) repeatedMiB() (size float64) {
+	if len(c.processes) > 1 {
+		for _, p := range c.processes {
+			size += float64(p.SharedMemory()) / (1 << 20)
+		}
+	}
+	return size
+}
+
 var (
 	//go:embed pipelines/database.yaml
 	databasePipeline string

@@ -20,6 +20,7 @@ type drained struct {
 	seconds float64
 	// cpu and peakMiB have an entry for each of its processes.
 	cpu, peakMiB       []float64
+	repeatedMiB        float64
 	kafkaCPU, redisCPU float64
 }
 
@@ -72,6 +73,7 @@ func (s *stage) turn(c *contestant, b backlog, topics []string, facts workload.T
 	d := drained{records: len(b.messages) * b.times, cpu: own(), peakMiB: c.peakMiB()}
 	used := servers()
 	d.kafkaCPU, d.redisCPU = used[0], used[1]
+	d.repeatedMiB = c.repeatedMiB()
 
 	got, last := workload.Tally{}, start
 	s.readSince(from, topics, func(r *kgo.Record) {
@@ -119,9 +121,10 @@ func (l *lab) forgetWarmth(name string) {
 func (d drained) figures() report.Figures {
 	perRecord := 1e6 / float64(d.records)
 	return report.Figures{
-		report.Rate:      float64(d.records) / d.seconds,
-		report.CPU:       total(d.cpu) * perRecord,
-		report.ServerCPU: (d.kafkaCPU + d.redisCPU) * perRecord,
-		report.Memory:    total(d.peakMiB),
+		report.Rate:       float64(d.records) / d.seconds,
+		report.CPU:        total(d.cpu) * perRecord,
+		report.ServerCPU:  (d.kafkaCPU + d.redisCPU) * perRecord,
+		report.Memory:     total(d.peakMiB),
+		report.MemoryOnce: total(d.peakMiB) - d.repeatedMiB,
 	}
 }

@@ -155,7 +155,7 @@ func (all Results) targets() [][]string {
 		return m.cells(label, "At most 256; at most 0.25× the leanest peer",
 			verdict(m.of(Shunt), m.of(Shunt) <= 256)+"; "+atMost(m.against(Peers...), 0.25))
 	}
-	sustained := measure{all, LargeBacklog, Rate}
+	sustained, once := measure{all, LargeBacklog, Rate}, measure{all, LargeBacklog, MemoryOnce}
 	return [][]string{
 		rate.cells("Thousand records/s", "At least 2× the fastest peer", atLeast(rate.against(Peers...), 2)),
 		sustained.cells("The same, ten times the backlog", "", times(sustained.against(Peers...))),
@@ -163,6 +163,7 @@ func (all Results) targets() [][]string {
 			atMost(cpu.against(Peers...), 0.5)+"; "+atMost(cpu.against(Copy), 2)),
 		memory("Peak memory, MiB", Backlog),
 		memory("The same, ten times the backlog", LargeBacklog),
+		once.cells("The same, with shared pages counted once", "", times(once.against(Peers...))),
 		usual.cells("p99 latency at usual settings, ms", "At most 0.5× the best exactly-once peer", atMost(usual.against(Streams, Flink), 0.5)),
 		equal.cells("The same, all committing every 100 ms", "", times(equal.against(Streams, Flink))),
 		restart.cells("First output after SIGKILL and restart, s", "Under 2", verdict(restart.of(Shunt), restart.of(Shunt) < 2)),

@@ -47,6 +47,7 @@ const (
 	CPU          = "cpu_us_per_record"
 	ServerCPU    = "server_cpu_us_per_record"
 	Memory       = "peak_mib"
+	MemoryOnce   = "peak_mib_shared_once"
 	Records      = "records"
 	RecordBytes  = "record_bytes"
 	P50          = "p50_ms"

@@ -220,6 +220,17 @@ func (p *Process) Usage() Usage {
 	return usage
 }
 
+// SharedMemory returns how much of a running program's resident size falls to
+// the other programs that map the same pages, in bytes. It is 0 where there is no /proc.
+func (p *Process) SharedMemory() int64 {
+	proc, err := procfs.NewProc(p.cmd.Process.Pid)
+	if err != nil {
+		return 0
+	}
+	pages, _ := proc.ProcSMapsRollup()
+	return int64(pages.Rss - pages.Pss)
+}
+
 // Result is the outcome of a command.
 type Result struct {
 	Stdout, Stderr string

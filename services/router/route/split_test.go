@@ -185,3 +185,28 @@ func TestMistakesInRoutesNameTheirLine(t *testing.T) {
 		}
 	}
 }
+
+func TestSetsAreReadOnceForEachFetchAndTable(t *testing.T) {
+	b := newBench(t, `- {name: r, tables_from: S, kafka: {topic: out}}`)
+	b.redis.sets["S"] = map[string]bool{"u": true}
+	for i, step := range []struct {
+		fetch         uint64
+		table, add    string
+		calls, writes int
+	}{
+		{1, "t", "", 1, 0},
+		{1, "t", "t", 1, 0}, // Its rows had left Kafka before the table was added.
+		{1, "u", "", 2, 1},
+		{2, "t", "", 3, 1},
+		{0, "t", "", 4, 1},
+		{0, "t", "", 5, 1},
+	} {
+		b.redis.sets["S"][step.add] = true
+		batch := pack([]record{maxwell("d."+step.table, "insert", `{"id":1}`)})
+		batch.Fetch = step.fetch
+		writes, _, err := b.Split(t.Context(), batch, b.redis)
+		if err != nil || b.redis.calls != step.calls || len(writes.Targets) != step.writes {
+			t.Errorf("step %d: %d calls and %v, error %v", i, b.redis.calls, writes, err)
+		}
+	}
+}
