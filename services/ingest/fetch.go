@@ -128,7 +128,7 @@ func (f *fetcher) drive(ctx context.Context, ended <-chan struct{}, broker *kgo.
 		var err error
 		switch refusal, refused := errors.AsType[*kerr.Error](doubt); {
 		case ctx.Err() != nil:
-			return nil
+			continue
 		case refused && !refusal.Retriable:
 			return fmt.Errorf("fetching from Kafka: %w", doubt)
 		case doubt != nil:

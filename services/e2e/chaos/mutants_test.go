@@ -25,12 +25,12 @@ type mutant struct {
 
 var mutants = []mutant{
 	{
-		name: "no transaction", file: "publisher/kafkasink/write.go",
-		old: "p.records = append(p.records, *record)",
+		name: "no transaction", file: "publisher/kafkasink/lot.go",
+		old: "l.records = append(l.records, *record)",
 		new: `if err := s.topics.admin.ProduceSync(ctx, new(*record)).FirstErr(); err != nil {
 			return err
 		}
-		p.records = append(p.records, kgo.Record{Topic: s.cfg.OwnTopic(fillerTopic)})`,
+		l.records = append(l.records, kgo.Record{Topic: s.cfg.OwnTopic(fillerTopic)})`,
 		faults: "kill publisher at TxnOffsetCommit", promise: history.NoRepeat,
 	},
 	{

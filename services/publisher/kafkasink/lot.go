@@ -126,9 +126,7 @@ func (s *Sink) await(ctx context.Context, l *lot) error {
 	ctx, cancel := s.bounded(ctx)
 	defer cancel()
 	defer context.AfterFunc(l.answered, cancel)()
-	if err := s.client.Flush(ctx); err == nil {
-		<-l.answered.Done() // The client counts a record as done just before or after its promise.
-	} else if l.answered.Err() == nil {
+	if err := s.client.Flush(ctx); l.answered.Err() == nil {
 		return fmt.Errorf("producing to Kafka: the brokers did not confirm within %s: %w", s.cfg.Kafka.SessionTimeout.AsDuration(), err)
 	}
 	if failure := l.failure.Load(); failure != nil {

@@ -1,0 +1,57 @@
+package traps
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/shunt-cdc/shunt/services/internal/testbed"
+)
+
+// The sink goes on to later records while a request is under way, so its fate is learnt late.
+func TestARefusedRequestOfALongRoundLosesNothing(t *testing.T) {
+	if testbed.Real() {
+		t.Skip("needs a broker that refuses a chosen request")
+	}
+	for name, refusal := range map[string]*kerr.Error{"for good": kerr.InvalidRecord, "for now": kerr.NotEnoughReplicas} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			bed := testbed.New(t)
+			source := bed.CreateTopic("ODS", 1)
+			var want, messages []string
+			for id := range 12_000 {
+				want = append(want, fmt.Sprintf(`{"id":%d,"pad":%q}`, id, strings.Repeat(fmt.Sprint(id, " "), 400)))
+				messages = append(messages, change("fact", want[id]))
+			}
+			bed.ProduceValues(source, messages...)
+			var requests atomic.Int32
+			bed.Embedded.Kafka.ControlKey(kmsg.Produce.Int16(), func(req kmsg.Request) (kmsg.Response, error, bool) {
+				if bed.Embedded.Kafka.KeepControl(); requests.Add(1) != 4 {
+					return nil, nil, false
+				}
+				resp := req.ResponseKind().(*kmsg.ProduceResponse)
+				for _, topic := range req.(*kmsg.ProduceRequest).Topics {
+					resp.Topics = append(resp.Topics, kmsg.ProduceResponseTopic{
+						Topic: topic.Topic, TopicID: topic.TopicID, Partitions: []kmsg.ProduceResponseTopicPartition{{ErrorCode: refusal.Code}},
+					})
+				}
+				return resp, nil, true
+			})
+			p := bed.Pipeline(split)
+			p.StartAsOne()
+			p.WaitCaughtUp(source)
+			var got []string
+			for _, record := range bed.Read(bed.Name + "OUT") {
+				got = append(got, string(record.Value))
+			}
+			if !slices.Equal(got, want) || requests.Load() < 10 {
+				t.Errorf("%d records in %d requests are not the %d sent, in order", len(got), requests.Load(), len(want))
+			}
+		})
+	}
+}
