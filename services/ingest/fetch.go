@@ -29,40 +29,45 @@ type fetcher struct {
 	pace time.Duration
 	// out takes each answer's parcels. The lane fetches again while they are sent.
 	out chan<- []*parcel
-	// doubts gets a signal when a leader may have moved.
-	doubts chan struct{}
+	// doubts takes a passing fault, after which a leader may have moved.
+	doubts chan error
 }
 
 type leader struct{ broker, epoch int32 }
+
+// leaderCheck is how often leaders are looked up with no fault. One that was cut off from its cluster answers on, with nothing.
+const leaderCheck = 5 * time.Second
 
 // run fetches until ctx ends or a fault won't pass by itself.
 func (f *fetcher) run(ctx context.Context) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	var leaders map[mark.Partition]leader
+	var trouble logs.Trouble
 	stopLanes := func() {}
-	for {
+	for ctx.Err() == nil {
 		if now, err := f.findLeaders(ctx); err != nil {
 			fail(err)
 		} else if !maps.Equal(now, leaders) {
 			stopLanes()
 			leaders, stopLanes = now, f.startLanes(ctx, fail, now)
 		}
-		if sleep(ctx, restTime) {
-			select {
-			case <-f.doubts:
-				continue
-			case <-ctx.Done():
-			}
+		sleep(ctx, restTime)
+		select {
+		case doubt := <-f.doubts:
+			trouble.Warn(f.log, "cannot fetch, trying again", doubt)
+		case <-time.After(leaderCheck):
+			trouble.End(f.log, "fetching again")
+		case <-ctx.Done():
 		}
-		fail(nil)
-		stopLanes()
-		return context.Cause(ctx)
 	}
+	fail(nil)
+	stopLanes()
+	return context.Cause(ctx)
 }
 
-func (f *fetcher) doubt() {
+func (f *fetcher) doubt(fault error) {
 	select {
-	case f.doubts <- struct{}{}:
+	case f.doubts <- fault:
 	default:
 	}
 }
@@ -79,7 +84,7 @@ func (f *fetcher) findLeaders(ctx context.Context) (map[mark.Partition]leader, e
 		if found, exists := topics[p.Topic].Partitions[p.Number]; exists && found.Leader >= 0 {
 			leaders[p] = leader{found.Leader, found.LeaderEpoch}
 		} else {
-			f.doubt()
+			f.doubt(fmt.Errorf("%s has no leader", p))
 		}
 	}
 	return leaders, nil
@@ -87,19 +92,15 @@ func (f *fetcher) findLeaders(ctx context.Context) (map[mark.Partition]leader, e
 
 // startLanes returns a function that stops them and waits. Until then they own the cursors.
 func (f *fetcher) startLanes(stream context.Context, fail context.CancelCauseFunc, leaders map[mark.Partition]leader) (stop func()) {
-	lanes := map[int32]*lane{}
+	turns := map[int32][]*turn{}
 	for p, l := range leaders {
-		if lanes[l.broker] == nil {
-			lanes[l.broker] = &lane{}
-		}
-		lanes[l.broker].turns = append(lanes[l.broker].turns, &turn{cursor: f.cursors[p], leaderEpoch: l.epoch})
+		turns[l.broker] = append(turns[l.broker], &turn{cursor: f.cursors[p], leaderEpoch: l.epoch})
 	}
 	ctx, cancel := context.WithCancel(stream)
 	var running sync.WaitGroup
-	for broker, l := range lanes {
-		slices.SortFunc(l.turns, func(a, b *turn) int { return mark.Compare(a.Partition, b.Partition) })
+	for broker, led := range turns {
 		running.Go(func() {
-			if err := f.drive(ctx, stream.Done(), f.client.Broker(int(broker)), l); err != nil {
+			if err := f.drive(ctx, stream.Done(), f.client.Broker(int(broker)), newLane(led)); err != nil {
 				fail(err)
 			}
 		})
@@ -112,7 +113,6 @@ func (f *fetcher) startLanes(stream context.Context, fail context.CancelCauseFun
 
 // drive runs a lane until ctx ends. What it has packed by then is still handed on, unless the stream has ended too.
 func (f *fetcher) drive(ctx context.Context, ended <-chan struct{}, broker *kgo.Broker, l *lane) error {
-	var trouble logs.Trouble
 	for ctx.Err() == nil {
 		req := l.request(time.Now())
 		if req == nil {
@@ -139,10 +139,7 @@ func (f *fetcher) drive(ctx context.Context, ended <-chan struct{}, broker *kgo.
 			}
 		}
 		if doubt != nil {
-			trouble.Warn(f.log, "cannot fetch, trying again", doubt)
-			f.doubt()
-		} else if !l.troubled() {
-			trouble.End(f.log, "fetching again")
+			f.doubt(doubt)
 		}
 		if len(parcels) == 0 {
 			continue
@@ -151,6 +148,7 @@ func (f *fetcher) drive(ctx context.Context, ended <-chan struct{}, broker *kgo.
 		select {
 		case f.out <- parcels:
 		case <-ended:
+			return nil
 		}
 		if !backlog {
 			sleep(ctx, f.pace-time.Since(answered))

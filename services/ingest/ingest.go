@@ -23,9 +23,11 @@ import (
 	ingestv1 "github.com/shunt-cdc/shunt/gen/shunt/ingest/v1"
 	keeperv1 "github.com/shunt-cdc/shunt/gen/shunt/offsetkeeper/v1"
 	routerv1 "github.com/shunt-cdc/shunt/gen/shunt/router/v1"
+	"github.com/shunt-cdc/shunt/services/ingest/resume"
 	"github.com/shunt-cdc/shunt/services/internal/config"
 	"github.com/shunt-cdc/shunt/services/internal/kafkaconn"
 	"github.com/shunt-cdc/shunt/services/internal/logs"
+	"github.com/shunt-cdc/shunt/services/internal/mark"
 	"github.com/shunt-cdc/shunt/services/internal/metrics"
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
 )
@@ -44,6 +46,8 @@ type service struct {
 
 	// firstTopics are the source topics that existed at startup. Only they take the source's start.
 	firstTopics map[string]bool
+	// cuts has the partitions that Kafka cut back. Streams run one at a time, and only they use it.
+	cuts map[mark.Partition]resume.Cut
 	// progress is that of the latest stream of the current assignment, if any.
 	progress atomic.Pointer[progress]
 	// groupTrouble is with joining the group, and trouble with the streams.
@@ -60,7 +64,7 @@ func Run(ctx context.Context, cfg *config.Config, log *slog.Logger) error {
 	if err != nil {
 		return err
 	}
-	s := &service{cfg: cfg, log: log, name: name}
+	s := &service{cfg: cfg, log: log, name: name, cuts: map[mark.Partition]resume.Cut{}}
 	if s.kafka, err = kafkaconn.Open(cfg); err != nil {
 		return err
 	}

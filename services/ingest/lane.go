@@ -1,6 +1,7 @@
 package ingest
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -28,6 +29,18 @@ type lane struct {
 	// turns holds the partitions that the broker leads. It fills an answer in this
 	// order, so one that was served goes to the back and none starves.
 	turns []*turn
+	// byName and names find a turn from an answer, which a newer broker gives by the topic's id alone.
+	byName map[mark.Partition]*turn
+	names  map[[16]byte]string
+}
+
+func newLane(turns []*turn) *lane {
+	l := &lane{turns: turns, byName: map[mark.Partition]*turn{}, names: map[[16]byte]string{}}
+	slices.SortFunc(turns, func(a, b *turn) int { return mark.Compare(a.Partition, b.Partition) })
+	for _, t := range turns {
+		l.byName[t.Partition], l.names[t.topicID] = t, t.Topic
+	}
+	return l
 }
 
 type turn struct {
@@ -64,47 +77,67 @@ func (l *lane) request(now time.Time) *kmsg.FetchRequest {
 // take packs an answer and moves the cursors past it. doubt is a passing fault,
 // after which a leader may have moved. An error ends the stream.
 func (l *lane) take(resp *kmsg.FetchResponse, now time.Time) (parcels []*parcel, doubt, err error) {
-	asked, names := make(map[mark.Partition]*turn, len(l.turns)), map[[16]byte]string{}
-	for _, t := range l.turns {
-		asked[t.Partition], names[t.topicID], t.served = t, t.Topic, false
-	}
 	var pack packer
+	var stuck []*turn
 	for _, topic := range resp.Topics {
-		if topic.Topic == "" { // A newer broker answers by id alone.
-			topic.Topic = names[topic.TopicID]
-		}
 		for i := range topic.Partitions {
 			answer := &topic.Partitions[i]
-			t := asked[mark.Partition{Topic: topic.Topic, Number: answer.Partition}]
-			switch fault := kerr.ErrorForCode(answer.ErrorCode); {
-			case t == nil:
-			case errors.Is(fault, kerr.OffsetOutOfRange):
-				return nil, nil, change(t.String() + " no longer holds the offset asked for")
+			t := l.byName[mark.Partition{Topic: cmp.Or(topic.Topic, l.names[topic.TopicID]), Number: answer.Partition}]
+			if t == nil {
+				continue
+			}
+			switch fault := t.faultOf(answer); {
 			case kerr.IsRetriable(fault):
-				t.restsUntil, doubt = now.Add(restTime), fmt.Errorf("fetching %s: %w", t.Partition, fault)
+				t.restsUntil, doubt = now.Add(restTime), fault
 			case fault != nil:
-				return nil, nil, fmt.Errorf("fetching %s from Kafka: %w", t.Partition, fault)
-			case answer.DivergingEpoch.EndOffset >= 0:
-				return nil, nil, fmt.Errorf("%s lost records in Kafka: it was read up to offset %d, and then cut back to %d", t.Partition, t.next, answer.DivergingEpoch.EndOffset)
-			default:
+				return nil, nil, fault
+			case len(answer.RecordBatches) > 0:
 				from := t.next
 				pack.add(t.cursor, answer)
-				t.served, t.restsUntil = t.next > from, time.Time{}
+				if t.served = t.next > from; !t.served {
+					stuck = append(stuck, t)
+				}
 			}
 		}
 	}
-	slices.SortStableFunc(l.turns, func(a, b *turn) int { return rank(a.served) - rank(b.served) })
-	return pack.finish(), doubt, nil
-}
-
-func rank(b bool) int {
-	if b {
-		return 1
+	// A batch may be cut short to leave room for others. With no others, asking again at once would spin.
+	if parcels = pack.finish(); len(parcels) == 0 {
+		for _, t := range stuck {
+			t.restsUntil, doubt = now.Add(restTime), fmt.Errorf("the broker sends no whole record batch of %s at offset %d", t.Partition, t.next)
+		}
 	}
-	return 0
+	var served []*turn
+	l.turns = slices.DeleteFunc(l.turns, func(t *turn) bool {
+		if !t.served {
+			return false
+		}
+		t.served, served = false, append(served, t)
+		return true
+	})
+	l.turns = append(l.turns, served...)
+	return parcels, doubt, nil
 }
 
-// troubled says whether some partition has had no sound answer since a fault.
-func (l *lane) troubled() bool {
-	return slices.ContainsFunc(l.turns, func(t *turn) bool { return !t.restsUntil.IsZero() })
+func (t *turn) faultOf(answer *kmsg.FetchResponseTopicPartition) error {
+	switch fault := kerr.ErrorForCode(answer.ErrorCode); {
+	case errors.Is(fault, kerr.OffsetOutOfRange):
+		return change(t.String() + " no longer holds the offset asked for")
+	case fault != nil:
+		return fmt.Errorf("fetching %s from Kafka: %w", t.Partition, fault)
+	case answer.DivergingEpoch.EndOffset >= 0:
+		return &cutBack{t.Partition, answer.DivergingEpoch.EndOffset}
+	case answer.PreferredReadReplica >= 0 && len(answer.RecordBatches) == 0:
+		return fmt.Errorf("the leader of %s sends its readers to broker %d, but Shunt reads only from leaders; see the broker's replica.selector.class", t.Partition, answer.PreferredReadReplica)
+	}
+	return nil
+}
+
+// cutBack says that Kafka lost records which were read, and may have given their offsets to others.
+type cutBack struct {
+	mark.Partition
+	to int64
+}
+
+func (c *cutBack) Error() string {
+	return fmt.Sprintf("Kafka lost records of %s, and cut it back to offset %d", c.Partition, c.to)
 }

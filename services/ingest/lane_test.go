@@ -15,11 +15,11 @@ import (
 )
 
 func threePartitions() *lane {
-	l := &lane{}
+	var turns []*turn
 	for number := range int32(3) {
-		l.turns = append(l.turns, &turn{cursor: &cursor{Partition: mark.Partition{Topic: "t", Number: number}, topicID: [16]byte{1}}})
+		turns = append(turns, &turn{cursor: &cursor{Partition: mark.Partition{Topic: "t", Number: number}, topicID: [16]byte{1}}})
 	}
-	return l
+	return newLane(turns)
 }
 
 // answer is a broker's for one partition, which it names by the topic's id.
@@ -55,11 +55,20 @@ func TestAPartitionRestsAloneAfterAPassingFault(t *testing.T) {
 	}
 }
 
+func TestAnAnswerThatMovesNothingIsNotAskedForAgainAtOnce(t *testing.T) {
+	l, now := threePartitions(), time.Now()
+	_, doubt, _ := l.take(answer(0, func(p *kmsg.FetchResponseTopicPartition) { p.RecordBatches = stored.Of(0, "a").Bytes()[:40] }), now)
+	if got := asked(l, now); got != "1@0 2@0 " || !strings.Contains(fmt.Sprint(doubt), "no whole record batch of t/0") {
+		t.Errorf("asks for %s after %v", got, doubt)
+	}
+}
+
 func TestALastingFaultEndsTheStream(t *testing.T) {
 	for want, fill := range map[string]func(*kmsg.FetchResponseTopicPartition){
-		"t/1 no longer holds":        func(p *kmsg.FetchResponseTopicPartition) { p.ErrorCode = kerr.OffsetOutOfRange.Code },
-		"TOPIC_AUTHORIZATION_FAILED": func(p *kmsg.FetchResponseTopicPartition) { p.ErrorCode = kerr.TopicAuthorizationFailed.Code },
-		"cut back to 0":              func(p *kmsg.FetchResponseTopicPartition) { p.DivergingEpoch.EndOffset = 0 },
+		"t/1 no longer holds":           func(p *kmsg.FetchResponseTopicPartition) { p.ErrorCode = kerr.OffsetOutOfRange.Code },
+		"sends its readers to broker 2": func(p *kmsg.FetchResponseTopicPartition) { p.PreferredReadReplica = 2 },
+		"TOPIC_AUTHORIZATION_FAILED":    func(p *kmsg.FetchResponseTopicPartition) { p.ErrorCode = kerr.TopicAuthorizationFailed.Code },
+		"back to offset 0":              func(p *kmsg.FetchResponseTopicPartition) { p.DivergingEpoch.EndOffset = 0 },
 	} {
 		if _, _, err := threePartitions().take(answer(1, fill), time.Now()); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %s", err, want)

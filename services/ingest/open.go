@@ -1,6 +1,7 @@
 package ingest
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -188,7 +189,11 @@ func (o *opening) openPartitions(ctx context.Context, opened *flowv1.Opened) (*p
 	for _, answer := range answers {
 		p := mark.PartitionOf(answer.Offsets)
 		if t, owned := progress.tracks[p]; owned {
-			t.start(answer.Offsets, resume.Halt(answer, earliest[p], end[p], o.cfg.OffsetsKey(p.Topic, o.cfg.Kafka.Group)))
+			cut := o.cuts[p].Halt(answer)
+			if cut == nil {
+				delete(o.cuts, p)
+			}
+			t.start(answer.Offsets, cmp.Or(cut, resume.Halt(answer, earliest[p], end[p], o.cfg.OffsetsKey(p.Topic, o.cfg.Kafka.Group))))
 			if answer.Rebuild {
 				rebuilds++
 			}

@@ -13,12 +13,11 @@ import (
 // The ingest reads only the headers of Kafka's record batches. The records go
 // to the router as they came, which is a fraction of their size.
 
-const (
-	// A parcel is full at about this size, decompressed.
-	parcelBytes = 448 << 10
-	// usualRatio is what a compressed batch is taken to grow by.
-	usualRatio = 4
-)
+// A parcel is full at about this size, decompressed.
+const parcelBytes = 448 << 10
+
+// usualRatio is what a batch is taken to grow by: with no codec, gzip, snappy, lz4 and zstd.
+var usualRatio = [codecBits + 1]int{1, 8, 4, 4, 8}
 
 // What a stretch has in place of its first record's timestamp.
 const (
@@ -30,9 +29,9 @@ const (
 type header struct {
 	size int
 	// next is the offset after it.
-	next       int64
-	epoch      int32
-	compressed bool
+	next  int64
+	epoch int32
+	codec int16
 	// stamp is the timestamp of its record at offset first.
 	first, stamp int64
 }
@@ -60,7 +59,7 @@ func readHeader(stored []byte) (h header, whole bool) {
 	if stored[magicAt] != 2 || b.ReadFrom(stored[:size]) != nil {
 		return h, true
 	}
-	h.next, h.epoch, h.compressed = h.next+int64(b.LastOffsetDelta), b.PartitionLeaderEpoch, b.Attributes&codecBits != 0
+	h.next, h.epoch, h.codec = h.next+int64(b.LastOffsetDelta), b.PartitionLeaderEpoch, b.Attributes&codecBits
 	switch {
 	case b.Attributes&controlBit != 0 || b.NumRecords == 0:
 		h.stamp = noRecord
@@ -124,9 +123,7 @@ func (p *packer) add(c *cursor, answer *kmsg.FetchResponseTopicPartition) {
 				stamp = unknownStamp
 			}
 		}
-		if size, p.weight = size+h.size, p.weight+h.size; h.compressed {
-			p.weight += (usualRatio - 1) * h.size
-		}
+		size, p.weight = size+h.size, p.weight+h.size*usualRatio[h.codec]
 		if h.next > until {
 			until, c.lastEpoch = h.next, h.epoch
 		}

@@ -4,6 +4,9 @@ import (
 	"context"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/twmb/franz-go/pkg/kversion"
 	"golang.org/x/sync/errgroup"
 
 	routerv1 "github.com/shunt-cdc/shunt/gen/shunt/router/v1"
@@ -14,20 +17,26 @@ import (
 // longestPace bounds what gathering a trickle adds to latency.
 const longestPace = 5 * time.Millisecond
 
+// lastFetchByName is the last version of the request that can ask for a topic which has no id.
+const lastFetchByName = 12
+
 // read sends what it fetches until ctx ends or a fetch fails. Its client is
 // new, so nothing fetched for an earlier stream can turn up in this one.
 func (f *flow) read(ctx context.Context) error {
-	cursors := map[mark.Partition]*cursor{}
+	cursors, versions := map[mark.Partition]*cursor{}, kversion.Stable()
 	for p, t := range f.progress.tracks {
 		if t.flowing() {
 			cursors[p] = &cursor{Partition: p, topicID: t.topicID, next: t.acked, lastEpoch: noEpoch}
+		}
+		if t.topicID == [16]byte{} {
+			versions.SetMaxKeyVersion(kmsg.Fetch.Int16(), lastFetchByName)
 		}
 	}
 	if f.progress.pausedSince != nil || len(cursors) == 0 {
 		<-ctx.Done()
 		return ctx.Err()
 	}
-	client, err := kafkaconn.Open(f.cfg)
+	client, err := kafkaconn.Open(f.cfg, kgo.MaxVersions(versions))
 	if err != nil {
 		return err
 	}
@@ -35,7 +44,7 @@ func (f *flow) read(ctx context.Context) error {
 
 	fetched := make(chan []*parcel)
 	source := &fetcher{
-		client: client, log: f.log, cursors: cursors, out: fetched, doubts: make(chan struct{}, 1),
+		client: client, log: f.log, cursors: cursors, out: fetched, doubts: make(chan error, 1),
 		pace: min(f.cfg.Kafka.CommitInterval.AsDuration()/4, longestPace),
 	}
 	tasks, ctx := errgroup.WithContext(ctx)

@@ -77,13 +77,17 @@ func (s *service) stream(ctx context.Context, a assignment) (healthy bool, err e
 	}
 	var tasks sync.WaitGroup
 	tasks.Go(func() {
-		stop(f.read(reading))
+		err := f.read(reading)
+		if cut, lost := errors.AsType[*cutBack](err); lost {
+			s.cuts[cut.Partition] = resume.Cut{To: cut.to, Opened: f.progress.tracks[cut.Partition].opened}
+		}
+		stop(err)
 		_ = f.peer.CloseSend() // It cannot fail.
 	})
 	tasks.Go(func() { stop(f.tend(reading)) })
 	broken := f.takeReplies()
 	if call.Err() != nil {
-		broken = fmt.Errorf("no ack within %s of closing, after: %w", rpc.DrainTimeout, context.Cause(reading))
+		broken = fmt.Errorf("no ack within %s of closing, after: %s", rpc.DrainTimeout, rpc.Message(context.Cause(reading)))
 	}
 	stop(cmp.Or(broken, errors.New("the router ended the stream")))
 	tasks.Wait()

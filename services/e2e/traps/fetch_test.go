@@ -1,14 +1,18 @@
 package traps
 
 import (
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/shunt-cdc/shunt/services/internal/embedded"
 	"github.com/shunt-cdc/shunt/services/internal/testbed"
@@ -78,4 +82,76 @@ func TestBatchesOfEveryCodecAndSizeArriveFromInterleavedTopics(t *testing.T) {
 	p.StartAsOne()
 	p.WaitCaughtUp(sources...)
 	wantValuesInAnyOrder(t, bed, want)
+}
+
+// answerFetches gives each fetched partition the answer that fill makes, for as long as active says.
+func answerFetches(bed *testbed.Bed, active func(*kmsg.FetchRequest) bool, fill func(*kmsg.FetchResponseTopicPartition)) {
+	cluster := bed.Embedded.Kafka
+	cluster.ControlKey(kmsg.Fetch.Int16(), func(req kmsg.Request) (kmsg.Response, error, bool) {
+		if cluster.KeepControl(); !active(req.(*kmsg.FetchRequest)) {
+			return nil, nil, false
+		}
+		resp := req.ResponseKind().(*kmsg.FetchResponse)
+		for _, topic := range req.(*kmsg.FetchRequest).Topics {
+			p := kmsg.NewFetchResponseTopicPartition()
+			fill(&p)
+			resp.Topics = append(resp.Topics, kmsg.FetchResponseTopic{Topic: topic.Topic, TopicID: topic.TopicID, Partitions: []kmsg.FetchResponseTopicPartition{p}})
+		}
+		return resp, nil, true
+	})
+}
+
+func TestALeaderThatAnswersOnAfterItWasReplacedIsLeft(t *testing.T) {
+	if testbed.Real() {
+		t.Skip("needs a broker that is cut off from its cluster")
+	}
+	t.Parallel()
+	servers := must(embedded.Start(kfake.NumBrokers(2)))
+	t.Cleanup(servers.Close)
+	bed := testbed.On(t, servers.Brokers(), servers.RedisURL())
+	bed.Embedded = servers
+	source := bed.CreateTopic("ODS", 1)
+	old := servers.Kafka.LeaderFor(source, 0)
+	var cutOff, asked atomic.Bool
+	cutOff.Store(true)
+	answerFetches(bed, func(*kmsg.FetchRequest) bool { return cutOff.Load() && servers.Kafka.CurrentNode() == old }, func(*kmsg.FetchResponseTopicPartition) {
+		asked.Store(true)
+		servers.Kafka.SleepControl(func() { time.Sleep(100 * time.Millisecond) })
+	})
+	p := bed.Pipeline(split)
+	p.StartAsOne()
+	testbed.Eventually(t, "a fetch", func() error { return map[bool]error{false: errors.New("none yet")}[asked.Load()] })
+	if err := servers.Kafka.MoveTopicPartition(source, 0, 1-old); err != nil {
+		t.Fatal(err)
+	}
+	bed.ProduceValues(source, change("fact", row(1)))
+	p.WaitCaughtUp(source)
+	cutOff.Store(false)
+	wantValues(t, bed, row(1))
+}
+
+func TestAPartitionThatKafkaCutBackHaltsUntilASeek(t *testing.T) {
+	if testbed.Real() {
+		t.Skip("needs a broker that loses records")
+	}
+	t.Parallel()
+	bed := testbed.New(t)
+	source := bed.CreateTopic("ODS", 1)
+	bed.ProduceValues(source, change("fact", row(0)), change("fact", row(1)))
+	p := bed.Pipeline(split)
+	run := p.StartAsOne()
+	p.WaitCaughtUp(source)
+	var told atomic.Bool
+	answerFetches(bed, func(req *kmsg.FetchRequest) bool {
+		return len(req.Topics) == 1 && req.Topics[0].Partitions[0].LastFetchedEpoch >= 0 && !told.Swap(true)
+	}, func(p *kmsg.FetchResponseTopicPartition) { p.DivergingEpoch.EndOffset = 1 })
+	mend := "offsets seek --topic " + source + " --partition 0 --to 1"
+	run.WaitForLog("shunt " + mend)
+	wantValues(t, bed, row(0), row(1))
+	if result := p.Shunt(append(strings.Fields(mend), "--yes", "--wait")...); result.Code != 0 {
+		t.Fatal(result)
+	}
+	bed.ProduceValues(source, change("fact", row(2)))
+	p.WaitCaughtUp(source)
+	wantValues(t, bed, row(0), row(1), row(1), row(2))
 }

@@ -78,20 +78,46 @@ func Halt(opened *keeperv1.OpenedPartition, earliest, end int64, hash string) *i
 			trimmed = append(trimmed, name)
 		}
 	}
-	// A mend moves only the sinks that are stuck. The others would repeat or skip records.
-	mend := func(to string, sinks []string) string {
-		if len(sinks) < len(opened.Offsets.Sinks) {
-			to += " --sinks " + strings.Join(sinks, ",")
-		}
-		return seek(p, to)
-	}
 	switch {
 	case len(beyond) > 0:
-		return halt("OUT_OF_RANGE", mend("latest", beyond), "offset %d lies past the end of the partition (%d)", highest, end)
+		return halt("OUT_OF_RANGE", seekSinks(opened.Offsets, "latest", beyond), "offset %d lies past the end of the partition (%d)", highest, end)
 	case len(trimmed) > 0:
-		return halt("OUT_OF_RANGE", mend("earliest", trimmed), "offset %d is no longer retained (oldest is %d)", Lowest(opened.Offsets), earliest)
+		return halt("OUT_OF_RANGE", seekSinks(opened.Offsets, "earliest", trimmed), "offset %d is no longer retained (oldest is %d)", Lowest(opened.Offsets), earliest)
 	}
 	return nil
+}
+
+// Cut is where Kafka cut a partition back to, after losing records that a stream had read.
+type Cut struct {
+	To int64
+	// Opened is what the keeper had when that stream began. It is nil for no cut.
+	Opened *keeperv1.PartitionOffsets
+}
+
+// Halt stops a partition in which some sink has passed the cut, until a seek.
+// Reading on would skip the records that have taken the lost ones' offsets.
+func (c Cut) Halt(opened *keeperv1.OpenedPartition) *ingestv1.Halt {
+	if c.Opened == nil || opened.Halt != "" {
+		return nil
+	}
+	var passed []string
+	for _, name := range slices.Sorted(maps.Keys(opened.Offsets.Sinks)) {
+		if at := opened.Offsets.Sinks[name]; at.Offset > c.To && at.Timeline == c.Opened.Sinks[name].GetTimeline() {
+			passed = append(passed, name)
+		}
+	}
+	if len(passed) == 0 {
+		return nil
+	}
+	return halt("OUT_OF_RANGE", seekSinks(opened.Offsets, fmt.Sprint(c.To), passed), "Kafka lost records that were delivered, and cut the partition back to offset %d", c.To)
+}
+
+// seekSinks moves only the sinks that are stuck. The others would repeat or skip records.
+func seekSinks(offsets *keeperv1.PartitionOffsets, to string, sinks []string) string {
+	if len(sinks) < len(offsets.Sinks) {
+		to += " --sinks " + strings.Join(sinks, ",")
+	}
+	return seek(mark.PartitionOf(offsets), to)
 }
 
 // HashNotFound is the halt of a partition whose origin is Nowhere. Its mend is

@@ -31,8 +31,10 @@ const (
 
 // The stream window bounds what waits in a receiver that has stopped reading.
 // The connection's is larger, so that one stalled stream holds up no other.
+// What waits in a router is compressed, and must still drain in time.
 const (
 	streamWindow     = 2 << 20
+	routerWindow     = 512 << 10
 	connectionWindow = 64 << 20
 	socketBuffer     = 256 << 10
 )
@@ -48,6 +50,10 @@ func Serve(ctx context.Context, cfg *config.Config, service string, log *slog.Lo
 	if err != nil {
 		return fmt.Errorf("%w; to use another address, set services.%s.listen", err, service)
 	}
+	window := int32(streamWindow)
+	if service == config.Router {
+		window = routerWindow
+	}
 	server := grpc.NewServer(
 		grpc.Creds(transport),
 		grpc.InTapHandle(newGate(cfg).admitCall),
@@ -56,7 +62,7 @@ func Serve(ctx context.Context, cfg *config.Config, service string, log *slog.Lo
 		grpc.ForceServerCodecV2(limitedCodec{}),
 		experimental.BufferPool(&wire.Pool),
 		grpc.MaxRecvMsgSize(wire.MaxMessageBytes),
-		grpc.StaticStreamWindowSize(streamWindow),
+		grpc.StaticStreamWindowSize(window),
 		grpc.StaticConnWindowSize(connectionWindow),
 		grpc.ReadBufferSize(socketBuffer),
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: pingAfter, Timeout: pingTimeout}),

@@ -35,18 +35,17 @@ func (s *Sink) checkHanging(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	var hanging error
-	err = kafkaconn.Retry(ctx, func() error {
+	return kafkaconn.Retry(ctx, func() error {
 		resp, err := describeProducers(ctx, s.topics.admin, names)
-		if err == nil {
-			hanging, err = findHanging(resp, own)
+		if err != nil {
+			return errCannotLook(err)
 		}
-		return err
+		return findHanging(resp, own)
 	})
-	if err != nil {
-		return fmt.Errorf("looking for hanging transactions in Kafka: %w", err)
-	}
-	return hanging
+}
+
+func errCannotLook(cause error) error {
+	return fmt.Errorf("looking for hanging transactions in Kafka: %w", cause)
 }
 
 // describeProducers asks by itself, as kadm gives up on all topics at one that it may not read.
@@ -63,22 +62,22 @@ func describeProducers(ctx context.Context, client *kgo.Client, names []string) 
 }
 
 // findHanging reports an open transaction of the producer, or else a partition that gave no answer.
-func findHanging(resp *kmsg.DescribeProducersResponse, own int64) (hanging, unanswered error) {
+func findHanging(resp *kmsg.DescribeProducersResponse, own int64) (unanswered error) {
 	for _, topic := range resp.Topics {
 		for _, p := range topic.Partitions {
 			// To ask takes the right to read the topic, which a writer need not have.
-			if err := kerr.ErrorForCode(p.ErrorCode); !errors.Is(err, kerr.TopicAuthorizationFailed) {
-				unanswered = cmp.Or(unanswered, err)
+			if err := kerr.ErrorForCode(p.ErrorCode); err != nil && !errors.Is(err, kerr.TopicAuthorizationFailed) {
+				unanswered = errCannotLook(err)
 			}
 			for _, producer := range p.ActiveProducers {
 				if producer.ProducerID == own && producer.CurrentTxnStartOffset >= 0 {
 					return rpc.Errorf(codes.FailedPrecondition, "HANGING_TRANSACTION",
-						"Kafka left a transaction hanging in %s/%d from offset %d; %s", topic.Topic, p.Partition, producer.CurrentTxnStartOffset, hangingMend), nil
+						"Kafka left a transaction hanging in %s/%d from offset %d; %s", topic.Topic, p.Partition, producer.CurrentTxnStartOffset, hangingMend)
 				}
 			}
 		}
 	}
-	return nil, unanswered
+	return unanswered
 }
 
 // explainUnstable names the one cause of pending offsets that waiting doesn't mend.

@@ -99,7 +99,7 @@ func (s *Sink) hold(ctx context.Context, data []byte) error {
 	return nil
 }
 
-// send starts the filled lot on its way, and waits for the one before.
+// send closes the filled lot. Waiting for the one before also has the client send this one, even if there is nothing to wait for.
 func (s *Sink) send(ctx context.Context) error {
 	if err := s.await(ctx, s.sent); err != nil {
 		return err

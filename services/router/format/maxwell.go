@@ -126,9 +126,12 @@ func (r *maxwell) scanKey() bool {
 
 // skipKeysNames passes over the database and the table, if the key starts with the message's own.
 func (r *maxwell) skipKeysNames() {
+	if jsonscan.KindOf(r.msg.database) != jsonscan.String {
+		return
+	}
 	rest := r.scan.Rest()
 	for _, part := range [...][]byte{databaseMember, r.msg.database, tableMember, r.msg.table} {
-		if jsonscan.KindOf(r.msg.database) != jsonscan.String || !bytes.HasPrefix(rest, part) {
+		if !bytes.HasPrefix(rest, part) {
 			return
 		}
 		rest = rest[len(part):]

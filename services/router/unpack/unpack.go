@@ -19,10 +19,10 @@ import (
 	"github.com/shunt-cdc/shunt/services/router/route"
 )
 
-// A batch holds at most this much, or one record. Most requests make one batch.
+// A batch holds at most this much, or one record. The queues count batches, so this bounds how long a drain takes.
 const (
-	batchBytes   = 1 << 20
-	batchRecords = 8192
+	batchBytes   = 256 << 10
+	batchRecords = 4096
 )
 
 // Batch is a batch to route. Its ranges leave no gap, though compaction,
