@@ -134,7 +134,7 @@ func (st *stream) take(ctx context.Context, source *unpack.Unpacker, fetched *fl
 	if err := wire.CheckFetched(fetched, data); err != nil {
 		return rpc.Invalidf("request %d: %v", fetched.Sequence, err)
 	}
-	batches, err := source.Unpack(fetched, data)
+	batches, err := source.Unpack(fetched, data, st.routes.plan().BatchBytes())
 	for i, batch := range batches {
 		more, completes := i < len(batches)-1, uint64(0)
 		if !more && err == nil {

@@ -1,6 +1,10 @@
 package route
 
-import flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
+import (
+	"slices"
+
+	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
+)
 
 // Batch is some source records, which are routed together.
 type Batch struct {
@@ -12,6 +16,15 @@ type Batch struct {
 	// Fetch, unless 0, is the same for batches that left Kafka at the same time.
 	// What was read of the table sets for one of them holds for the others.
 	Fetch uint64
+}
+
+// BatchBytes is how large a batch should be at most. Larger ones cost less CPU, but the
+// queues count batches, so they take more memory and make a drain longer.
+func (p *Plan) BatchBytes() int {
+	if slices.ContainsFunc(p.routes, func(r *route) bool { return r.each != nil || len(r.lookups) > 0 }) {
+		return 256 << 10 // Their outputs can be many times the records' size.
+	}
+	return 640 << 10
 }
 
 // Entry is a record of a batch. A nil key or value is null, which differs from an empty one.

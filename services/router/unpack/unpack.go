@@ -19,11 +19,8 @@ import (
 	"github.com/shunt-cdc/shunt/services/router/route"
 )
 
-// A batch holds at most this much, or one record. The queues count batches, so this bounds how long a drain takes.
-const (
-	batchBytes   = 256 << 10
-	batchRecords = 4096
-)
+// batchRecords is the most that a batch holds.
+const batchRecords = 4096
 
 // Batch is a batch to route. Its ranges leave no gap, though compaction,
 // aborted transactions and markers leave many between its entries.
@@ -57,8 +54,9 @@ type Unpacker struct {
 func New() *Unpacker { return &Unpacker{inflater: newInflater()} }
 
 // Unpack reads a request that has passed wire.CheckFetched, and takes over its data.
-// It returns at least one batch. With an error, the batches hold all that lies before the fault.
-func (u *Unpacker) Unpack(fetched *flowv1.Fetched, data []byte) (batches []*Batch, err error) {
+// It returns at least one batch, each of at most batchBytes or one record.
+// With an error, the batches hold all that lies before the fault.
+func (u *Unpacker) Unpack(fetched *flowv1.Fetched, data []byte, batchBytes int) (batches []*Batch, err error) {
 	if !fetched.SameAnswer {
 		u.answers++
 	}
@@ -66,7 +64,7 @@ func (u *Unpacker) Unpack(fetched *flowv1.Fetched, data []byte) (batches []*Batc
 	u.batches = []*Batch{spare.Get().(*Batch)}
 	for stretches, rest := fetched.Stretches, data; len(stretches) > 0 && err == nil; stretches = stretches[1:] {
 		s := stretches[0]
-		err, rest = u.stretch(s, rest[:s.Size]), rest[s.Size:]
+		err, rest = u.stretch(s, rest[:s.Size], batchBytes), rest[s.Size:]
 	}
 	u.last().buffers = [2][]byte{data, u.inflater.end()}
 	batches, u.batches = u.batches, nil
@@ -78,7 +76,7 @@ func (u *Unpacker) Unpack(fetched *flowv1.Fetched, data []byte) (batches []*Batc
 
 func (u *Unpacker) last() *Batch { return u.batches[len(u.batches)-1] }
 
-func (u *Unpacker) stretch(s *flowv1.Stretch, stored []byte) error {
+func (u *Unpacker) stretch(s *flowv1.Stretch, stored []byte, batchBytes int) error {
 	answer := &kmsg.FetchResponseTopicPartition{Partition: s.Partition, RecordBatches: stored}
 	for _, a := range s.Aborted {
 		answer.AbortedTransactions = append(answer.AbortedTransactions,

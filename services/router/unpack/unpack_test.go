@@ -15,6 +15,8 @@ import (
 	"github.com/shunt-cdc/shunt/services/router/route"
 )
 
+const batchBytes = 256 << 10
+
 // randomStretch makes committed, aborted and plain batches from an offset on, and returns the entries that they must give.
 func randomStretch(rng *rand.Rand, from int64) (s *flowv1.Stretch, data []byte, want []route.Entry) {
 	s = &flowv1.Stretch{Topic: "t", From: from, Until: max(from-rng.Int64N(3), 0)}
@@ -78,7 +80,7 @@ func TestExactlyTheCommittedRecordsComeOut(t *testing.T) {
 				s, stored, entries := randomStretch(rng, end)
 				stretches, data, want, end = append(stretches, s), append(data, stored...), append(want, entries...), s.Until
 			}
-			batches, err := u.Unpack(&flowv1.Fetched{Stretches: stretches}, data)
+			batches, err := u.Unpack(&flowv1.Fetched{Stretches: stretches}, data, batchBytes)
 			if err != nil {
 				t.Fatalf("seed %d: %v", seed, err)
 			}
@@ -105,7 +107,7 @@ func TestNothingIsSkippedAtADamagedBatch(t *testing.T) {
 			}
 			data := slices.Concat(before, sound, after)
 			data[len(before)+at] ^= 0x41
-			batches, err := New().Unpack(&flowv1.Fetched{Stretches: []*flowv1.Stretch{{Topic: "t", Until: 5, Size: uint32(len(data))}}}, data)
+			batches, err := New().Unpack(&flowv1.Fetched{Stretches: []*flowv1.Stretch{{Topic: "t", Until: 5, Size: uint32(len(data))}}}, data, batchBytes)
 			if entries, reached := walk(t, batches, 0); len(entries) != 2 || reached != 2 || !strings.Contains(fmt.Sprint(err), "t/0 cannot be read from offset 2") {
 				t.Fatalf("byte %d: %d entries up to %d, error %v", at, len(entries), reached, err)
 			}
