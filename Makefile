@@ -44,7 +44,7 @@ bench-peers: build ## Measure beside Kafka Streams, Flink and Spark, and rewrite
 	SHUNT_BIN=$${SHUNT_BIN:-$(CURDIR)/bin/shunt} go run ./services/bench peers $(ARGS)
 
 .PHONY: bench-features bench-search
-bench-features: ## Measure each format and route field in the router alone, the keeper's commit, and each command
+bench-features: ## Measure each format and route field in the router alone, the keeper's commit, Send, Write and each command
 	go test -run '^$$' -bench . ./services/router/route
 	SHUNT_TEST_SERVERS=real go test -run '^$$' -bench 'KeeperCommit|Command|Stream' -timeout 20m ./services/e2e
 
