@@ -37,6 +37,11 @@ test: $(TOOLS)/grpcurl ## Run the tests on embedded Kafka and Redis
 test-real: $(TOOLS)/grpcurl ## Run the end-to-end tests on Apache Kafka, Redis and OpenSearch, which it installs and starts
 	SHUNT_TEST_SERVERS=real go test -count=1 -timeout 20m ./services/e2e/...
 
+.PHONY: test-race
+test-race: $(TOOLS)/grpcurl ## Run the end-to-end tests on a binary with the race detector, which needs a C compiler
+	CGO_ENABLED=1 go build -race -o bin/shunt-race ./services/cmd/shunt
+	SHUNT_BIN=$(CURDIR)/bin/shunt-race GORACE=halt_on_error=1 go test -count=1 ./services/e2e ./services/e2e/traps
+
 bench: build ## Drain 1M records beside a bare copy of the topic; ARGS=--help lists the options
 	SHUNT_BIN=$${SHUNT_BIN:-$(CURDIR)/bin/shunt} go run ./services/bench floor $(ARGS)
 

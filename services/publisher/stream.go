@@ -67,13 +67,13 @@ func (s *stream) run(ctx context.Context) error {
 	received, stored := make(chan *sink.Batch, receivedQueue), make(chan *sink.Batch, storedQueue)
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
+	tasks, ctx := errgroup.WithContext(ctx)
 	// Nothing waits for this one: Recv can't be cancelled, and returns when the call does.
 	go func() {
 		if err := s.receive(ctx, next, received); err != nil {
 			fail(err)
 		}
 	}()
-	tasks, ctx := errgroup.WithContext(ctx)
 	written := stored
 	if s.search != nil {
 		written = make(chan *sink.Batch, storedQueue)

@@ -31,21 +31,28 @@ func wantValuesInAnyOrder(t *testing.T, bed *testbed.Bed, want []string) {
 	}
 }
 
+// onBrokers returns a bed on an embedded cluster.
+func onBrokers(t *testing.T, n int) *testbed.Bed {
+	servers := must(embedded.Start(kfake.NumBrokers(n)))
+	t.Cleanup(servers.Close)
+	bed := testbed.On(t, servers.Brokers(), servers.RedisURL())
+	bed.Embedded = servers
+	return bed
+}
+
 func TestAStreamFollowsItsLeadersWithoutReopening(t *testing.T) {
 	if testbed.Real() {
 		t.Skip("the chaos tests move real leaders")
 	}
 	t.Parallel()
-	servers := must(embedded.Start(kfake.NumBrokers(3)))
-	t.Cleanup(servers.Close)
-	bed := testbed.On(t, servers.Brokers(), servers.RedisURL())
+	bed := onBrokers(t, 3)
 	source := bed.CreateTopic("ODS", 4)
 	p := bed.Pipeline(split)
 	run := p.StartAsOne()
 	run.WaitForLog("stream open")
 	var want []string
 	for round := range int32(6) {
-		if err := servers.Kafka.MoveTopicPartition(source, round%4, round%3); err != nil {
+		if err := bed.Embedded.Kafka.MoveTopicPartition(source, round%4, round%3); err != nil {
 			t.Fatal(err)
 		}
 		for number := range int32(4) {
@@ -106,22 +113,19 @@ func TestALeaderThatAnswersOnAfterItWasReplacedIsLeft(t *testing.T) {
 		t.Skip("needs a broker that is cut off from its cluster")
 	}
 	t.Parallel()
-	servers := must(embedded.Start(kfake.NumBrokers(2)))
-	t.Cleanup(servers.Close)
-	bed := testbed.On(t, servers.Brokers(), servers.RedisURL())
-	bed.Embedded = servers
+	bed := onBrokers(t, 2)
 	source := bed.CreateTopic("ODS", 1)
-	old := servers.Kafka.LeaderFor(source, 0)
+	old := bed.Embedded.Kafka.LeaderFor(source, 0)
 	var cutOff, asked atomic.Bool
 	cutOff.Store(true)
-	answerFetches(bed, func(*kmsg.FetchRequest) bool { return cutOff.Load() && servers.Kafka.CurrentNode() == old }, func(*kmsg.FetchResponseTopicPartition) {
+	answerFetches(bed, func(*kmsg.FetchRequest) bool { return cutOff.Load() && bed.Embedded.Kafka.CurrentNode() == old }, func(*kmsg.FetchResponseTopicPartition) {
 		asked.Store(true)
-		servers.Kafka.SleepControl(func() { time.Sleep(100 * time.Millisecond) })
+		bed.Embedded.Kafka.SleepControl(func() { time.Sleep(100 * time.Millisecond) })
 	})
 	p := bed.Pipeline(split)
 	p.StartAsOne()
 	testbed.Eventually(t, "a fetch", func() error { return map[bool]error{false: errors.New("none yet")}[asked.Load()] })
-	if err := servers.Kafka.MoveTopicPartition(source, 0, 1-old); err != nil {
+	if err := bed.Embedded.Kafka.MoveTopicPartition(source, 0, 1-old); err != nil {
 		t.Fatal(err)
 	}
 	bed.ProduceValues(source, change("fact", row(1)))
