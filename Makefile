@@ -49,9 +49,10 @@ bench-peers: build ## Measure beside Kafka Streams, Flink and Spark, and rewrite
 	SHUNT_BIN=$${SHUNT_BIN:-$(CURDIR)/bin/shunt} go run ./services/bench peers $(ARGS)
 
 .PHONY: bench-features bench-search
-bench-features: ## Measure each format and route field in the router alone, the keeper's commit, Send, Write and each command
+bench-features: ## Measure each format and route field in the router alone, the keeper's commit, Send, Write, each command and slow commits
 	go test -run '^$$' -bench . ./services/router/route
 	SHUNT_TEST_SERVERS=real go test -run '^$$' -bench 'KeeperCommit|Command|Stream' -timeout 20m ./services/e2e
+	go test -run '^$$' -bench SlowCommits -benchtime 1x ./services/e2e/traps
 
 bench-search: ## Measure first_seen with two lookups, and the OpenSearch sink beside a bare loader (RECORDS=1000000)
 	cd services/e2e && SHUNT_TEST_SERVERS=real go test -run '^$$' -bench 'FirstSeen|SearchSink' -benchtime 1x -timeout 30m -records $(or $(RECORDS),1000000)

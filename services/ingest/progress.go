@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
@@ -52,6 +53,7 @@ func (t *track) positions(p mark.Partition) *flowv1.PartitionPositions {
 
 type sentBatch struct {
 	sequence  uint64
+	at        time.Time
 	bytes     int
 	stretches []*flowv1.Stretch
 	// stamps has the timestamp of each stretch's first record, or noRecord or unknownStamp.
@@ -68,6 +70,8 @@ type progress struct {
 	window   []sentBatch
 	bytes    int
 	sequence uint64
+	// lastDelay is how long the batch that was acked last had waited.
+	lastDelay time.Duration
 }
 
 func unopened(partitions []mark.Partition) *progress {
@@ -110,27 +114,37 @@ func (p *progress) collect(wanted func(*track) bool) []*flowv1.PartitionPosition
 }
 
 // admit puts a batch in the window and returns its sequence, unless the window is full.
-func (p *progress) admit(b *parcel) (sequence uint64, admitted bool) {
+func (p *progress) admit(b *parcel, now time.Time) (sequence uint64, admitted bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.bytes >= windowBytes || len(p.window) >= windowBatches {
 		return 0, false
 	}
 	p.sequence++
-	p.window, p.bytes = append(p.window, sentBatch{p.sequence, len(b.data), b.Stretches, b.stamps}), p.bytes+len(b.data)
+	p.window, p.bytes = append(p.window, sentBatch{p.sequence, now, len(b.data), b.Stretches, b.stamps}), p.bytes+len(b.data)
 	return p.sequence, true
 }
 
 // ack takes every batch up to sequence out of the window.
-func (p *progress) ack(sequence uint64) {
+func (p *progress) ack(sequence uint64, now time.Time) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for ; len(p.window) > 0 && p.window[0].sequence <= sequence; p.window = p.window[1:] {
-		p.bytes -= p.window[0].bytes
+		p.bytes, p.lastDelay = p.bytes-p.window[0].bytes, now.Sub(p.window[0].at)
 		for _, r := range p.window[0].stretches {
 			p.tracks[mark.PartitionOf(r)].acked = r.Until
 		}
 	}
+}
+
+// ackDelay returns how long acks take: as long as the last did, or as the oldest batch has waited by now.
+func (p *progress) ackDelay(now time.Time) time.Duration {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(p.window) == 0 {
+		return p.lastDelay
+	}
+	return max(p.lastDelay, now.Sub(p.window[0].at))
 }
 
 // caughtUp says whether all that was sent is acked.

@@ -2,6 +2,7 @@ package ingest
 
 import (
 	"testing"
+	"time"
 
 	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
 	keeperv1 "github.com/shunt-cdc/shunt/gen/shunt/offsetkeeper/v1"
@@ -19,23 +20,23 @@ func TestOnlyAckedRangesAreCommitted(t *testing.T) {
 		"redis": {Timeline: 2, Offset: 10}, "kafka": {Timeline: 1, Offset: 25},
 	}}, nil)
 	for from := int64(10); from < 40; from += 10 {
-		if _, admitted := p.admit(parcelOf(from, windowBytes/3+1)); !admitted {
+		if _, admitted := p.admit(parcelOf(from, windowBytes/3+1), time.Time{}); !admitted {
 			t.Fatal("the window is full too soon")
 		}
 	}
-	if _, admitted := p.admit(parcelOf(40, 1)); admitted || len(p.uncommitted()) > 0 {
+	if _, admitted := p.admit(parcelOf(40, 1), time.Time{}); admitted || len(p.uncommitted()) > 0 {
 		t.Fatal("the window has no bound, or something unacked was committed")
 	}
 	for _, step := range []struct {
 		ack          uint64
 		redis, kafka int64
 	}{{1, 20, 25}, {3, 40, 40}} {
-		p.ack(step.ack)
+		p.ack(step.ack, time.Time{})
 		if got := p.uncommitted()[0].Sinks; got["redis"].Offset != step.redis || got["kafka"].Offset != step.kafka || got["redis"].Timeline != 2 {
 			t.Errorf("after ack %d: %v", step.ack, got)
 		}
 	}
-	if _, admitted := p.admit(parcelOf(40, 1)); !admitted {
+	if _, admitted := p.admit(parcelOf(40, 1), time.Time{}); !admitted {
 		t.Error("acks made no room")
 	}
 }

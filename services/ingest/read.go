@@ -14,9 +14,6 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/mark"
 )
 
-// longestPace bounds what gathering a trickle adds to latency.
-const longestPace = 5 * time.Millisecond
-
 // lastFetchByName is the last version of the request that can ask for a topic which has no id.
 const lastFetchByName = 12
 
@@ -45,7 +42,9 @@ func (f *flow) read(ctx context.Context) error {
 	fetched := make(chan []*parcel)
 	source := &fetcher{
 		client: client, log: f.log, cursors: cursors, out: fetched, doubts: make(chan error, 1),
-		pace: min(f.cfg.Kafka.CommitInterval.AsDuration()/4, longestPace),
+		pace: func(lanes int) time.Duration {
+			return paceOf(f.cfg.Kafka.CommitInterval.AsDuration(), f.progress.ackDelay(time.Now()), lanes)
+		},
 	}
 	tasks, ctx := errgroup.WithContext(ctx)
 	tasks.Go(func() error { return source.run(ctx) })
@@ -70,7 +69,7 @@ func (f *flow) read(ctx context.Context) error {
 func (f *flow) send(ctx context.Context, p *parcel) error {
 	for ctx.Err() == nil {
 		var admitted bool
-		if p.Sequence, admitted = f.progress.admit(p); admitted {
+		if p.Sequence, admitted = f.progress.admit(p, time.Now()); admitted {
 			return f.peer.Send(&routerv1.SplitRequest{Kind: &routerv1.SplitRequest_Fetched{Fetched: p.Fetched}, Data: p.data})
 		}
 		select {

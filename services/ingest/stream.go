@@ -138,7 +138,7 @@ func (f *flow) takeReplies() error {
 		case *flowv1.Reply_Drain:
 			f.stop(errDraining)
 		case *flowv1.Reply_Ack:
-			f.progress.ack(reply.Ack.Sequence)
+			f.progress.ack(reply.Ack.Sequence, time.Now())
 			f.noteHealthy()
 			select {
 			case f.room <- struct{}{}:

@@ -32,7 +32,7 @@ func wantValuesInAnyOrder(t *testing.T, bed *testbed.Bed, want []string) {
 }
 
 // onBrokers returns a bed on an embedded cluster.
-func onBrokers(t *testing.T, n int) *testbed.Bed {
+func onBrokers(t testing.TB, n int) *testbed.Bed {
 	servers := must(embedded.Start(kfake.NumBrokers(n)))
 	t.Cleanup(servers.Close)
 	bed := testbed.On(t, servers.Brokers(), servers.RedisURL())
