@@ -25,8 +25,7 @@ type fetcher struct {
 	client  *kgo.Client
 	log     *slog.Logger
 	cursors map[mark.Partition]*cursor
-	// pace is how long a trickle is gathered, rather than sent record by record.
-	pace func(lanes int) time.Duration
+	pace    *pacer
 	// out takes each answer's parcels. The lane fetches again while they are sent.
 	out chan<- []*parcel
 	// doubts takes a passing fault, after which a leader may have moved.
@@ -100,7 +99,7 @@ func (f *fetcher) startLanes(stream context.Context, fail context.CancelCauseFun
 	var running sync.WaitGroup
 	for broker, led := range turns {
 		running.Go(func() {
-			if err := f.drive(ctx, stream.Done(), f.client.Broker(int(broker)), newLane(led), len(turns)); err != nil {
+			if err := f.drive(ctx, stream.Done(), f.client.Broker(int(broker)), newLane(led)); err != nil {
 				fail(err)
 			}
 		})
@@ -112,7 +111,7 @@ func (f *fetcher) startLanes(stream context.Context, fail context.CancelCauseFun
 }
 
 // drive runs a lane until ctx ends. What it has packed by then is still handed on, unless the stream has ended too.
-func (f *fetcher) drive(ctx context.Context, ended <-chan struct{}, broker *kgo.Broker, l *lane, lanes int) error {
+func (f *fetcher) drive(ctx context.Context, ended <-chan struct{}, broker *kgo.Broker, l *lane) error {
 	for ctx.Err() == nil {
 		req := l.request(time.Now())
 		if req == nil {
@@ -150,8 +149,8 @@ func (f *fetcher) drive(ctx context.Context, ended <-chan struct{}, broker *kgo.
 		case <-ended:
 			return nil
 		}
-		if !backlog {
-			sleep(ctx, f.pace(lanes)-time.Since(answered))
+		if !backlog && !l.crowdedOut {
+			f.pace.wait(ctx, answered)
 		}
 	}
 	return nil

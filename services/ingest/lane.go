@@ -32,6 +32,8 @@ type lane struct {
 	// byName and names find a turn from an answer, which a newer broker gives by the topic's id alone.
 	byName map[mark.Partition]*turn
 	names  map[[16]byte]string
+	// crowdedOut says that the last answer had no room for a partition that has more.
+	crowdedOut bool
 }
 
 func newLane(turns []*turn) *lane {
@@ -79,6 +81,7 @@ func (l *lane) request(now time.Time) *kmsg.FetchRequest {
 func (l *lane) take(resp *kmsg.FetchResponse, now time.Time) (parcels []*parcel, doubt, err error) {
 	var pack packer
 	var stuck []*turn
+	l.crowdedOut = false
 	for _, topic := range resp.Topics {
 		for i := range topic.Partitions {
 			answer := &topic.Partitions[i]
@@ -97,6 +100,8 @@ func (l *lane) take(resp *kmsg.FetchResponse, now time.Time) (parcels []*parcel,
 				if t.served = t.next > from; !t.served {
 					stuck = append(stuck, t)
 				}
+			case t.next < answer.LastStableOffset:
+				l.crowdedOut = true
 			}
 		}
 	}

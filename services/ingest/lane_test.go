@@ -47,6 +47,16 @@ func TestAServedPartitionGoesToTheBack(t *testing.T) {
 	}
 }
 
+func TestAPartitionWithNoRoomInAnAnswerIsNoTrickle(t *testing.T) {
+	l := threePartitions()
+	for _, end := range []int64{5, 0} {
+		_, _, err := l.take(answer(1, func(p *kmsg.FetchResponseTopicPartition) { p.LastStableOffset = end }), time.Now())
+		if err != nil || l.crowdedOut != (end > 0) {
+			t.Errorf("with an end of %d: %t, %v", end, l.crowdedOut, err)
+		}
+	}
+}
+
 func TestAPartitionRestsAloneAfterAPassingFault(t *testing.T) {
 	l, now := threePartitions(), time.Now()
 	_, doubt, err := l.take(answer(1, func(p *kmsg.FetchResponseTopicPartition) { p.ErrorCode = kerr.NotLeaderForPartition.Code }), now)

@@ -1,46 +1,66 @@
 package ingest
 
 import (
+	"context"
 	"math/rand/v2"
+	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
 )
 
-func TestAcksThatComeOnTimeLeaveThePaceAlone(t *testing.T) {
-	for interval, want := range map[time.Duration]time.Duration{8 * time.Millisecond: 2 * time.Millisecond, 5 * time.Second: 5 * time.Millisecond} {
-		if got := paceOf(interval, interval, 30); got != want {
-			t.Errorf("with commits every %s the pace is %s, want %s", interval, got, want)
-		}
-	}
-	if got := paceOf(time.Second, time.Hour, 30); got != time.Second {
-		t.Errorf("after a long stall the pace is %s", got)
+func sendNothing(p *progress) { p.admit(&parcel{Fetched: &flowv1.Fetched{}}, time.Now()) }
+
+func TestOnlyLateAcksSlowThePace(t *testing.T) {
+	const ms = time.Millisecond
+	for _, c := range []struct{ interval, delay, want time.Duration }{
+		{8 * ms, 8 * ms, 2 * ms}, {5000 * ms, 5000 * ms, 5 * ms}, {20 * ms, 820 * ms, 100 * ms}, {20 * ms, time.Hour, time.Second},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			p := unopened(nil)
+			sendNothing(p)
+			time.Sleep(c.delay)
+			p.ack(1, time.Now())
+			answered := time.Now()
+			if newPacer(c.interval, p).wait(t.Context(), answered); time.Since(answered) != c.want {
+				t.Errorf("%v: waited %s", c, time.Since(answered))
+			}
+		})
 	}
 }
 
 // On a simulated clock, lanes always find a record, and each commit covers 8 batches at most.
-// The first half minute is left out, as the pace is prompt until acks have been late.
+// The first commits are left out, as the pace is prompt until acks have been late.
 func TestSlowCommitsKeepUpWithATrickle(t *testing.T) {
 	rng := rand.New(rand.NewPCG(1, 0))
 	for range 50 {
-		commit, due := time.Duration(50+rng.IntN(450))*time.Millisecond, make([]time.Time, 1+rng.IntN(12))
-		p, covered := unopened(nil), uint64(0)
-		for elapsed := time.Duration(0); elapsed < time.Minute; elapsed += time.Millisecond {
-			now := time.Time{}.Add(elapsed)
-			for lane := range due {
-				if !now.Before(due[lane]) {
-					p.admit(&parcel{Fetched: &flowv1.Fetched{}}, now)
-					due[lane] = now.Add(paceOf(20*time.Millisecond, p.ackDelay(now), len(due)))
+		commit, lanes := time.Duration(50+rng.IntN(2000))*time.Millisecond, 1+rng.IntN(60)
+		synctest.Test(t, func(t *testing.T) {
+			ctx, stop := context.WithCancel(t.Context())
+			var running sync.WaitGroup
+			defer running.Wait()
+			defer stop()
+			p := unopened(nil)
+			pace := newPacer(20*time.Millisecond, p)
+			for range lanes {
+				running.Go(func() {
+					for ; ctx.Err() == nil; pace.wait(ctx, time.Now()) {
+						sendNothing(p)
+					}
+				})
+			}
+			for round, covered := 0, uint64(0); round < 200; round++ {
+				p.mu.Lock()
+				covered = min(covered+8, p.sequence)
+				p.mu.Unlock()
+				time.Sleep(commit)
+				p.ack(covered, time.Now())
+				if delay := p.ackDelay(time.Now()); round > 100 && delay > 4*commit {
+					t.Fatalf("with %d lanes and commits of %s, acks take %s in round %d", lanes, commit, delay, round)
 				}
 			}
-			if elapsed%commit == 0 {
-				p.ack(covered, now)
-				covered = min(covered+8, p.sequence)
-			}
-			if wait := p.ackDelay(now); elapsed > 30*time.Second && wait > 4*commit {
-				t.Fatalf("with %d lanes and commits of %s, a batch has waited %s after %s", len(due), commit, wait, elapsed)
-			}
-		}
+		})
 	}
 }

@@ -42,9 +42,7 @@ func (f *flow) read(ctx context.Context) error {
 	fetched := make(chan []*parcel)
 	source := &fetcher{
 		client: client, log: f.log, cursors: cursors, out: fetched, doubts: make(chan error, 1),
-		pace: func(lanes int) time.Duration {
-			return paceOf(f.cfg.Kafka.CommitInterval.AsDuration(), f.progress.ackDelay(time.Now()), lanes)
-		},
+		pace: newPacer(f.cfg.Kafka.CommitInterval.AsDuration(), f.progress),
 	}
 	tasks, ctx := errgroup.WithContext(ctx)
 	tasks.Go(func() error { return source.run(ctx) })
