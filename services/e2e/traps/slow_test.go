@@ -2,7 +2,6 @@ package traps
 
 import (
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -13,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/shunt-cdc/shunt/services/bench/report"
 	"github.com/shunt-cdc/shunt/services/internal/testbed"
 )
 
@@ -85,7 +85,7 @@ func trickle(b *testing.B, brokers int, delay time.Duration) {
 			writer.Produce(b.Context(), &kgo.Record{Topic: source, Partition: int32(id % brokers), Value: []byte(change("fact", row(id)))}, nil)
 		}
 	}()
-	var latencies []time.Duration
+	var latencies report.Sample
 	for len(latencies) < records {
 		fetches := reader.PollFetches(b.Context())
 		if err := fetches.Err(); err != nil {
@@ -93,11 +93,10 @@ func trickle(b *testing.B, brokers int, delay time.Duration) {
 		}
 		for fact := range fetches.RecordsAll() {
 			id := must(strconv.Atoi(strings.Trim(string(fact.Value), `{"id:}`)))
-			latencies = append(latencies, time.Since(began)-time.Duration(id)*gap)
+			latencies = append(latencies, float64((time.Since(began) - time.Duration(id)*gap).Milliseconds()))
 		}
 	}
-	slices.Sort(latencies)
 	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(float64(latencies[records/2].Milliseconds()), "p50-ms")
-	b.ReportMetric(float64(latencies[records*99/100].Milliseconds()), "p99-ms")
+	b.ReportMetric(latencies.Median(), "p50-ms")
+	b.ReportMetric(latencies.Percentile(99), "p99-ms")
 }
