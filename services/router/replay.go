@@ -101,7 +101,7 @@ func (s *server) ReplayDeadLetters(ctx context.Context, request *routerv1.Replay
 		return nil, err
 	}
 	// The fence comes before the notes are read. Until then, another replay could add to them.
-	if _, err := down.ask(&publisherv1.DeliverRequest{Kind: &publisherv1.DeliverRequest_Fence{Fence: &publisherv1.Fence{}}}); err != nil {
+	if _, err := down.ask(&publisherv1.DeliverRequest{Kind: &publisherv1.DeliverRequest_Fence{Fence: &publisherv1.Fence{OutputTopics: s.routes.plan().OutputTopics()}}}); err != nil {
 		return nil, rpc.Status(err)
 	}
 	response := &routerv1.ReplayDeadLettersResponse{}

@@ -126,7 +126,7 @@ func (r *retrial) stateFor(l *letter) letterState {
 	close(now)
 	topicID, _ := hex.DecodeString(l.TopicID) // A damaged id matches no holder.
 	own := tagOf(l.Source, fmt.Append(nil, l.TopicID, "/", l.Offset))
-	state := newRedisState(r.redis, r.cfg)
+	state := r.liveState()
 	state.turn, state.sightings = now, relay{now, func() {}}
 	state.holders = holders{
 		tags:       map[mark.Partition]string{l.Source: own},

@@ -29,6 +29,9 @@ func newRedisState(client *redis.Client, cfg *config.Config) redisState {
 	return redisState{client: client, ownersKey: route.OwnersKey(cfg), group: cfg.Kafka.Group}
 }
 
+// liveState returns the state for the pipeline's own records, which may claim keys.
+func (s *server) liveState() redisState { return newRedisState(s.redis, s.cfg) }
+
 func (r redisState) Members(ctx context.Context, queries []route.SetQuery) ([][]bool, error) {
 	kinds := make([]*redis.StatusCmd, len(queries))
 	members := make([]*redis.BoolSliceCmd, len(queries))

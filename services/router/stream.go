@@ -45,9 +45,10 @@ type job struct {
 	request publisherv1.PublishRequest
 	err     error
 	done    chan struct{}
-	// sequence and backlog are those of its writes.
-	sequence uint64
-	backlog  bool
+	// sequence, backlog and watermarks are those of its writes.
+	sequence   uint64
+	backlog    bool
+	watermarks *flowv1.Watermarks
 }
 
 func (s *server) Split(up routerv1.Router_SplitServer) error {
@@ -80,7 +81,7 @@ func (s *server) Split(up routerv1.Router_SplitServer) error {
 // receive queues what the ingest sends, until it has sent all.
 func (st *stream) receive(ctx context.Context) {
 	// state is for the next batch.
-	state := newRedisState(st.redis, st.cfg)
+	state := st.liveState()
 	state.turn, state.sightings.turn = ready, ready
 	source := unpack.New()
 	for ctx.Err() == nil {
@@ -96,6 +97,7 @@ func (st *stream) receive(ctx context.Context) {
 		j := &job{done: ready}
 		switch kind := request.Kind.(type) {
 		case *routerv1.SplitRequest_Open:
+			kind.Open.OutputTopics = st.routes.plan().OutputTopics()
 			j.request.Kind = &publisherv1.PublishRequest_Open{Open: kind.Open}
 			state.holders = newHolders(kind.Open.GetPartitions())
 		case *routerv1.SplitRequest_Begin:
@@ -140,7 +142,7 @@ func (st *stream) take(ctx context.Context, source *unpack.Unpacker, fetched *fl
 		if !more && err == nil {
 			completes = fetched.Sequence
 		}
-		j, sighted := &job{done: make(chan struct{}), sequence: st.ledger.next(completes), backlog: more || fetched.Backlog}, make(chan struct{})
+		j, sighted := &job{done: make(chan struct{}), sequence: st.ledger.next(completes), backlog: more || fetched.Backlog, watermarks: fetched.Watermarks}, make(chan struct{})
 		state.sightings.pass = sync.OnceFunc(func() { close(sighted) })
 		st.start(ctx, j, batch, *state)
 		state.turn, state.sightings.turn = j.done, sighted
@@ -181,7 +183,7 @@ func (st *stream) split(ctx context.Context, j *job, splitter *route.Splitter, b
 	if len(batch.Entries) > 0 {
 		st.trouble.End(st.log, "routing again")
 	}
-	writes.Sequence, writes.Backlog = j.sequence, j.backlog
+	writes.Sequence, writes.Backlog, writes.Watermarks = j.sequence, j.backlog, j.watermarks
 	j.request.Kind, j.request.Data = &publisherv1.PublishRequest_Writes{Writes: writes}, data
 	return nil
 }

@@ -172,7 +172,7 @@ func TestARangeThatLeavesAGapIsRejected(t *testing.T) {
 func TestARoundWithoutOutputStillMovesKafkasMark(t *testing.T) {
 	r := newRig(t)
 	must(r.begin(r.open)).mustWrite("", "")
-	if got := fmt.Sprint(must(r.groupOffsets()).Marks); got != fmt.Sprintf("map[%sODS/0:{1 2}]", r.Name) {
+	if got := fmt.Sprint(must(r.groupOffsets()).Marks); got != fmt.Sprintf("map[%sODS/0:{1 2 0}]", r.Name) {
 		t.Errorf("the marks are %s", got)
 	}
 }
@@ -203,7 +203,7 @@ func TestAPendingFirstCommitHoldsTheOpen(t *testing.T) {
 	if err := other.EndTransaction(ctx, kgo.TryCommit); err != nil {
 		t.Fatal(err)
 	}
-	if got := fmt.Sprint(must(r.groupOffsets()).Marks); got != fmt.Sprintf("map[%sODS/0:{1 1}]", r.Name) {
+	if got := fmt.Sprint(must(r.groupOffsets()).Marks); got != fmt.Sprintf("map[%sODS/0:{1 1 0}]", r.Name) {
 		t.Errorf("the marks are %s", got)
 	}
 }

@@ -7,7 +7,9 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -28,6 +30,8 @@ const (
 	sinkHeader      = "shunt.sink"
 	outputsHeader   = "shunt.outputs"
 	countHeader     = "shunt.output_count"
+	onlySinksHeader = "shunt.only_sinks"
+	groupHeader     = "shunt.group"
 )
 
 // maxDetail keeps a letter without its original small enough for any topic.
@@ -54,6 +58,10 @@ type Letter struct {
 	// Outputs are the ones that Kafka refused, among the OutputCount that the route made for it, unless it refused all.
 	Outputs     List
 	OutputCount int
+	// OnlySinks, if set, are the sinks that lack the route's outputs. The other sinks had passed the record when the route failed.
+	OnlySinks []string
+	// Group is the consumer group that made the letter, if known. Groups with one pipeline name share the topic.
+	Group string
 }
 
 // TopicID returns a topic's id as a letter has it.
@@ -71,7 +79,7 @@ func (l Letter) Record() kgo.Record {
 		header(partitionHeader, strconv.Itoa(int(l.Source.Number))),
 		header(offsetHeader, strconv.FormatInt(l.Offset, 10)),
 	}}
-	for _, h := range [][2]string{{topicIDHeader, l.TopicID}, {rowsHeader, string(l.Rows)}, {sinkHeader, l.Sink}} {
+	for _, h := range [][2]string{{topicIDHeader, l.TopicID}, {rowsHeader, string(l.Rows)}, {sinkHeader, l.Sink}, {onlySinksHeader, strings.Join(l.OnlySinks, ",")}, {groupHeader, l.Group}} {
 		if h[1] != "" {
 			r.Headers = append(r.Headers, header(h[0], h[1]))
 		}
@@ -105,5 +113,6 @@ func Parse(r *kgo.Record) (Letter, error) {
 		Key: r.Key, Value: r.Value, Omitted: headers[omittedHeader] != "",
 		TopicID: headers[topicIDHeader], Rows: List(headers[rowsHeader]), Sink: headers[sinkHeader],
 		Outputs: List(headers[outputsHeader]), OutputCount: count,
+		OnlySinks: slices.Collect(strings.FieldsFuncSeq(headers[onlySinksHeader], func(r rune) bool { return r == ',' })), Group: headers[groupHeader],
 	}, nil
 }

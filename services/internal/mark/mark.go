@@ -54,15 +54,29 @@ func Compare(a, b Partition) int {
 type Position struct {
 	Timeline int64 `json:"timeline"`
 	Offset   int64 `json:"offset"`
+	// Epoch is that of the record before Offset.
+	Epoch Epoch `json:"epoch,omitempty"`
 }
+
+// Epoch is 1 + the leader epoch under which Kafka stored a record, so that the zero value means unknown.
+// A broker can say where each of its epochs ends. A position past that end counts records that Kafka has lost.
+type Epoch int32
+
+// EpochOf converts one of Kafka's leader epochs, where -1 means unknown.
+func EpochOf(leaderEpoch int32) Epoch { return Epoch(max(leaderEpoch, -1) + 1) }
+
+// LeaderEpoch converts back to Kafka's form.
+func (e Epoch) LeaderEpoch() int32 { return int32(e) - 1 }
 
 // Positions holds a position for each of several partitions.
 type Positions map[Partition]Position
 
 // FromProto converts a position from its message.
-func FromProto(p *flowv1.Position) Position { return Position{p.GetTimeline(), p.GetOffset()} }
+func FromProto(p *flowv1.Position) Position {
+	return Position{p.GetTimeline(), p.GetOffset(), Epoch(p.GetEpoch())}
+}
 
 // Proto converts a position to its message.
 func (p Position) Proto() *flowv1.Position {
-	return &flowv1.Position{Timeline: p.Timeline, Offset: p.Offset}
+	return &flowv1.Position{Timeline: p.Timeline, Offset: p.Offset, Epoch: int32(p.Epoch)}
 }

@@ -29,6 +29,9 @@ func CheckWrites(b *flowv1.Writes, data []byte) error {
 	if len(b.Targets) != len(b.Offsets) {
 		return fmt.Errorf("%d targets for %d writes", len(b.Targets), len(b.Offsets))
 	}
+	if n := len(b.TimestampDeltas); n != 0 && n != len(b.Offsets) {
+		return fmt.Errorf("%d timestamps for %d writes", n, len(b.Offsets))
+	}
 	parts := make([]int, len(b.Destinations))
 	for i, d := range b.Destinations {
 		if d.GetSink() == nil {

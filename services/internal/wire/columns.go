@@ -6,6 +6,8 @@
 // Release when done.
 package wire
 
+import flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
+
 // MaxMessageBytes is the size of the largest request on a pipeline's stream.
 const MaxMessageBytes = 256 << 20
 
@@ -52,4 +54,12 @@ func (c *Cursor) Next() []byte {
 	part := c.Data[:n:n]
 	c.Data = c.Data[n:]
 	return part
+}
+
+// Timestamp returns the Kafka timestamp, in milliseconds, of the record that gave a batch's i-th write. It is 0 if unknown.
+func Timestamp(b *flowv1.Writes, i int) int64 {
+	if len(b.TimestampDeltas) == 0 {
+		return 0
+	}
+	return max(b.BaseTimestamp+b.TimestampDeltas[i], 0)
 }

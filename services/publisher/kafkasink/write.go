@@ -91,7 +91,7 @@ func (s *Sink) TakeLetterCount() (n int) {
 
 func (s *Sink) letterRecord(letter deadletter.Letter) kgo.Record {
 	s.letters++
-	letter.TopicID = deadletter.TopicID(s.topicIDs[letter.Source.Topic])
+	letter.TopicID, letter.Group = deadletter.TopicID(s.topicIDs[letter.Source.Topic]), s.open.Group
 	dead, record := s.topics.get(s.cfg.DeadTopic()), letter.Record()
 	if recordSize(&record) > dead.maxBytes {
 		letter.Omitted = true

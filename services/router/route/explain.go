@@ -123,6 +123,8 @@ type Write struct {
 	To     *flowv1.Destination
 	Range  *flowv1.Range
 	Offset int64
+	// Timestamp is the source record's, as wire.Timestamp gives it.
+	Timestamp int64
 	// parts is at the write's key.
 	parts wire.Cursor
 }
@@ -134,7 +136,7 @@ func Unpack(writes *flowv1.Writes, data []byte) iter.Seq2[int, Write] {
 		for _, r := range writes.Ranges {
 			for range r.Count {
 				to := writes.Destinations[writes.Targets[i]]
-				if !yield(i, Write{to, r, writes.Offsets[i], parts}) {
+				if !yield(i, Write{to, r, writes.Offsets[i], wire.Timestamp(writes, i), parts}) {
 					return
 				}
 				for range 2 + len(to.GetKafka().GetHeaderNames()) {

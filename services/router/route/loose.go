@@ -46,7 +46,7 @@ func (w Write) Key() []byte { return w.parts.Next() }
 
 // Item copies a write, so that it stands alone.
 func (w Write) Item() *publisherv1.Item {
-	item := &publisherv1.Item{Destination: w.To, Partition: w.Range.Partition, Key: bytes.Clone(w.parts.Next()), Value: bytes.Clone(w.parts.Next())}
+	item := &publisherv1.Item{Destination: w.To, Partition: w.Range.Partition, Timestamp: w.Timestamp, Key: bytes.Clone(w.parts.Next()), Value: bytes.Clone(w.parts.Next())}
 	if to := w.To.GetKafka(); len(to.GetHeaderNames()) > 0 {
 		own := &flowv1.KafkaDestination{Topic: to.Topic, Headers: slices.Clone(to.Headers), Partitions: to.Partitions, Replicas: to.Replicas}
 		for _, name := range to.HeaderNames {

@@ -27,19 +27,27 @@ type output struct {
 	wire.Packer
 	// pass numbers the passes from 1.
 	pass uint64
-	// offset is that of the record in hand.
-	offset  int64
-	used    []*destination
-	targets []uint32
-	offsets []int64
+	// offset and timestamp are those of the record in hand.
+	offset, timestamp int64
+	used              []*destination
+	targets           []uint32
+	offsets           []int64
+	// Only Redis and OpenSearch need the records' timestamps.
+	withTimestamps  bool
+	baseTimestamp   int64
+	timestampDeltas []int64
 }
 
 // restart begins a pass, with room for as many writes as the last one had.
-func (o *output) restart(dataBytes int) {
+func (o *output) restart(batch *Batch) {
 	o.pass++
 	if o.Data == nil {
-		o.Data = wire.Buffer(dataBytes)
+		o.Data = wire.Buffer(batch.Bytes)
 	}
+	if o.withTimestamps && len(batch.Entries) > 0 {
+		o.baseTimestamp = batch.Entries[0].Timestamp
+	}
+	o.timestampDeltas = like(o.timestampDeltas)
 	o.Data, o.used = o.Data[:0], o.used[:0]
 	o.Lengths, o.targets, o.offsets = like(o.Lengths), like(o.targets), like(o.offsets)
 }
@@ -53,6 +61,9 @@ func (o *output) add(to *destination, key, value []byte) {
 		o.used = append(o.used, to)
 	}
 	o.targets, o.offsets = append(o.targets, to.index), append(o.offsets, o.offset)
+	if o.withTimestamps {
+		o.timestampDeltas = append(o.timestampDeltas, o.timestamp-o.baseTimestamp)
+	}
 	o.Add(key)
 	o.Add(value)
 }
@@ -70,6 +81,9 @@ func (o *output) rollBack(to savepoint) {
 	}
 	o.Data, o.Lengths, o.used = o.Data[:to.data], o.Lengths[:to.lengths], o.used[:to.used]
 	o.targets, o.offsets = o.targets[:to.writes], o.offsets[:to.writes]
+	if o.withTimestamps {
+		o.timestampDeltas = o.timestampDeltas[:to.writes]
+	}
 }
 
 // finish fills in the columns of writes, and gives up the data.
@@ -79,6 +93,7 @@ func (o *output) finish(writes *flowv1.Writes) []byte {
 		writes.Destinations[i] = d.message
 	}
 	writes.Targets, writes.Offsets, writes.Lengths = o.targets, o.offsets, o.Lengths
+	writes.BaseTimestamp, writes.TimestampDeltas = o.baseTimestamp, o.timestampDeltas
 	data := o.Data
 	o.Data = nil
 	return data

@@ -104,6 +104,34 @@ func (p *Plan) RoutesOf(set string) (names []string) {
 	return names
 }
 
+// OutputTopics lists the routes' kafka.topic templates.
+func (p *Plan) OutputTopics() (templates []string) {
+	for _, r := range p.routes {
+		if r.Kafka != nil {
+			templates = append(templates, r.Kafka.Topic)
+		}
+	}
+	return templates
+}
+
+func (r *route) hasStores() bool { return r.redis != nil || r.search != nil }
+
+// sinksOf lists the sinks of the named route. For no name, it lists those of all routes that read the source.
+func (p *Plan) sinksOf(name string, src *source) (sinks []string) {
+	for _, r := range p.routes {
+		if r.Name != name && (name != "" || !r.reads(src)) {
+			continue
+		}
+		for sink, has := range map[string]bool{SinkKafka: r.kafka != nil, SinkRedis: r.redis != nil, SinkOpenSearch: r.search != nil} {
+			if has {
+				sinks = append(sinks, sink)
+			}
+		}
+	}
+	slices.Sort(sinks)
+	return slices.Compact(sinks)
+}
+
 // A count in the pattern would copy its Unicode tables a hundred times, at every start.
 var routeName = regexp.MustCompile(`^[\pL\pN._-]+$`)
 

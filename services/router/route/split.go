@@ -51,7 +51,7 @@ type Splitter struct {
 // NewSplitter returns a Splitter that adds its counts to stats.
 func (p *Plan) NewSplitter(stats *Stats) *Splitter {
 	return &Splitter{
-		plan: p, stats: stats,
+		plan: p, stats: stats, out: output{withTimestamps: slices.ContainsFunc(p.routes, (*route).hasStores)},
 		sources: map[string]*source{}, tallies: map[countKey]*tally{}, letters: map[letter]*destination{},
 		now: view{vars: p.env.NewVars()}, then: view{vars: p.env.NewVars()},
 		members: make([][]*membership, len(p.sets)),
@@ -97,7 +97,7 @@ func (s *Splitter) Split(ctx context.Context, batch *Batch, state State) (*flowv
 }
 
 func (s *Splitter) pass(batch *Batch) (*flowv1.Writes, error) {
-	s.out.restart(batch.Bytes)
+	s.out.restart(batch)
 	s.dropCounts()
 	s.trace.restart()
 	clear(s.letters)
@@ -116,13 +116,14 @@ func (s *Splitter) pass(batch *Batch) (*flowv1.Writes, error) {
 		s.within = r
 		if !s.scouting || src.scouted {
 			for i := range r.Count {
-				s.entry, s.out.offset = &entries[i], entries[i].Offset
+				s.entry = &entries[i]
+				s.out.offset, s.out.timestamp = s.entry.Offset, s.entry.Timestamp
 				s.record(src, s.entry.Key, s.entry.Value)
 			}
 		}
 		entries = entries[r.Count:]
 		writes.Ranges = append(writes.Ranges, &flowv1.Range{
-			Topic: r.Topic, Partition: r.Partition, From: r.From, Until: r.Until, Count: uint32(len(s.out.targets) - before),
+			Topic: r.Topic, Partition: r.Partition, From: r.From, Until: r.Until, Epoch: r.Epoch, Count: uint32(len(s.out.targets) - before),
 		})
 	}
 	return writes, nil
@@ -132,7 +133,7 @@ func (s *Splitter) record(src *source, key, value []byte) {
 	changes, control, err := src.reader.Read(key, value)
 	switch {
 	case err != nil:
-		s.deadLetter(letter{failure: failure{ReasonInvalidMessage, err.Error()}}, src.masked, key, value)
+		s.deadLetter(letter{failure: failure{ReasonInvalidMessage, err.Error()}}, src, src.masked, key, value)
 		return
 	case control != "":
 		s.trace.noteControl(control)
@@ -150,13 +151,13 @@ func (s *Splitter) record(src *source, key, value []byte) {
 			f.detail = fmt.Sprintf("%d of the message's %d rows failed, first row %d: %s", len(f.failedRows), len(changes), f.failedRows[0]+1, f.detail)
 			f.rows = deadletter.ListOf(f.failedRows)
 		}
-		s.deadLetter(f.letter, s.table.masked(), key, value)
+		s.deadLetter(f.letter, src, s.table.masked(), key, value)
 	}
 }
 
 // letter is all of a dead letter but the record.
 type letter struct {
-	route string
+	topic, route string
 	failure
 	// rows is empty for a message of one row.
 	rows deadletter.List
@@ -177,18 +178,20 @@ func (s *Splitter) fail(f *failure, row int) {
 }
 
 // deadLetter leaves out a record that may hold masked columns. Its source position still finds it.
-func (s *Splitter) deadLetter(l letter, masked bool, key, value []byte) {
+func (s *Splitter) deadLetter(l letter, src *source, masked bool, key, value []byte) {
 	if masked || len(s.out.Data) > maxBatchBytes {
 		key, value = nil, nil
 	}
 	if masked {
 		l.detail += " (the record is left out, as it may hold masked columns)"
 	}
+	l.topic = src.topic
 	to := s.letters[l]
 	if to == nil {
+		message := &flowv1.DeadLetter{Reason: l.reason, Detail: l.detail, Rows: string(l.rows), Sinks: s.plan.sinksOf(l.route, src)}
 		to = &destination{
 			tally:   s.tally(countKey{kind: deadCount, route: l.route, name: l.reason}),
-			message: &flowv1.Destination{Route: l.route, Masked: masked, Sink: &flowv1.Destination_DeadLetter{DeadLetter: &flowv1.DeadLetter{Reason: l.reason, Detail: l.detail, Rows: string(l.rows)}}},
+			message: &flowv1.Destination{Route: l.route, Masked: masked, Sink: &flowv1.Destination_DeadLetter{DeadLetter: message}},
 		}
 		s.letters[l] = to
 	}

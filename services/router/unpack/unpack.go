@@ -98,11 +98,12 @@ func (u *Unpacker) stretch(s *flowv1.Stretch, stored []byte, batchBytes int) err
 			u.batches, r = append(u.batches, b), b.open(s, r.Until)
 		}
 		b.Add(route.Entry{Offset: record.Offset, Timestamp: record.Timestamp.UnixMilli(), Key: record.Key, Value: record.Value})
+		r.Epoch = int32(mark.EpochOf(record.LeaderEpoch))
 	}
 	if read.Err != nil || next != s.Until {
 		return unreadable(s, r.Until, cmp.Or(read.Err, errors.New("a record batch is damaged")))
 	}
-	r.Until = s.Until
+	r.Until, r.Epoch = s.Until, s.Epoch
 	return nil
 }
 

@@ -36,7 +36,10 @@ type Position struct {
 	// Grows with each seek. Offsets compare only within one timeline.
 	Timeline int64 `protobuf:"varint,1,opt,name=timeline,proto3" json:"timeline,omitempty"`
 	// The next offset that the sink needs.
-	Offset        int64 `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
+	Offset int64 `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
+	// 1 + the leader epoch of the record before the offset, or 0 if that is not
+	// known. The epoch shows whether Kafka has since lost that record.
+	Epoch         int32 `protobuf:"varint,3,opt,name=epoch,proto3" json:"epoch,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -81,6 +84,13 @@ func (x *Position) GetTimeline() int64 {
 func (x *Position) GetOffset() int64 {
 	if x != nil {
 		return x.Offset
+	}
+	return 0
+}
+
+func (x *Position) GetEpoch() int32 {
+	if x != nil {
+		return x.Epoch
 	}
 	return 0
 }
@@ -216,10 +226,13 @@ type Open struct {
 	// The consumer group. It must be the receiver's own.
 	Group string `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
 	// The ingest's name: its static group instance id.
-	Instance      string       `protobuf:"bytes,2,opt,name=instance,proto3" json:"instance,omitempty"`
-	MemberId      string       `protobuf:"bytes,3,opt,name=member_id,json=memberId,proto3" json:"member_id,omitempty"`
-	Generation    int32        `protobuf:"varint,4,opt,name=generation,proto3" json:"generation,omitempty"`
-	Partitions    []*Partition `protobuf:"bytes,5,rep,name=partitions,proto3" json:"partitions,omitempty"`
+	Instance   string       `protobuf:"bytes,2,opt,name=instance,proto3" json:"instance,omitempty"`
+	MemberId   string       `protobuf:"bytes,3,opt,name=member_id,json=memberId,proto3" json:"member_id,omitempty"`
+	Generation int32        `protobuf:"varint,4,opt,name=generation,proto3" json:"generation,omitempty"`
+	Partitions []*Partition `protobuf:"bytes,5,rep,name=partitions,proto3" json:"partitions,omitempty"`
+	// The kafka.topic templates of the running routes. The router fills them in,
+	// and the publisher looks for hanging transactions in the topics that match.
+	OutputTopics  []string `protobuf:"bytes,6,rep,name=output_topics,json=outputTopics,proto3" json:"output_topics,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -285,6 +298,13 @@ func (x *Open) GetGeneration() int32 {
 func (x *Open) GetPartitions() []*Partition {
 	if x != nil {
 		return x.Partitions
+	}
+	return nil
+}
+
+func (x *Open) GetOutputTopics() []string {
+	if x != nil {
+		return x.OutputTopics
 	}
 	return nil
 }
@@ -400,7 +420,9 @@ type Range struct {
 	Until     int64                  `protobuf:"varint,4,opt,name=until,proto3" json:"until,omitempty"`
 	// How many of the batch's entries belong to this range. Entries are in the
 	// order of the ranges, and by offset within each.
-	Count         uint32 `protobuf:"varint,5,opt,name=count,proto3" json:"count,omitempty"`
+	Count uint32 `protobuf:"varint,5,opt,name=count,proto3" json:"count,omitempty"`
+	// The epoch of a Position at `until`.
+	Epoch         int32 `protobuf:"varint,6,opt,name=epoch,proto3" json:"epoch,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -470,6 +492,71 @@ func (x *Range) GetCount() uint32 {
 	return 0
 }
 
+func (x *Range) GetEpoch() int32 {
+	if x != nil {
+		return x.Epoch
+	}
+	return 0
+}
+
+// How far reading has come in time, over all source partitions of the pipeline.
+// The times are in milliseconds since 1970, and 0 means not known.
+type Watermarks struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Each source record written before this time came in an earlier request of
+	// this stream, or has been delivered by another stream.
+	Sent int64 `protobuf:"varint,1,opt,name=sent,proto3" json:"sent,omitempty"`
+	// Each source record written before this time has been delivered, and the
+	// offset-keeper knows so. No crash makes a sink get such a record again.
+	Committed     int64 `protobuf:"varint,2,opt,name=committed,proto3" json:"committed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Watermarks) Reset() {
+	*x = Watermarks{}
+	mi := &file_shunt_flow_v1_flow_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Watermarks) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Watermarks) ProtoMessage() {}
+
+func (x *Watermarks) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_flow_v1_flow_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Watermarks.ProtoReflect.Descriptor instead.
+func (*Watermarks) Descriptor() ([]byte, []int) {
+	return file_shunt_flow_v1_flow_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Watermarks) GetSent() int64 {
+	if x != nil {
+		return x.Sent
+	}
+	return 0
+}
+
+func (x *Watermarks) GetCommitted() int64 {
+	if x != nil {
+		return x.Committed
+	}
+	return 0
+}
+
 // Source records as Kafka stores them, still compressed. The stretches' bytes
 // lie end to end in the `data` field of the request that carries them.
 type Fetched struct {
@@ -480,14 +567,16 @@ type Fetched struct {
 	// More records were waiting at the source, so throughput matters more than latency.
 	Backlog bool `protobuf:"varint,3,opt,name=backlog,proto3" json:"backlog,omitempty"`
 	// These records came in the same answer of a broker as those of the request before.
-	SameAnswer    bool `protobuf:"varint,4,opt,name=same_answer,json=sameAnswer,proto3" json:"same_answer,omitempty"`
+	SameAnswer bool `protobuf:"varint,4,opt,name=same_answer,json=sameAnswer,proto3" json:"same_answer,omitempty"`
+	// An idle stream sends requests that hold only these.
+	Watermarks    *Watermarks `protobuf:"bytes,5,opt,name=watermarks,proto3" json:"watermarks,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Fetched) Reset() {
 	*x = Fetched{}
-	mi := &file_shunt_flow_v1_flow_proto_msgTypes[7]
+	mi := &file_shunt_flow_v1_flow_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -499,7 +588,7 @@ func (x *Fetched) String() string {
 func (*Fetched) ProtoMessage() {}
 
 func (x *Fetched) ProtoReflect() protoreflect.Message {
-	mi := &file_shunt_flow_v1_flow_proto_msgTypes[7]
+	mi := &file_shunt_flow_v1_flow_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -512,7 +601,7 @@ func (x *Fetched) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fetched.ProtoReflect.Descriptor instead.
 func (*Fetched) Descriptor() ([]byte, []int) {
-	return file_shunt_flow_v1_flow_proto_rawDescGZIP(), []int{7}
+	return file_shunt_flow_v1_flow_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Fetched) GetSequence() uint64 {
@@ -543,6 +632,13 @@ func (x *Fetched) GetSameAnswer() bool {
 	return false
 }
 
+func (x *Fetched) GetWatermarks() *Watermarks {
+	if x != nil {
+		return x.Watermarks
+	}
+	return nil
+}
+
 // Whole Kafka record batches that cover the source offsets [from, until) of one
 // partition. It starts where the partition's last stretch ended, which may be
 // inside its first record batch.
@@ -555,14 +651,16 @@ type Stretch struct {
 	// Its size in `data`.
 	Size uint32 `protobuf:"varint,5,opt,name=size,proto3" json:"size,omitempty"`
 	// The aborted transactions that the broker listed for these offsets.
-	Aborted       []*AbortedTransaction `protobuf:"bytes,6,rep,name=aborted,proto3" json:"aborted,omitempty"`
+	Aborted []*AbortedTransaction `protobuf:"bytes,6,rep,name=aborted,proto3" json:"aborted,omitempty"`
+	// The epoch of a Position at `until`.
+	Epoch         int32 `protobuf:"varint,7,opt,name=epoch,proto3" json:"epoch,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Stretch) Reset() {
 	*x = Stretch{}
-	mi := &file_shunt_flow_v1_flow_proto_msgTypes[8]
+	mi := &file_shunt_flow_v1_flow_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -574,7 +672,7 @@ func (x *Stretch) String() string {
 func (*Stretch) ProtoMessage() {}
 
 func (x *Stretch) ProtoReflect() protoreflect.Message {
-	mi := &file_shunt_flow_v1_flow_proto_msgTypes[8]
+	mi := &file_shunt_flow_v1_flow_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -587,7 +685,7 @@ func (x *Stretch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stretch.ProtoReflect.Descriptor instead.
 func (*Stretch) Descriptor() ([]byte, []int) {
-	return file_shunt_flow_v1_flow_proto_rawDescGZIP(), []int{8}
+	return file_shunt_flow_v1_flow_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Stretch) GetTopic() string {
@@ -632,6 +730,13 @@ func (x *Stretch) GetAborted() []*AbortedTransaction {
 	return nil
 }
 
+func (x *Stretch) GetEpoch() int32 {
+	if x != nil {
+		return x.Epoch
+	}
+	return 0
+}
+
 type AbortedTransaction struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	ProducerId    int64                  `protobuf:"varint,1,opt,name=producer_id,json=producerId,proto3" json:"producer_id,omitempty"`
@@ -642,7 +747,7 @@ type AbortedTransaction struct {
 
 func (x *AbortedTransaction) Reset() {
 	*x = AbortedTransaction{}
-	mi := &file_shunt_flow_v1_flow_proto_msgTypes[9]
+	mi := &file_shunt_flow_v1_flow_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -654,7 +759,7 @@ func (x *AbortedTransaction) String() string {
 func (*AbortedTransaction) ProtoMessage() {}
 
 func (x *AbortedTransaction) ProtoReflect() protoreflect.Message {
-	mi := &file_shunt_flow_v1_flow_proto_msgTypes[9]
+	mi := &file_shunt_flow_v1_flow_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -667,7 +772,7 @@ func (x *AbortedTransaction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AbortedTransaction.ProtoReflect.Descriptor instead.
 func (*AbortedTransaction) Descriptor() ([]byte, []int) {
-	return file_shunt_flow_v1_flow_proto_rawDescGZIP(), []int{9}
+	return file_shunt_flow_v1_flow_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *AbortedTransaction) GetProducerId() int64 {
@@ -707,14 +812,21 @@ type Writes struct {
 	// that list of all that the batch uses. targets are indexes into it.
 	Remembered []uint32 `protobuf:"varint,8,rep,packed,name=remembered,proto3" json:"remembered,omitempty"`
 	// Empties that list first.
-	Forget        bool `protobuf:"varint,9,opt,name=forget,proto3" json:"forget,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Forget bool `protobuf:"varint,9,opt,name=forget,proto3" json:"forget,omitempty"`
+	// Those of the Fetched that the batch came from.
+	Watermarks *Watermarks `protobuf:"bytes,10,opt,name=watermarks,proto3" json:"watermarks,omitempty"`
+	// A write's source record has the Kafka timestamp base_timestamp + its delta,
+	// in milliseconds. There is one delta for each write, or none at all if no
+	// route writes to Redis or OpenSearch.
+	BaseTimestamp   int64   `protobuf:"varint,11,opt,name=base_timestamp,json=baseTimestamp,proto3" json:"base_timestamp,omitempty"`
+	TimestampDeltas []int64 `protobuf:"zigzag64,12,rep,packed,name=timestamp_deltas,json=timestampDeltas,proto3" json:"timestamp_deltas,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Writes) Reset() {
 	*x = Writes{}
-	mi := &file_shunt_flow_v1_flow_proto_msgTypes[10]
+	mi := &file_shunt_flow_v1_flow_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -726,7 +838,7 @@ func (x *Writes) String() string {
 func (*Writes) ProtoMessage() {}
 
 func (x *Writes) ProtoReflect() protoreflect.Message {
-	mi := &file_shunt_flow_v1_flow_proto_msgTypes[10]
+	mi := &file_shunt_flow_v1_flow_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -739,7 +851,7 @@ func (x *Writes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Writes.ProtoReflect.Descriptor instead.
 func (*Writes) Descriptor() ([]byte, []int) {
-	return file_shunt_flow_v1_flow_proto_rawDescGZIP(), []int{10}
+	return file_shunt_flow_v1_flow_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Writes) GetSequence() uint64 {
@@ -805,6 +917,27 @@ func (x *Writes) GetForget() bool {
 	return false
 }
 
+func (x *Writes) GetWatermarks() *Watermarks {
+	if x != nil {
+		return x.Watermarks
+	}
+	return nil
+}
+
+func (x *Writes) GetBaseTimestamp() int64 {
+	if x != nil {
+		return x.BaseTimestamp
+	}
+	return 0
+}
+
+func (x *Writes) GetTimestampDeltas() []int64 {
+	if x != nil {
+		return x.TimestampDeltas
+	}
+	return nil
+}
+
 // Where a write goes.
 type Destination struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -825,7 +958,7 @@ type Destination struct {
 
 func (x *Destination) Reset() {
 	*x = Destination{}
-	mi := &file_shunt_flow_v1_flow_proto_msgTypes[11]
+	mi := &file_shunt_flow_v1_flow_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -837,7 +970,7 @@ func (x *Destination) String() string {
 func (*Destination) ProtoMessage() {}
 
 func (x *Destination) ProtoReflect() protoreflect.Message {
-	mi := &file_shunt_flow_v1_flow_proto_msgTypes[11]
+	mi := &file_shunt_flow_v1_flow_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -850,7 +983,7 @@ func (x *Destination) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Destination.ProtoReflect.Descriptor instead.
 func (*Destination) Descriptor() ([]byte, []int) {
-	return file_shunt_flow_v1_flow_proto_rawDescGZIP(), []int{11}
+	return file_shunt_flow_v1_flow_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Destination) GetRoute() string {
@@ -955,7 +1088,7 @@ type KafkaDestination struct {
 
 func (x *KafkaDestination) Reset() {
 	*x = KafkaDestination{}
-	mi := &file_shunt_flow_v1_flow_proto_msgTypes[12]
+	mi := &file_shunt_flow_v1_flow_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -967,7 +1100,7 @@ func (x *KafkaDestination) String() string {
 func (*KafkaDestination) ProtoMessage() {}
 
 func (x *KafkaDestination) ProtoReflect() protoreflect.Message {
-	mi := &file_shunt_flow_v1_flow_proto_msgTypes[12]
+	mi := &file_shunt_flow_v1_flow_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -980,7 +1113,7 @@ func (x *KafkaDestination) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KafkaDestination.ProtoReflect.Descriptor instead.
 func (*KafkaDestination) Descriptor() ([]byte, []int) {
-	return file_shunt_flow_v1_flow_proto_rawDescGZIP(), []int{12}
+	return file_shunt_flow_v1_flow_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *KafkaDestination) GetTopic() string {
@@ -1028,7 +1161,7 @@ type Header struct {
 
 func (x *Header) Reset() {
 	*x = Header{}
-	mi := &file_shunt_flow_v1_flow_proto_msgTypes[13]
+	mi := &file_shunt_flow_v1_flow_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1040,7 +1173,7 @@ func (x *Header) String() string {
 func (*Header) ProtoMessage() {}
 
 func (x *Header) ProtoReflect() protoreflect.Message {
-	mi := &file_shunt_flow_v1_flow_proto_msgTypes[13]
+	mi := &file_shunt_flow_v1_flow_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1053,7 +1186,7 @@ func (x *Header) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Header.ProtoReflect.Descriptor instead.
 func (*Header) Descriptor() ([]byte, []int) {
-	return file_shunt_flow_v1_flow_proto_rawDescGZIP(), []int{13}
+	return file_shunt_flow_v1_flow_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Header) GetName() string {
@@ -1084,7 +1217,7 @@ type RedisDestination struct {
 
 func (x *RedisDestination) Reset() {
 	*x = RedisDestination{}
-	mi := &file_shunt_flow_v1_flow_proto_msgTypes[14]
+	mi := &file_shunt_flow_v1_flow_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1096,7 +1229,7 @@ func (x *RedisDestination) String() string {
 func (*RedisDestination) ProtoMessage() {}
 
 func (x *RedisDestination) ProtoReflect() protoreflect.Message {
-	mi := &file_shunt_flow_v1_flow_proto_msgTypes[14]
+	mi := &file_shunt_flow_v1_flow_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1109,7 +1242,7 @@ func (x *RedisDestination) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RedisDestination.ProtoReflect.Descriptor instead.
 func (*RedisDestination) Descriptor() ([]byte, []int) {
-	return file_shunt_flow_v1_flow_proto_rawDescGZIP(), []int{14}
+	return file_shunt_flow_v1_flow_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *RedisDestination) GetTtlMs() int64 {
@@ -1138,7 +1271,7 @@ type OpenSearchDestination struct {
 
 func (x *OpenSearchDestination) Reset() {
 	*x = OpenSearchDestination{}
-	mi := &file_shunt_flow_v1_flow_proto_msgTypes[15]
+	mi := &file_shunt_flow_v1_flow_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1150,7 +1283,7 @@ func (x *OpenSearchDestination) String() string {
 func (*OpenSearchDestination) ProtoMessage() {}
 
 func (x *OpenSearchDestination) ProtoReflect() protoreflect.Message {
-	mi := &file_shunt_flow_v1_flow_proto_msgTypes[15]
+	mi := &file_shunt_flow_v1_flow_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1163,7 +1296,7 @@ func (x *OpenSearchDestination) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OpenSearchDestination.ProtoReflect.Descriptor instead.
 func (*OpenSearchDestination) Descriptor() ([]byte, []int) {
-	return file_shunt_flow_v1_flow_proto_rawDescGZIP(), []int{15}
+	return file_shunt_flow_v1_flow_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *OpenSearchDestination) GetIndex() string {
@@ -1188,14 +1321,17 @@ type DeadLetter struct {
 	// The cause in words. It holds no row contents.
 	Detail string `protobuf:"bytes,2,opt,name=detail,proto3" json:"detail,omitempty"`
 	// The rows that failed, such as "1,3-5", if the record has several.
-	Rows          string `protobuf:"bytes,3,opt,name=rows,proto3" json:"rows,omitempty"`
+	Rows string `protobuf:"bytes,3,opt,name=rows,proto3" json:"rows,omitempty"`
+	// The sinks that the route writes to. For a record that could not be read,
+	// the sinks of all routes that read its topic.
+	Sinks         []string `protobuf:"bytes,4,rep,name=sinks,proto3" json:"sinks,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *DeadLetter) Reset() {
 	*x = DeadLetter{}
-	mi := &file_shunt_flow_v1_flow_proto_msgTypes[16]
+	mi := &file_shunt_flow_v1_flow_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1207,7 +1343,7 @@ func (x *DeadLetter) String() string {
 func (*DeadLetter) ProtoMessage() {}
 
 func (x *DeadLetter) ProtoReflect() protoreflect.Message {
-	mi := &file_shunt_flow_v1_flow_proto_msgTypes[16]
+	mi := &file_shunt_flow_v1_flow_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1220,7 +1356,7 @@ func (x *DeadLetter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetter.ProtoReflect.Descriptor instead.
 func (*DeadLetter) Descriptor() ([]byte, []int) {
-	return file_shunt_flow_v1_flow_proto_rawDescGZIP(), []int{16}
+	return file_shunt_flow_v1_flow_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *DeadLetter) GetReason() string {
@@ -1244,6 +1380,13 @@ func (x *DeadLetter) GetRows() string {
 	return ""
 }
 
+func (x *DeadLetter) GetSinks() []string {
+	if x != nil {
+		return x.Sinks
+	}
+	return nil
+}
+
 // Every sink has confirmed all batches up to and including this one.
 type Ack struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1255,7 +1398,7 @@ type Ack struct {
 
 func (x *Ack) Reset() {
 	*x = Ack{}
-	mi := &file_shunt_flow_v1_flow_proto_msgTypes[17]
+	mi := &file_shunt_flow_v1_flow_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1267,7 +1410,7 @@ func (x *Ack) String() string {
 func (*Ack) ProtoMessage() {}
 
 func (x *Ack) ProtoReflect() protoreflect.Message {
-	mi := &file_shunt_flow_v1_flow_proto_msgTypes[17]
+	mi := &file_shunt_flow_v1_flow_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1280,7 +1423,7 @@ func (x *Ack) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ack.ProtoReflect.Descriptor instead.
 func (*Ack) Descriptor() ([]byte, []int) {
-	return file_shunt_flow_v1_flow_proto_rawDescGZIP(), []int{17}
+	return file_shunt_flow_v1_flow_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Ack) GetSequence() uint64 {
@@ -1300,7 +1443,7 @@ type Drain struct {
 
 func (x *Drain) Reset() {
 	*x = Drain{}
-	mi := &file_shunt_flow_v1_flow_proto_msgTypes[18]
+	mi := &file_shunt_flow_v1_flow_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1312,7 +1455,7 @@ func (x *Drain) String() string {
 func (*Drain) ProtoMessage() {}
 
 func (x *Drain) ProtoReflect() protoreflect.Message {
-	mi := &file_shunt_flow_v1_flow_proto_msgTypes[18]
+	mi := &file_shunt_flow_v1_flow_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1325,7 +1468,7 @@ func (x *Drain) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Drain.ProtoReflect.Descriptor instead.
 func (*Drain) Descriptor() ([]byte, []int) {
-	return file_shunt_flow_v1_flow_proto_rawDescGZIP(), []int{18}
+	return file_shunt_flow_v1_flow_proto_rawDescGZIP(), []int{19}
 }
 
 // What comes back up a stream.
@@ -1343,7 +1486,7 @@ type Reply struct {
 
 func (x *Reply) Reset() {
 	*x = Reply{}
-	mi := &file_shunt_flow_v1_flow_proto_msgTypes[19]
+	mi := &file_shunt_flow_v1_flow_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1355,7 +1498,7 @@ func (x *Reply) String() string {
 func (*Reply) ProtoMessage() {}
 
 func (x *Reply) ProtoReflect() protoreflect.Message {
-	mi := &file_shunt_flow_v1_flow_proto_msgTypes[19]
+	mi := &file_shunt_flow_v1_flow_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1368,7 +1511,7 @@ func (x *Reply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reply.ProtoReflect.Descriptor instead.
 func (*Reply) Descriptor() ([]byte, []int) {
-	return file_shunt_flow_v1_flow_proto_rawDescGZIP(), []int{19}
+	return file_shunt_flow_v1_flow_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Reply) GetKind() isReply_Kind {
@@ -1431,10 +1574,11 @@ var File_shunt_flow_v1_flow_proto protoreflect.FileDescriptor
 
 const file_shunt_flow_v1_flow_proto_rawDesc = "" +
 	"\n" +
-	"\x18shunt/flow/v1/flow.proto\x12\rshunt.flow.v1\">\n" +
+	"\x18shunt/flow/v1/flow.proto\x12\rshunt.flow.v1\"T\n" +
 	"\bPosition\x12\x1a\n" +
 	"\btimeline\x18\x01 \x01(\x03R\btimeline\x12\x16\n" +
-	"\x06offset\x18\x02 \x01(\x03R\x06offset\"\xdf\x01\n" +
+	"\x06offset\x18\x02 \x01(\x03R\x06offset\x12\x14\n" +
+	"\x05epoch\x18\x03 \x01(\x05R\x05epoch\"\xdf\x01\n" +
 	"\x12PartitionPositions\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x1c\n" +
 	"\tpartition\x18\x02 \x01(\x05R\tpartition\x12B\n" +
@@ -1446,7 +1590,7 @@ const file_shunt_flow_v1_flow_proto_rawDesc = "" +
 	"\tPartition\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x1c\n" +
 	"\tpartition\x18\x02 \x01(\x05R\tpartition\x12\x19\n" +
-	"\btopic_id\x18\x03 \x01(\fR\atopicId\"\xaf\x01\n" +
+	"\btopic_id\x18\x03 \x01(\fR\atopicId\"\xd4\x01\n" +
 	"\x04Open\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x1a\n" +
 	"\binstance\x18\x02 \x01(\tR\binstance\x12\x1b\n" +
@@ -1456,35 +1600,45 @@ const file_shunt_flow_v1_flow_proto_rawDesc = "" +
 	"generation\x128\n" +
 	"\n" +
 	"partitions\x18\x05 \x03(\v2\x18.shunt.flow.v1.PartitionR\n" +
-	"partitions\"W\n" +
+	"partitions\x12#\n" +
+	"\routput_topics\x18\x06 \x03(\tR\foutputTopics\"W\n" +
 	"\x06Opened\x12\x14\n" +
 	"\x05sinks\x18\x01 \x03(\tR\x05sinks\x127\n" +
 	"\x05marks\x18\x02 \x03(\v2!.shunt.flow.v1.PartitionPositionsR\x05marks\"B\n" +
 	"\x05Begin\x129\n" +
-	"\x06starts\x18\x01 \x03(\v2!.shunt.flow.v1.PartitionPositionsR\x06starts\"{\n" +
+	"\x06starts\x18\x01 \x03(\v2!.shunt.flow.v1.PartitionPositionsR\x06starts\"\x91\x01\n" +
 	"\x05Range\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x1c\n" +
 	"\tpartition\x18\x02 \x01(\x05R\tpartition\x12\x12\n" +
 	"\x04from\x18\x03 \x01(\x03R\x04from\x12\x14\n" +
 	"\x05until\x18\x04 \x01(\x03R\x05until\x12\x14\n" +
-	"\x05count\x18\x05 \x01(\rR\x05count\"\x96\x01\n" +
+	"\x05count\x18\x05 \x01(\rR\x05count\x12\x14\n" +
+	"\x05epoch\x18\x06 \x01(\x05R\x05epoch\">\n" +
+	"\n" +
+	"Watermarks\x12\x12\n" +
+	"\x04sent\x18\x01 \x01(\x03R\x04sent\x12\x1c\n" +
+	"\tcommitted\x18\x02 \x01(\x03R\tcommitted\"\xd1\x01\n" +
 	"\aFetched\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x04R\bsequence\x124\n" +
 	"\tstretches\x18\x02 \x03(\v2\x16.shunt.flow.v1.StretchR\tstretches\x12\x18\n" +
 	"\abacklog\x18\x03 \x01(\bR\abacklog\x12\x1f\n" +
 	"\vsame_answer\x18\x04 \x01(\bR\n" +
-	"sameAnswer\"\xb8\x01\n" +
+	"sameAnswer\x129\n" +
+	"\n" +
+	"watermarks\x18\x05 \x01(\v2\x19.shunt.flow.v1.WatermarksR\n" +
+	"watermarks\"\xce\x01\n" +
 	"\aStretch\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x1c\n" +
 	"\tpartition\x18\x02 \x01(\x05R\tpartition\x12\x12\n" +
 	"\x04from\x18\x03 \x01(\x03R\x04from\x12\x14\n" +
 	"\x05until\x18\x04 \x01(\x03R\x05until\x12\x12\n" +
 	"\x04size\x18\x05 \x01(\rR\x04size\x12;\n" +
-	"\aaborted\x18\x06 \x03(\v2!.shunt.flow.v1.AbortedTransactionR\aaborted\"X\n" +
+	"\aaborted\x18\x06 \x03(\v2!.shunt.flow.v1.AbortedTransactionR\aaborted\x12\x14\n" +
+	"\x05epoch\x18\a \x01(\x05R\x05epoch\"X\n" +
 	"\x12AbortedTransaction\x12\x1f\n" +
 	"\vproducer_id\x18\x01 \x01(\x03R\n" +
 	"producerId\x12!\n" +
-	"\ffirst_offset\x18\x02 \x01(\x03R\vfirstOffset\"\xb2\x02\n" +
+	"\ffirst_offset\x18\x02 \x01(\x03R\vfirstOffset\"\xbf\x03\n" +
 	"\x06Writes\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x04R\bsequence\x12,\n" +
 	"\x06ranges\x18\x02 \x03(\v2\x14.shunt.flow.v1.RangeR\x06ranges\x12\x18\n" +
@@ -1496,7 +1650,13 @@ const file_shunt_flow_v1_flow_proto_rawDesc = "" +
 	"\n" +
 	"remembered\x18\b \x03(\rR\n" +
 	"remembered\x12\x16\n" +
-	"\x06forget\x18\t \x01(\bR\x06forget\"\xbb\x02\n" +
+	"\x06forget\x18\t \x01(\bR\x06forget\x129\n" +
+	"\n" +
+	"watermarks\x18\n" +
+	" \x01(\v2\x19.shunt.flow.v1.WatermarksR\n" +
+	"watermarks\x12%\n" +
+	"\x0ebase_timestamp\x18\v \x01(\x03R\rbaseTimestamp\x12)\n" +
+	"\x10timestamp_deltas\x18\f \x03(\x12R\x0ftimestampDeltas\"\xbb\x02\n" +
 	"\vDestination\x12\x14\n" +
 	"\x05route\x18\x01 \x01(\tR\x05route\x127\n" +
 	"\x05kafka\x18\x02 \x01(\v2\x1f.shunt.flow.v1.KafkaDestinationH\x00R\x05kafka\x127\n" +
@@ -1525,12 +1685,13 @@ const file_shunt_flow_v1_flow_proto_rawDesc = "" +
 	"\x15OpenSearchDestination\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\tR\x05index\x12\x1d\n" +
 	"\n" +
-	"keep_first\x18\x02 \x01(\bR\tkeepFirst\"P\n" +
+	"keep_first\x18\x02 \x01(\bR\tkeepFirst\"f\n" +
 	"\n" +
 	"DeadLetter\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\x12\x16\n" +
 	"\x06detail\x18\x02 \x01(\tR\x06detail\x12\x12\n" +
-	"\x04rows\x18\x03 \x01(\tR\x04rows\"!\n" +
+	"\x04rows\x18\x03 \x01(\tR\x04rows\x12\x14\n" +
+	"\x05sinks\x18\x04 \x03(\tR\x05sinks\"!\n" +
 	"\x03Ack\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x04R\bsequence\"\a\n" +
 	"\x05Drain\"\x96\x01\n" +
@@ -1553,7 +1714,7 @@ func file_shunt_flow_v1_flow_proto_rawDescGZIP() []byte {
 	return file_shunt_flow_v1_flow_proto_rawDescData
 }
 
-var file_shunt_flow_v1_flow_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
+var file_shunt_flow_v1_flow_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_shunt_flow_v1_flow_proto_goTypes = []any{
 	(*Position)(nil),              // 0: shunt.flow.v1.Position
 	(*PartitionPositions)(nil),    // 1: shunt.flow.v1.PartitionPositions
@@ -1562,44 +1723,47 @@ var file_shunt_flow_v1_flow_proto_goTypes = []any{
 	(*Opened)(nil),                // 4: shunt.flow.v1.Opened
 	(*Begin)(nil),                 // 5: shunt.flow.v1.Begin
 	(*Range)(nil),                 // 6: shunt.flow.v1.Range
-	(*Fetched)(nil),               // 7: shunt.flow.v1.Fetched
-	(*Stretch)(nil),               // 8: shunt.flow.v1.Stretch
-	(*AbortedTransaction)(nil),    // 9: shunt.flow.v1.AbortedTransaction
-	(*Writes)(nil),                // 10: shunt.flow.v1.Writes
-	(*Destination)(nil),           // 11: shunt.flow.v1.Destination
-	(*KafkaDestination)(nil),      // 12: shunt.flow.v1.KafkaDestination
-	(*Header)(nil),                // 13: shunt.flow.v1.Header
-	(*RedisDestination)(nil),      // 14: shunt.flow.v1.RedisDestination
-	(*OpenSearchDestination)(nil), // 15: shunt.flow.v1.OpenSearchDestination
-	(*DeadLetter)(nil),            // 16: shunt.flow.v1.DeadLetter
-	(*Ack)(nil),                   // 17: shunt.flow.v1.Ack
-	(*Drain)(nil),                 // 18: shunt.flow.v1.Drain
-	(*Reply)(nil),                 // 19: shunt.flow.v1.Reply
-	nil,                           // 20: shunt.flow.v1.PartitionPositions.SinksEntry
+	(*Watermarks)(nil),            // 7: shunt.flow.v1.Watermarks
+	(*Fetched)(nil),               // 8: shunt.flow.v1.Fetched
+	(*Stretch)(nil),               // 9: shunt.flow.v1.Stretch
+	(*AbortedTransaction)(nil),    // 10: shunt.flow.v1.AbortedTransaction
+	(*Writes)(nil),                // 11: shunt.flow.v1.Writes
+	(*Destination)(nil),           // 12: shunt.flow.v1.Destination
+	(*KafkaDestination)(nil),      // 13: shunt.flow.v1.KafkaDestination
+	(*Header)(nil),                // 14: shunt.flow.v1.Header
+	(*RedisDestination)(nil),      // 15: shunt.flow.v1.RedisDestination
+	(*OpenSearchDestination)(nil), // 16: shunt.flow.v1.OpenSearchDestination
+	(*DeadLetter)(nil),            // 17: shunt.flow.v1.DeadLetter
+	(*Ack)(nil),                   // 18: shunt.flow.v1.Ack
+	(*Drain)(nil),                 // 19: shunt.flow.v1.Drain
+	(*Reply)(nil),                 // 20: shunt.flow.v1.Reply
+	nil,                           // 21: shunt.flow.v1.PartitionPositions.SinksEntry
 }
 var file_shunt_flow_v1_flow_proto_depIdxs = []int32{
-	20, // 0: shunt.flow.v1.PartitionPositions.sinks:type_name -> shunt.flow.v1.PartitionPositions.SinksEntry
+	21, // 0: shunt.flow.v1.PartitionPositions.sinks:type_name -> shunt.flow.v1.PartitionPositions.SinksEntry
 	2,  // 1: shunt.flow.v1.Open.partitions:type_name -> shunt.flow.v1.Partition
 	1,  // 2: shunt.flow.v1.Opened.marks:type_name -> shunt.flow.v1.PartitionPositions
 	1,  // 3: shunt.flow.v1.Begin.starts:type_name -> shunt.flow.v1.PartitionPositions
-	8,  // 4: shunt.flow.v1.Fetched.stretches:type_name -> shunt.flow.v1.Stretch
-	9,  // 5: shunt.flow.v1.Stretch.aborted:type_name -> shunt.flow.v1.AbortedTransaction
-	6,  // 6: shunt.flow.v1.Writes.ranges:type_name -> shunt.flow.v1.Range
-	11, // 7: shunt.flow.v1.Writes.destinations:type_name -> shunt.flow.v1.Destination
-	12, // 8: shunt.flow.v1.Destination.kafka:type_name -> shunt.flow.v1.KafkaDestination
-	14, // 9: shunt.flow.v1.Destination.redis:type_name -> shunt.flow.v1.RedisDestination
-	16, // 10: shunt.flow.v1.Destination.dead_letter:type_name -> shunt.flow.v1.DeadLetter
-	15, // 11: shunt.flow.v1.Destination.opensearch:type_name -> shunt.flow.v1.OpenSearchDestination
-	13, // 12: shunt.flow.v1.KafkaDestination.headers:type_name -> shunt.flow.v1.Header
-	4,  // 13: shunt.flow.v1.Reply.opened:type_name -> shunt.flow.v1.Opened
-	17, // 14: shunt.flow.v1.Reply.ack:type_name -> shunt.flow.v1.Ack
-	18, // 15: shunt.flow.v1.Reply.drain:type_name -> shunt.flow.v1.Drain
-	0,  // 16: shunt.flow.v1.PartitionPositions.SinksEntry.value:type_name -> shunt.flow.v1.Position
-	17, // [17:17] is the sub-list for method output_type
-	17, // [17:17] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	9,  // 4: shunt.flow.v1.Fetched.stretches:type_name -> shunt.flow.v1.Stretch
+	7,  // 5: shunt.flow.v1.Fetched.watermarks:type_name -> shunt.flow.v1.Watermarks
+	10, // 6: shunt.flow.v1.Stretch.aborted:type_name -> shunt.flow.v1.AbortedTransaction
+	6,  // 7: shunt.flow.v1.Writes.ranges:type_name -> shunt.flow.v1.Range
+	12, // 8: shunt.flow.v1.Writes.destinations:type_name -> shunt.flow.v1.Destination
+	7,  // 9: shunt.flow.v1.Writes.watermarks:type_name -> shunt.flow.v1.Watermarks
+	13, // 10: shunt.flow.v1.Destination.kafka:type_name -> shunt.flow.v1.KafkaDestination
+	15, // 11: shunt.flow.v1.Destination.redis:type_name -> shunt.flow.v1.RedisDestination
+	17, // 12: shunt.flow.v1.Destination.dead_letter:type_name -> shunt.flow.v1.DeadLetter
+	16, // 13: shunt.flow.v1.Destination.opensearch:type_name -> shunt.flow.v1.OpenSearchDestination
+	14, // 14: shunt.flow.v1.KafkaDestination.headers:type_name -> shunt.flow.v1.Header
+	4,  // 15: shunt.flow.v1.Reply.opened:type_name -> shunt.flow.v1.Opened
+	18, // 16: shunt.flow.v1.Reply.ack:type_name -> shunt.flow.v1.Ack
+	19, // 17: shunt.flow.v1.Reply.drain:type_name -> shunt.flow.v1.Drain
+	0,  // 18: shunt.flow.v1.PartitionPositions.SinksEntry.value:type_name -> shunt.flow.v1.Position
+	19, // [19:19] is the sub-list for method output_type
+	19, // [19:19] is the sub-list for method input_type
+	19, // [19:19] is the sub-list for extension type_name
+	19, // [19:19] is the sub-list for extension extendee
+	0,  // [0:19] is the sub-list for field type_name
 }
 
 func init() { file_shunt_flow_v1_flow_proto_init() }
@@ -1607,13 +1771,13 @@ func file_shunt_flow_v1_flow_proto_init() {
 	if File_shunt_flow_v1_flow_proto != nil {
 		return
 	}
-	file_shunt_flow_v1_flow_proto_msgTypes[11].OneofWrappers = []any{
+	file_shunt_flow_v1_flow_proto_msgTypes[12].OneofWrappers = []any{
 		(*Destination_Kafka)(nil),
 		(*Destination_Redis)(nil),
 		(*Destination_DeadLetter)(nil),
 		(*Destination_Opensearch)(nil),
 	}
-	file_shunt_flow_v1_flow_proto_msgTypes[19].OneofWrappers = []any{
+	file_shunt_flow_v1_flow_proto_msgTypes[20].OneofWrappers = []any{
 		(*Reply_Opened)(nil),
 		(*Reply_Ack)(nil),
 		(*Reply_Drain)(nil),
@@ -1624,7 +1788,7 @@ func file_shunt_flow_v1_flow_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shunt_flow_v1_flow_proto_rawDesc), len(file_shunt_flow_v1_flow_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   21,
+			NumMessages:   22,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

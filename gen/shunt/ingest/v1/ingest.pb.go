@@ -69,7 +69,9 @@ type GetStatusResponse struct {
 	Problem string `protobuf:"bytes,3,opt,name=problem,proto3" json:"problem,omitempty"`
 	// The pause that the replica has drained for: it reads nothing, and the
 	// offsets hash says exactly what its sinks hold.
-	PausedSince   *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=paused_since,json=pausedSince,proto3" json:"paused_since,omitempty"`
+	PausedSince *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=paused_since,json=pausedSince,proto3" json:"paused_since,omitempty"`
+	// Set if the replica stays out of the consumer group and waits for a person.
+	Halt          *Halt `protobuf:"bytes,5,opt,name=halt,proto3" json:"halt,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -132,6 +134,13 @@ func (x *GetStatusResponse) GetPausedSince() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *GetStatusResponse) GetHalt() *Halt {
+	if x != nil {
+		return x.Halt
+	}
+	return nil
+}
+
 type PartitionStatus struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Topic     string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
@@ -144,7 +153,10 @@ type PartitionStatus struct {
 	Halt *Halt `protobuf:"bytes,5,opt,name=halt,proto3" json:"halt,omitempty"`
 	// How old the first record is that some sink lacks, or zero if there is none.
 	// Absent if that is not known.
-	Age           *durationpb.Duration `protobuf:"bytes,6,opt,name=age,proto3" json:"age,omitempty"`
+	Age *durationpb.Duration `protobuf:"bytes,6,opt,name=age,proto3" json:"age,omitempty"`
+	// Set if this replica found that Kafka had lost the group's offset after a
+	// crash. The facts of these source offsets may be in Kafka twice.
+	MayRepeat     *OffsetRange `protobuf:"bytes,7,opt,name=may_repeat,json=mayRepeat,proto3" json:"may_repeat,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -221,9 +233,70 @@ func (x *PartitionStatus) GetAge() *durationpb.Duration {
 	return nil
 }
 
+func (x *PartitionStatus) GetMayRepeat() *OffsetRange {
+	if x != nil {
+		return x.MayRepeat
+	}
+	return nil
+}
+
+// The offsets [from, until).
+type OffsetRange struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	From          int64                  `protobuf:"varint,1,opt,name=from,proto3" json:"from,omitempty"`
+	Until         int64                  `protobuf:"varint,2,opt,name=until,proto3" json:"until,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *OffsetRange) Reset() {
+	*x = OffsetRange{}
+	mi := &file_shunt_ingest_v1_ingest_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *OffsetRange) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*OffsetRange) ProtoMessage() {}
+
+func (x *OffsetRange) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_ingest_v1_ingest_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use OffsetRange.ProtoReflect.Descriptor instead.
+func (*OffsetRange) Descriptor() ([]byte, []int) {
+	return file_shunt_ingest_v1_ingest_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *OffsetRange) GetFrom() int64 {
+	if x != nil {
+		return x.From
+	}
+	return 0
+}
+
+func (x *OffsetRange) GetUntil() int64 {
+	if x != nil {
+		return x.Until
+	}
+	return 0
+}
+
 type Halt struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// OUT_OF_RANGE, TOPIC_RECREATED, BAD_OFFSET or HASH_NOT_FOUND.
+	// OUT_OF_RANGE, TOPIC_RECREATED, BAD_OFFSET or HASH_NOT_FOUND for a
+	// partition, and OTHER_DEPLOYMENT for a whole replica.
 	Reason string `protobuf:"bytes,1,opt,name=reason,proto3" json:"reason,omitempty"`
 	// The cause in words.
 	Detail string `protobuf:"bytes,2,opt,name=detail,proto3" json:"detail,omitempty"`
@@ -235,7 +308,7 @@ type Halt struct {
 
 func (x *Halt) Reset() {
 	*x = Halt{}
-	mi := &file_shunt_ingest_v1_ingest_proto_msgTypes[3]
+	mi := &file_shunt_ingest_v1_ingest_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -247,7 +320,7 @@ func (x *Halt) String() string {
 func (*Halt) ProtoMessage() {}
 
 func (x *Halt) ProtoReflect() protoreflect.Message {
-	mi := &file_shunt_ingest_v1_ingest_proto_msgTypes[3]
+	mi := &file_shunt_ingest_v1_ingest_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -260,7 +333,7 @@ func (x *Halt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Halt.ProtoReflect.Descriptor instead.
 func (*Halt) Descriptor() ([]byte, []int) {
-	return file_shunt_ingest_v1_ingest_proto_rawDescGZIP(), []int{3}
+	return file_shunt_ingest_v1_ingest_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Halt) GetReason() string {
@@ -289,14 +362,15 @@ var File_shunt_ingest_v1_ingest_proto protoreflect.FileDescriptor
 const file_shunt_ingest_v1_ingest_proto_rawDesc = "" +
 	"\n" +
 	"\x1cshunt/ingest/v1/ingest.proto\x12\x0fshunt.ingest.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x12\n" +
-	"\x10GetStatusRequest\"\xca\x01\n" +
+	"\x10GetStatusRequest\"\xf5\x01\n" +
 	"\x11GetStatusResponse\x12\x1a\n" +
 	"\binstance\x18\x01 \x01(\tR\binstance\x12@\n" +
 	"\n" +
 	"partitions\x18\x02 \x03(\v2 .shunt.ingest.v1.PartitionStatusR\n" +
 	"partitions\x12\x18\n" +
 	"\aproblem\x18\x03 \x01(\tR\aproblem\x12=\n" +
-	"\fpaused_since\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\vpausedSince\"\xf8\x01\n" +
+	"\fpaused_since\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\vpausedSince\x12)\n" +
+	"\x04halt\x18\x05 \x01(\v2\x15.shunt.ingest.v1.HaltR\x04halt\"\xb5\x02\n" +
 	"\x0fPartitionStatus\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x1c\n" +
 	"\tpartition\x18\x02 \x01(\x05R\tpartition\x12\x1b\n" +
@@ -304,9 +378,14 @@ const file_shunt_ingest_v1_ingest_proto_rawDesc = "" +
 	"\n" +
 	"end_offset\x18\x04 \x01(\x03H\x01R\tendOffset\x88\x01\x01\x12)\n" +
 	"\x04halt\x18\x05 \x01(\v2\x15.shunt.ingest.v1.HaltR\x04halt\x12+\n" +
-	"\x03age\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\x03ageB\t\n" +
+	"\x03age\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\x03age\x12;\n" +
+	"\n" +
+	"may_repeat\x18\a \x01(\v2\x1c.shunt.ingest.v1.OffsetRangeR\tmayRepeatB\t\n" +
 	"\a_offsetB\r\n" +
-	"\v_end_offset\"J\n" +
+	"\v_end_offset\"7\n" +
+	"\vOffsetRange\x12\x12\n" +
+	"\x04from\x18\x01 \x01(\x03R\x04from\x12\x14\n" +
+	"\x05until\x18\x02 \x01(\x03R\x05until\"J\n" +
 	"\x04Halt\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\x12\x16\n" +
 	"\x06detail\x18\x02 \x01(\tR\x06detail\x12\x12\n" +
@@ -327,27 +406,30 @@ func file_shunt_ingest_v1_ingest_proto_rawDescGZIP() []byte {
 	return file_shunt_ingest_v1_ingest_proto_rawDescData
 }
 
-var file_shunt_ingest_v1_ingest_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
+var file_shunt_ingest_v1_ingest_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
 var file_shunt_ingest_v1_ingest_proto_goTypes = []any{
 	(*GetStatusRequest)(nil),      // 0: shunt.ingest.v1.GetStatusRequest
 	(*GetStatusResponse)(nil),     // 1: shunt.ingest.v1.GetStatusResponse
 	(*PartitionStatus)(nil),       // 2: shunt.ingest.v1.PartitionStatus
-	(*Halt)(nil),                  // 3: shunt.ingest.v1.Halt
-	(*timestamppb.Timestamp)(nil), // 4: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 5: google.protobuf.Duration
+	(*OffsetRange)(nil),           // 3: shunt.ingest.v1.OffsetRange
+	(*Halt)(nil),                  // 4: shunt.ingest.v1.Halt
+	(*timestamppb.Timestamp)(nil), // 5: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 6: google.protobuf.Duration
 }
 var file_shunt_ingest_v1_ingest_proto_depIdxs = []int32{
 	2, // 0: shunt.ingest.v1.GetStatusResponse.partitions:type_name -> shunt.ingest.v1.PartitionStatus
-	4, // 1: shunt.ingest.v1.GetStatusResponse.paused_since:type_name -> google.protobuf.Timestamp
-	3, // 2: shunt.ingest.v1.PartitionStatus.halt:type_name -> shunt.ingest.v1.Halt
-	5, // 3: shunt.ingest.v1.PartitionStatus.age:type_name -> google.protobuf.Duration
-	0, // 4: shunt.ingest.v1.Ingest.GetStatus:input_type -> shunt.ingest.v1.GetStatusRequest
-	1, // 5: shunt.ingest.v1.Ingest.GetStatus:output_type -> shunt.ingest.v1.GetStatusResponse
-	5, // [5:6] is the sub-list for method output_type
-	4, // [4:5] is the sub-list for method input_type
-	4, // [4:4] is the sub-list for extension type_name
-	4, // [4:4] is the sub-list for extension extendee
-	0, // [0:4] is the sub-list for field type_name
+	5, // 1: shunt.ingest.v1.GetStatusResponse.paused_since:type_name -> google.protobuf.Timestamp
+	4, // 2: shunt.ingest.v1.GetStatusResponse.halt:type_name -> shunt.ingest.v1.Halt
+	4, // 3: shunt.ingest.v1.PartitionStatus.halt:type_name -> shunt.ingest.v1.Halt
+	6, // 4: shunt.ingest.v1.PartitionStatus.age:type_name -> google.protobuf.Duration
+	3, // 5: shunt.ingest.v1.PartitionStatus.may_repeat:type_name -> shunt.ingest.v1.OffsetRange
+	0, // 6: shunt.ingest.v1.Ingest.GetStatus:input_type -> shunt.ingest.v1.GetStatusRequest
+	1, // 7: shunt.ingest.v1.Ingest.GetStatus:output_type -> shunt.ingest.v1.GetStatusResponse
+	7, // [7:8] is the sub-list for method output_type
+	6, // [6:7] is the sub-list for method input_type
+	6, // [6:6] is the sub-list for extension type_name
+	6, // [6:6] is the sub-list for extension extendee
+	0, // [0:6] is the sub-list for field type_name
 }
 
 func init() { file_shunt_ingest_v1_ingest_proto_init() }
@@ -362,7 +444,7 @@ func file_shunt_ingest_v1_ingest_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shunt_ingest_v1_ingest_proto_rawDesc), len(file_shunt_ingest_v1_ingest_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   4,
+			NumMessages:   5,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -40,6 +40,8 @@ const (
 	// These two are of the whole group, and name no partition.
 	MoveKind_MOVE_KIND_PAUSE  MoveKind = 6
 	MoveKind_MOVE_KIND_RESUME MoveKind = 7
+	// Kafka had lost its mark after a crash, so the facts of [from, to) may repeat.
+	MoveKind_MOVE_KIND_REPEAT MoveKind = 8
 )
 
 // Enum value maps for MoveKind.
@@ -53,6 +55,7 @@ var (
 		5: "MOVE_KIND_REBUILD",
 		6: "MOVE_KIND_PAUSE",
 		7: "MOVE_KIND_RESUME",
+		8: "MOVE_KIND_REPEAT",
 	}
 	MoveKind_value = map[string]int32{
 		"MOVE_KIND_UNSPECIFIED": 0,
@@ -63,6 +66,7 @@ var (
 		"MOVE_KIND_REBUILD":     5,
 		"MOVE_KIND_PAUSE":       6,
 		"MOVE_KIND_RESUME":      7,
+		"MOVE_KIND_REPEAT":      8,
 	}
 )
 
@@ -501,9 +505,12 @@ type OpenedPartition struct {
 	// Redis lost its writes, and starts again from the earliest offset.
 	Rebuild bool `protobuf:"varint,2,opt,name=rebuild,proto3" json:"rebuild,omitempty"`
 	// If set, why the partition must not be read before a seek: TOPIC_RECREATED or BAD_OFFSET.
-	Halt          string `protobuf:"bytes,3,opt,name=halt,proto3" json:"halt,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Halt string `protobuf:"bytes,3,opt,name=halt,proto3" json:"halt,omitempty"`
+	// If above 0, Kafka has lost its mark after a crash. The facts of the offsets
+	// from the kafka sink's position up to this one may be published twice.
+	MayRepeatUntil int64 `protobuf:"varint,4,opt,name=may_repeat_until,json=mayRepeatUntil,proto3" json:"may_repeat_until,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *OpenedPartition) Reset() {
@@ -555,6 +562,13 @@ func (x *OpenedPartition) GetHalt() string {
 		return x.Halt
 	}
 	return ""
+}
+
+func (x *OpenedPartition) GetMayRepeatUntil() int64 {
+	if x != nil {
+		return x.MayRepeatUntil
+	}
+	return 0
 }
 
 type CommitRequest struct {
@@ -1784,6 +1798,177 @@ func (x *ResumeResponse) GetWasPaused() bool {
 	return false
 }
 
+type AttachRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AttachRequest) Reset() {
+	*x = AttachRequest{}
+	mi := &file_shunt_offsetkeeper_v1_offset_keeper_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AttachRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AttachRequest) ProtoMessage() {}
+
+func (x *AttachRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_offsetkeeper_v1_offset_keeper_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AttachRequest.ProtoReflect.Descriptor instead.
+func (*AttachRequest) Descriptor() ([]byte, []int) {
+	return file_shunt_offsetkeeper_v1_offset_keeper_proto_rawDescGZIP(), []int{27}
+}
+
+type AttachResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Set while the group is paused.
+	PausedSince   *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=paused_since,json=pausedSince,proto3" json:"paused_since,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AttachResponse) Reset() {
+	*x = AttachResponse{}
+	mi := &file_shunt_offsetkeeper_v1_offset_keeper_proto_msgTypes[28]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AttachResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AttachResponse) ProtoMessage() {}
+
+func (x *AttachResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_offsetkeeper_v1_offset_keeper_proto_msgTypes[28]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AttachResponse.ProtoReflect.Descriptor instead.
+func (*AttachResponse) Descriptor() ([]byte, []int) {
+	return file_shunt_offsetkeeper_v1_offset_keeper_proto_rawDescGZIP(), []int{28}
+}
+
+func (x *AttachResponse) GetPausedSince() *timestamppb.Timestamp {
+	if x != nil {
+		return x.PausedSince
+	}
+	return nil
+}
+
+type TakeOverRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Say what would happen, and change nothing.
+	DryRun        bool `protobuf:"varint,1,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TakeOverRequest) Reset() {
+	*x = TakeOverRequest{}
+	mi := &file_shunt_offsetkeeper_v1_offset_keeper_proto_msgTypes[29]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TakeOverRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TakeOverRequest) ProtoMessage() {}
+
+func (x *TakeOverRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_offsetkeeper_v1_offset_keeper_proto_msgTypes[29]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TakeOverRequest.ProtoReflect.Descriptor instead.
+func (*TakeOverRequest) Descriptor() ([]byte, []int) {
+	return file_shunt_offsetkeeper_v1_offset_keeper_proto_rawDescGZIP(), []int{29}
+}
+
+func (x *TakeOverRequest) GetDryRun() bool {
+	if x != nil {
+		return x.DryRun
+	}
+	return false
+}
+
+type TakeOverResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The deployment that had the group, in words. Empty if this one had it already.
+	Previous      string `protobuf:"bytes,1,opt,name=previous,proto3" json:"previous,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TakeOverResponse) Reset() {
+	*x = TakeOverResponse{}
+	mi := &file_shunt_offsetkeeper_v1_offset_keeper_proto_msgTypes[30]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TakeOverResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TakeOverResponse) ProtoMessage() {}
+
+func (x *TakeOverResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_shunt_offsetkeeper_v1_offset_keeper_proto_msgTypes[30]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TakeOverResponse.ProtoReflect.Descriptor instead.
+func (*TakeOverResponse) Descriptor() ([]byte, []int) {
+	return file_shunt_offsetkeeper_v1_offset_keeper_proto_rawDescGZIP(), []int{30}
+}
+
+func (x *TakeOverResponse) GetPrevious() string {
+	if x != nil {
+		return x.Previous
+	}
+	return ""
+}
+
 // One call's changes, as the history keeps them.
 type Event struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1795,7 +1980,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_shunt_offsetkeeper_v1_offset_keeper_proto_msgTypes[27]
+	mi := &file_shunt_offsetkeeper_v1_offset_keeper_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1807,7 +1992,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_shunt_offsetkeeper_v1_offset_keeper_proto_msgTypes[27]
+	mi := &file_shunt_offsetkeeper_v1_offset_keeper_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1820,7 +2005,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_shunt_offsetkeeper_v1_offset_keeper_proto_rawDescGZIP(), []int{27}
+	return file_shunt_offsetkeeper_v1_offset_keeper_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Event) GetTime() *timestamppb.Timestamp {
@@ -1854,7 +2039,7 @@ type Move struct {
 
 func (x *Move) Reset() {
 	*x = Move{}
-	mi := &file_shunt_offsetkeeper_v1_offset_keeper_proto_msgTypes[28]
+	mi := &file_shunt_offsetkeeper_v1_offset_keeper_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1866,7 +2051,7 @@ func (x *Move) String() string {
 func (*Move) ProtoMessage() {}
 
 func (x *Move) ProtoReflect() protoreflect.Message {
-	mi := &file_shunt_offsetkeeper_v1_offset_keeper_proto_msgTypes[28]
+	mi := &file_shunt_offsetkeeper_v1_offset_keeper_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1879,7 +2064,7 @@ func (x *Move) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Move.ProtoReflect.Descriptor instead.
 func (*Move) Descriptor() ([]byte, []int) {
-	return file_shunt_offsetkeeper_v1_offset_keeper_proto_rawDescGZIP(), []int{28}
+	return file_shunt_offsetkeeper_v1_offset_keeper_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Move) GetKind() MoveKind {
@@ -1972,11 +2157,12 @@ const file_shunt_offsetkeeper_v1_offset_keeper_proto_rawDesc = "" +
 	"\fOpenResponse\x12F\n" +
 	"\n" +
 	"partitions\x18\x01 \x03(\v2&.shunt.offsetkeeper.v1.OpenedPartitionR\n" +
-	"partitions\"\x82\x01\n" +
+	"partitions\"\xac\x01\n" +
 	"\x0fOpenedPartition\x12A\n" +
 	"\aoffsets\x18\x01 \x01(\v2'.shunt.offsetkeeper.v1.PartitionOffsetsR\aoffsets\x12\x18\n" +
 	"\arebuild\x18\x02 \x01(\bR\arebuild\x12\x12\n" +
-	"\x04halt\x18\x03 \x01(\tR\x04halt\"h\n" +
+	"\x04halt\x18\x03 \x01(\tR\x04halt\x12(\n" +
+	"\x10may_repeat_until\x18\x04 \x01(\x03R\x0emayRepeatUntil\"h\n" +
 	"\rCommitRequest\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12A\n" +
 	"\n" +
@@ -2081,7 +2267,14 @@ const file_shunt_offsetkeeper_v1_offset_keeper_proto_rawDesc = "" +
 	"\x05group\x18\x01 \x01(\tR\x05group\"/\n" +
 	"\x0eResumeResponse\x12\x1d\n" +
 	"\n" +
-	"was_paused\x18\x01 \x01(\bR\twasPaused\"j\n" +
+	"was_paused\x18\x01 \x01(\bR\twasPaused\"\x0f\n" +
+	"\rAttachRequest\"O\n" +
+	"\x0eAttachResponse\x12=\n" +
+	"\fpaused_since\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\vpausedSince\"*\n" +
+	"\x0fTakeOverRequest\x12\x17\n" +
+	"\adry_run\x18\x01 \x01(\bR\x06dryRun\".\n" +
+	"\x10TakeOverResponse\x12\x1a\n" +
+	"\bprevious\x18\x01 \x01(\tR\bprevious\"j\n" +
 	"\x05Event\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x121\n" +
 	"\x05moves\x18\x02 \x03(\v2\x1b.shunt.offsetkeeper.v1.MoveR\x05moves\"\xb7\x01\n" +
@@ -2092,7 +2285,7 @@ const file_shunt_offsetkeeper_v1_offset_keeper_proto_rawDesc = "" +
 	"\x04from\x18\x04 \x01(\x03H\x00R\x04from\x88\x01\x01\x12\x0e\n" +
 	"\x02to\x18\x05 \x01(\x03R\x02to\x12\x14\n" +
 	"\x05sinks\x18\x06 \x03(\tR\x05sinksB\a\n" +
-	"\x05_from*\xba\x01\n" +
+	"\x05_from*\xd0\x01\n" +
 	"\bMoveKind\x12\x19\n" +
 	"\x15MOVE_KIND_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10MOVE_KIND_COMMIT\x10\x01\x12\x13\n" +
@@ -2101,7 +2294,8 @@ const file_shunt_offsetkeeper_v1_offset_keeper_proto_rawDesc = "" +
 	"\x0eMOVE_KIND_EDIT\x10\x04\x12\x15\n" +
 	"\x11MOVE_KIND_REBUILD\x10\x05\x12\x13\n" +
 	"\x0fMOVE_KIND_PAUSE\x10\x06\x12\x14\n" +
-	"\x10MOVE_KIND_RESUME\x10\a2\xf6\x06\n" +
+	"\x10MOVE_KIND_RESUME\x10\a\x12\x14\n" +
+	"\x10MOVE_KIND_REPEAT\x10\b2\xaa\b\n" +
 	"\fOffsetKeeper\x12L\n" +
 	"\x03Get\x12!.shunt.offsetkeeper.v1.GetRequest\x1a\".shunt.offsetkeeper.v1.GetResponse\x12O\n" +
 	"\x04Open\x12\".shunt.offsetkeeper.v1.OpenRequest\x1a#.shunt.offsetkeeper.v1.OpenResponse\x12U\n" +
@@ -2113,7 +2307,9 @@ const file_shunt_offsetkeeper_v1_offset_keeper_proto_rawDesc = "" +
 	"\x05Watch\x12#.shunt.offsetkeeper.v1.WatchRequest\x1a$.shunt.offsetkeeper.v1.WatchResponse0\x01\x12d\n" +
 	"\vListHistory\x12).shunt.offsetkeeper.v1.ListHistoryRequest\x1a*.shunt.offsetkeeper.v1.ListHistoryResponse\x12R\n" +
 	"\x05Pause\x12#.shunt.offsetkeeper.v1.PauseRequest\x1a$.shunt.offsetkeeper.v1.PauseResponse\x12U\n" +
-	"\x06Resume\x12$.shunt.offsetkeeper.v1.ResumeRequest\x1a%.shunt.offsetkeeper.v1.ResumeResponseB\xe9\x01\n" +
+	"\x06Resume\x12$.shunt.offsetkeeper.v1.ResumeRequest\x1a%.shunt.offsetkeeper.v1.ResumeResponse\x12U\n" +
+	"\x06Attach\x12$.shunt.offsetkeeper.v1.AttachRequest\x1a%.shunt.offsetkeeper.v1.AttachResponse\x12[\n" +
+	"\bTakeOver\x12&.shunt.offsetkeeper.v1.TakeOverRequest\x1a'.shunt.offsetkeeper.v1.TakeOverResponseB\xe9\x01\n" +
 	"\x19com.shunt.offsetkeeper.v1B\x11OffsetKeeperProtoP\x01ZCgithub.com/shunt-cdc/shunt/gen/shunt/offsetkeeper/v1;offsetkeeperv1\xa2\x02\x03SOX\xaa\x02\x15Shunt.Offsetkeeper.V1\xca\x02\x15Shunt\\Offsetkeeper\\V1\xe2\x02!Shunt\\Offsetkeeper\\V1\\GPBMetadata\xea\x02\x17Shunt::Offsetkeeper::V1b\x06proto3"
 
 var (
@@ -2129,7 +2325,7 @@ func file_shunt_offsetkeeper_v1_offset_keeper_proto_rawDescGZIP() []byte {
 }
 
 var file_shunt_offsetkeeper_v1_offset_keeper_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_shunt_offsetkeeper_v1_offset_keeper_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
+var file_shunt_offsetkeeper_v1_offset_keeper_proto_msgTypes = make([]protoimpl.MessageInfo, 36)
 var file_shunt_offsetkeeper_v1_offset_keeper_proto_goTypes = []any{
 	(MoveKind)(0),                 // 0: shunt.offsetkeeper.v1.MoveKind
 	(*PartitionOffsets)(nil),      // 1: shunt.offsetkeeper.v1.PartitionOffsets
@@ -2159,68 +2355,77 @@ var file_shunt_offsetkeeper_v1_offset_keeper_proto_goTypes = []any{
 	(*PauseResponse)(nil),         // 25: shunt.offsetkeeper.v1.PauseResponse
 	(*ResumeRequest)(nil),         // 26: shunt.offsetkeeper.v1.ResumeRequest
 	(*ResumeResponse)(nil),        // 27: shunt.offsetkeeper.v1.ResumeResponse
-	(*Event)(nil),                 // 28: shunt.offsetkeeper.v1.Event
-	(*Move)(nil),                  // 29: shunt.offsetkeeper.v1.Move
-	nil,                           // 30: shunt.offsetkeeper.v1.PartitionOffsets.SinksEntry
-	nil,                           // 31: shunt.offsetkeeper.v1.OpenPartition.MarksEntry
-	nil,                           // 32: shunt.offsetkeeper.v1.SeekPartition.ExceptEntry
-	(*timestamppb.Timestamp)(nil), // 33: google.protobuf.Timestamp
-	(*v1.PartitionPositions)(nil), // 34: shunt.flow.v1.PartitionPositions
-	(*durationpb.Duration)(nil),   // 35: google.protobuf.Duration
-	(*v1.Position)(nil),           // 36: shunt.flow.v1.Position
+	(*AttachRequest)(nil),         // 28: shunt.offsetkeeper.v1.AttachRequest
+	(*AttachResponse)(nil),        // 29: shunt.offsetkeeper.v1.AttachResponse
+	(*TakeOverRequest)(nil),       // 30: shunt.offsetkeeper.v1.TakeOverRequest
+	(*TakeOverResponse)(nil),      // 31: shunt.offsetkeeper.v1.TakeOverResponse
+	(*Event)(nil),                 // 32: shunt.offsetkeeper.v1.Event
+	(*Move)(nil),                  // 33: shunt.offsetkeeper.v1.Move
+	nil,                           // 34: shunt.offsetkeeper.v1.PartitionOffsets.SinksEntry
+	nil,                           // 35: shunt.offsetkeeper.v1.OpenPartition.MarksEntry
+	nil,                           // 36: shunt.offsetkeeper.v1.SeekPartition.ExceptEntry
+	(*timestamppb.Timestamp)(nil), // 37: google.protobuf.Timestamp
+	(*v1.PartitionPositions)(nil), // 38: shunt.flow.v1.PartitionPositions
+	(*durationpb.Duration)(nil),   // 39: google.protobuf.Duration
+	(*v1.Position)(nil),           // 40: shunt.flow.v1.Position
 }
 var file_shunt_offsetkeeper_v1_offset_keeper_proto_depIdxs = []int32{
-	30, // 0: shunt.offsetkeeper.v1.PartitionOffsets.sinks:type_name -> shunt.offsetkeeper.v1.PartitionOffsets.SinksEntry
+	34, // 0: shunt.offsetkeeper.v1.PartitionOffsets.sinks:type_name -> shunt.offsetkeeper.v1.PartitionOffsets.SinksEntry
 	1,  // 1: shunt.offsetkeeper.v1.GetResponse.partitions:type_name -> shunt.offsetkeeper.v1.PartitionOffsets
-	33, // 2: shunt.offsetkeeper.v1.GetResponse.paused_since:type_name -> google.protobuf.Timestamp
+	37, // 2: shunt.offsetkeeper.v1.GetResponse.paused_since:type_name -> google.protobuf.Timestamp
 	5,  // 3: shunt.offsetkeeper.v1.OpenRequest.partitions:type_name -> shunt.offsetkeeper.v1.OpenPartition
-	31, // 4: shunt.offsetkeeper.v1.OpenPartition.marks:type_name -> shunt.offsetkeeper.v1.OpenPartition.MarksEntry
+	35, // 4: shunt.offsetkeeper.v1.OpenPartition.marks:type_name -> shunt.offsetkeeper.v1.OpenPartition.MarksEntry
 	7,  // 5: shunt.offsetkeeper.v1.OpenResponse.partitions:type_name -> shunt.offsetkeeper.v1.OpenedPartition
 	1,  // 6: shunt.offsetkeeper.v1.OpenedPartition.offsets:type_name -> shunt.offsetkeeper.v1.PartitionOffsets
-	34, // 7: shunt.offsetkeeper.v1.CommitRequest.partitions:type_name -> shunt.flow.v1.PartitionPositions
+	38, // 7: shunt.offsetkeeper.v1.CommitRequest.partitions:type_name -> shunt.flow.v1.PartitionPositions
 	11, // 8: shunt.offsetkeeper.v1.SeekRequest.partitions:type_name -> shunt.offsetkeeper.v1.SeekPartition
-	32, // 9: shunt.offsetkeeper.v1.SeekPartition.except:type_name -> shunt.offsetkeeper.v1.SeekPartition.ExceptEntry
+	36, // 9: shunt.offsetkeeper.v1.SeekPartition.except:type_name -> shunt.offsetkeeper.v1.SeekPartition.ExceptEntry
 	1,  // 10: shunt.offsetkeeper.v1.SeekResponse.partitions:type_name -> shunt.offsetkeeper.v1.PartitionOffsets
 	13, // 11: shunt.offsetkeeper.v1.SeekResponse.seeks:type_name -> shunt.offsetkeeper.v1.SinkSeek
 	16, // 12: shunt.offsetkeeper.v1.GetLagResponse.partitions:type_name -> shunt.offsetkeeper.v1.PartitionLag
-	33, // 13: shunt.offsetkeeper.v1.GetLagResponse.paused_since:type_name -> google.protobuf.Timestamp
+	37, // 13: shunt.offsetkeeper.v1.GetLagResponse.paused_since:type_name -> google.protobuf.Timestamp
 	1,  // 14: shunt.offsetkeeper.v1.PartitionLag.offsets:type_name -> shunt.offsetkeeper.v1.PartitionOffsets
-	35, // 15: shunt.offsetkeeper.v1.PartitionLag.age:type_name -> google.protobuf.Duration
+	39, // 15: shunt.offsetkeeper.v1.PartitionLag.age:type_name -> google.protobuf.Duration
 	19, // 16: shunt.offsetkeeper.v1.ListGroupsResponse.groups:type_name -> shunt.offsetkeeper.v1.Group
 	1,  // 17: shunt.offsetkeeper.v1.WatchResponse.partitions:type_name -> shunt.offsetkeeper.v1.PartitionOffsets
-	33, // 18: shunt.offsetkeeper.v1.WatchResponse.paused_since:type_name -> google.protobuf.Timestamp
-	28, // 19: shunt.offsetkeeper.v1.ListHistoryResponse.events:type_name -> shunt.offsetkeeper.v1.Event
-	33, // 20: shunt.offsetkeeper.v1.PauseResponse.paused_since:type_name -> google.protobuf.Timestamp
-	33, // 21: shunt.offsetkeeper.v1.Event.time:type_name -> google.protobuf.Timestamp
-	29, // 22: shunt.offsetkeeper.v1.Event.moves:type_name -> shunt.offsetkeeper.v1.Move
-	0,  // 23: shunt.offsetkeeper.v1.Move.kind:type_name -> shunt.offsetkeeper.v1.MoveKind
-	36, // 24: shunt.offsetkeeper.v1.PartitionOffsets.SinksEntry.value:type_name -> shunt.flow.v1.Position
-	36, // 25: shunt.offsetkeeper.v1.OpenPartition.MarksEntry.value:type_name -> shunt.flow.v1.Position
-	2,  // 26: shunt.offsetkeeper.v1.OffsetKeeper.Get:input_type -> shunt.offsetkeeper.v1.GetRequest
-	4,  // 27: shunt.offsetkeeper.v1.OffsetKeeper.Open:input_type -> shunt.offsetkeeper.v1.OpenRequest
-	8,  // 28: shunt.offsetkeeper.v1.OffsetKeeper.Commit:input_type -> shunt.offsetkeeper.v1.CommitRequest
-	10, // 29: shunt.offsetkeeper.v1.OffsetKeeper.Seek:input_type -> shunt.offsetkeeper.v1.SeekRequest
-	14, // 30: shunt.offsetkeeper.v1.OffsetKeeper.GetLag:input_type -> shunt.offsetkeeper.v1.GetLagRequest
-	17, // 31: shunt.offsetkeeper.v1.OffsetKeeper.ListGroups:input_type -> shunt.offsetkeeper.v1.ListGroupsRequest
-	20, // 32: shunt.offsetkeeper.v1.OffsetKeeper.Watch:input_type -> shunt.offsetkeeper.v1.WatchRequest
-	22, // 33: shunt.offsetkeeper.v1.OffsetKeeper.ListHistory:input_type -> shunt.offsetkeeper.v1.ListHistoryRequest
-	24, // 34: shunt.offsetkeeper.v1.OffsetKeeper.Pause:input_type -> shunt.offsetkeeper.v1.PauseRequest
-	26, // 35: shunt.offsetkeeper.v1.OffsetKeeper.Resume:input_type -> shunt.offsetkeeper.v1.ResumeRequest
-	3,  // 36: shunt.offsetkeeper.v1.OffsetKeeper.Get:output_type -> shunt.offsetkeeper.v1.GetResponse
-	6,  // 37: shunt.offsetkeeper.v1.OffsetKeeper.Open:output_type -> shunt.offsetkeeper.v1.OpenResponse
-	9,  // 38: shunt.offsetkeeper.v1.OffsetKeeper.Commit:output_type -> shunt.offsetkeeper.v1.CommitResponse
-	12, // 39: shunt.offsetkeeper.v1.OffsetKeeper.Seek:output_type -> shunt.offsetkeeper.v1.SeekResponse
-	15, // 40: shunt.offsetkeeper.v1.OffsetKeeper.GetLag:output_type -> shunt.offsetkeeper.v1.GetLagResponse
-	18, // 41: shunt.offsetkeeper.v1.OffsetKeeper.ListGroups:output_type -> shunt.offsetkeeper.v1.ListGroupsResponse
-	21, // 42: shunt.offsetkeeper.v1.OffsetKeeper.Watch:output_type -> shunt.offsetkeeper.v1.WatchResponse
-	23, // 43: shunt.offsetkeeper.v1.OffsetKeeper.ListHistory:output_type -> shunt.offsetkeeper.v1.ListHistoryResponse
-	25, // 44: shunt.offsetkeeper.v1.OffsetKeeper.Pause:output_type -> shunt.offsetkeeper.v1.PauseResponse
-	27, // 45: shunt.offsetkeeper.v1.OffsetKeeper.Resume:output_type -> shunt.offsetkeeper.v1.ResumeResponse
-	36, // [36:46] is the sub-list for method output_type
-	26, // [26:36] is the sub-list for method input_type
-	26, // [26:26] is the sub-list for extension type_name
-	26, // [26:26] is the sub-list for extension extendee
-	0,  // [0:26] is the sub-list for field type_name
+	37, // 18: shunt.offsetkeeper.v1.WatchResponse.paused_since:type_name -> google.protobuf.Timestamp
+	32, // 19: shunt.offsetkeeper.v1.ListHistoryResponse.events:type_name -> shunt.offsetkeeper.v1.Event
+	37, // 20: shunt.offsetkeeper.v1.PauseResponse.paused_since:type_name -> google.protobuf.Timestamp
+	37, // 21: shunt.offsetkeeper.v1.AttachResponse.paused_since:type_name -> google.protobuf.Timestamp
+	37, // 22: shunt.offsetkeeper.v1.Event.time:type_name -> google.protobuf.Timestamp
+	33, // 23: shunt.offsetkeeper.v1.Event.moves:type_name -> shunt.offsetkeeper.v1.Move
+	0,  // 24: shunt.offsetkeeper.v1.Move.kind:type_name -> shunt.offsetkeeper.v1.MoveKind
+	40, // 25: shunt.offsetkeeper.v1.PartitionOffsets.SinksEntry.value:type_name -> shunt.flow.v1.Position
+	40, // 26: shunt.offsetkeeper.v1.OpenPartition.MarksEntry.value:type_name -> shunt.flow.v1.Position
+	2,  // 27: shunt.offsetkeeper.v1.OffsetKeeper.Get:input_type -> shunt.offsetkeeper.v1.GetRequest
+	4,  // 28: shunt.offsetkeeper.v1.OffsetKeeper.Open:input_type -> shunt.offsetkeeper.v1.OpenRequest
+	8,  // 29: shunt.offsetkeeper.v1.OffsetKeeper.Commit:input_type -> shunt.offsetkeeper.v1.CommitRequest
+	10, // 30: shunt.offsetkeeper.v1.OffsetKeeper.Seek:input_type -> shunt.offsetkeeper.v1.SeekRequest
+	14, // 31: shunt.offsetkeeper.v1.OffsetKeeper.GetLag:input_type -> shunt.offsetkeeper.v1.GetLagRequest
+	17, // 32: shunt.offsetkeeper.v1.OffsetKeeper.ListGroups:input_type -> shunt.offsetkeeper.v1.ListGroupsRequest
+	20, // 33: shunt.offsetkeeper.v1.OffsetKeeper.Watch:input_type -> shunt.offsetkeeper.v1.WatchRequest
+	22, // 34: shunt.offsetkeeper.v1.OffsetKeeper.ListHistory:input_type -> shunt.offsetkeeper.v1.ListHistoryRequest
+	24, // 35: shunt.offsetkeeper.v1.OffsetKeeper.Pause:input_type -> shunt.offsetkeeper.v1.PauseRequest
+	26, // 36: shunt.offsetkeeper.v1.OffsetKeeper.Resume:input_type -> shunt.offsetkeeper.v1.ResumeRequest
+	28, // 37: shunt.offsetkeeper.v1.OffsetKeeper.Attach:input_type -> shunt.offsetkeeper.v1.AttachRequest
+	30, // 38: shunt.offsetkeeper.v1.OffsetKeeper.TakeOver:input_type -> shunt.offsetkeeper.v1.TakeOverRequest
+	3,  // 39: shunt.offsetkeeper.v1.OffsetKeeper.Get:output_type -> shunt.offsetkeeper.v1.GetResponse
+	6,  // 40: shunt.offsetkeeper.v1.OffsetKeeper.Open:output_type -> shunt.offsetkeeper.v1.OpenResponse
+	9,  // 41: shunt.offsetkeeper.v1.OffsetKeeper.Commit:output_type -> shunt.offsetkeeper.v1.CommitResponse
+	12, // 42: shunt.offsetkeeper.v1.OffsetKeeper.Seek:output_type -> shunt.offsetkeeper.v1.SeekResponse
+	15, // 43: shunt.offsetkeeper.v1.OffsetKeeper.GetLag:output_type -> shunt.offsetkeeper.v1.GetLagResponse
+	18, // 44: shunt.offsetkeeper.v1.OffsetKeeper.ListGroups:output_type -> shunt.offsetkeeper.v1.ListGroupsResponse
+	21, // 45: shunt.offsetkeeper.v1.OffsetKeeper.Watch:output_type -> shunt.offsetkeeper.v1.WatchResponse
+	23, // 46: shunt.offsetkeeper.v1.OffsetKeeper.ListHistory:output_type -> shunt.offsetkeeper.v1.ListHistoryResponse
+	25, // 47: shunt.offsetkeeper.v1.OffsetKeeper.Pause:output_type -> shunt.offsetkeeper.v1.PauseResponse
+	27, // 48: shunt.offsetkeeper.v1.OffsetKeeper.Resume:output_type -> shunt.offsetkeeper.v1.ResumeResponse
+	29, // 49: shunt.offsetkeeper.v1.OffsetKeeper.Attach:output_type -> shunt.offsetkeeper.v1.AttachResponse
+	31, // 50: shunt.offsetkeeper.v1.OffsetKeeper.TakeOver:output_type -> shunt.offsetkeeper.v1.TakeOverResponse
+	39, // [39:51] is the sub-list for method output_type
+	27, // [27:39] is the sub-list for method input_type
+	27, // [27:27] is the sub-list for extension type_name
+	27, // [27:27] is the sub-list for extension extendee
+	0,  // [0:27] is the sub-list for field type_name
 }
 
 func init() { file_shunt_offsetkeeper_v1_offset_keeper_proto_init() }
@@ -2235,14 +2440,14 @@ func file_shunt_offsetkeeper_v1_offset_keeper_proto_init() {
 	file_shunt_offsetkeeper_v1_offset_keeper_proto_msgTypes[12].OneofWrappers = []any{}
 	file_shunt_offsetkeeper_v1_offset_keeper_proto_msgTypes[15].OneofWrappers = []any{}
 	file_shunt_offsetkeeper_v1_offset_keeper_proto_msgTypes[21].OneofWrappers = []any{}
-	file_shunt_offsetkeeper_v1_offset_keeper_proto_msgTypes[28].OneofWrappers = []any{}
+	file_shunt_offsetkeeper_v1_offset_keeper_proto_msgTypes[32].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shunt_offsetkeeper_v1_offset_keeper_proto_rawDesc), len(file_shunt_offsetkeeper_v1_offset_keeper_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   32,
+			NumMessages:   36,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -29,6 +29,8 @@ const (
 	OffsetKeeper_ListHistory_FullMethodName = "/shunt.offsetkeeper.v1.OffsetKeeper/ListHistory"
 	OffsetKeeper_Pause_FullMethodName       = "/shunt.offsetkeeper.v1.OffsetKeeper/Pause"
 	OffsetKeeper_Resume_FullMethodName      = "/shunt.offsetkeeper.v1.OffsetKeeper/Resume"
+	OffsetKeeper_Attach_FullMethodName      = "/shunt.offsetkeeper.v1.OffsetKeeper/Attach"
+	OffsetKeeper_TakeOver_FullMethodName    = "/shunt.offsetkeeper.v1.OffsetKeeper/TakeOver"
 )
 
 // OffsetKeeperClient is the client API for OffsetKeeper service.
@@ -43,9 +45,10 @@ const (
 // INVALID_ARGUMENT means that the request is wrong in itself. A call takes at
 // most 100,000 partitions and 16 sinks.
 //
-// Only GetLag, and a Seek to earliest, latest or a time, need Kafka. A keeper
-// whose file names neither brokers nor sources refuses them with
-// FAILED_PRECONDITION (reason NO_KAFKA).
+// GetLag, Attach, TakeOver, and a Seek to earliest, latest or a time, need
+// Kafka. A keeper whose file names neither brokers nor sources refuses them with
+// FAILED_PRECONDITION (reason NO_KAFKA). Pause and Resume of the pipeline's own
+// group need Kafka too, as Kafka holds a copy of the pause.
 type OffsetKeeperClient interface {
 	// Get returns what is stored for a group. It changes nothing.
 	Get(ctx context.Context, in *GetRequest, opts ...grpc.CallOption) (*GetResponse, error)
@@ -83,6 +86,17 @@ type OffsetKeeperClient interface {
 	Pause(ctx context.Context, in *PauseRequest, opts ...grpc.CallOption) (*PauseResponse, error)
 	// Resume ends a pause. Sending it again is harmless.
 	Resume(ctx context.Context, in *ResumeRequest, opts ...grpc.CallOption) (*ResumeResponse, error)
+	// Attach is what an ingest calls before it joins the pipeline's group, and
+	// before each stream. It checks that the group belongs to this deployment, and
+	// restores a pause that Redis has lost. Sending it again is harmless.
+	// FAILED_PRECONDITION with reason OTHER_DEPLOYMENT means that the group
+	// belongs to a deployment with another Redis or other output topics.
+	Attach(ctx context.Context, in *AttachRequest, opts ...grpc.CallOption) (*AttachResponse, error)
+	// TakeOver gives the pipeline's group to this deployment. Reading goes on from
+	// the group's offsets in Kafka. Sending it again is harmless.
+	// FAILED_PRECONDITION with reason GROUP_IN_USE means that the other deployment
+	// is still running.
+	TakeOver(ctx context.Context, in *TakeOverRequest, opts ...grpc.CallOption) (*TakeOverResponse, error)
 }
 
 type offsetKeeperClient struct {
@@ -202,6 +216,26 @@ func (c *offsetKeeperClient) Resume(ctx context.Context, in *ResumeRequest, opts
 	return out, nil
 }
 
+func (c *offsetKeeperClient) Attach(ctx context.Context, in *AttachRequest, opts ...grpc.CallOption) (*AttachResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(AttachResponse)
+	err := c.cc.Invoke(ctx, OffsetKeeper_Attach_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *offsetKeeperClient) TakeOver(ctx context.Context, in *TakeOverRequest, opts ...grpc.CallOption) (*TakeOverResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(TakeOverResponse)
+	err := c.cc.Invoke(ctx, OffsetKeeper_TakeOver_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // OffsetKeeperServer is the server API for OffsetKeeper service.
 // All implementations must embed UnimplementedOffsetKeeperServer
 // for forward compatibility.
@@ -214,9 +248,10 @@ func (c *offsetKeeperClient) Resume(ctx context.Context, in *ResumeRequest, opts
 // INVALID_ARGUMENT means that the request is wrong in itself. A call takes at
 // most 100,000 partitions and 16 sinks.
 //
-// Only GetLag, and a Seek to earliest, latest or a time, need Kafka. A keeper
-// whose file names neither brokers nor sources refuses them with
-// FAILED_PRECONDITION (reason NO_KAFKA).
+// GetLag, Attach, TakeOver, and a Seek to earliest, latest or a time, need
+// Kafka. A keeper whose file names neither brokers nor sources refuses them with
+// FAILED_PRECONDITION (reason NO_KAFKA). Pause and Resume of the pipeline's own
+// group need Kafka too, as Kafka holds a copy of the pause.
 type OffsetKeeperServer interface {
 	// Get returns what is stored for a group. It changes nothing.
 	Get(context.Context, *GetRequest) (*GetResponse, error)
@@ -254,6 +289,17 @@ type OffsetKeeperServer interface {
 	Pause(context.Context, *PauseRequest) (*PauseResponse, error)
 	// Resume ends a pause. Sending it again is harmless.
 	Resume(context.Context, *ResumeRequest) (*ResumeResponse, error)
+	// Attach is what an ingest calls before it joins the pipeline's group, and
+	// before each stream. It checks that the group belongs to this deployment, and
+	// restores a pause that Redis has lost. Sending it again is harmless.
+	// FAILED_PRECONDITION with reason OTHER_DEPLOYMENT means that the group
+	// belongs to a deployment with another Redis or other output topics.
+	Attach(context.Context, *AttachRequest) (*AttachResponse, error)
+	// TakeOver gives the pipeline's group to this deployment. Reading goes on from
+	// the group's offsets in Kafka. Sending it again is harmless.
+	// FAILED_PRECONDITION with reason GROUP_IN_USE means that the other deployment
+	// is still running.
+	TakeOver(context.Context, *TakeOverRequest) (*TakeOverResponse, error)
 	mustEmbedUnimplementedOffsetKeeperServer()
 }
 
@@ -293,6 +339,12 @@ func (UnimplementedOffsetKeeperServer) Pause(context.Context, *PauseRequest) (*P
 }
 func (UnimplementedOffsetKeeperServer) Resume(context.Context, *ResumeRequest) (*ResumeResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Resume not implemented")
+}
+func (UnimplementedOffsetKeeperServer) Attach(context.Context, *AttachRequest) (*AttachResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Attach not implemented")
+}
+func (UnimplementedOffsetKeeperServer) TakeOver(context.Context, *TakeOverRequest) (*TakeOverResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method TakeOver not implemented")
 }
 func (UnimplementedOffsetKeeperServer) mustEmbedUnimplementedOffsetKeeperServer() {}
 func (UnimplementedOffsetKeeperServer) testEmbeddedByValue()                      {}
@@ -488,6 +540,42 @@ func _OffsetKeeper_Resume_Handler(srv interface{}, ctx context.Context, dec func
 	return interceptor(ctx, in, info, handler)
 }
 
+func _OffsetKeeper_Attach_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(AttachRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(OffsetKeeperServer).Attach(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: OffsetKeeper_Attach_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(OffsetKeeperServer).Attach(ctx, req.(*AttachRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _OffsetKeeper_TakeOver_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(TakeOverRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(OffsetKeeperServer).TakeOver(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: OffsetKeeper_TakeOver_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(OffsetKeeperServer).TakeOver(ctx, req.(*TakeOverRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // OffsetKeeper_ServiceDesc is the grpc.ServiceDesc for OffsetKeeper service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -530,6 +618,14 @@ var OffsetKeeper_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Resume",
 			Handler:    _OffsetKeeper_Resume_Handler,
+		},
+		{
+			MethodName: "Attach",
+			Handler:    _OffsetKeeper_Attach_Handler,
+		},
+		{
+			MethodName: "TakeOver",
+			Handler:    _OffsetKeeper_TakeOver_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

@@ -441,7 +441,10 @@ type Item struct {
 	Key         []byte          `protobuf:"bytes,2,opt,name=key,proto3,oneof" json:"key,omitempty"`
 	Value       []byte          `protobuf:"bytes,3,opt,name=value,proto3,oneof" json:"value,omitempty"`
 	// The source partition, which a Kafka record without a key follows.
-	Partition     int32 `protobuf:"varint,4,opt,name=partition,proto3" json:"partition,omitempty"`
+	Partition int32 `protobuf:"varint,4,opt,name=partition,proto3" json:"partition,omitempty"`
+	// The source record's Kafka timestamp in milliseconds, from which a Redis
+	// key's time to live is counted. 0 stands for the present.
+	Timestamp     int64 `protobuf:"varint,5,opt,name=timestamp,proto3" json:"timestamp,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -504,9 +507,18 @@ func (x *Item) GetPartition() int32 {
 	return 0
 }
 
+func (x *Item) GetTimestamp() int64 {
+	if x != nil {
+		return x.Timestamp
+	}
+	return 0
+}
+
 // Ends every earlier replay. After its answer, the notes of replayed letters are final.
 type Fence struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As in shunt.flow.v1.Open.
+	OutputTopics  []string `protobuf:"bytes,1,rep,name=output_topics,json=outputTopics,proto3" json:"output_topics,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -539,6 +551,13 @@ func (x *Fence) ProtoReflect() protoreflect.Message {
 // Deprecated: Use Fence.ProtoReflect.Descriptor instead.
 func (*Fence) Descriptor() ([]byte, []int) {
 	return file_shunt_publisher_v1_publisher_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Fence) GetOutputTopics() []string {
+	if x != nil {
+		return x.OutputTopics
+	}
+	return nil
 }
 
 // After its answer, any write of a pipeline to one of these Redis keys, or to
@@ -776,15 +795,17 @@ const file_shunt_publisher_v1_publisher_proto_rawDesc = "" +
 	"\aletters\x18\x04 \x01(\v2\x1b.shunt.publisher.v1.LettersH\x00R\alettersB\x06\n" +
 	"\x04kind\"8\n" +
 	"\x06Parcel\x12.\n" +
-	"\x05items\x18\x01 \x03(\v2\x18.shunt.publisher.v1.ItemR\x05items\"\xa6\x01\n" +
+	"\x05items\x18\x01 \x03(\v2\x18.shunt.publisher.v1.ItemR\x05items\"\xc4\x01\n" +
 	"\x04Item\x12<\n" +
 	"\vdestination\x18\x01 \x01(\v2\x1a.shunt.flow.v1.DestinationR\vdestination\x12\x15\n" +
 	"\x03key\x18\x02 \x01(\fH\x00R\x03key\x88\x01\x01\x12\x19\n" +
 	"\x05value\x18\x03 \x01(\fH\x01R\x05value\x88\x01\x01\x12\x1c\n" +
-	"\tpartition\x18\x04 \x01(\x05R\tpartitionB\x06\n" +
+	"\tpartition\x18\x04 \x01(\x05R\tpartition\x12\x1c\n" +
+	"\ttimestamp\x18\x05 \x01(\x03R\ttimestampB\x06\n" +
 	"\x04_keyB\b\n" +
-	"\x06_value\"\a\n" +
-	"\x05Fence\"\x1b\n" +
+	"\x06_value\",\n" +
+	"\x05Fence\x12#\n" +
+	"\routput_topics\x18\x01 \x03(\tR\foutputTopics\"\x1b\n" +
 	"\x05Watch\x12\x12\n" +
 	"\x04keys\x18\x01 \x03(\fR\x04keys\"?\n" +
 	"\aLetters\x124\n" +
