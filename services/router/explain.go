@@ -79,7 +79,8 @@ func fetchRecord(ctx context.Context, cfg *config.Config, topic string, at *rout
 	if err != nil {
 		return nil, "", fmt.Errorf("describing Kafka topic %s: %w", topic, err)
 	}
-	found, err := kafkaconn.ReadAt(ctx, cfg, where, at.Offset)
+	records, err := kafkaconn.ReadAt(ctx, cfg, map[mark.Partition][]int64{where: {at.Offset}})
+	found := records[where]
 	if err == nil && found[at.Offset] == nil {
 		err = rpc.Errorf(codes.NotFound, "NO_RECORD", "%s: offset %d holds no record: it was compacted or aborted, or marks a transaction's end", where, at.Offset)
 	}

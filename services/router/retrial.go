@@ -68,49 +68,52 @@ func (r *retrial) obstacle(l *letter) *replay.Attempt {
 
 // fetch gives the wanted cases their records from the source, and fails those whose record is gone.
 func (r *retrial) fetch(ctx context.Context, cases []*retried, why string, wanted func(*retried) bool) error {
-	byTopic := map[string][]*retried{}
-	for _, c := range cases {
-		if wanted(c) {
-			byTopic[c.Source.Topic] = append(byTopic[c.Source.Topic], c)
+	cases = slices.DeleteFunc(slices.Clone(cases), func(c *retried) bool { return !wanted(c) })
+	held, err := r.retained(ctx, cases)
+	if err != nil {
+		return err
+	}
+	offsets := map[mark.Partition][]int64{}
+	for _, c := range held {
+		offsets[c.Source] = append(offsets[c.Source], c.Offset)
+	}
+	found, err := kafkaconn.ReadAt(ctx, r.cfg, offsets)
+	if err != nil {
+		return err
+	}
+	for _, c := range held {
+		if record := found[c.Source][c.Offset]; record != nil {
+			c.record, c.fetched = looseRecord(record), true
 		}
 	}
-	for topic, cases := range byTopic {
-		id, spans, err := kafkaconn.Spans(ctx, r.bag.admin, topic, r.bag.admin.ListCommittedOffsets)
-		if err != nil {
-			return err
-		}
-		for _, span := range spans {
-			held := slices.DeleteFunc(slices.Clone(cases), func(c *retried) bool {
-				return c.Source != span.Partition || c.TopicID != deadletter.TopicID(id) || c.Offset < span.From || c.Offset >= span.Until
-			})
-			if err := r.fetchFrom(ctx, span.Partition, held); err != nil {
-				return err
-			}
-		}
-		for _, c := range cases {
-			if !c.fetched {
-				c.attempt = replay.Fail(replay.ReasonSourceGone, "the source no longer has the record, and %s", why)
-			}
+	for _, c := range cases {
+		if !c.fetched {
+			c.attempt = replay.Fail(replay.ReasonSourceGone, "the source no longer has the record, and %s", why)
 		}
 	}
 	return nil
 }
 
-func (r *retrial) fetchFrom(ctx context.Context, p mark.Partition, cases []*retried) error {
-	if len(cases) == 0 {
-		return nil
-	}
-	offsets := make([]int64, len(cases))
-	for i, c := range cases {
-		offsets[i] = c.Offset
-	}
-	found, err := kafkaconn.ReadAt(ctx, r.cfg, p, offsets...)
+// retained returns the cases whose offsets the source still has, in the topic that the letter was made of.
+func (r *retrial) retained(ctx context.Context, cases []*retried) (held []*retried, _ error) {
+	byTopic := map[string][]*retried{}
 	for _, c := range cases {
-		if record := found[c.Offset]; record != nil {
-			c.record, c.fetched = looseRecord(record), true
+		byTopic[c.Source.Topic] = append(byTopic[c.Source.Topic], c)
+	}
+	for topic, cases := range byTopic {
+		id, spans, err := kafkaconn.Spans(ctx, r.bag.admin, topic, r.bag.admin.ListCommittedOffsets)
+		if err != nil {
+			return nil, err
+		}
+		for _, c := range cases {
+			if c.TopicID == deadletter.TopicID(id) && slices.ContainsFunc(spans, func(s kafkaconn.Span) bool {
+				return s.Partition == c.Source && s.From <= c.Offset && c.Offset < s.Until
+			}) {
+				held = append(held, c)
+			}
 		}
 	}
-	return err
+	return held, nil
 }
 
 // letterState is the pipeline's state as a letter's record meets it.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"maps"
 	"slices"
 	"strings"
@@ -28,20 +29,16 @@ const pollRecords = 500
 
 // Read hands on the spans' committed records, each partition's in order. It fails rather than skip any.
 func Read(ctx context.Context, cfg *config.Config, spans []Span, take func([]*kgo.Record) error) error {
-	starts, ends := map[string]map[int32]kgo.Offset{}, map[mark.Partition]int64{}
+	starts, ends := map[mark.Partition]int64{}, map[mark.Partition]int64{}
 	for _, s := range spans {
-		if s.From >= s.Until {
-			continue
+		if s.From < s.Until {
+			starts[s.Partition], ends[s.Partition] = s.From, s.Until
 		}
-		if starts[s.Topic] == nil {
-			starts[s.Topic] = map[int32]kgo.Offset{}
-		}
-		starts[s.Topic][s.Number], ends[s.Partition] = kgo.NewOffset().At(s.From), s.Until
 	}
 	if len(ends) == 0 {
 		return nil
 	}
-	client, err := Open(cfg, append(SourceOptions(), kgo.ConsumePartitions(starts), kgo.FetchMaxWait(100*time.Millisecond))...)
+	client, err := openReader(cfg, starts)
 	if err != nil {
 		return err
 	}
@@ -53,7 +50,7 @@ func Read(ctx context.Context, cfg *config.Config, spans []Span, take func([]*kg
 		fetches := client.PollRecords(waiting, pollRecords)
 		cancel()
 		if err := fetches.Err(); err != nil {
-			return fmt.Errorf("reading %s from Kafka: %w", strings.Join(slices.Sorted(maps.Keys(starts)), ", "), err)
+			return fmt.Errorf("reading %s from Kafka: %w", topicNames(maps.Keys(starts)), err)
 		}
 		var records []*kgo.Record
 		for r := range fetches.RecordsAll() {
@@ -72,6 +69,28 @@ func Read(ctx context.Context, cfg *config.Config, spans []Span, take func([]*kg
 		}
 	}
 	return nil
+}
+
+// openReader returns a client that reads each partition's committed records from the given offset on.
+func openReader(cfg *config.Config, starts map[mark.Partition]int64, options ...kgo.Opt) (*kgo.Client, error) {
+	from := kgo.ConsumePartitions(byTopic(starts, kgo.NewOffset().At))
+	return Open(cfg, slices.Concat(SourceOptions(), []kgo.Opt{from, kgo.FetchMaxWait(100 * time.Millisecond)}, options)...)
+}
+
+// byTopic gives offsets the form in which franz-go takes them.
+func byTopic[T any](offsets map[mark.Partition]int64, convert func(int64) T) map[string]map[int32]T {
+	topics := map[string]map[int32]T{}
+	for p, offset := range offsets {
+		if topics[p.Topic] == nil {
+			topics[p.Topic] = map[int32]T{}
+		}
+		topics[p.Topic][p.Number] = convert(offset)
+	}
+	return topics
+}
+
+func topicNames(partitions iter.Seq[mark.Partition]) string {
+	return strings.Join(Topics(slices.Collect(partitions)), ", ")
 }
 
 // ReadEach is Read, a record at a time.

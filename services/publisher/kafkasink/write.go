@@ -59,25 +59,21 @@ func (s *Sink) writeRejected(ctx context.Context, letters []deadletter.Letter) e
 			offsets[letter.Source] = append(offsets[letter.Source], letter.Offset)
 		}
 	}
-	readCtx, cancel := s.bounded(ctx)
-	defer cancel()
-	for p, wanted := range offsets {
-		originals, err := kafkaconn.ReadAt(readCtx, s.cfg, p, wanted...)
-		if err != nil {
-			return fmt.Errorf("fetching the original of a dead letter: %w", err)
+	originals, err := kafkaconn.ReadAt(ctx, s.cfg, offsets)
+	if err != nil {
+		return fmt.Errorf("fetching the originals of dead letters: %w", err)
+	}
+	for _, letter := range letters {
+		if letter.Offset < s.marks[letter.Source].Offset {
+			continue
 		}
-		for _, letter := range letters {
-			if letter.Source != p || letter.Offset < s.marks[p].Offset {
-				continue
-			}
-			if original := originals[letter.Offset]; original != nil && !letter.Omitted {
-				letter.Key, letter.Value = original.Key, original.Value
-			} else {
-				letter.Omitted = true
-			}
-			if err := s.produce(ctx, new(s.letterRecord(letter))); err != nil {
-				return err
-			}
+		if original := originals[letter.Source][letter.Offset]; original != nil && !letter.Omitted {
+			letter.Key, letter.Value = original.Key, original.Value
+		} else {
+			letter.Omitted = true
+		}
+		if err := s.produce(ctx, new(s.letterRecord(letter))); err != nil {
+			return err
 		}
 	}
 	return nil

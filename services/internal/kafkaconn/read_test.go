@@ -1,0 +1,129 @@
+package kafkaconn_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/shunt-cdc/shunt/services/internal/config"
+	"github.com/shunt-cdc/shunt/services/internal/kafkaconn"
+	"github.com/shunt-cdc/shunt/services/internal/mark"
+	"github.com/shunt-cdc/shunt/services/internal/testbed"
+)
+
+type offsets = map[mark.Partition][]int64
+
+func configFor(t *testing.T, bed *testbed.Bed, settings string) *config.Config {
+	t.Helper()
+	cfg, err := config.Parse("shunt.yaml", fmt.Appendf(nil, "pipeline: shop\nkafka: {brokers: [%q], %s}", bed.Brokers[0], settings))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return cfg
+}
+
+// fill gives each partition n records, whose keys are their places.
+func fill(bed *testbed.Bed, topic string, partitions int32, n, valueBytes int) {
+	random := rand.NewChaCha8([32]byte{})
+	var records []*kgo.Record
+	for partition := range partitions {
+		for offset := range n {
+			value := make([]byte, valueBytes)
+			_, _ = random.Read(value)
+			records = append(records, &kgo.Record{Topic: topic, Partition: partition, Key: fmt.Append(nil, partition, offset), Value: value})
+		}
+	}
+	bed.Produce(records...)
+}
+
+func expectRead(t *testing.T, bed *testbed.Bed, asked, want offsets) {
+	t.Helper()
+	found, err := kafkaconn.ReadAt(t.Context(), configFor(t, bed, ""), asked)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for p := range asked {
+		if got := slices.Sorted(maps.Keys(found[p])); !slices.Equal(got, want[p]) {
+			t.Errorf("%s: got offsets %v, want %v", p, got, want[p])
+		}
+		for offset, r := range found[p] {
+			if string(r.Key) != fmt.Sprint(p.Number, offset) {
+				t.Errorf("%s: offset %d has the record %q", p, offset, r.Key)
+			}
+		}
+	}
+}
+
+// countRequests counts the requests of one kind from now on. A real broker gives no count.
+func countRequests(bed *testbed.Bed, key kmsg.Key) *atomic.Int64 {
+	var n atomic.Int64
+	if bed.Embedded != nil {
+		bed.Embedded.Kafka.ControlKey(key.Int16(), func(kmsg.Request) (kmsg.Response, error, bool) {
+			n.Add(1)
+			return nil, nil, false
+		})
+	}
+	return &n
+}
+
+func TestReadAtTakesHundredsOfPartitionsWithOneClient(t *testing.T) {
+	bed, asked := testbed.New(t), offsets{}
+	for _, name := range []string{"A", "B"} {
+		topic := bed.CreateTopic(name, 200)
+		fill(bed, topic, 200, 5, 10)
+		for number := range int32(200) {
+			asked[mark.Partition{Topic: topic, Number: number}] = []int64{int64(number % 4), 4}
+		}
+	}
+	connections := countRequests(bed, kmsg.ApiVersions)
+	expectRead(t, bed, asked, asked)
+	if n := connections.Load(); n > 10 {
+		t.Errorf("it opened %d connections", n)
+	}
+}
+
+func TestReadAtSeeksOverLongGaps(t *testing.T) {
+	bed := testbed.New(t)
+	p := mark.Partition{Topic: bed.CreateTopic("A", 1)}
+	fill(bed, p.Topic, 1, 4000, 10<<10) // About 40 fetches.
+	fetches := countRequests(bed, kmsg.Fetch)
+	expectRead(t, bed, offsets{p: {3999, 0, 2000, 2001, 0}}, offsets{p: {0, 2000, 2001, 3999}})
+	if n := fetches.Load(); n > 12 {
+		t.Errorf("it sent %d fetches", n)
+	}
+}
+
+func TestAnOffsetThatIsGoneHidesNoOther(t *testing.T) {
+	bed := testbed.New(t)
+	topic := bed.CreateTopic("A", 4)
+	fill(bed, topic, 4, 10, 10)
+	at := func(number int32) mark.Partition { return mark.Partition{Topic: topic, Number: number} }
+	var before kadm.Offsets
+	before.AddOffset(topic, 0, 5, -1)
+	before.AddOffset(topic, 1, 10, -1)
+	if deleted, err := bed.Admin.DeleteRecords(t.Context(), before); err != nil || deleted.Error() != nil {
+		t.Fatal(err, deleted.Error())
+	}
+	expectRead(t, bed,
+		offsets{at(0): {1, 4, 5, 9}, at(1): {2, 9}, at(2): {0, 9, 500}, at(3): {500}},
+		offsets{at(0): {5, 9}, at(2): {0, 9}})
+}
+
+func TestReadAtGivesUpWhenNoRecordArrives(t *testing.T) {
+	bed := testbed.New(t)
+	p := mark.Partition{Topic: bed.CreateTopic("A", 1)}
+	_, err := kafkaconn.ReadAt(t.Context(), configFor(t, bed, "session_timeout: 1s"), offsets{p: {0}})
+	if !errors.Is(err, context.DeadlineExceeded) || !strings.Contains(err.Error(), p.Topic) {
+		t.Errorf("got %v", err)
+	}
+}
