@@ -33,7 +33,7 @@ func Run(ctx context.Context, cfg *config.Config, log *slog.Logger) error {
 	defer s.close()
 
 	tasks.Go(func() error { return metrics.Serve(ctx, cfg, config.OffsetKeeper, log, s.moves) })
-	tasks.Go(func() error { return redisconn.Await(ctx, s.store.redis, log) })
+	tasks.Go(func() error { return redisconn.Await(ctx, s.store.redis, redisconn.Expires(cfg), log) })
 	tasks.Go(func() error {
 		return rpc.Serve(ctx, cfg, config.OffsetKeeper, log, func(server *grpc.Server) {
 			keeperv1.RegisterOffsetKeeperServer(server, s)

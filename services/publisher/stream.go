@@ -11,6 +11,7 @@ import (
 
 	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
 	publisherv1 "github.com/shunt-cdc/shunt/gen/shunt/publisher/v1"
+	"github.com/shunt-cdc/shunt/services/internal/redisconn"
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
 	"github.com/shunt-cdc/shunt/services/internal/wire"
 	"github.com/shunt-cdc/shunt/services/publisher/kafkasink"
@@ -55,7 +56,7 @@ func (s *stream) run(ctx context.Context) error {
 		return err
 	}
 	defer s.kafkaSink.Close()
-	s.stores = []sink.Store{redissink.New(s.redis, open)}
+	s.stores = []sink.Store{redissink.New(s.redis, open, redisconn.Expires(s.cfg))}
 	if s.search != nil {
 		s.stores = append(s.stores, searchsink.New(s.search, s.redis, open, &s.committed))
 	}

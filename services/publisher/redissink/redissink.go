@@ -34,11 +34,13 @@ type Sink struct {
 	// marks is what Redis holds, unless it lost data or another stream wrote.
 	marks mark.Positions
 	chunk chunk
+	// expires says that rows get a ttl.
+	expires bool
 }
 
-// New returns the sink for a stream.
-func New(client *redis.Client, open *flowv1.Open) *Sink {
-	s := &Sink{client: client, group: open.Group}
+// New returns the sink for a stream. expires says whether the pipeline has a route with a ttl.
+func New(client *redis.Client, open *flowv1.Open, expires bool) *Sink {
+	s := &Sink{client: client, group: open.Group, expires: expires}
 	for _, p := range open.Partitions {
 		s.partitions = append(s.partitions, mark.PartitionOf(p))
 	}
@@ -60,7 +62,7 @@ func (s *Sink) markKeys(partitions []mark.Partition) []string {
 // Marks implements sink.Sink.
 func (s *Sink) Marks(ctx context.Context) (mark.Positions, error) {
 	// A failover may have brought a Redis with other settings.
-	err := redisconn.Check(ctx, s.client)
+	err := redisconn.Check(ctx, s.client, s.expires)
 	if err == nil {
 		s.marks, err = s.readMarks(ctx)
 	}

@@ -48,7 +48,7 @@ func begun(t *testing.T, server *miniredis.Miniredis) *Sink {
 	t.Helper()
 	client := redis.NewClient(&redis.Options{Addr: server.Addr()})
 	t.Cleanup(func() { client.Close() })
-	s := New(client, &flowv1.Open{Group: "g", Partitions: []*flowv1.Partition{{Topic: source.Topic}}})
+	s := New(client, &flowv1.Open{Group: "g", Partitions: []*flowv1.Partition{{Topic: source.Topic}}}, false)
 	marks, err := s.Marks(t.Context())
 	if err == nil {
 		err = s.Begin(t.Context(), mark.Positions{source: {Timeline: 1, Offset: marks[source].Offset}})

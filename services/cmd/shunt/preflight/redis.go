@@ -20,7 +20,7 @@ func (c *checker) redisAnswers(ctx context.Context) (string, error) {
 }
 
 func (c *checker) redisKeepsRows(ctx context.Context) (string, error) {
-	if err := redisconn.Check(ctx, c.redis); err != nil {
+	if err := redisconn.Check(ctx, c.redis, redisconn.Expires(c.Config)); err != nil {
 		return "", err
 	}
 	info := c.redis.InfoMap(ctx)
