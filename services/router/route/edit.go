@@ -1,7 +1,6 @@
 package route
 
 import (
-	"bytes"
 	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/hex"
@@ -16,6 +15,8 @@ import (
 // edit is a tree of the members that are to be masked, or of those to be
 // dropped. A nil one changes nothing.
 type edit struct {
+	// name is that of the member, as the pipeline file spells it. It is empty at the root.
+	name string
 	// here says that the edit is for this whole value.
 	here     bool
 	mask     *mask
@@ -28,7 +29,8 @@ func (e *edit) with(path []string, m *mask) *edit {
 		e = &edit{children: map[string]*edit{}}
 	}
 	if len(path) > 0 {
-		e.children[path[0]] = e.children[path[0]].with(path[1:], m)
+		child := e.children[path[0]].with(path[1:], m)
+		child.name, e.children[path[0]] = path[0], child
 	} else if !e.here {
 		e.here, e.mask = true, m
 	}
@@ -102,6 +104,8 @@ type editor struct {
 	text, work []byte
 	// edits counts the values hidden or dropped, and quoting the strings that the editor is within.
 	edits, quoting int
+	// unreadable is set if an edit could not reach into a string. See takeFailure.
+	unreadable *failure
 }
 
 // apply appends a token with its edits. Those for an array are for each of its elements.
@@ -126,29 +130,6 @@ func (e *editor) apply(dst, token []byte, masks, drops *edit) []byte {
 	return append(dst, ']')
 }
 
-// maxQuoting bounds the time that strings within strings can take. What lies deeper becomes null.
-const maxQuoting = 8
-
-// applyWithin edits the JSON that a string holds, which is how Canal and Debezium send a JSON column.
-func (e *editor) applyWithin(dst, token []byte, masks, drops *edit) []byte {
-	inner := bytes.TrimSpace(jsonscan.AppendText(nil, token))
-	if jsonscan.KindOf(inner) < jsonscan.String || jsonscan.Validate(inner) != nil {
-		return append(dst, token...)
-	}
-	if e.quoting == maxQuoting {
-		e.edits++
-		return append(dst, null...)
-	}
-	before := e.edits
-	e.quoting++
-	edited := e.apply(nil, inner, masks, drops)
-	e.quoting--
-	if e.edits == before {
-		return append(dst, token...)
-	}
-	return jsonscan.AppendQuoted(dst, edited)
-}
-
 // members appends an object's members, with every occurrence of a repeated name
 // edited. A placeholder is no secret, and masked it would pass for a value.
 func (e *editor) members(dst, object []byte, index *jsonscan.Index, masks, drops *edit, placeholders []string) []byte {
@@ -156,12 +137,12 @@ func (e *editor) members(dst, object []byte, index *jsonscan.Index, masks, drops
 		e.text = e.text[:0]
 		name := jsonscan.Text(token, &e.text)
 		innerMasks, innerDrops := masks.child(name), drops.child(name)
-		if slices.ContainsFunc(placeholders, func(column string) bool { return column == string(name) }) {
-			innerMasks = nil
-		}
-		if innerDrops.whole() {
+		switch {
+		case innerDrops.whole():
 			e.edits++
-		} else {
+		case slices.ContainsFunc(placeholders, func(column string) bool { return column == string(name) }):
+			dst = append(appendName(dst, token), value...)
+		default:
 			dst = e.apply(appendName(dst, token), value, innerMasks, innerDrops)
 		}
 	}

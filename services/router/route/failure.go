@@ -15,6 +15,7 @@ const (
 	ReasonUnavailableValue    = "UNAVAILABLE_VALUE"
 	ReasonExpressionFailed    = "EXPRESSION_FAILED"
 	ReasonMaskedColumnMissing = "MASKED_COLUMN_MISSING"
+	ReasonInvalidJSONText     = "INVALID_JSON_TEXT"
 	ReasonOutputLimit         = "OUTPUT_LIMIT"
 	ReasonIllegalDocument     = "ILLEGAL_DOCUMENT"
 	ReasonBadTime             = "BAD_TIME"

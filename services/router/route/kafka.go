@@ -146,7 +146,7 @@ func (s *Splitter) writeKafka(k *kafkaTarget, value []byte) *failure {
 	switch {
 	case ok && k.key != nil:
 		s.out.add(to, s.key, value)
-	case ok || s.route.Kafka.Key == nil:
+	case ok || s.route.Kafka.Key == nil && !s.gap.unreadable():
 		s.out.add(to, nil, value)
 	default:
 		return s.gap.failure("kafka.key")
@@ -155,7 +155,7 @@ func (s *Splitter) writeKafka(k *kafkaTarget, value []byte) *failure {
 		switch s.key, ok = s.render(s.key[:0], h, forHeader); {
 		case ok:
 			s.out.Add(s.key)
-		case s.gap.unavailable:
+		case s.gap.unavailable || s.gap.unreadable():
 			return s.gap.failure("kafka.headers")
 		default:
 			s.out.Add(nil)

@@ -58,7 +58,7 @@ func TestMaskAndDropReachIntoAJSONColumnSentAsText(t *testing.T) {
 	for row, want := range map[string]string{
 		`{"kin":"[{\"name\": \"bo\", \"n\": 1.10}]","extra":" {\"token\":1,\"a\":2}"}`: `{"kin":"[{\"name\":\"**\",\"n\":1.10}]","extra":"{\"a\":2}"}`,
 		`{"kin":"\"{\\\"name\\\":\\\"bo\\\"}\""}`:                                      `{"kin":"\"{\\\"name\\\":\\\"**\\\"}\""}`,
-		`{"kin":"{\"age\": 3}","extra":"[not JSON"}`:                                   `{"kin":"{\"age\": 3}","extra":"[not JSON"}`,
+		`{"kin":"{\"age\": 3}","extra":"not [JSON"}`:                                   `{"kin":"{\"age\": 3}","extra":"not [JSON"}`,
 	} {
 		b.expect(canal("INSERT", "null", "["+row+"]", "null"), "mI nokey "+want)
 	}

@@ -53,6 +53,9 @@ type gap struct {
 	unavailable bool
 }
 
+// unreadable says that the value is there, but that its masks could not be applied.
+func (g gap) unreadable() bool { return g.cause != nil && g.cause.reason == ReasonInvalidJSONText }
+
 func (g gap) failure(setting string) *failure {
 	switch column := clip(string(g.column)); {
 	case g.cause != nil:
@@ -183,6 +186,9 @@ func (r *renderer) appendValue(dst, token []byte, masks *edit, use purpose, sepa
 			return dst, false
 		}
 		r.masked = r.editor.apply(r.masked[:0], token, masks, nil)
+		if r.gap.cause = r.editor.takeFailure(); r.gap.cause != nil {
+			return dst, false
+		}
 		token = r.masked
 	}
 	r.text = r.text[:0]

@@ -25,6 +25,8 @@ type binding struct {
 	value         *expr.Expr
 	// masks are for the member by its own name, and sourceMasks for the column that a plain path copies.
 	masks, sourceMasks *edit
+	// drops are those within the member.
+	drops *edit
 }
 
 func (p *Plan) compileShape(r *route, at place) error {
@@ -72,6 +74,7 @@ func (p *Plan) compileBinding(r *route, setting, name, source string, at place) 
 		return err
 	}
 	b := &binding{name: name, setting: setting + "." + name, quoted: jsonscan.AppendQuoted(nil, name), value: x, masks: r.masks.tree.at([]string{name})}
+	b.drops = b.drops.graft(nil, r.shape.drops.at([]string{name}))
 	r.shape.bindings, r.shape.drops = append(r.shape.bindings, b), r.shape.drops.with([]string{name}, nil)
 	switch {
 	case b.masks.whole():
@@ -112,6 +115,9 @@ func (s *Splitter) reshape(base []byte, placeholders []string) *failure {
 			return failf(ReasonExpressionFailed, "each: an element is %v, and add, drop and mask need an object; use select", kind)
 		}
 		out.value = s.editor.members(out.value, base, s.change.Index, s.route.masks.tree, sh.drops, placeholders)
+		if f := s.editor.takeFailure(); f != nil {
+			return f
+		}
 		for i, name := range placeholders {
 			if !sh.drops.at(placeholders[i : i+1]).whole() {
 				out.placeholders = append(out.placeholders, name)
@@ -143,7 +149,7 @@ func (s *Splitter) addMembers(bindings []*binding) *failure {
 	// Most members are copies, with nothing to compute, mask or keep.
 	copies := len(s.change.Unavailable) == 0 && !s.route.hasMasks()
 	for _, b := range bindings {
-		if copies && b.value.Path != nil {
+		if copies && b.value.Path != nil && b.drops == nil {
 			if token := b.value.Token(vars); token != nil {
 				out.value = append(appendName(out.value, b.quoted), token...)
 			}
@@ -169,6 +175,6 @@ func (s *Splitter) addMember(b *binding, vars *expr.Vars) *failure {
 		out.masked = s.editor.apply(out.masked[:0], token, b.sourceMasks, nil)
 		token = out.masked
 	}
-	out.value = s.editor.apply(appendName(out.value, b.quoted), token, b.masks, nil)
-	return nil
+	out.value = s.editor.apply(appendName(out.value, b.quoted), token, b.masks, b.drops)
+	return s.editor.takeFailure()
 }

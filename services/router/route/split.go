@@ -41,6 +41,8 @@ type Splitter struct {
 	renderer
 	table  *table
 	failed []failedRoute
+	// unreadableText says that a mask or drop could not be applied, so no letter may carry the record.
+	unreadableText bool
 	// now and then are the change in hand after and before an update.
 	now, then      view
 	key, formerKey []byte
@@ -141,7 +143,7 @@ func (s *Splitter) record(src *source, key, value []byte) {
 		return
 	}
 	s.table = s.tableOf(src, &changes[0]) // A message holds rows of one table.
-	s.failed = s.failed[:0]
+	s.failed, s.unreadableText = s.failed[:0], false
 	for row := range changes {
 		s.change = &changes[row]
 		s.routeChange(row)
@@ -151,7 +153,7 @@ func (s *Splitter) record(src *source, key, value []byte) {
 			f.detail = fmt.Sprintf("%d of the message's %d rows failed, first row %d: %s", len(f.failedRows), len(changes), f.failedRows[0]+1, f.detail)
 			f.rows = deadletter.ListOf(f.failedRows)
 		}
-		s.deadLetter(f.letter, src, s.table.masked(), key, value)
+		s.deadLetter(f.letter, src, s.table.masked() || s.unreadableText, key, value)
 	}
 }
 
@@ -170,6 +172,7 @@ type failedRoute struct {
 }
 
 func (s *Splitter) fail(f *failure, row int) {
+	s.unreadableText = s.unreadableText || f.reason == ReasonInvalidJSONText
 	if i := slices.IndexFunc(s.failed, func(other failedRoute) bool { return other.route == s.route.Name }); i >= 0 {
 		s.failed[i].failedRows = append(s.failed[i].failedRows, row)
 		return
@@ -183,7 +186,7 @@ func (s *Splitter) deadLetter(l letter, src *source, masked bool, key, value []b
 		key, value = nil, nil
 	}
 	if masked {
-		l.detail += " (the record is left out, as it may hold masked columns)"
+		l.detail += " (the record is left out, as it may hold masked or dropped columns)"
 	}
 	l.topic = src.topic
 	to := s.letters[l]
