@@ -1,8 +1,6 @@
 package route
 
 import (
-	"slices"
-
 	"github.com/shunt-cdc/shunt/services/internal/jsonscan"
 	"github.com/shunt-cdc/shunt/services/router/format"
 )
@@ -172,12 +170,8 @@ type keyed interface {
 // longer: because its key changed, or because the route no longer takes it.
 // They are stale even if the new row then fails.
 func (s *Splitter) removeStale(targets []target, i int, st store) {
-	to, v, c := &targets[i], &s.now.verdicts[i], s.change
-	// A delete may carry the key alone, so a condition's failure on it means nothing.
-	if c.Op == format.Delete && v.failure != nil && to.kafka == nil && !slices.ContainsFunc(to.stores, func(st store) bool { return !st.byIdentity }) {
-		*v = verdict{skip: skipWhen}
-	}
-	leaves := v.skip == skipWhen || v.skip == skipUnless || c.Op == format.Delete && v.failure != nil
+	v, c := &s.now.verdicts[i], s.change
+	leaves := v.skip == skipWhen || v.skip == skipUnless || c.Op == format.Delete && v.undecided()
 	if leaves && !st.byIdentity && c.Op == format.Update && c.Old == nil {
 		v.failure = failNoFormerRow
 		return

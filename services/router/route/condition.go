@@ -1,6 +1,7 @@
 package route
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"strconv"
@@ -123,9 +124,15 @@ type verdict struct {
 	// failure is set if the route's condition or its outputs failed.
 	failure *failure
 	taken   bool
+	// waitsFor is the route whose failed condition leaves it open whether unless lets the change in.
+	// The change is then in that route's dead letter, and nowhere else.
+	waitsFor *route
 	// repeat says that first_seen let nothing of a taken change through.
 	repeat bool
 }
+
+// undecided says that a failed condition, the route's own or an earlier one, gave no answer.
+func (v *verdict) undecided() bool { return v.waitsFor != nil || v.failure != nil }
 
 const (
 	skipSet    = "tables_from"
@@ -181,25 +188,33 @@ func appendFormerRow(dst []byte, c *format.Change) []byte {
 func (s *Splitter) judge(v *view, targets []target) {
 	v.verdicts = v.verdicts[:0]
 	for i := range targets {
-		v.verdicts = append(v.verdicts, s.verdictOf(v, &targets[i]))
+		v.verdicts = append(v.verdicts, s.verdictOf(v, targets, i))
 	}
 }
 
-func (s *Splitter) verdictOf(v *view, to *target) verdict {
+func (s *Splitter) verdictOf(v *view, targets []target, i int) verdict {
+	to := &targets[i]
 	if to.member != nil && !to.member.in {
 		return verdict{skip: skipSet}
 	}
 	if s.change.Op == format.Truncate { // It has no row to test, and may have removed any.
 		return verdict{taken: true}
 	}
-	// A condition need not make sense for a record that another route took.
-	if slices.ContainsFunc(to.unless, func(other int) bool { return v.verdicts[other].taken }) {
+	yields := false
+	for _, other := range to.unless {
+		if earlier := &v.verdicts[other]; earlier.undecided() {
+			return verdict{waitsFor: cmp.Or(earlier.waitsFor, targets[other].route)}
+		}
+		yields = yields || v.verdicts[other].taken
+	}
+	if yields { // A condition need not make sense for a record that another route took.
 		return verdict{skip: skipUnless}
 	}
 	if when := to.route.when; when != nil {
-		if holds, err := when.Test(s.varsOf(v)); err != nil {
+		// A delete may carry the key alone, so a failure on it means nothing where the key is all that counts.
+		if holds, err := when.Test(s.varsOf(v)); err != nil && (s.change.Op != format.Delete || to.needsRow) {
 			return verdict{failure: expressionFailure("when", err)}
-		} else if !holds {
+		} else if err != nil || !holds {
 			return verdict{skip: skipWhen}
 		}
 	}

@@ -81,6 +81,8 @@ func (s *Splitter) explainRoute(r *route, targets []target) *routerv1.RouteExpla
 	switch e.Reason = v.skip; {
 	case v.failure != nil:
 		e.Verdict, e.Reason, e.Detail = routerv1.Verdict_VERDICT_DEAD_LETTER, v.failure.reason, v.failure.detail
+	case v.waitsFor != nil:
+		e.Reason, e.Detail = skipUnless, fmt.Sprintf("the condition of route %q failed, so the row waits in that route's dead letter", v.waitsFor.Name)
 	case v.repeat:
 		e.Reason, e.Detail = "first_seen", "another record was the first with this key that day"
 	case v.taken:

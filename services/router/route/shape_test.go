@@ -12,7 +12,7 @@ func TestUnlessTakesWhatOthersLeave(t *testing.T) {
 - {name: rest, unless: [big], kafka: {topic: "rest_{OP}"}}`)
 	b.expect(event(`{"n":11}`), `big_I nokey {"n":11}`)
 	b.expect(event(`{"n":null}`), `rest_I nokey {"n":null}`)
-	b.expect(event(`{}`), `rest_I nokey {}`, "dead big EXPRESSION_FAILED")
+	b.expect(event(`{}`), "dead big EXPRESSION_FAILED")
 	b.expectDetail(`when: "n" is absent`)
 	b.expect(canal("INSERT", "null", `[{"n":"9"},{"n":"100"}]`, "null"), `rest_I nokey {"n":"9"}`, `big_I nokey {"n":"100"}`)
 }

@@ -72,6 +72,8 @@ type target struct {
 	failure *failure
 	// unless holds the places, among the same targets, of the routes that this one yields to.
 	unless []int
+	// needsRow says that the primary key is not enough to deliver a delete, for this route or for one that yields to it.
+	needsRow bool
 }
 
 // UnknownTopicError reports records of a topic that the router's pipeline file doesn't list.
@@ -173,8 +175,19 @@ func (s *Splitter) targetsOf(t *table, op format.Op) []target {
 				t.targets[op] = append(t.targets[op], s.bind(r, t, op))
 			}
 		}
+		markNeedsRow(t.targets[op])
 	}
 	return t.targets[op]
+}
+
+func markNeedsRow(targets []target) {
+	for i := len(targets) - 1; i >= 0; i-- {
+		to := &targets[i]
+		to.needsRow = to.needsRow || to.kafka != nil || len(to.stores) == 0 || slices.ContainsFunc(to.stores, func(st store) bool { return !st.byIdentity })
+		for _, earlier := range to.unless {
+			targets[earlier].needsRow = targets[earlier].needsRow || to.needsRow
+		}
+	}
 }
 
 func (s *Splitter) bind(r *route, t *table, op format.Op) target {
