@@ -50,7 +50,7 @@ func (s *service) Deliver(peer publisherv1.Publisher_DeliverServer) error {
 		return rpc.Answer(peer, func(_ uint64, request *publisherv1.DeliverRequest) (*publisherv1.DeliverResponse, error) {
 			switch {
 			case request.GetFence() != nil:
-				return c.replay(peer)
+				return c.replay(peer, request.GetFence())
 			case request.GetParcel() == nil:
 				return nil, rpc.Invalidf("expected a parcel or a fence")
 			}

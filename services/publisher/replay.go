@@ -19,9 +19,9 @@ import (
 var errOvertaken = errors.New("overtaken")
 
 // replay answers a fence and the requests after it, until letters have been written. It returns the answer to those.
-func (c *courier) replay(peer publisherv1.Publisher_DeliverServer) (*publisherv1.DeliverResponse, error) {
+func (c *courier) replay(peer publisherv1.Publisher_DeliverServer, fence *publisherv1.Fence) (*publisherv1.DeliverResponse, error) {
 	ctx := peer.Context()
-	producer, err := kafkasink.OpenReplay(ctx, c.cfg, c.kafka)
+	producer, err := kafkasink.OpenReplay(ctx, c.cfg, c.log, c.kafka, fence.OutputTopics)
 	if err != nil {
 		return nil, err
 	}

@@ -1,6 +1,10 @@
 package publisher
 
-import "time"
+import (
+	"time"
+
+	"github.com/shunt-cdc/shunt/services/internal/logs"
+)
 
 // Under a backlog a round grows to one of these, since a commit costs the same whatever it covers.
 const (
@@ -12,10 +16,14 @@ const (
 type round struct {
 	// interval is the least time between two commits, unless a round is full.
 	interval time.Duration
+	// maxBytes makes a round full.
+	maxBytes int
 	// lastEnd is when the previous round began to commit, and start when this one got its first batch.
 	lastEnd, start time.Time
 	sequence       uint64
 	bytes          int
+	// throttling keeps the log of a long throttle short.
+	throttling logs.Trouble
 }
 
 func (r *round) empty() bool { return r.start.IsZero() }
@@ -26,7 +34,7 @@ func (r *round) add(sequence uint64, bytes int, backlog bool, now time.Time) (wa
 		r.start = now
 	}
 	r.sequence, r.bytes = sequence, r.bytes+bytes
-	full = r.bytes >= maxRoundBytes || now.Sub(r.start) >= max(maxRoundAge, r.interval)
+	full = r.bytes >= r.maxBytes || now.Sub(r.start) >= max(maxRoundAge, r.interval)
 	if backlog {
 		return max(maxRoundAge, r.interval) - now.Sub(r.start), full
 	}

@@ -8,7 +8,7 @@ import (
 func TestWhenARoundEnds(t *testing.T) {
 	const ms = time.Millisecond
 	start := time.Unix(1000, 0)
-	r := round{interval: 20 * ms}
+	r := round{interval: 20 * ms, maxBytes: maxRoundBytes}
 	for _, step := range []struct {
 		name    string
 		at      time.Duration

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"sync/atomic"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -108,13 +109,14 @@ type Replay struct {
 }
 
 // OpenReplay fences every earlier replay of the pipeline, and aborts what it left open.
-func OpenReplay(ctx context.Context, cfg *config.Config, admin *kgo.Client) (*Replay, error) {
+// First it ends the group's hanging transactions, in the topics that the templates can give.
+func OpenReplay(ctx context.Context, cfg *config.Config, log *slog.Logger, admin *kgo.Client, templates []string) (*Replay, error) {
 	r := &Replay{Direct{topics: newTopics(cfg, admin)}, cfg.OwnTopic(deadletter.NotesTopic)}
-	ctx, cancel := r.bounded(ctx)
+	ctx, cancel := context.WithTimeout(ctx, startTimeout(cfg))
 	defer cancel()
-	versions, err := requestVersions(ctx, admin)
+	healer, err := newHealer(ctx, cfg, log, admin, kafkaconn.TransactionalID(cfg.Kafka.Group, replayInstance), templates)
 	if err != nil {
-		return nil, fmt.Errorf("reaching Kafka: %w", err)
+		return nil, err
 	}
 	if err := r.topics.prepare(ctx, &flowv1.KafkaDestination{Topic: r.notesTopic, Partitions: 1}); err != nil {
 		return nil, err
@@ -123,12 +125,12 @@ func OpenReplay(ctx context.Context, cfg *config.Config, admin *kgo.Client) (*Re
 		return nil, rpc.Errorf(codes.FailedPrecondition, "NOTES_TOPIC", "cannot use topic %s: %s", r.notesTopic,
 			cmp.Or(t.illegal, "its cleanup.policy must be compact, or replayed letters would be forgotten"))
 	}
-	if r.client, err = r.topics.producer(transactional(cfg, kafkaconn.TransactionalID(cfg.Kafka.Group, replayInstance), versions)...); err != nil {
+	last, err := healer.heal(ctx)
+	if err != nil {
 		return nil, err
 	}
-	if _, _, err := r.client.ProducerID(ctx); err != nil {
-		r.Close()
-		return nil, fmt.Errorf("starting a transactional producer in Kafka: %w", err)
+	if r.client, err = startProducer(ctx, r.topics, healer, last); err != nil {
+		return nil, err
 	}
 	return r, nil
 }

@@ -9,13 +9,14 @@ package kafkasink
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"log/slog"
 	"maps"
 	"math"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/kversion"
 
 	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
 	"github.com/shunt-cdc/shunt/services/internal/config"
@@ -30,8 +31,11 @@ type Sink struct {
 	topicIDs map[string][16]byte
 	client   *kgo.Client
 	topics   *topics
-	answers  *answerWatch
 	outputs  outputs
+
+	healer      *healer
+	connections *connections
+	throttle    throttle
 
 	// marks is where the last commit left each partition, and moved where the next will put some.
 	marks, moved mark.Positions
@@ -41,36 +45,36 @@ type Sink struct {
 	letters       int
 }
 
-// Open starts a producer under the ingest's name. That aborts what an earlier
-// stream of the ingest left open, and fences it.
+// Open starts a producer under the ingest's name. That aborts what an earlier stream of
+// the ingest left open, and fences that stream. First it ends the group's hanging transactions.
 func Open(ctx context.Context, cfg *config.Config, admin *kgo.Client, open *flowv1.Open) (*Sink, error) {
 	s := &Sink{
 		cfg: cfg, open: open, topicIDs: map[string][16]byte{}, moved: mark.Positions{},
-		topics: newTopics(cfg, admin), answers: &answerWatch{}, filling: newLot(&lot{}, 0), sent: newLot(&lot{}, 0),
+		topics: newTopics(cfg, admin), connections: newConnections(admin), filling: newLot(&lot{}, 0), sent: newLot(&lot{}, 0),
 	}
 	s.sent.countDown()
 	for _, p := range open.Partitions {
 		s.topicIDs[p.Topic] = [16]byte(p.TopicId)
 	}
-	ctx, cancel := s.bounded(ctx)
+	ctx, cancel := context.WithTimeout(ctx, startTimeout(cfg))
 	defer cancel()
-	versions, err := requestVersions(ctx, admin)
-	if err != nil {
-		return nil, fmt.Errorf("reaching Kafka: %w", err)
+	var err error
+	if s.healer, err = newHealer(ctx, cfg, slog.Default(), admin, s.transactionalID(), open.OutputTopics); err != nil {
+		return nil, err
 	}
 	if err := s.topics.prepareOwn(ctx); err != nil {
 		return nil, err
 	}
-	s.client, err = s.topics.producer(append(transactional(cfg, s.transactionalID(), versions), kgo.WithHooks(s.answers))...)
+	last, err := s.healer.heal(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if _, _, err := s.client.ProducerID(ctx); err != nil {
-		s.client.Close()
-		return nil, fmt.Errorf("starting a transactional producer in Kafka: %w", err)
+	// Without the right to read __consumer_offsets, only pending offsets show that a transaction hangs there.
+	if _, err := s.fetchMarks(ctx, admin); err != nil {
+		return nil, explainDecision(err, last)
 	}
-	if err := s.checkHanging(ctx); err != nil {
-		s.client.Close()
+	s.client, err = startProducer(ctx, s.topics, s.healer, last, append(s.connections.options(), kgo.WithHooks(&s.throttle))...)
+	if err != nil {
 		return nil, err
 	}
 	return s, nil
@@ -87,15 +91,6 @@ func (ts *topics) producer(options ...kgo.Opt) (*kgo.Client, error) {
 		kgo.ProduceRequestTimeout(kafkaconn.Patience),
 		kgo.UnknownTopicRetries(-1), // A new topic takes a while to reach all brokers; each flush has a deadline.
 	)...)
-}
-
-func transactional(cfg *config.Config, id string, versions *kversion.Versions) []kgo.Opt {
-	return []kgo.Opt{
-		kgo.MaxVersions(versions),
-		kgo.TransactionalID(id),
-		kgo.TransactionTimeout(cfg.Kafka.SessionTimeout.AsDuration()),
-		kgo.ConcurrentTransactionsBackoff(5 * time.Millisecond),
-	}
 }
 
 var codecs = map[string]kgo.CompressionCodec{
@@ -117,21 +112,44 @@ func partitioner(string) func(*kgo.Record, int) int {
 	}
 }
 
-// bounded limits a step to the transaction's timeout, after which waiting is of no use.
+// bounded limits a step to the transaction's timeout and to the producer's life, after which waiting is of no use.
 func (s *Sink) bounded(ctx context.Context) (context.Context, context.CancelFunc) {
-	return context.WithTimeout(ctx, s.cfg.Kafka.SessionTimeout.AsDuration())
+	ctx, release := s.connections.bound(ctx)
+	ctx, cancel := context.WithTimeout(ctx, s.cfg.Kafka.SessionTimeout.AsDuration())
+	return ctx, func() { cancel(); release() }
+}
+
+// Broken is closed once a connection of the producer has failed. The stream must then end, even if it is idle.
+func (s *Sink) Broken() <-chan struct{} { return s.connections.intact.Done() }
+
+// Err says why Broken was closed. Until then it is nil.
+func (s *Sink) Err() error { return s.connections.err() }
+
+// Explain adds to an error of the sink what the producer knows of its cause.
+func (s *Sink) Explain(err error) error {
+	if errors.Is(err, context.Canceled) {
+		err = cmp.Or(s.Err(), err)
+	}
+	if err != nil && time.Since(s.ThrottledUntil()) < s.cfg.Kafka.SessionTimeout.AsDuration() {
+		return fmt.Errorf("%w; Kafka throttles the producer by a quota: %s", err, Quota(s.cfg))
+	}
+	return err
 }
 
 // Name implements sink.Sink.
 func (*Sink) Name() string { return mark.Kafka }
 
 // Marks implements sink.Sink.
-func (s *Sink) Marks(ctx context.Context) (mark.Positions, error) {
+func (s *Sink) Marks(ctx context.Context) (_ mark.Positions, err error) {
+	s.marks, err = s.fetchMarks(ctx, s.client)
+	return maps.Clone(s.marks), s.Explain(err)
+}
+
+func (s *Sink) fetchMarks(ctx context.Context, client *kgo.Client) (mark.Positions, error) {
 	ctx, cancel := s.bounded(ctx)
 	defer cancel()
-	offsets, err := kafkaconn.FetchGroupOffsets(ctx, s.client, s.open.Group, s.open.Partitions)
-	s.marks = offsets.Marks
-	return maps.Clone(s.marks), explainUnstable(err)
+	offsets, err := kafkaconn.FetchGroupOffsets(ctx, client, s.open.Group, s.open.Partitions)
+	return offsets.Marks, explainUnstable(err)
 }
 
 // Begin implements sink.Sink. It commits each start that is not the mark yet,
@@ -142,7 +160,7 @@ func (s *Sink) Begin(ctx context.Context, starts mark.Positions) error {
 			s.moved[p] = start
 		}
 	}
-	return s.Commit(ctx)
+	return s.Explain(s.Commit(ctx))
 }
 
 // Commit makes all that was written visible, and moves the marks past it.
@@ -165,7 +183,7 @@ func (s *Sink) Commit(ctx context.Context) error {
 		return fmt.Errorf("committing offsets to Kafka: %w", err)
 	}
 	s.producer = nil // Whatever the answer, it is too late to abort.
-	if err := cmp.Or(s.client.EndTransaction(ctx, kgo.TryCommit), s.answers.err()); err != nil {
+	if err := s.client.EndTransaction(ctx, kgo.TryCommit); err != nil {
 		return fmt.Errorf("committing a Kafka transaction: %w", err)
 	}
 	maps.Copy(s.marks, s.moved)
@@ -179,7 +197,7 @@ const abortTimeout = time.Second
 
 // Close aborts an open transaction if it can, and ends the producer.
 func (s *Sink) Close() {
-	if s.producer != nil {
+	if s.producer != nil && s.Err() == nil {
 		abort(s.client)
 	}
 	s.client.Close()

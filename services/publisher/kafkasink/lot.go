@@ -86,6 +86,14 @@ func (s *Sink) produce(ctx context.Context, record *kgo.Record) error {
 	return nil
 }
 
+// SendAtOnce has a small round go to each broker in one request, as a broker that
+// throttles would hold up a second request. Call it only between rounds.
+func (s *Sink) SendAtOnce() {
+	if cap(s.filling.records) < mostLotRecords && len(s.filling.records) == 0 {
+		s.filling.records = make([]kgo.Record, 0, mostLotRecords)
+	}
+}
+
 // hold keeps the data of a batch until its records are confirmed. Those in the lot before are confirmed sooner.
 func (s *Sink) hold(ctx context.Context, data []byte) error {
 	if s.sent.answered.Err() != nil && s.sent.failure.Load() == nil {

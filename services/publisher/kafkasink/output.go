@@ -42,13 +42,27 @@ func (s *Sink) outputsOf(ctx context.Context, destinations []*flowv1.Destination
 		}
 		o.batch = append(o.batch, out)
 	}
-	if err := s.topics.prepare(ctx, fresh...); err != nil {
+	if err := s.prepareTopics(ctx, fresh); err != nil {
 		return nil, err
 	}
 	for _, to := range fresh {
 		o.known[to].topic = s.topics.get(to.Topic)
 	}
-	return o.batch, s.checkHanging(ctx)
+	return o.batch, s.checkFound(ctx)
+}
+
+// prepareTopics commits the batches before this one if it must create topics, which can take longer than a transaction may.
+func (s *Sink) prepareTopics(ctx context.Context, destinations []*flowv1.KafkaDestination) error {
+	missing, err := s.topics.findMissing(ctx, destinations)
+	if err != nil || len(missing) == 0 {
+		return err
+	}
+	if s.producer != nil {
+		if err := s.Commit(ctx); err != nil {
+			return err
+		}
+	}
+	return s.topics.createAll(ctx, missing)
 }
 
 func newOutput(to *flowv1.KafkaDestination) *output {

@@ -14,7 +14,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
 	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
 	"github.com/shunt-cdc/shunt/services/internal/config"
@@ -76,6 +75,8 @@ type topics struct {
 	count int
 	// found lists those that this stream did not create, until the sink has checked them.
 	found []string
+	// defaultPartitions is the broker's num.partitions, once a new topic has shown it.
+	defaultPartitions int32
 }
 
 func newTopics(cfg *config.Config, admin *kgo.Client) *topics { return &topics{cfg: cfg, admin: admin} }
@@ -121,7 +122,19 @@ func (ts *topics) ownSettings(name string) map[string]string {
 
 // prepare makes get work for each destination's topic.
 func (ts *topics) prepare(ctx context.Context, destinations ...*flowv1.KafkaDestination) error {
-	wanted := map[string]*flowv1.KafkaDestination{}
+	missing, err := ts.findMissing(ctx, destinations)
+	if err != nil {
+		return err
+	}
+	return ts.createAll(ctx, missing)
+}
+
+// wantedTopics holds destinations by the names of their topics.
+type wantedTopics map[string]*flowv1.KafkaDestination
+
+// findMissing makes get work for the topics that exist, and returns the others.
+func (ts *topics) findMissing(ctx context.Context, destinations []*flowv1.KafkaDestination) (wantedTopics, error) {
+	wanted := wantedTopics{}
 	for _, d := range destinations {
 		switch {
 		case ts.get(d.Topic) != nil:
@@ -132,27 +145,18 @@ func (ts *topics) prepare(ctx context.Context, destinations ...*flowv1.KafkaDest
 		}
 	}
 	if len(wanted) == 0 {
-		return nil
+		return nil, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, ts.cfg.Kafka.SessionTimeout.AsDuration())
 	defer cancel()
-	created := map[string]bool{}
-	return kafkaconn.Retry(ctx, func() error {
-		if err := ts.describe(ctx, wanted, created); err != nil || len(wanted) == 0 {
-			return err
-		}
-		if err := ts.create(ctx, wanted, created); err != nil || len(wanted) == 0 {
-			return err
-		}
-		return fmt.Errorf("waiting for %d new topics in Kafka: %w", len(wanted), kerr.UnknownTopicOrPartition)
-	})
+	return wanted, kafkaconn.Retry(ctx, func() error { return ts.describe(ctx, wanted, nil) })
 }
 
 // describe takes the topics that exist out of wanted.
-func (ts *topics) describe(ctx context.Context, wanted map[string]*flowv1.KafkaDestination, created map[string]bool) error {
+func (ts *topics) describe(ctx context.Context, wanted wantedTopics, created map[string]bool) error {
 	described, err := kadm.NewClient(ts.admin).DescribeTopicConfigs(ctx, slices.Collect(maps.Keys(wanted))...)
 	if err != nil {
-		return fmt.Errorf("reading the settings of Kafka topics %s: %w", slices.Sorted(maps.Keys(wanted)), err)
+		return fmt.Errorf("reading the settings of Kafka topics %.300s: %w", strings.Join(slices.Sorted(maps.Keys(wanted)), ", "), err)
 	}
 	for _, d := range described {
 		if errors.Is(d.Err, kerr.UnknownTopicOrPartition) {
@@ -176,41 +180,6 @@ func (ts *topics) describe(ctx context.Context, wanted map[string]*flowv1.KafkaD
 			ts.found = append(ts.found, d.Name)
 		}
 		delete(wanted, d.Name)
-	}
-	return nil
-}
-
-// create creates the wanted topics, and takes out those whose names Kafka refuses.
-func (ts *topics) create(ctx context.Context, wanted map[string]*flowv1.KafkaDestination, created map[string]bool) error {
-	const brokerDefault = -1
-	req := kmsg.NewPtrCreateTopicsRequest()
-	req.TimeoutMillis = int32(kafkaconn.Patience.Milliseconds())
-	for name, d := range wanted {
-		t := kmsg.CreateTopicsRequestTopic{
-			Topic:             name,
-			NumPartitions:     cmp.Or(d.Partitions, int32(ts.cfg.Kafka.Partitions), brokerDefault),
-			ReplicationFactor: int16(cmp.Or(d.Replicas, int32(ts.cfg.Kafka.Replicas), brokerDefault)),
-		}
-		for setting, value := range ts.ownSettings(name) {
-			t.Configs = append(t.Configs, kmsg.CreateTopicsRequestTopicConfig{Name: setting, Value: &value})
-		}
-		req.Topics = append(req.Topics, t)
-	}
-	resp, err := req.RequestWith(ctx, ts.admin)
-	if err != nil {
-		return fmt.Errorf("creating Kafka topics: %w", err)
-	}
-	for _, t := range resp.Topics {
-		err, why := kerr.ErrorForCode(t.ErrorCode), *cmp.Or(t.ErrorMessage, new(""))
-		switch {
-		case errors.Is(err, kerr.InvalidTopicException): // Such as a.b, where a_b exists.
-			ts.known.Store(t.Topic, &topic{illegal: "Kafka refuses the topic's name: " + why})
-			delete(wanted, t.Topic)
-		case err == nil:
-			created[t.Topic] = true
-		case !errors.Is(err, kerr.TopicAlreadyExists):
-			return fmt.Errorf("creating Kafka topic %s: %w %s", t.Topic, err, why)
-		}
 	}
 	return nil
 }

@@ -3,15 +3,12 @@ package kafkasink
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
-	"sync/atomic"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
-	"github.com/twmb/franz-go/pkg/kversion"
 
 	"github.com/shunt-cdc/shunt/services/internal/kafkaconn"
 	"github.com/shunt-cdc/shunt/services/internal/mark"
@@ -36,25 +33,6 @@ func (s *Sink) currentProducer(ctx context.Context) (*producer, error) {
 	defer cancel()
 	id, epoch, err := s.client.ProducerID(ctx)
 	return &producer{id, epoch}, err
-}
-
-// requestVersions caps TxnOffsetCommit on a cluster below transaction version 2,
-// where some brokers offer later versions and then refuse them. The cap puts the
-// whole client on the older protocol, so other clusters must not get it.
-func requestVersions(ctx context.Context, admin *kgo.Client) (*kversion.Versions, error) {
-	req := kmsg.NewPtrApiVersionsRequest()
-	req.ClientSoftwareName, req.ClientSoftwareVersion = "shunt", "1"
-	resp, err := req.RequestWith(ctx, admin)
-	if err != nil {
-		return nil, err
-	}
-	versions := kversion.Stable()
-	if !slices.ContainsFunc(resp.FinalizedFeatures, func(f kmsg.ApiVersionsResponseFinalizedFeature) bool {
-		return f.Name == "transaction.version" && f.MaxVersionLevel >= 2
-	}) {
-		versions.SetMaxKeyVersion(kmsg.TxnOffsetCommit.Int16(), 4)
-	}
-	return versions, kerr.ErrorForCode(resp.ErrorCode)
 }
 
 // commitOffsets adds the moved marks to the open transaction.
@@ -111,32 +89,23 @@ func (s *Sink) transactionalID() string {
 	return kafkaconn.TransactionalID(s.open.Group, s.open.Instance)
 }
 
-// answerWatch notices a transaction's request that went unanswered. The client
-// sends it again, and under transaction version 1 the original could still
-// arrive in the next round: a late EndTxn would commit half of it, and a late
-// TxnOffsetCommit would move its marks back. So the stream ends, and the next
-// one's epoch fences the original.
-type answerWatch struct{ unanswered atomic.Int32 }
-
-func watched(key int16) bool {
-	return key == kmsg.EndTxn.Int16() || key == kmsg.TxnOffsetCommit.Int16()
-}
-
-func (w *answerWatch) OnBrokerWrite(_ kgo.BrokerMetadata, key int16, _ int, _, _ time.Duration, _ error) {
-	if watched(key) {
-		w.unanswered.Add(1)
+// Confirm returns once the coordinator has written the markers of the last transaction. It fails if the broker
+// has gone silent since, which no closed connection shows. Call it only while no transaction is open.
+func (s *Sink) Confirm(ctx context.Context) error {
+	if !s.healer.features.describesTransactions {
+		return nil
 	}
-}
-
-func (w *answerWatch) OnBrokerRead(_ kgo.BrokerMetadata, key int16, _ int, _, _ time.Duration, err error) {
-	if watched(key) && err == nil {
-		w.unanswered.Add(-1)
-	}
-}
-
-func (w *answerWatch) err() error {
-	if w.unanswered.Load() > 0 {
-		return errors.New("a request went unanswered, and could still arrive")
+	ctx, cancel := s.bounded(ctx)
+	defer cancel()
+	err := kafkaconn.Retry(ctx, func() error {
+		states, err := describeTransactions(ctx, s.client, s.transactionalID())
+		if states[s.transactionalID()].ending() {
+			return errNotYet
+		}
+		return err
+	})
+	if err != nil {
+		return fmt.Errorf("waiting for Kafka to complete a transaction: %w", err)
 	}
 	return nil
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -35,17 +34,6 @@ func (c *checker) sourcesExist(ctx context.Context) (_ string, err error) {
 	return "found " + strings.Join(c.sources.Names(), ", "), nil
 }
 
-var placeholder = regexp.MustCompile(`\{[^{}]*\}`)
-
-// mayMake says whether a template can give a name.
-func mayMake(template, name string) bool {
-	parts := placeholder.Split(template, -1)
-	for i, part := range parts {
-		parts[i] = regexp.QuoteMeta(part)
-	}
-	return regexp.MustCompile("^" + strings.Join(parts, ".+") + "$").MatchString(name)
-}
-
 // kafkaAllows reads the rights that the broker lists. The topics that routes will create can't be known yet.
 func (c *checker) kafkaAllows(ctx context.Context) (string, error) {
 	topics, err := c.admin.ListTopics(kadm.WithAuthorizedOps(ctx))
@@ -58,10 +46,11 @@ func (c *checker) kafkaAllows(ctx context.Context) (string, error) {
 			outputs = append(outputs, route.Kafka.Topic)
 		}
 	}
+	isOutput := kafkaconn.TopicPattern(outputs...).MatchString
 	for _, topic := range topics.Sorted() {
 		if c.sources.Has(topic.Topic) {
 			c.need(kadm.OpRead, topic.AuthorizedOperations, "topic "+topic.Topic)
-		} else if slices.ContainsFunc(outputs, func(template string) bool { return mayMake(template, topic.Topic) }) {
+		} else if isOutput(topic.Topic) {
 			c.need(kadm.OpWrite, topic.AuthorizedOperations, "topic "+topic.Topic)
 		}
 	}
