@@ -57,7 +57,7 @@ bench-features: ## Measure each format and route field in the router alone, the 
 bench-search: ## Measure first_seen with two lookups, and the OpenSearch sink beside a bare loader (RECORDS=1000000)
 	cd services/e2e && SHUNT_TEST_SERVERS=real go test -run '^$$' -bench 'FirstSeen|SearchSink' -benchtime 1x -timeout 30m -records $(or $(RECORDS),1000000)
 
-.PHONY: chaos chaos-long chaos-mutants chaos-outage chaos-links
+.PHONY: chaos chaos-long chaos-kills chaos-mutants chaos-outage chaos-links
 CHAOS = deploy/servers.sh install && cd services/e2e/chaos && SHUNT_CHAOS=1 go test -count=1 -timeout 60m
 SEED ?= 1
 
@@ -66,6 +66,9 @@ chaos: ## Check the promises under faults, in about three minutes (SEED=1 FAULTS
 
 chaos-long: ## The same for many seeds, several at once (SEED=1 SEEDS=20 FAULTS=25 JOBS=5)
 	$(CHAOS) -run PromisesHold -parallel $(or $(JOBS),5) -seed $(SEED) -seeds $(or $(SEEDS),20) -faults $(or $(FAULTS),25) -only '$(ONLY)'
+
+chaos-kills: ## Kill a lone broker under load, half of the times with each transaction version (SEED=1 KILLS=50)
+	$(CHAOS) -run KillsOfALoneBroker -parallel 2 -seed $(SEED) -faults $(or $(KILLS),50)
 
 chaos-mutants: ## Show that the checks fail without the transaction, the Redis mark or the fencing
 	$(CHAOS) -run ChecksFail -seed $(SEED)

@@ -88,11 +88,8 @@ func (r *Rig) lateJoin(rng *rand.Rand) {
 	time.Sleep(2 * time.Second) // For a heartbeat to learn of it.
 }
 
-// kafkaFaults need replicas. A lone broker that is killed may drop a transaction's markers, which only its operator can mend.
+// kafkaFaults move leaders only where there are replicas.
 func (r *Rig) kafkaFaults() []Fault {
-	if len(r.nodes) == 1 {
-		return nil
-	}
 	kill := Fault{"kill broker", func(rng *rand.Rand) {
 		node := r.nodes[r.importantNode(rng)-1]
 		r.Note("killing %s", node.Name)
@@ -101,9 +98,24 @@ func (r *Rig) kafkaFaults() []Fault {
 		node.Start()
 		node.WaitForLog(kafkaReady)
 	}}
+	if len(r.nodes) == 1 {
+		return []Fault{kill, {"kill broker as a transaction ends", r.killAtEnd}}
+	}
 	leaders := Fault{"leaders move", func(*rand.Rand) { r.moveLeaders(r.Topics()...) }}
 	coordinators := Fault{"coordinators move", func(*rand.Rand) { r.moveLeaders("__consumer_offsets", "__transaction_state") }}
 	return []Fault{kill, kill, kill, leaders, leaders, coordinators, coordinators}
+}
+
+// killAtEnd aims at the few milliseconds between the coordinator's decision to commit and its markers.
+func (r *Rig) killAtEnd(rng *rand.Rand) {
+	trap := TrapRequest(r.publishersToKafka(), r.transactional(kmsg.EndTxn, ""))
+	trap.Wait(r.t)
+	trap.Release()
+	Linger(rng, 4*time.Millisecond)
+	r.nodes[0].Kill()
+	Linger(rng, time.Second)
+	r.nodes[0].Start()
+	r.nodes[0].WaitForLog(kafkaReady)
 }
 
 // importantNode returns the id of the group's coordinator or of a transaction's.
