@@ -79,7 +79,9 @@ func TestServicesStartInAnyOrder(t *testing.T) {
 				replica.Start()
 				replica.Dial()
 			}
-			if last != testbed.Ingest {
+			if last == testbed.Keeper {
+				r.Service(testbed.Ingest).WaitForLog("waiting for the offset-keeper")
+			} else if last != testbed.Ingest {
 				r.Service(testbed.Ingest).WaitForLog("assigned")
 			}
 			r.Service(last).Start()

@@ -152,7 +152,8 @@ func TestMetricsShowHeldFlowRebuildsAndHalts(t *testing.T) {
 	r.send(100)
 	r.WaitCaughtUp(r.source)
 
-	must(t, r.bed.Redis.FlushAll(t.Context()).Err())
+	// Without its mark Redis is rebuilt, and without the sets that is held.
+	must(t, r.bed.Redis.Del(t.Context(), "shunt:mark:"+r.source+":0:"+r.Name, "FACT:TABLES", "DIM:TABLES").Err())
 	awaitMetrics(t, r.Pipeline, map[string]float64{"shunt_ingest_held": 1, "shunt_ingest_lag_records": 100, `shunt_keeper_moves_total cause="rebuild"`: 1})
 	must(t, r.bed.Redis.SAdd(t.Context(), "FACT:TABLES", "any").Err())
 	must(t, r.bed.Redis.SAdd(t.Context(), "DIM:TABLES", "any").Err())

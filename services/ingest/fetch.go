@@ -27,9 +27,16 @@ type fetcher struct {
 	cursors map[mark.Partition]*cursor
 	pace    *pacer
 	// out takes each answer's parcels. The lane fetches again while they are sent.
-	out chan<- []*parcel
+	out chan<- fetchResult
 	// doubts takes a passing fault, after which a leader may have moved.
 	doubts chan error
+}
+
+// fetchResult is what one answer of a broker gave.
+type fetchResult struct {
+	parcels []*parcel
+	// readUntil says how far in time the broker's partitions have been read, once the parcels are sent.
+	readUntil map[mark.Partition]int64
 }
 
 type leader struct{ broker, epoch int32 }
@@ -140,16 +147,13 @@ func (f *fetcher) drive(ctx context.Context, ended <-chan struct{}, broker *kgo.
 		if doubt != nil {
 			f.doubt(doubt)
 		}
-		if len(parcels) == 0 {
-			continue
-		}
-		backlog := parcels[len(parcels)-1].Backlog
+		trickle := len(parcels) > 0 && !parcels[len(parcels)-1].Backlog && !l.crowdedOut
 		select {
-		case f.out <- parcels:
+		case f.out <- fetchResult{parcels, l.readUntil()}:
 		case <-ended:
 			return nil
 		}
-		if !backlog && !l.crowdedOut {
+		if trickle {
 			f.pace.wait(ctx, answered)
 		}
 	}

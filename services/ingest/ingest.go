@@ -13,6 +13,7 @@ import (
 	"log/slog"
 	"net"
 	"os"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -23,11 +24,9 @@ import (
 	ingestv1 "github.com/shunt-cdc/shunt/gen/shunt/ingest/v1"
 	keeperv1 "github.com/shunt-cdc/shunt/gen/shunt/offsetkeeper/v1"
 	routerv1 "github.com/shunt-cdc/shunt/gen/shunt/router/v1"
-	"github.com/shunt-cdc/shunt/services/ingest/resume"
 	"github.com/shunt-cdc/shunt/services/internal/config"
 	"github.com/shunt-cdc/shunt/services/internal/kafkaconn"
 	"github.com/shunt-cdc/shunt/services/internal/logs"
-	"github.com/shunt-cdc/shunt/services/internal/mark"
 	"github.com/shunt-cdc/shunt/services/internal/metrics"
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
 )
@@ -46,8 +45,11 @@ type service struct {
 
 	// firstTopics are the source topics that existed at startup. Only they take the source's start.
 	firstTopics map[string]bool
-	// cuts has the partitions that Kafka cut back. Streams run one at a time, and only they use it.
-	cuts map[mark.Partition]resume.Cut
+	// mayRepeat maps a mark.Partition to the latest *ingestv1.OffsetRange whose facts may be in Kafka twice.
+	mayRepeat sync.Map
+	// halt is set while the group belongs to another deployment. leaveGroup ends the current membership.
+	halt       atomic.Pointer[ingestv1.Halt]
+	leaveGroup context.CancelFunc
 	// progress is that of the latest stream of the current assignment, if any.
 	progress atomic.Pointer[progress]
 	// groupTrouble is with joining the group, and trouble with the streams.
@@ -64,7 +66,7 @@ func Run(ctx context.Context, cfg *config.Config, log *slog.Logger) error {
 	if err != nil {
 		return err
 	}
-	s := &service{cfg: cfg, log: log, name: name, cuts: map[mark.Partition]resume.Cut{}}
+	s := &service{cfg: cfg, log: log, name: name}
 	if s.kafka, err = kafkaconn.Open(cfg); err != nil {
 		return err
 	}
@@ -107,13 +109,21 @@ func InstanceName(cfg *config.Config) (string, error) {
 	return host + "-" + port, err
 }
 
+// read is a member of the group for as long as the group belongs to this deployment.
 func (s *service) read(ctx context.Context) error {
-	for !s.findTopics(ctx) {
-		if !sleep(ctx, maxBackoff/2) {
-			return nil
+	for {
+		for wait := minBackoff; !s.findTopics(ctx) || !s.mayJoin(ctx); wait = min(2*wait, maxBackoff/2) {
+			if !sleep(ctx, wait) {
+				return nil
+			}
+		}
+		var joined context.Context
+		joined, s.leaveGroup = context.WithCancel(ctx)
+		err := s.belong(joined)
+		if s.leaveGroup(); err != nil || ctx.Err() != nil {
+			return err
 		}
 	}
-	return s.belong(ctx)
 }
 
 // findTopics says whether there is a topic to read. The group can't be joined without one.
@@ -151,6 +161,8 @@ func (s *service) work(ctx context.Context, a assignment) {
 				s.log.Warn("stream did not drain; its last batches will be read again", "err", rpc.Message(err))
 			}
 			return
+		case s.halt.Load() != nil:
+			s.leaveGroup()
 		case errors.As(err, new(change)):
 			s.log.Info("reopening the stream", "why", err)
 		default:

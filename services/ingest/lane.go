@@ -34,6 +34,8 @@ type lane struct {
 	names  map[[16]byte]string
 	// crowdedOut says that the last answer had no room for a partition that has more.
 	crowdedOut bool
+	// asked is when the last request was made.
+	asked time.Time
 }
 
 func newLane(turns []*turn) *lane {
@@ -54,6 +56,7 @@ type turn struct {
 
 // request returns nil if all partitions rest.
 func (l *lane) request(now time.Time) *kmsg.FetchRequest {
+	l.asked = now
 	req := kmsg.NewPtrFetchRequest()
 	req.MaxWaitMillis, req.MinBytes, req.MaxBytes, req.IsolationLevel = int32(fetchWait.Milliseconds()), 1, fetchBytes, readCommitted
 	for _, t := range l.turns {
@@ -103,6 +106,10 @@ func (l *lane) take(resp *kmsg.FetchResponse, now time.Time) (parcels []*parcel,
 			case t.next < answer.LastStableOffset:
 				l.crowdedOut = true
 			}
+			// A producer's clock may be ahead. Records of an open transaction lie below the high watermark, and are still to come.
+			if t.readUntil = min(t.readUntil, now.UnixMilli()); answer.ErrorCode == 0 && answer.HighWatermark == t.next {
+				t.readUntil = max(t.readUntil, l.asked.UnixMilli())
+			}
 		}
 	}
 	// A batch may be cut short to leave room for others. With no others, asking again at once would spin.
@@ -123,26 +130,28 @@ func (l *lane) take(resp *kmsg.FetchResponse, now time.Time) (parcels []*parcel,
 	return parcels, doubt, nil
 }
 
+// readUntil returns each cursor's readUntil.
+func (l *lane) readUntil() map[mark.Partition]int64 {
+	times := make(map[mark.Partition]int64, len(l.turns))
+	for _, t := range l.turns {
+		times[t.Partition] = t.readUntil
+	}
+	return times
+}
+
 func (t *turn) faultOf(answer *kmsg.FetchResponseTopicPartition) error {
 	switch fault := kerr.ErrorForCode(answer.ErrorCode); {
 	case errors.Is(fault, kerr.OffsetOutOfRange):
 		return change(t.String() + " no longer holds the offset asked for")
 	case fault != nil:
 		return fmt.Errorf("fetching %s from Kafka: %w", t.Partition, fault)
+	case answer.DivergingEpoch.EndOffset >= t.next:
+		// The leader's log lacks our epoch, as after compaction, but has lost no offset that was read.
+		t.lastEpoch = noEpoch
 	case answer.DivergingEpoch.EndOffset >= 0:
-		return &cutBack{t.Partition, answer.DivergingEpoch.EndOffset}
+		return change(fmt.Sprintf("Kafka lost records of %s, and cut it back to offset %d", t.Partition, answer.DivergingEpoch.EndOffset))
 	case answer.PreferredReadReplica >= 0 && len(answer.RecordBatches) == 0:
 		return fmt.Errorf("the leader of %s sends its readers to broker %d, but Shunt reads only from leaders; see the broker's replica.selector.class", t.Partition, answer.PreferredReadReplica)
 	}
 	return nil
-}
-
-// cutBack says that Kafka lost records which were read, and may have given their offsets to others.
-type cutBack struct {
-	mark.Partition
-	to int64
-}
-
-func (c *cutBack) Error() string {
-	return fmt.Sprintf("Kafka lost records of %s, and cut it back to offset %d", c.Partition, c.to)
 }

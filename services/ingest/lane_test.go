@@ -80,7 +80,9 @@ func TestALastingFaultEndsTheStream(t *testing.T) {
 		"TOPIC_AUTHORIZATION_FAILED":    func(p *kmsg.FetchResponseTopicPartition) { p.ErrorCode = kerr.TopicAuthorizationFailed.Code },
 		"back to offset 0":              func(p *kmsg.FetchResponseTopicPartition) { p.DivergingEpoch.EndOffset = 0 },
 	} {
-		if _, _, err := threePartitions().take(answer(1, fill), time.Now()); err == nil || !strings.Contains(err.Error(), want) {
+		l := threePartitions()
+		l.turns[1].next = 3
+		if _, _, err := l.take(answer(1, fill), time.Now()); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %s", err, want)
 		}
 	}

@@ -1,11 +1,11 @@
 package ingest
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -27,6 +27,8 @@ type opening struct {
 	assignment
 	admin  *kadm.Client
 	topics kadm.TopicDetails
+	// listed is when the topics were asked for.
+	listed time.Time
 	stored map[mark.Partition]*keeperv1.PartitionOffsets
 	// A paused stream still opens: that fences the one before, and brings the keeper up to the marks.
 	pausedSince *timestamppb.Timestamp
@@ -38,10 +40,13 @@ type opening struct {
 // survey reads the source topics and what the keeper has for them.
 func (s *service) survey(ctx context.Context, a assignment) (*opening, error) {
 	o := &opening{
-		service: s, assignment: a, admin: kadm.NewClient(s.kafka),
+		service: s, assignment: a, admin: kadm.NewClient(s.kafka), listed: time.Now(),
 		starts: map[mark.Partition]int64{}, halts: map[mark.Partition]*ingestv1.Halt{},
 	}
 	var err error
+	if o.pausedSince, err = s.attach(ctx); err != nil {
+		return nil, err
+	}
 	if o.topics, err = kafkaconn.SourceTopics(ctx, s.kafka, s.cfg); err != nil {
 		return nil, err
 	}
@@ -53,7 +58,7 @@ func (s *service) survey(ctx context.Context, a assignment) (*opening, error) {
 	if len(o.partitions) == 0 {
 		return nil, fmt.Errorf("source partition %s no longer exists", a.partitions[0])
 	}
-	o.stored, o.pausedSince, err = s.storedOffsets(ctx, o.topics.Names())
+	o.stored, _, err = s.storedOffsets(ctx, o.topics.Names())
 	return o, err
 }
 
@@ -180,6 +185,11 @@ func (o *opening) openPartitions(ctx context.Context, opened *flowv1.Opened) (*p
 		return nil, err
 	}
 
+	epochEnds, err := o.epochEnds(ctx, answers)
+	if err != nil {
+		return nil, err
+	}
+
 	progress := unopened(o.partitions)
 	progress.pausedSince = o.pausedSince
 	for p, t := range progress.tracks {
@@ -189,13 +199,15 @@ func (o *opening) openPartitions(ctx context.Context, opened *flowv1.Opened) (*p
 	for _, answer := range answers {
 		p := mark.PartitionOf(answer.Offsets)
 		if t, owned := progress.tracks[p]; owned {
-			cut := o.cuts[p].Halt(answer)
-			if cut == nil {
-				delete(o.cuts, p)
-			}
-			t.start(answer.Offsets, cmp.Or(cut, resume.Halt(answer, earliest[p], end[p], o.cfg.OffsetsKey(p.Topic, o.cfg.Kafka.Group))))
+			log := resume.Log{Earliest: earliest[p], End: end[p], EpochEnds: epochEnds[p]}
+			t.start(answer.Offsets, resume.Halt(answer, log, o.cfg.OffsetsKey(p.Topic, o.cfg.Kafka.Group)))
 			if answer.Rebuild {
 				rebuilds++
+			}
+			if until := answer.MayRepeatUntil; until > 0 {
+				from := answer.Offsets.Sinks[mark.Kafka].GetOffset()
+				o.mayRepeat.Store(p, &ingestv1.OffsetRange{From: from, Until: until})
+				o.log.Warn("Kafka lost the group's offset after a crash; the facts of these offsets may be published twice", "partition", p, "from", from, "until", until)
 			}
 		}
 	}

@@ -34,6 +34,8 @@ type header struct {
 	codec int16
 	// stamp is the timestamp of its record at offset first.
 	first, stamp int64
+	// newest is the greatest timestamp of its records, or 0.
+	newest int64
 }
 
 // The layout that every format shares, and the bits of a batch's attributes.
@@ -60,6 +62,7 @@ func readHeader(stored []byte) (h header, whole bool) {
 		return h, true
 	}
 	h.next, h.epoch, h.codec = h.next+int64(b.LastOffsetDelta), b.PartitionLeaderEpoch, b.Attributes&codecBits
+	h.newest = b.MaxTimestamp
 	switch {
 	case b.Attributes&controlBit != 0 || b.NumRecords == 0:
 		h.stamp = noRecord
@@ -78,6 +81,8 @@ type cursor struct {
 	next    int64
 	// lastEpoch is the leader epoch of the batch before next.
 	lastEpoch int32
+	// Each record that was written before readUntil, in milliseconds since 1970, lies below next.
+	readUntil int64
 }
 
 const noEpoch = -1
@@ -125,14 +130,14 @@ func (p *packer) add(c *cursor, answer *kmsg.FetchResponseTopicPartition) {
 		}
 		size, p.weight = size+h.size, p.weight+h.size*usualRatio[h.codec]
 		if h.next > until {
-			until, c.lastEpoch = h.next, h.epoch
+			until, c.lastEpoch, c.readUntil = h.next, h.epoch, h.newest
 		}
 	}
 	p.backlog = p.backlog || len(answer.RecordBatches) > 0 && c.next < answer.LastStableOffset
 }
 
 func (p *packer) addStretch(c *cursor, until, stamp int64, piece []byte, aborted []kmsg.FetchResponseTopicPartitionAbortedTransaction) {
-	s := &flowv1.Stretch{Topic: c.Topic, Partition: c.Number, From: c.next, Until: until, Size: uint32(len(piece))}
+	s := &flowv1.Stretch{Topic: c.Topic, Partition: c.Number, From: c.next, Until: until, Size: uint32(len(piece)), Epoch: int32(mark.EpochOf(c.lastEpoch))}
 	for _, a := range aborted {
 		s.Aborted = append(s.Aborted, &flowv1.AbortedTransaction{ProducerId: a.ProducerID, FirstOffset: a.FirstOffset})
 	}

@@ -22,7 +22,7 @@ const (
 	windowBatches = 4096
 )
 
-// track is one owned partition of a stream. Only its last two fields change once the stream has begun.
+// track is one owned partition of a stream. Only its last three fields change once the stream has begun.
 type track struct {
 	topicID [16]byte
 	// opened is what the keeper had when the stream began, or nil.
@@ -30,12 +30,15 @@ type track struct {
 	halt   *ingestv1.Halt
 	// Every sink holds what lies below acked, and the keeper knows that of committed.
 	acked, committed int64
+	// ackedEpoch is the epoch of a position at acked.
+	ackedEpoch mark.Epoch
 }
 
 func (t *track) start(opened *keeperv1.PartitionOffsets, halt *ingestv1.Halt) {
 	t.opened, t.halt, t.acked = opened, halt, opened.GetOffset()
 	if halt == nil {
-		t.acked = resume.Lowest(opened)
+		lowest := resume.Lowest(opened)
+		t.acked, t.ackedEpoch = lowest.Offset, lowest.Epoch
 	}
 	t.committed = t.acked
 }
@@ -46,7 +49,9 @@ func (t *track) flowing() bool { return t.opened != nil && t.halt == nil }
 func (t *track) positions(p mark.Partition) *flowv1.PartitionPositions {
 	positions := &flowv1.PartitionPositions{Topic: p.Topic, Partition: p.Number, Sinks: map[string]*flowv1.Position{}}
 	for name, start := range t.opened.Sinks {
-		positions.Sinks[name] = &flowv1.Position{Timeline: start.Timeline, Offset: max(start.Offset, t.acked)}
+		if positions.Sinks[name] = start; t.acked > start.Offset {
+			positions.Sinks[name] = mark.Position{Timeline: start.Timeline, Offset: t.acked, Epoch: t.ackedEpoch}.Proto()
+		}
 	}
 	return positions
 }
@@ -58,6 +63,8 @@ type sentBatch struct {
 	stretches []*flowv1.Stretch
 	// stamps has the timestamp of each stretch's first record, or noRecord or unknownStamp.
 	stamps []int64
+	// watermark is the batch's Watermarks.Sent.
+	watermark int64
 }
 
 // progress is how far a stream has come. It does no I/O, and the stream's goroutines share it.
@@ -72,6 +79,8 @@ type progress struct {
 	sequence uint64
 	// lastDelay is how long the batch that was acked last had waited.
 	lastDelay time.Duration
+	// ackedUntil is the watermark of that batch.
+	ackedUntil int64
 }
 
 func unopened(partitions []mark.Partition) *progress {
@@ -121,7 +130,7 @@ func (p *progress) admit(b *parcel, now time.Time) (sequence uint64, admitted bo
 		return 0, false
 	}
 	p.sequence++
-	p.window, p.bytes = append(p.window, sentBatch{p.sequence, now, len(b.data), b.Stretches, b.stamps}), p.bytes+len(b.data)
+	p.window, p.bytes = append(p.window, sentBatch{p.sequence, now, len(b.data), b.Stretches, b.stamps, b.Watermarks.GetSent()}), p.bytes+len(b.data)
 	return p.sequence, true
 }
 
@@ -130,11 +139,19 @@ func (p *progress) ack(sequence uint64, now time.Time) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for ; len(p.window) > 0 && p.window[0].sequence <= sequence; p.window = p.window[1:] {
-		p.bytes, p.lastDelay = p.bytes-p.window[0].bytes, now.Sub(p.window[0].at)
+		p.bytes, p.lastDelay, p.ackedUntil = p.bytes-p.window[0].bytes, now.Sub(p.window[0].at), p.window[0].watermark
 		for _, r := range p.window[0].stretches {
-			p.tracks[mark.PartitionOf(r)].acked = r.Until
+			t := p.tracks[mark.PartitionOf(r)]
+			t.acked, t.ackedEpoch = r.Until, mark.Epoch(r.Epoch)
 		}
 	}
+}
+
+// ackedWatermark returns the time before which every source record has been delivered.
+func (p *progress) ackedWatermark() int64 {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.ackedUntil
 }
 
 // ackDelay returns how long acks take: as long as the last did, or as the oldest batch has waited by now.

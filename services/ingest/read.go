@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kversion"
 	"golang.org/x/sync/errgroup"
 
+	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
 	routerv1 "github.com/shunt-cdc/shunt/gen/shunt/router/v1"
 	"github.com/shunt-cdc/shunt/services/internal/kafkaconn"
 	"github.com/shunt-cdc/shunt/services/internal/mark"
@@ -23,7 +24,7 @@ func (f *flow) read(ctx context.Context) error {
 	cursors, versions := map[mark.Partition]*cursor{}, kversion.Stable()
 	for p, t := range f.progress.tracks {
 		if t.flowing() {
-			cursors[p] = &cursor{Partition: p, topicID: t.topicID, next: t.acked, lastEpoch: noEpoch}
+			cursors[p] = &cursor{Partition: p, topicID: t.topicID, next: t.acked, lastEpoch: t.ackedEpoch.LeaderEpoch()}
 		}
 		if t.topicID == [16]byte{} {
 			versions.SetMaxKeyVersion(kmsg.Fetch.Int16(), lastFetchByName)
@@ -39,28 +40,43 @@ func (f *flow) read(ctx context.Context) error {
 	}
 	defer func() { go client.Close() }() // It can take a second to say goodbye to a broker that is gone.
 
-	fetched := make(chan []*parcel)
+	fetched := make(chan fetchResult)
 	source := &fetcher{
 		client: client, log: f.log, cursors: cursors, out: fetched, doubts: make(chan error, 1),
 		pace: newPacer(f.cfg.Kafka.CommitInterval.AsDuration(), f.progress),
 	}
 	tasks, ctx := errgroup.WithContext(ctx)
 	tasks.Go(func() error { return source.run(ctx) })
-	tasks.Go(func() error {
-		for {
-			select {
-			case <-ctx.Done():
-				return ctx.Err()
-			case parcels := <-fetched:
-				for _, p := range parcels {
-					if err := f.send(ctx, p); err != nil {
-						return err
-					}
-				}
-			}
-		}
-	})
+	tasks.Go(func() error { return f.sendAll(ctx, fetched) })
 	return tasks.Wait()
+}
+
+// idleInterval is how often a stream with no traffic sends its watermarks, which let the publisher free memory in Redis.
+const idleInterval = 5 * time.Second
+
+// sendAll sends what the fetcher gives until ctx ends.
+func (f *flow) sendAll(ctx context.Context, fetched <-chan fetchResult) error {
+	idle := time.NewTicker(idleInterval)
+	defer idle.Stop()
+	for {
+		var result fetchResult
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case result = <-fetched:
+		case <-idle.C:
+			result.parcels = []*parcel{{Fetched: &flowv1.Fetched{}}}
+		}
+		watermarks := f.watermarks.current()
+		for _, p := range result.parcels {
+			p.Watermarks = watermarks
+			if err := f.send(ctx, p); err != nil {
+				return err
+			}
+			idle.Reset(idleInterval)
+		}
+		f.watermarks.noteSent(result.readUntil)
+	}
 }
 
 // send waits for room in the window, and hands the parcel's data to gRPC.

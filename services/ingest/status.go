@@ -15,7 +15,7 @@ import (
 )
 
 func (s *service) GetStatus(ctx context.Context, _ *ingestv1.GetStatusRequest) (*ingestv1.GetStatusResponse, error) {
-	resp := &ingestv1.GetStatusResponse{Instance: s.name, Problem: s.groupTrouble.Latest()}
+	resp := &ingestv1.GetStatusResponse{Instance: s.name, Problem: s.groupTrouble.Latest(), Halt: s.halt.Load()}
 	current := s.progress.Load()
 	if current == nil {
 		return resp, nil
@@ -31,6 +31,11 @@ func (s *service) GetStatus(ctx context.Context, _ *ingestv1.GetStatusRequest) (
 		resp.Problem = cmp.Or(resp.Problem, err.Error())
 	}
 	resp.Partitions = current.status(ends)
+	for _, p := range resp.Partitions {
+		if repeated, found := s.mayRepeat.Load(mark.PartitionOf(p)); found {
+			p.MayRepeat = repeated.(*ingestv1.OffsetRange)
+		}
+	}
 	s.fetchAges(ctx, resp.Partitions)
 	return resp, nil
 }

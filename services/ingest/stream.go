@@ -49,8 +49,9 @@ func from(service string, err error) error {
 // replies and one talks to the keeper.
 type flow struct {
 	*service
-	peer     routerv1.Router_SplitClient
-	progress *progress
+	peer       routerv1.Router_SplitClient
+	progress   *progress
+	watermarks *watermarks
 	// stop ends the reading, for the first cause given. The stream then drains.
 	stop context.CancelCauseFunc
 	// room gets a signal when the window shrinks.
@@ -77,11 +78,7 @@ func (s *service) stream(ctx context.Context, a assignment) (healthy bool, err e
 	}
 	var tasks sync.WaitGroup
 	tasks.Go(func() {
-		err := f.read(reading)
-		if cut, lost := errors.AsType[*cutBack](err); lost {
-			s.cuts[cut.Partition] = resume.Cut{To: cut.to, Opened: f.progress.tracks[cut.Partition].opened}
-		}
-		stop(err)
+		stop(f.read(reading))
 		_ = f.peer.CloseSend() // It cannot fail.
 	})
 	tasks.Go(func() { stop(f.tend(reading)) })
@@ -113,6 +110,8 @@ func (f *flow) open(reading, call context.Context, hangUp context.CancelFunc, a 
 	if f.progress, err = o.handshake(ctx, f.peer); err != nil {
 		return err
 	}
+	f.watermarks = newWatermarks(f.progress.partitions())
+	f.followOthers(ctx, o.listed, o.topics, o.stored)
 	previous := f.service.progress.Swap(f.progress)
 	for p, t := range f.progress.tracks {
 		if before := previous.tracks[p]; t.halt != nil && (before == nil || !proto.Equal(before.halt, t.halt)) {
@@ -178,31 +177,33 @@ func (f *flow) tend(ctx context.Context) error {
 }
 
 func (f *flow) commit(ctx context.Context) error {
-	moved := f.progress.uncommitted()
-	if len(moved) == 0 {
-		return nil
+	// The watermark is read first, so that the positions cover all that it stands for.
+	acked := f.progress.ackedWatermark()
+	if moved := f.progress.uncommitted(); len(moved) > 0 {
+		ctx, cancel := context.WithTimeout(ctx, rpc.DrainTimeout)
+		defer cancel()
+		if _, err := f.keeper.Commit(ctx, &keeperv1.CommitRequest{Group: f.cfg.Kafka.Group, Partitions: moved}); err != nil {
+			return from(config.OffsetKeeper, err)
+		}
 	}
-	ctx, cancel := context.WithTimeout(ctx, rpc.DrainTimeout)
-	defer cancel()
-	if _, err := f.keeper.Commit(ctx, &keeperv1.CommitRequest{Group: f.cfg.Kafka.Group, Partitions: moved}); err != nil {
-		return from(config.OffsetKeeper, err)
-	}
+	f.watermarks.noteCommitted(acked)
 	return nil
 }
 
 func (f *flow) check(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	stored, pausedSince, err := f.storedOffsets(ctx, kafkaconn.Topics(f.progress.partitions()))
+	listed := time.Now()
+	topics, err := kafkaconn.SourceTopics(ctx, f.kafka, f.cfg)
+	if err != nil {
+		return err
+	}
+	stored, pausedSince, err := f.storedOffsets(ctx, topics.Names())
 	if err != nil {
 		return err
 	}
 	if !proto.Equal(pausedSince, f.progress.pausedSince) {
 		return errPause
-	}
-	topics, err := kafkaconn.SourceTopics(ctx, f.kafka, f.cfg)
-	if err != nil {
-		return err
 	}
 	for p, t := range f.progress.tracks {
 		if topics[p.Topic].ID != t.topicID {
@@ -212,7 +213,10 @@ func (f *flow) check(ctx context.Context) error {
 			return errMoved
 		}
 	}
+	f.followOthers(ctx, listed, topics, stored)
 	return nil
 }
 
-func errTopicChanged(topic string) error { return change("source topic " + topic + " was deleted") }
+func errTopicChanged(topic string) error {
+	return change("source topic " + topic + " was deleted, or has got an id")
+}

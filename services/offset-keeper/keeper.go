@@ -20,6 +20,7 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/metrics"
 	"github.com/shunt-cdc/shunt/services/internal/redisconn"
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
+	"github.com/shunt-cdc/shunt/services/internal/statecopy"
 	"github.com/shunt-cdc/shunt/services/internal/wire"
 )
 
@@ -34,6 +35,9 @@ func Run(ctx context.Context, cfg *config.Config, log *slog.Logger) error {
 
 	tasks.Go(func() error { return metrics.Serve(ctx, cfg, config.OffsetKeeper, log, s.moves) })
 	tasks.Go(func() error { return redisconn.Await(ctx, s.store.redis, redisconn.Expires(cfg), log) })
+	if s.copier != nil {
+		tasks.Go(func() error { s.copier.Follow(ctx); return nil })
+	}
 	tasks.Go(func() error {
 		return rpc.Serve(ctx, cfg, config.OffsetKeeper, log, func(server *grpc.Server) {
 			keeperv1.RegisterOffsetKeeperServer(server, s)
@@ -74,6 +78,9 @@ func open(ctx context.Context, cfg *config.Config, log *slog.Logger) (*service, 
 			s.close()
 			return nil, err
 		}
+	}
+	if len(cfg.Sources) > 0 {
+		s.copier = statecopy.New(cfg, s.kafka, client, s.copyScope, log)
 	}
 	return s, nil
 }

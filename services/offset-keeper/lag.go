@@ -48,7 +48,7 @@ func lagOf(p mark.Partition, s stored, sp span) *keeperv1.PartitionLag {
 		return lag
 	}
 	lag.EarliestOffset, lag.EndOffset = &sp.earliest, &sp.end
-	if offset, known := s.position(""); known && sp.owns(s.State) {
+	if offset, known := s.position(""); known && s.BelongsTo(sp.topicID) {
 		if lag.Records = new(max(0, sp.end-offset)); *lag.Records == 0 {
 			lag.Age = durationpb.New(0)
 		}

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	keeperv1 "github.com/shunt-cdc/shunt/gen/shunt/offsetkeeper/v1"
+	"github.com/shunt-cdc/shunt/services/internal/reserved"
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
 )
 
@@ -30,7 +31,7 @@ func (s *service) ListGroups(ctx context.Context, req *keeperv1.ListGroupsReques
 	if err != nil {
 		return nil, errPageToken
 	}
-	names, err := s.store.redis.SMembers(ctx, groupsKey).Result()
+	names, err := s.store.redis.SMembers(ctx, reserved.GroupsKey).Result()
 	if err != nil {
 		return nil, rpc.Status(fmt.Errorf("reading the groups from Redis: %w", err))
 	}

@@ -13,9 +13,11 @@ func newMoveCounter() *prometheus.CounterVec {
 	moves := prometheus.NewCounterVec(prometheus.CounterOpts{
 		Name: "shunt_keeper_moves_total", Help: "Changes of a partition's offset.",
 	}, []string{"cause"})
-	for kind := range keeperv1.MoveKind_name {
-		if kind != 0 && kind <= int32(keeperv1.MoveKind_MOVE_KIND_REBUILD) { // A pause moves no partition.
-			moves.WithLabelValues(causeOf(keeperv1.MoveKind(kind)))
+	for number := range keeperv1.MoveKind_name {
+		switch kind := keeperv1.MoveKind(number); kind {
+		case keeperv1.MoveKind_MOVE_KIND_UNSPECIFIED, keeperv1.MoveKind_MOVE_KIND_PAUSE, keeperv1.MoveKind_MOVE_KIND_RESUME: // These move no partition.
+		default:
+			moves.WithLabelValues(causeOf(kind))
 		}
 	}
 	return moves

@@ -51,6 +51,12 @@ func (s *service) setPause(ctx context.Context, group, text string, kind keeperv
 	if err := s.checkNames(group); err != nil {
 		return "", err
 	}
+	// A pause that Redis has lost must be back before it can be ended.
+	if text == "" && s.isPipeline(group) {
+		if _, err := s.copier.Sync(ctx); err != nil {
+			return "", rpc.Status(err)
+		}
+	}
 	before, err := pauseScript.Run(ctx, s.store.redis, []string{pauseKey(group), eventsKey(group)},
 		text, historyLength, mark.FormatVersion, encodeEvent(&keeperv1.Move{Kind: kind})).Text()
 	if err != nil {
@@ -59,21 +65,28 @@ func (s *service) setPause(ctx context.Context, group, text string, kind keeperv
 	if (before == "") != (text == "") {
 		s.log.Info("pause changed", "group", group, "paused", text != "")
 	}
+	if s.isPipeline(group) {
+		if _, err := s.copier.Sync(ctx); err != nil {
+			return "", rpc.Status(fmt.Errorf("the change is stored in Redis, but not yet copied to Kafka: %w", err))
+		}
+	}
 	return before, nil
 }
 
 // pausedSince returns nil for a group that is not paused.
 func (st *store) pausedSince(ctx context.Context, group string) (*timestamppb.Timestamp, error) {
 	text, err := st.redis.Get(ctx, pauseKey(group)).Result()
-	if errors.Is(err, redis.Nil) {
-		return nil, nil
-	} else if err != nil {
+	if err != nil && !errors.Is(err, redis.Nil) {
 		return nil, fmt.Errorf("reading the pause from Redis: %w", err)
 	}
 	return decodePause(group, text)
 }
 
+// decodePause returns nil for no text.
 func decodePause(group, text string) (*timestamppb.Timestamp, error) {
+	if text == "" {
+		return nil, nil
+	}
 	var p pause
 	if err := json.Unmarshal([]byte(text), &p); err != nil || p.Version != mark.FormatVersion {
 		return nil, rpc.Errorf(codes.DataLoss, "UNKNOWN_FORMAT", "%v; to remove it, run: shunt resume", mark.UnknownFormat(pauseKey(group)))

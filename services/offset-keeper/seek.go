@@ -116,7 +116,7 @@ func (k *seek) apply(d *keeperv1.SeekPartition, s ledger.State, nowMillis int64)
 	if _, valid := s.Offset(); len(k.Sinks) > 0 && s.Sinks == nil && !valid {
 		return s, errNoPosition // The other sinks would start at the beginning, whatever the source's start says.
 	}
-	if len(k.Sinks) > 0 && !k.spans[mark.PartitionOf(d)].owns(s) && len(k.Sinks) < len(s.Sinks) {
+	if len(k.Sinks) > 0 && !s.BelongsTo(k.spans[mark.PartitionOf(d)].topicID) && len(k.Sinks) < len(s.Sinks) {
 		return s, fmt.Errorf("the topic was created again, so %w", errNoPosition)
 	}
 	s, err := ledger.Seek(s, k.Sinks, *d.Offset, nowMillis)
@@ -141,7 +141,7 @@ func (k *seek) effects(p mark.Partition, before stored, after ledger.State) []*k
 		if k.To == current {
 			from = e.To
 		}
-		if known && sp.owns(before.State) {
+		if known && before.BelongsTo(sp.topicID) {
 			e.From = &from
 			if asked {
 				from = min(from, max(sp.end, e.To)) // What lies past the end was never read.

@@ -21,6 +21,7 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/kafkaconn"
 	"github.com/shunt-cdc/shunt/services/internal/mark"
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
+	"github.com/shunt-cdc/shunt/services/internal/statecopy"
 	"github.com/shunt-cdc/shunt/services/offset-keeper/ledger"
 )
 
@@ -36,6 +37,8 @@ type service struct {
 	// kafka is nil for a keeper that stands alone.
 	kafka  *kgo.Client
 	stamps kafkaconn.Stamps
+	// copier keeps the pipeline's pause in Kafka. It is nil for a file without sources.
+	copier *statecopy.Copier
 	// stopping is closed when the service is asked to stop.
 	stopping <-chan struct{}
 	watchers atomic.Int32
@@ -123,7 +126,7 @@ func (s *service) Open(ctx context.Context, req *keeperv1.OpenRequest) (*keeperv
 	resp := &keeperv1.OpenResponse{}
 	for i, p := range partitions {
 		resp.Partitions = append(resp.Partitions, &keeperv1.OpenedPartition{
-			Offsets: describe(p, states[i]), Rebuild: outcomes[i].Rebuild, Halt: outcomes[i].Halt,
+			Offsets: describe(p, states[i]), Rebuild: outcomes[i].Rebuild, Halt: outcomes[i].Halt, MayRepeatUntil: outcomes[i].MayRepeatUntil,
 		})
 	}
 	return resp, nil
@@ -137,6 +140,9 @@ func openingMove(before stored, out ledger.Outcome) *keeperv1.Move {
 	switch {
 	case out.Halt != "":
 		return nil
+	case out.MayRepeatUntil > 0:
+		move.Kind, move.Sinks = keeperv1.MoveKind_MOVE_KIND_REPEAT, []string{mark.Kafka}
+		move.From, move.To = new(out.Sinks[mark.Kafka].Offset), out.MayRepeatUntil
 	case out.Rebuild:
 		move.Kind, move.Sinks = keeperv1.MoveKind_MOVE_KIND_REBUILD, []string{mark.Redis}
 	case before.Edited():
@@ -181,7 +187,7 @@ func (s *service) change(ctx context.Context, u update, apply rule) ([]stored, e
 	for _, move := range moves {
 		cause := causeOf(move.Kind)
 		s.moves.WithLabelValues(cause).Inc()
-		if move.Kind != keeperv1.MoveKind_MOVE_KIND_COMMIT {
+		if move.Kind != keeperv1.MoveKind_MOVE_KIND_COMMIT && move.Kind != keeperv1.MoveKind_MOVE_KIND_REPEAT { // The ingest logs a repeat.
 			s.log.Info("offset set", "cause", cause, "group", u.group, "partition", mark.PartitionOf(move), "offset", move.To)
 		}
 	}

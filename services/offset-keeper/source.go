@@ -15,7 +15,6 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/kafkaconn"
 	"github.com/shunt-cdc/shunt/services/internal/mark"
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
-	"github.com/shunt-cdc/shunt/services/offset-keeper/ledger"
 )
 
 // span is what Kafka holds of one partition.
@@ -25,11 +24,6 @@ type span struct {
 	earliest, end int64
 	// err says why they are not known.
 	err error
-}
-
-// owns says whether a state's offsets belong to the topic as it is now.
-func (sp span) owns(s ledger.State) bool {
-	return s.TopicID == "" || sp.topicID == "" || s.TopicID == sp.topicID
 }
 
 var errNoKafka = rpc.Errorf(codes.FailedPrecondition, "NO_KAFKA", "this needs Kafka, and the keeper's file has no kafka.brokers")

@@ -17,12 +17,12 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/config"
 	"github.com/shunt-cdc/shunt/services/internal/kafkaconn"
 	"github.com/shunt-cdc/shunt/services/internal/mark"
+	"github.com/shunt-cdc/shunt/services/internal/reserved"
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
 	"github.com/shunt-cdc/shunt/services/offset-keeper/ledger"
 )
 
 // The keeper's own keys. A topic has no colon, so no two pairs of names share one.
-const groupsKey = "shunt:groups"
 
 func entriesKey(topic, group string) string { return "shunt:positions:" + topic + ":" + group }
 func pauseKey(group string) string          { return "shunt:paused:" + group }
@@ -227,7 +227,7 @@ func (st *store) swap(ctx context.Context, u update, before, after []stored, mov
 	if u.requestID != "" {
 		remember = requestSeconds
 	}
-	keys := []string{groupsKey, topicsKey(u.group), history, requestKey(u.group, u.requestID)}
+	keys := []string{reserved.GroupsKey, topicsKey(u.group), history, requestKey(u.group, u.requestID)}
 	args := []any{u.group, historyLength, mark.FormatVersion, event, remember}
 	changed := false
 	for i, p := range u.partitions {

@@ -108,6 +108,9 @@ func checkPositions(positions map[string]*flowv1.Position) error {
 		if p.GetTimeline() < 1 || p.GetTimeline() > maxNumber {
 			return fmt.Errorf("timeline %d is none that Open gave", p.GetTimeline())
 		}
+		if p.GetEpoch() < 0 {
+			return fmt.Errorf("epoch %d is negative", p.GetEpoch())
+		}
 		if err := checkOffset(p.GetOffset()); err != nil {
 			return err
 		}

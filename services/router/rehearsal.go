@@ -46,13 +46,12 @@ func (r *rehearsal) Members(ctx context.Context, queries []route.SetQuery) ([][]
 }
 
 func (r *rehearsal) Claim(ctx context.Context, claims []route.Claim) ([]string, error) {
-	questions, owners := make([]route.Claim, len(claims)), make([]string, len(claims))
-	for i, c := range claims {
-		questions[i].Pattern = c.Pattern
-	}
+	owners := make([]string, len(claims))
 	err := r.ask("no other table owns the Redis keys", func() error {
-		stored, err := r.redis.claimNow(ctx, questions)
-		copy(owners, stored)
+		entries, err := r.redis.readOwners(ctx, r.redis.client, claims)
+		for i, e := range entries {
+			owners[i] = e.Owner(claims[i].Claimant)
+		}
 		return err
 	})
 	for i, c := range claims {

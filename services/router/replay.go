@@ -96,6 +96,10 @@ func (s *server) ReplayDeadLetters(ctx context.Context, request *routerv1.Replay
 	if err != nil {
 		return nil, err
 	}
+	// Another deployment of the group must neither deliver these letters nor end a replay of them.
+	if _, err := s.copier.Sync(ctx); err != nil {
+		return nil, rpc.Status(err)
+	}
 	down, err := s.openDelivery(ctx)
 	if err != nil {
 		return nil, err

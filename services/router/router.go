@@ -16,10 +16,12 @@ import (
 	publisherv1 "github.com/shunt-cdc/shunt/gen/shunt/publisher/v1"
 	routerv1 "github.com/shunt-cdc/shunt/gen/shunt/router/v1"
 	"github.com/shunt-cdc/shunt/services/internal/config"
+	"github.com/shunt-cdc/shunt/services/internal/kafkaconn"
 	"github.com/shunt-cdc/shunt/services/internal/logs"
 	"github.com/shunt-cdc/shunt/services/internal/metrics"
 	"github.com/shunt-cdc/shunt/services/internal/redisconn"
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
+	"github.com/shunt-cdc/shunt/services/internal/statecopy"
 	"github.com/shunt-cdc/shunt/services/router/route"
 )
 
@@ -29,7 +31,9 @@ type server struct {
 	log       *slog.Logger
 	publisher publisherv1.PublisherClient
 	redis     *redis.Client
-	started   time.Time
+	// copier keeps the table sets and the owners of keys in Kafka.
+	copier  *statecopy.Copier
+	started time.Time
 	// stopping is closed when the service is asked to stop.
 	stopping <-chan struct{}
 
@@ -56,6 +60,11 @@ func Run(ctx context.Context, cfg *config.Config, log *slog.Logger) error {
 		return err
 	}
 	defer client.Close()
+	kafka, err := kafkaconn.Open(cfg)
+	if err != nil {
+		return err
+	}
+	defer kafka.Close()
 	conn, err := rpc.Dial(cfg, config.Publisher)
 	if err != nil {
 		return err
@@ -67,6 +76,8 @@ func Run(ctx context.Context, cfg *config.Config, log *slog.Logger) error {
 		cfg: cfg, log: log, publisher: publisherv1.NewPublisherClient(conn), redis: client,
 		started: time.Now(), stopping: ctx.Done(), routes: newLiveRoutes(cfg, plan, log),
 	}
+	s.copier = statecopy.New(cfg, kafka, client, s.copyScope, log)
+	tasks.Go(func() error { s.copier.Follow(ctx); return nil })
 	watching, stopWatching := context.WithCancel(ctx)
 	defer stopWatching()
 	go s.routes.watch(watching)

@@ -21,6 +21,7 @@ import (
 	publisherv1 "github.com/shunt-cdc/shunt/gen/shunt/publisher/v1"
 	routerv1 "github.com/shunt-cdc/shunt/gen/shunt/router/v1"
 	"github.com/shunt-cdc/shunt/services/internal/config"
+	"github.com/shunt-cdc/shunt/services/internal/embedded"
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
 	"github.com/shunt-cdc/shunt/services/internal/testbed"
 	"github.com/shunt-cdc/shunt/services/internal/testbed/stored"
@@ -103,10 +104,12 @@ func serve(t *testing.T, cfg *config.Config, service string, run func(context.Co
 }
 
 func start(t *testing.T, withPublisher bool, routes string) *fixture {
-	f := &fixture{T: t, store: miniredis.RunT(t), published: make(chan string, 100_000)}
-	var err error
-	f.cfg, err = config.Parse("", fmt.Appendf(nil, `{pipeline: p, redis: {url: "redis://%s"}, sources: [{topic: in, format: maxwell}],
-		services: {router: {listen: %q}, publisher: {listen: %q}}, routes: [%s]}`, f.store.Addr(), testbed.FreeAddr(t), testbed.FreeAddr(t), routes))
+	servers, err := embedded.Start()
+	check(t, err)
+	t.Cleanup(servers.Close)
+	f := &fixture{T: t, store: servers.Redis, published: make(chan string, 100_000)}
+	f.cfg, err = config.Parse("", fmt.Appendf(nil, `{pipeline: p, kafka: {brokers: [%q]}, redis: {url: "redis://%s"}, sources: [{topic: in, format: maxwell}],
+		services: {router: {listen: %q}, publisher: {listen: %q}}, routes: [%s]}`, servers.Brokers()[0], f.store.Addr(), testbed.FreeAddr(t), testbed.FreeAddr(t), routes))
 	check(t, err)
 	if withPublisher {
 		serve(t, f.cfg, config.Publisher, func(ctx context.Context) error {

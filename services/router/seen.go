@@ -40,6 +40,8 @@ func newHolders(partitions []*flowv1.Partition) holders {
 		p := mark.PartitionOf(named)
 		tag := tagOf(p, named.TopicId)
 		h.tags[p], h.partitions[tag] = tag, p
+		// Keys may have been claimed before an upgrade of the brokers gave the topic its id.
+		h.partitions[tagOf(p, make([]byte, len(named.TopicId)))] = p
 	}
 	return h
 }

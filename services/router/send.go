@@ -51,7 +51,7 @@ func (guestState) FirstSeen(_ context.Context, days []*route.Day) error {
 }
 
 func (s *server) rehearsal() *rehearsal {
-	return &rehearsal{redis: newRedisState(s.redis, s.cfg), owners: map[string]string{}}
+	return &rehearsal{redis: s.liveState(), owners: map[string]string{}}
 }
 
 func (s *server) Send(up routerv1.Router_SendServer) error {

@@ -9,30 +9,68 @@ import (
 
 	"github.com/shunt-cdc/shunt/services/internal/config"
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
+	"github.com/shunt-cdc/shunt/services/internal/statecopy"
 	"github.com/shunt-cdc/shunt/services/router/route"
 )
 
 // redisState answers one batch's questions from Redis.
 type redisState struct {
-	client    *redis.Client
-	ownersKey string
+	client *redis.Client
+	group  string
+	// copier is nil for a state that must change nothing, and then takes Redis as it is.
+	copier *statecopy.Copier
 	// turn is closed when the stream's earlier batches have made their claims.
 	turn <-chan struct{}
 
 	// These are for first_seen.
-	group     string
 	holders   holders
 	sightings relay
 }
 
 func newRedisState(client *redis.Client, cfg *config.Config) redisState {
-	return redisState{client: client, ownersKey: route.OwnersKey(cfg), group: cfg.Kafka.Group}
+	return redisState{client: client, group: cfg.Kafka.Group}
 }
 
 // liveState returns the state for the pipeline's own records, which may claim keys.
-func (s *server) liveState() redisState { return newRedisState(s.redis, s.cfg) }
+func (s *server) liveState() redisState {
+	state := newRedisState(s.redis, s.cfg)
+	state.copier = s.copier
+	return state
+}
 
+// copyScope is a statecopy.Scope.
+func (s *server) copyScope() (keys []statecopy.Key, outputs []string) {
+	plan := s.routes.plan()
+	for _, set := range plan.Sets() {
+		keys = append(keys, statecopy.Key{Name: set, Kind: statecopy.Set})
+	}
+	return append(keys, statecopy.Key{Name: route.OwnersKey(s.cfg.Kafka.Group), Kind: statecopy.Hash}), plan.OutputTopics()
+}
+
+// Members routes by no answer that differs from the copy in Kafka: Redis may have lost a part of a set.
 func (r redisState) Members(ctx context.Context, queries []route.SetQuery) ([][]bool, error) {
+	answers, err := r.readMembers(ctx, queries)
+	if r.copier == nil || err == nil && agree(r.copier.Last(), queries, answers) {
+		return answers, err
+	}
+	if _, err := r.copier.Sync(ctx); err != nil {
+		return nil, err
+	}
+	return r.readMembers(ctx, queries)
+}
+
+func agree(copied statecopy.State, queries []route.SetQuery, answers [][]bool) bool {
+	for i, q := range queries {
+		for j, table := range q.Tables {
+			if _, member := copied[q.Set][table]; member != answers[i][j] || len(copied[q.Set]) == 0 {
+				return false
+			}
+		}
+	}
+	return true
+}
+
+func (r redisState) readMembers(ctx context.Context, queries []route.SetQuery) ([][]bool, error) {
 	kinds := make([]*redis.StatusCmd, len(queries))
 	members := make([]*redis.BoolSliceCmd, len(queries))
 	// In one transaction, or a wipe between two commands could pass for an empty set.
@@ -66,36 +104,4 @@ func notASet(key, kind string) error {
 			"the table set %[1]s does not exist in Redis, and going on would drop its tables' rows; run: shunt tables add %[1]s TABLE...", route.ShellQuote(key))
 	}
 	return rpc.Errorf(codes.FailedPrecondition, "TABLE_SET_WRONG_TYPE", "the Redis key %s is a %s, and tables_from needs a set", route.ShellQuote(key), kind)
-}
-
-func (r redisState) Claim(ctx context.Context, claims []route.Claim) ([]string, error) {
-	// Of two tables, the one that came first in the stream gets the keys.
-	select {
-	case <-r.turn:
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	}
-	return r.claimNow(ctx, claims)
-}
-
-func (r redisState) claimNow(ctx context.Context, claims []route.Claim) ([]string, error) {
-	patterns := make([]string, len(claims))
-	var reply *redis.SliceCmd
-	_, err := r.client.TxPipelined(ctx, func(tx redis.Pipeliner) error {
-		for i, c := range claims {
-			if patterns[i] = c.Pattern; c.Claimant != "" {
-				tx.HSetNX(ctx, r.ownersKey, c.Pattern, c.Claimant)
-			}
-		}
-		reply = tx.HMGet(ctx, r.ownersKey, patterns...)
-		return nil
-	})
-	if err != nil {
-		return nil, fmt.Errorf("claiming keys in the Redis hash %s: %w", r.ownersKey, err)
-	}
-	owners := make([]string, len(claims))
-	for i, owner := range reply.Val() {
-		owners[i], _ = owner.(string)
-	}
-	return owners, nil
 }

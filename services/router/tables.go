@@ -96,6 +96,10 @@ func (s *server) editSet(ctx context.Context, command, name string, tables []str
 	if len(tables) > maxTablesPerCall || slices.ContainsFunc(tables, func(table string) bool { return table == "" || len(table) > maxTableBytes }) {
 		return nil, 0, rpc.Invalidf("expected at most %d tables, with names of 1 to %d bytes", maxTablesPerCall, maxTableBytes)
 	}
+	// What Redis has lost comes back first, or it would later undo a removal.
+	if _, err := s.copier.Sync(ctx); err != nil {
+		return nil, 0, rpc.Status(err)
+	}
 	args := []any{command}
 	for _, table := range tables {
 		args = append(args, table)
@@ -109,6 +113,9 @@ func (s *server) editSet(ctx context.Context, command, name string, tables []str
 		return nil, 0, notASet(name, kind)
 	}
 	s.log.Info("table set changed", "set", name, "command", command, "changed", changed)
+	if _, err := s.copier.Sync(ctx); err != nil {
+		return nil, 0, rpc.Status(fmt.Errorf("the change is stored in Redis, but not yet copied to Kafka: %w", err))
+	}
 	set, err := s.readSet(ctx, name)
 	return set, changed, err
 }

@@ -51,7 +51,7 @@ func execute(ctx context.Context) error {
 	root.PersistentFlags().VarP(&g.output, "output", "o", "text for people, or json for scripts")
 	root.AddCommand(serviceCommands(g)...)
 	root.AddCommand(healthCommand(g))
-	root.AddCommand(statusCommand(g), offsetsCommand(g), pauseCommand(g), resumeCommand(g), checkCommand(g))
+	root.AddCommand(statusCommand(g), offsetsCommand(g), pauseCommand(g), resumeCommand(g), takeOverCommand(g), checkCommand(g))
 	root.AddCommand(demoCommand(g), uiCommand(g))
 	root.AddCommand(explainCommand(g), tapCommand(g), tablesCommand(g), deadCommand(g))
 	g.addCompletion(root)

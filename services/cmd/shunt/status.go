@@ -71,7 +71,13 @@ func (s statusPage) write() {
 	for _, p := range s.Problems {
 		s.Linef("Problem in the %s at %s: %s", p.Service, p.Address, p.Detail)
 	}
+	if s.Halt != nil {
+		s.Linef("The pipeline is halted: %s", s.Halt.Detail)
+	}
 	for _, p := range s.Partitions {
+		if r := p.MayRepeat; r != nil {
+			s.Linef("%s/%d: Kafka lost the group's offset after a crash, so the facts of offsets %d to %d may have been published twice.", p.Topic, p.Partition, r.From, r.Until-1)
+		}
 		if p.Halt != nil {
 			s.Linef("%s/%d is halted: %s", p.Topic, p.Partition, p.Halt.Detail)
 			s.Linef("  To go on, run: %s", p.Halt.Mend)

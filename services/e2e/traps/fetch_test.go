@@ -118,7 +118,10 @@ func TestALeaderThatAnswersOnAfterItWasReplacedIsLeft(t *testing.T) {
 	old := bed.Embedded.Kafka.LeaderFor(source, 0)
 	var cutOff, asked atomic.Bool
 	cutOff.Store(true)
-	answerFetches(bed, func(*kmsg.FetchRequest) bool { return cutOff.Load() && bed.Embedded.Kafka.CurrentNode() == old }, func(*kmsg.FetchResponseTopicPartition) {
+	id := must(bed.Admin.ListTopics(t.Context(), source))[source].ID
+	answerFetches(bed, func(req *kmsg.FetchRequest) bool {
+		return cutOff.Load() && bed.Embedded.Kafka.CurrentNode() == old && len(req.Topics) == 1 && req.Topics[0].TopicID == id
+	}, func(*kmsg.FetchResponseTopicPartition) {
 		asked.Store(true)
 		bed.Embedded.Kafka.SleepControl(func() { time.Sleep(100 * time.Millisecond) })
 	})
@@ -132,30 +135,4 @@ func TestALeaderThatAnswersOnAfterItWasReplacedIsLeft(t *testing.T) {
 	p.WaitCaughtUp(source)
 	cutOff.Store(false)
 	wantValues(t, bed, row(1))
-}
-
-func TestAPartitionThatKafkaCutBackHaltsUntilASeek(t *testing.T) {
-	if testbed.Real() {
-		t.Skip("needs a broker that loses records")
-	}
-	t.Parallel()
-	bed := testbed.New(t)
-	source := bed.CreateTopic("ODS", 1)
-	bed.ProduceValues(source, change("fact", row(0)), change("fact", row(1)))
-	p := bed.Pipeline(split)
-	run := p.StartAsOne()
-	p.WaitCaughtUp(source)
-	var told atomic.Bool
-	answerFetches(bed, func(req *kmsg.FetchRequest) bool {
-		return len(req.Topics) == 1 && req.Topics[0].Partitions[0].LastFetchedEpoch >= 0 && !told.Swap(true)
-	}, func(p *kmsg.FetchResponseTopicPartition) { p.DivergingEpoch.EndOffset = 1 })
-	mend := "offsets seek --topic " + source + " --partition 0 --to 1"
-	run.WaitForLog("shunt " + mend)
-	wantValues(t, bed, row(0), row(1))
-	if result := p.Shunt(append(strings.Fields(mend), "--yes", "--wait")...); result.Code != 0 {
-		t.Fatal(result)
-	}
-	bed.ProduceValues(source, change("fact", row(2)))
-	p.WaitCaughtUp(source)
-	wantValues(t, bed, row(0), row(1), row(1), row(2))
 }

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
 	ingestv1 "github.com/shunt-cdc/shunt/gen/shunt/ingest/v1"
 	keeperv1 "github.com/shunt-cdc/shunt/gen/shunt/offsetkeeper/v1"
 	"github.com/shunt-cdc/shunt/services/internal/mark"
@@ -45,18 +46,41 @@ func OriginOf(e Evidence) Origin {
 	return FromStart
 }
 
-// Lowest returns where reading resumes: each sink skips what it has.
-func Lowest(offsets *keeperv1.PartitionOffsets) int64 {
-	lowest := int64(math.MaxInt64)
-	for _, position := range offsets.Sinks {
-		lowest = min(lowest, position.Offset)
+// Lowest returns the position at which reading resumes: each sink skips what it has.
+func Lowest(offsets *keeperv1.PartitionOffsets) mark.Position {
+	lowest := mark.Position{Offset: math.MaxInt64}
+	for _, message := range offsets.Sinks {
+		if at := mark.FromProto(message); at.Offset < lowest.Offset || at.Offset == lowest.Offset && at.Epoch > lowest.Epoch {
+			lowest = at
+		}
 	}
 	return lowest
 }
 
-// Halt returns why an opened partition must not be read, or nil. The source
-// holds the offsets [earliest, end), and hash names its offsets hash.
-func Halt(opened *keeperv1.OpenedPartition, earliest, end int64, hash string) *ingestv1.Halt {
+// Log is what Kafka holds of a partition now.
+type Log struct {
+	// The log has the offsets [Earliest, End).
+	Earliest, End int64
+	// EpochEnds says where each of the positions' epochs ends, or is NoEnd. The current epoch may be left out.
+	EpochEnds map[mark.Epoch]int64
+}
+
+// NoEnd stands for an epoch that the log has not reached, as after a restore from a backup.
+const NoEnd = -1
+
+// cut returns the offset from which Kafka has lost records that lie below a position, if it has.
+func (l Log) cut(at *flowv1.Position) (offset int64, lost bool) {
+	switch end, asked := l.EpochEnds[mark.Epoch(at.Epoch)]; {
+	case asked && end == NoEnd:
+		return l.Earliest, true
+	case asked && end < at.Offset:
+		return max(end, l.Earliest), true
+	}
+	return l.End, at.Offset > l.End
+}
+
+// Halt returns why an opened partition must not be read, or nil. hash names its offsets hash.
+func Halt(opened *keeperv1.OpenedPartition, log Log, hash string) *ingestv1.Halt {
 	p := mark.PartitionOf(opened.Offsets)
 	switch {
 	case opened.Halt == "BAD_OFFSET":
@@ -69,47 +93,27 @@ func Halt(opened *keeperv1.OpenedPartition, earliest, end int64, hash string) *i
 		return halt(opened.Halt, seek(p, "earliest"), "the topic was deleted and created again, so the stored offsets don't belong to it")
 	}
 	var trimmed, beyond []string
-	highest := int64(0)
+	highest, cut := int64(0), log.End
 	for _, name := range slices.Sorted(maps.Keys(opened.Offsets.Sinks)) {
-		offset := opened.Offsets.Sinks[name].Offset
-		if highest = max(highest, offset); offset > end {
-			beyond = append(beyond, name)
-		} else if offset < earliest {
+		at := opened.Offsets.Sinks[name]
+		if offset, lost := log.cut(at); lost {
+			beyond, highest, cut = append(beyond, name), max(highest, at.Offset), min(cut, offset)
+		} else if at.Offset < log.Earliest {
 			trimmed = append(trimmed, name)
 		}
 	}
 	switch {
 	case len(beyond) > 0:
-		return halt("OUT_OF_RANGE", seekSinks(opened.Offsets, "latest", beyond), "offset %d lies past the end of the partition (%d)", highest, end)
+		// The mend names an offset. A seek to "latest" would skip the records that arrive until someone runs the mend.
+		mend := seekSinks(opened.Offsets, fmt.Sprint(cut), beyond)
+		if cut == log.End {
+			return halt("OUT_OF_RANGE", mend, "offset %d lies past the end of the partition (%d)", highest, cut)
+		}
+		return halt("OUT_OF_RANGE", mend, "Kafka lost records that were delivered up to offset %d, and cut the partition back to offset %d", highest, cut)
 	case len(trimmed) > 0:
-		return halt("OUT_OF_RANGE", seekSinks(opened.Offsets, "earliest", trimmed), "offset %d is no longer retained (oldest is %d)", Lowest(opened.Offsets), earliest)
+		return halt("OUT_OF_RANGE", seekSinks(opened.Offsets, "earliest", trimmed), "offset %d is no longer retained (oldest is %d)", Lowest(opened.Offsets).Offset, log.Earliest)
 	}
 	return nil
-}
-
-// Cut is where Kafka cut a partition back to, after losing records that a stream had read.
-type Cut struct {
-	To int64
-	// Opened is what the keeper had when that stream began. It is nil for no cut.
-	Opened *keeperv1.PartitionOffsets
-}
-
-// Halt stops a partition in which some sink has passed the cut, until a seek.
-// Reading on would skip the records that have taken the lost ones' offsets.
-func (c Cut) Halt(opened *keeperv1.OpenedPartition) *ingestv1.Halt {
-	if c.Opened == nil || opened.Halt != "" {
-		return nil
-	}
-	var passed []string
-	for _, name := range slices.Sorted(maps.Keys(opened.Offsets.Sinks)) {
-		if at := opened.Offsets.Sinks[name]; at.Offset > c.To && at.Timeline == c.Opened.Sinks[name].GetTimeline() {
-			passed = append(passed, name)
-		}
-	}
-	if len(passed) == 0 {
-		return nil
-	}
-	return halt("OUT_OF_RANGE", seekSinks(opened.Offsets, fmt.Sprint(c.To), passed), "Kafka lost records that were delivered, and cut the partition back to offset %d", c.To)
 }
 
 // seekSinks moves only the sinks that are stuck. The others would repeat or skip records.

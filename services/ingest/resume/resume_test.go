@@ -1,12 +1,14 @@
 package resume
 
 import (
+	"fmt"
 	"math/rand/v2"
 	"strings"
 	"testing"
 
 	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
 	keeperv1 "github.com/shunt-cdc/shunt/gen/shunt/offsetkeeper/v1"
+	"github.com/shunt-cdc/shunt/services/internal/mark"
 )
 
 var sinks = []string{"kafka", "opensearch", "redis"}
@@ -28,7 +30,7 @@ func TestFollowingTheMendsMovesOnlyStuckSinksAndEndsTheHalt(t *testing.T) {
 			return offsets.Sinks[name].Offset < earliest || offsets.Sinks[name].Offset > end
 		}
 		for mends := 0; ; mends++ {
-			halt := Halt(&keeperv1.OpenedPartition{Offsets: offsets}, earliest, end, "hash")
+			halt := Halt(&keeperv1.OpenedPartition{Offsets: offsets}, Log{Earliest: earliest, End: end}, "hash")
 			if halt == nil {
 				break
 			}
@@ -40,14 +42,14 @@ func TestFollowingTheMendsMovesOnlyStuckSinksAndEndsTheHalt(t *testing.T) {
 				if !stuck(name) || mends == 2 {
 					t.Fatalf("%v in [%d, %d): mend %d, %q, moves %s", offsets, earliest, end, mends+1, halt.Mend, name)
 				}
-				if offsets.Sinks[name].Offset = earliest; strings.Contains(halt.Mend, "--to latest") {
+				if offsets.Sinks[name].Offset = earliest; strings.Contains(halt.Mend, fmt.Sprint("--to ", end)) {
 					offsets.Sinks[name].Offset = end
 				}
 			}
 		}
 		for _, name := range sinks {
-			if stuck(name) || Lowest(offsets) > offsets.Sinks[name].Offset {
-				t.Fatalf("%v in [%d, %d): reading from %d would skip records for %s", offsets, earliest, end, Lowest(offsets), name)
+			if stuck(name) || Lowest(offsets).Offset > offsets.Sinks[name].Offset {
+				t.Fatalf("%v in [%d, %d): reading from %d would skip records for %s", offsets, earliest, end, Lowest(offsets).Offset, name)
 			}
 		}
 	}
@@ -78,6 +80,23 @@ func TestStartAppliesOnlyToASourceThatNobodyHasRead(t *testing.T) {
 	} {
 		if got := OriginOf(evidence); got != want {
 			t.Errorf("%+v: got %v, want %v", evidence, got, want)
+		}
+	}
+}
+
+func TestTheMendOfALostTailNamesTheCutAndTheSinksPastIt(t *testing.T) {
+	offsets := &keeperv1.PartitionOffsets{Topic: "t", Sinks: map[string]*flowv1.Position{
+		"kafka": {Offset: 40, Epoch: 1}, "redis": {Offset: 50, Epoch: 2},
+	}}
+	for want, ends := range map[string]map[mark.Epoch]int64{
+		"":                      {1: 40, 2: 50},
+		"--to 45 --sinks redis": {1: 42, 2: 45},
+		"--to 30":               {1: 30, 2: 30},
+		"--to 5 --sinks redis":  {1: 60, 2: NoEnd},
+	} {
+		halt := Halt(&keeperv1.OpenedPartition{Offsets: offsets}, Log{Earliest: 5, End: 90, EpochEnds: ends}, "hash")
+		if got := strings.TrimPrefix(halt.GetMend(), "shunt offsets seek --topic t --partition 0 "); got != want {
+			t.Errorf("with epochs that end at %v, the mend is %q, want %q", ends, got, want)
 		}
 	}
 }

@@ -102,6 +102,16 @@ func (c *Config) Name() string { return c.Pipeline.Pipeline }
 // DeadTopic is the topic of the pipeline's dead letters.
 func (c *Config) DeadTopic() string { return c.OwnTopic("dead") }
 
+// OutputTopics lists the routes' kafka.topic templates.
+func (c *Config) OutputTopics() (templates []string) {
+	for _, route := range c.Routes {
+		if route.Kafka != nil {
+			templates = append(templates, route.Kafka.Topic)
+		}
+	}
+	return templates
+}
+
 // OwnTopicPrefix starts the name of every topic that Shunt keeps for itself.
 const OwnTopicPrefix = "shunt."
 

@@ -3,7 +3,9 @@ package config
 import (
 	"cmp"
 	"crypto/tls"
+	"fmt"
 	"net/url"
+	"slices"
 	"strings"
 
 	"github.com/redis/go-redis/v9"
@@ -63,6 +65,15 @@ func (o RedisOptions) fields() (username, password *string, secured **tls.Config
 		return &s.Username, &s.Password, &s.TLSConfig
 	}
 	return &o.Standalone.Username, &o.Standalone.Password, &o.Standalone.TLSConfig
+}
+
+// RedisLocation names the server and database that redis.url leads to, without any secret.
+func (c *Config) RedisLocation() string {
+	options, _ := c.redisLogin() // Loading has checked it.
+	if s := options.Sentinel; s != nil {
+		return fmt.Sprintf("%s/%d (master %s)", strings.Join(slices.Sorted(slices.Values(s.SentinelAddrs)), ","), s.DB, s.MasterName)
+	}
+	return fmt.Sprintf("%s/%d", options.Standalone.Addr, options.Standalone.DB)
 }
 
 // OffsetsKey names the offsets hash of a topic and group.

@@ -15,6 +15,9 @@ import (
 // Patience is how long a broker may stay silent, beyond the time that a request asks it to wait.
 const Patience = 5 * time.Second
 
+// MetadataAge is how long a client may answer from what it last learned of a topic.
+const MetadataAge = 250 * time.Millisecond
+
 // Open returns a client, which connects on first use. The options come after the shared ones.
 func Open(cfg *config.Config, options ...kgo.Opt) (*kgo.Client, error) {
 	login, err := loginOptions(cfg)
@@ -28,7 +31,7 @@ func Open(cfg *config.Config, options ...kgo.Opt) (*kgo.Client, error) {
 		kgo.DialTimeout(Patience),
 		kgo.RequestTimeoutOverhead(Patience),
 		// The defaults, 5 s each, would be added to every recovery.
-		kgo.MetadataMinAge(250 * time.Millisecond),
+		kgo.MetadataMinAge(MetadataAge),
 		kgo.RetryBackoffFn(func(failures int) time.Duration {
 			return min(20*time.Millisecond<<min(failures, 5), 500*time.Millisecond)
 		}),

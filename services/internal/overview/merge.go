@@ -47,6 +47,9 @@ func merge(cfg *config.Config, a answers) *Snapshot {
 	}
 	for _, ingest := range a.ingests {
 		s.complain(config.Ingest, ingest.address, "", ingest.value.GetProblem())
+		if halt := ingest.value.GetHalt(); halt != nil {
+			s.Halt = &Halt{halt.Reason, halt.Detail, halt.Mend}
+		}
 	}
 	for _, router := range a.routers {
 		s.addRouter(router.address, router.value)
@@ -87,7 +90,7 @@ func (s *Snapshot) state() string {
 	switch {
 	case !slices.ContainsFunc(s.Replicas, func(r Replica) bool { return r.Service == config.Ingest && r.Error == "" }):
 		return Stopped
-	case some(func(p Partition) bool { return p.Halt != nil }):
+	case s.Halt != nil, some(func(p Partition) bool { return p.Halt != nil }):
 		return Halted
 	case len(s.Problems) > 0, some(func(p Partition) bool { return !p.Open }), slices.ContainsFunc(s.Replicas, func(r Replica) bool { return r.Error != "" }):
 		return Troubled
@@ -139,6 +142,9 @@ func (p *Partition) takeOwner(instance string, status *ingestv1.PartitionStatus)
 	p.Topic, p.Partition, p.Owner = status.Topic, status.Partition, instance
 	if p.EndOffset == nil {
 		p.EndOffset = status.EndOffset
+	}
+	if r := status.MayRepeat; r != nil {
+		p.MayRepeat = &OffsetRange{r.From, r.Until}
 	}
 	if halt := status.Halt; halt != nil {
 		// Its offset may belong to no record, so only the keeper's lag is of use.

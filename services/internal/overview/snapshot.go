@@ -16,8 +16,10 @@ type Snapshot struct {
 	// State is the first that applies of the constants below.
 	State string `json:"state"`
 	// PausedSince is set during a pause.
-	PausedSince *time.Time  `json:"paused_since"`
-	Partitions  []Partition `json:"partitions"`
+	PausedSince *time.Time `json:"paused_since"`
+	// Halt is set if the whole pipeline waits for a person.
+	Halt       *Halt       `json:"halt"`
+	Partitions []Partition `json:"partitions"`
 	// LagRecords is the sum over the partitions where it is known, and LagSeconds the highest.
 	LagRecords int64   `json:"lag_records"`
 	LagSeconds float64 `json:"lag_seconds"`
@@ -35,7 +37,7 @@ type Snapshot struct {
 const (
 	// Stopped means that no ingest answers.
 	Stopped = "stopped"
-	// Halted means that a partition waits for a person.
+	// Halted means that a partition, or the whole pipeline, waits for a person.
 	Halted = "halted"
 	// Troubled means a problem, a silent replica, or a partition that no stream carries.
 	Troubled = "troubled"
@@ -71,6 +73,14 @@ type Partition struct {
 	Halt    *Halt `json:"halt"`
 	// RebuildUntil is set while Redis is behind the other sinks: it is the offset that they have reached.
 	RebuildUntil *int64 `json:"rebuild_until"`
+	// MayRepeat is set if the owner found that Kafka had lost the group's offset after a crash. These offsets' facts may be there twice.
+	MayRepeat *OffsetRange `json:"may_repeat"`
+}
+
+// OffsetRange is the offsets [From, Until).
+type OffsetRange struct {
+	From  int64 `json:"from"`
+	Until int64 `json:"until"`
 }
 
 // Halt says why a partition waits for a person, and which command lets it go on.

@@ -13,6 +13,9 @@ import (
 // KeyPrefix starts the name of every key that Shunt keeps for itself, but for the offsets hashes.
 const KeyPrefix = "shunt:"
 
+// GroupsKey names the set of all groups that keep their offsets in this Redis.
+const GroupsKey = KeyPrefix + "groups"
+
 // Keys are the keys that no row may overwrite.
 type Keys struct {
 	cfg *config.Config

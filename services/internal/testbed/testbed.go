@@ -17,10 +17,12 @@
 //
 //	SHUNT_TEST_SERVERS=real           Apache Kafka and Redis from deploy/servers.sh, not the embedded ones
 //	SHUNT_TEST_TRANSACTION_VERSION=1  the real broker's transaction protocol (default 2)
+//	SHUNT_TEST_PATIENCE=20s           how long a wait lasts before it fails the test (default 2m)
 //	SHUNT_BIN=PATH                    this binary, not one built from the source
 package testbed
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"sync/atomic"
@@ -36,7 +38,15 @@ import (
 
 // Patience is how long any wait lasts before it fails the test. It is generous
 // because only a failing test uses it up.
-var Patience = 2 * time.Minute
+var Patience = patience()
+
+func patience() time.Duration {
+	given, err := time.ParseDuration(cmp.Or(os.Getenv("SHUNT_TEST_PATIENCE"), "2m"))
+	if err != nil {
+		panic("SHUNT_TEST_PATIENCE: " + err.Error())
+	}
+	return given
+}
 
 // Bed is one test's Kafka and Redis. The Redis is the test's own. A real broker
 // is shared with the other tests of the binary, so topics and groups must start

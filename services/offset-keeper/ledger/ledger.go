@@ -12,6 +12,7 @@ import (
 	"math"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/shunt-cdc/shunt/services/internal/mark"
 )
@@ -52,6 +53,14 @@ func (s State) Edited() bool {
 	offset, valid := s.Offset()
 	return s.Hash != nil && (s.Sinks == nil || !valid || offset != s.Written)
 }
+
+// BelongsTo says whether the offsets can be those of the topic with the given id.
+func (s State) BelongsTo(topicID string) bool {
+	return !knownID(s.TopicID) || !knownID(topicID) || s.TopicID == topicID
+}
+
+// knownID is false for an id of zeros, which is what a broker gives until an upgrade has given its topics ids.
+func knownID(topicID string) bool { return strings.Trim(topicID, "0") != "" }
 
 // settled returns the state with the given sinks, and the lowest of their offsets in the hash.
 func (s State) settled(sinks map[string]Sink) State {
@@ -95,7 +104,9 @@ func Commit(s State, positions map[string]mark.Position) (State, error) {
 		if !known || sink.Timeline != position.Timeline {
 			return s, ErrStaleTimeline
 		}
-		sink.Offset = max(sink.Offset, position.Offset)
+		if position.Offset > sink.Offset {
+			sink.Position = position
+		}
 		sinks[name] = sink
 	}
 	return s.settled(sinks), nil

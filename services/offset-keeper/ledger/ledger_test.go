@@ -118,3 +118,33 @@ func TestTimelinesGrowEvenIfTheClockGoesBack(t *testing.T) {
 		t.Errorf("timeline %d, want 8", got)
 	}
 }
+
+func TestATopicIDOfZerosIsUnknown(t *testing.T) {
+	const zeros = "00000000000000000000000000000000"
+	for _, c := range []struct{ stored, given, want string }{{zeros, "b", "b"}, {"a", zeros, "a"}, {"", zeros, ""}} {
+		s := running()
+		s.TopicID = c.stored
+		out, err := Open(s, Facts{Sinks: []string{"kafka"}, TopicID: c.given}, now)
+		if err != nil || out.Halt != "" || out.TopicID != c.want {
+			t.Errorf("%+v: got halt %q, id %q, error %v", c, out.Halt, out.TopicID, err)
+		}
+	}
+}
+
+func TestARepeatIsReportedOnlyWhereKafkasLostMarkMayHaveBeenAhead(t *testing.T) {
+	for name, c := range map[string]struct {
+		state State
+		marks marks
+		want  int64
+	}{
+		"lost after a crash":      {running(), marks{"redis": at(7, 60)}, 60},
+		"lost after a clean stop": {running(), marks{"redis": at(7, 40)}, 0},
+		"not lost":                {running(), marks{"kafka": at(7, 50), "redis": at(7, 60)}, 0},
+		"after the old job":       {withHash(running(), "45"), marks{"redis": at(7, 60)}, 0},
+		"a first start":           {State{}, nil, 0},
+	} {
+		if out, _ := Open(c.state, Facts{Sinks: []string{"redis", "kafka"}, Marks: c.marks}, now); out.MayRepeatUntil != c.want {
+			t.Errorf("%s: got %d, want %d", name, out.MayRepeatUntil, c.want)
+		}
+	}
+}

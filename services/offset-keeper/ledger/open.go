@@ -30,6 +30,9 @@ type Outcome struct {
 	State
 	// Rebuild means that Redis lost its writes and starts from the earliest offset.
 	Rebuild bool
+	// MayRepeatUntil is above 0 if Kafka has lost a mark that may have been ahead
+	// of the keeper. Facts may then repeat, from Kafka's position up to this offset.
+	MayRepeatUntil int64
 	// Halt, if set, says why the partition must not be read. The state is then unchanged.
 	Halt string
 }
@@ -43,7 +46,7 @@ func Open(s State, f Facts, nowMillis int64) (Outcome, error) {
 	// Redis has forgotten a seek, and Kafka has acted on it already.
 	kafka, marked := f.Marks[mark.Kafka]
 	forgotten := marked && kafka.Timeline > s.sink(mark.Kafka).Timeline
-	recreated := s.TopicID != "" && f.TopicID != "" && s.TopicID != f.TopicID
+	recreated := !s.BelongsTo(f.TopicID)
 
 	switch edit, valid := s.Offset(); {
 	case s.Edited() && !valid:
@@ -68,7 +71,11 @@ func Open(s State, f Facts, nowMillis int64) (Outcome, error) {
 			sinks[name] = resume(s, name, f, nowMillis)
 		}
 	}
-	if f.TopicID != "" {
+	// Redis is written before Kafka, so Kafka's lost mark lay between the keeper's position and Redis's mark.
+	if redis := sinks[mark.Redis]; !marked && s.has(mark.Kafka) && redis.Position == f.Marks[mark.Redis] && redis.Offset > sinks[mark.Kafka].Offset {
+		out.MayRepeatUntil = redis.Offset
+	}
+	if knownID(f.TopicID) {
 		s.TopicID = f.TopicID
 	}
 	out.State = s.settled(sinks)
@@ -104,7 +111,10 @@ func resume(s State, name string, f Facts, nowMillis int64) Sink {
 		return own
 	case name != mark.Kafka && slices.Contains(f.Sinks, mark.Kafka):
 		// Every other sink is written before Kafka, so it holds at least as much.
-		return begin(0, resume(s, mark.Kafka, f, nowMillis).Offset, nowMillis)
+		kafka := resume(s, mark.Kafka, f, nowMillis)
+		sink := begin(0, kafka.Offset, nowMillis)
+		sink.Epoch = kafka.Epoch
+		return sink
 	}
 	return first(f)
 }

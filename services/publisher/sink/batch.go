@@ -84,7 +84,7 @@ func (b *Batch) From(floors mark.Positions) iter.Seq[*Write] {
 func (b *Batch) Advance(floors, moved mark.Positions) {
 	for _, r := range b.Ranges {
 		if p := mark.PartitionOf(r); r.Until > floors[p].Offset {
-			moved[p] = mark.Position{Timeline: floors[p].Timeline, Offset: r.Until}
+			moved[p] = mark.Position{Timeline: floors[p].Timeline, Offset: r.Until, Epoch: mark.Epoch(r.Epoch)}
 		}
 	}
 }

@@ -24,8 +24,9 @@ type Plan struct {
 	cfg    *config.Config
 	routes []*route
 	// sets lists each tables_from set once.
-	sets     []string
-	reserved reserved.Keys
+	sets         []string
+	outputTopics []string
+	reserved     reserved.Keys
 	language
 }
 
@@ -67,7 +68,7 @@ func CompileFor(running, cfg *config.Config) (*Plan, error) {
 	if len(cfg.Routes) == 0 {
 		return nil, cfg.Errorf("routes", "is required: at least one route with a name and an output")
 	}
-	p := &Plan{cfg: running, sets: reserved.TableSets(cfg), language: newLanguage()}
+	p := &Plan{cfg: running, sets: reserved.TableSets(cfg), outputTopics: cfg.OutputTopics(), language: newLanguage()}
 	p.reserved = reserved.NewKeys(running, p.sets)
 	for i, spec := range cfg.Routes {
 		r, err := p.compile(spec, place{cfg, "routes"}.item(i))
@@ -105,14 +106,7 @@ func (p *Plan) RoutesOf(set string) (names []string) {
 }
 
 // OutputTopics lists the routes' kafka.topic templates.
-func (p *Plan) OutputTopics() (templates []string) {
-	for _, r := range p.routes {
-		if r.Kafka != nil {
-			templates = append(templates, r.Kafka.Topic)
-		}
-	}
-	return templates
-}
+func (p *Plan) OutputTopics() []string { return p.outputTopics }
 
 func (r *route) hasStores() bool { return r.redis != nil || r.search != nil }
 

@@ -2,11 +2,7 @@ package route
 
 import (
 	"context"
-	"encoding/json"
-	"fmt"
 	"slices"
-
-	"github.com/shunt-cdc/shunt/services/internal/config"
 )
 
 // State is what routing must know of Redis. A Splitter puts a batch's
@@ -32,19 +28,6 @@ type SetQuery struct {
 // Claim is a field and a value for the hash that OwnersKey names.
 type Claim struct{ Pattern, Claimant string }
 
-// OwnersKey names the hash that says which table writes which keys.
-func OwnersKey(cfg *config.Config) string { return ownKeyPrefix + "owners:" + cfg.Kafka.Group }
-
-// owner is the stored form of a table.
-type owner struct {
-	Version  int    `json:"v"`
-	Database string `json:"database"`
-	Schema   string `json:"schema"`
-	Table    string `json:"table"`
-}
-
-const ownerVersion = 1
-
 // claim is a table's hold on a pattern of keys. One that is not granted yet is
 // asked again with each batch that needs it, so a mend takes effect at once.
 type claim struct {
@@ -67,8 +50,7 @@ func (t *table) claimOn(key template) *claim {
 	if i := slices.IndexFunc(t.claims, func(c *claim) bool { return c.Pattern == pattern.String() }); i >= 0 {
 		return t.claims[i]
 	}
-	claimant, _ := json.Marshal(owner{ownerVersion, t.database, t.schema, t.name}) // Strings always encode.
-	t.claims = append(t.claims, &claim{Claim: Claim{pattern.String(), string(claimant)}, table: t})
+	t.claims = append(t.claims, &claim{Claim: Claim{pattern.String(), t.asOwner().text()}, table: t})
 	return t.claims[len(t.claims)-1]
 }
 
@@ -141,20 +123,4 @@ func (s *Splitter) askOwners(ctx context.Context, state State) (changed bool, er
 		changed = changed || wasRefused != (c.refusal != nil)
 	}
 	return changed, nil
-}
-
-func (s *Splitter) checkOwner(c *claim, stored string) (*failure, error) {
-	if stored == "" {
-		return nil, nil
-	}
-	var o owner
-	release := fmt.Sprintf("redis-cli HDEL %s %s", ShellQuote(OwnersKey(s.plan.cfg)), ShellQuote(clip(c.Pattern)))
-	if err := json.Unmarshal([]byte(stored), &o); err != nil || o.Version != ownerVersion {
-		return nil, fmt.Errorf("the owner of keys %s is not stored in format %d; to let the next table claim them, run: %s", clip(c.Pattern), ownerVersion, release)
-	}
-	if t := c.table; o == (owner{ownerVersion, t.database, t.schema, t.name}) {
-		return nil, nil
-	}
-	return failf(ReasonKeyConflict, "keys %s hold the rows of %s, not of %s; put {database} in the key or index to keep them apart, set merge: true to share the keys, or if the table has moved, run: %s",
-		clip(c.Pattern), qualified(o.Database, o.Schema, o.Table), c.table, release), nil
 }

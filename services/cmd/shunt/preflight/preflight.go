@@ -83,6 +83,9 @@ func Run(ctx context.Context, options Options) ([]Result, error) {
 		c.step(ctx, "redis settings", c.redisKeepsRows)
 		c.step(ctx, "redis permissions", c.redisAllows)
 		c.step(ctx, "table sets", c.setsExist)
+		if topics {
+			c.step(ctx, "deployment", c.deploymentIsOurs)
+		}
 		if topics && c.step(ctx, "offsets", c.offsetsFound) {
 			// The watch may outlast a step's time.
 			c.step(ctx, "old job", func(context.Context) (string, error) { return c.nobodyElseWrites(ctx) })

@@ -1,0 +1,43 @@
+package ingest
+
+import (
+	"context"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	ingestv1 "github.com/shunt-cdc/shunt/gen/shunt/ingest/v1"
+	keeperv1 "github.com/shunt-cdc/shunt/gen/shunt/offsetkeeper/v1"
+	"github.com/shunt-cdc/shunt/services/internal/config"
+	"github.com/shunt-cdc/shunt/services/internal/rpc"
+	"github.com/shunt-cdc/shunt/services/internal/statecopy"
+)
+
+// attach asks the keeper whether the group belongs to this deployment, and sets or clears the service's halt.
+// It returns the pause, which the keeper has restored if Redis lost it.
+func (s *service) attach(ctx context.Context) (pausedSince *timestamppb.Timestamp, _ error) {
+	resp, err := s.keeper.Attach(ctx, &keeperv1.AttachRequest{})
+	if err == nil {
+		s.halt.Store(nil)
+		return resp.PausedSince, nil
+	}
+	if statecopy.IsOtherDeployment(err) {
+		halt := &ingestv1.Halt{Reason: statecopy.ReasonOtherDeployment, Detail: rpc.Message(err), Mend: statecopy.TakeOverCommand}
+		if s.halt.Swap(halt) == nil {
+			s.groupTrouble.End(s.log, "the offset-keeper answers")
+			s.log.Error("pipeline halted", "reason", halt.Reason, "why", halt.Detail)
+		}
+	}
+	return nil, from(config.OffsetKeeper, err)
+}
+
+// mayJoin says whether the group belongs to this deployment. Merely by joining
+// another deployment's group, an ingest would take partitions from it.
+func (s *service) mayJoin(ctx context.Context) bool {
+	limited, cancel := context.WithTimeout(ctx, 2*callTimeout)
+	defer cancel()
+	_, err := s.attach(limited)
+	if err != nil && ctx.Err() == nil && s.halt.Load() == nil {
+		s.groupTrouble.Warn(s.log, "waiting for the offset-keeper", err)
+	}
+	return err == nil
+}

@@ -1,0 +1,151 @@
+package statecopy
+
+import (
+	"fmt"
+	"log/slog"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/shunt-cdc/shunt/services/internal/config"
+	"github.com/shunt-cdc/shunt/services/internal/testbed"
+)
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func newCopier(t *testing.T, bed *testbed.Bed) *Copier {
+	cfg, err := config.Parse("f.yaml", fmt.Appendf(nil, "pipeline: %sp\nkafka: {brokers: [%q]}\nredis: {url: %q}", bed.Name, bed.Brokers[0], bed.RedisURL))
+	check(t, err)
+	scope := func() ([]Key, []string) { return []Key{{"set", Set}}, []string{"OUT"} }
+	return New(cfg, bed.Client(), bed.Redis, scope, slog.New(slog.DiscardHandler))
+}
+
+// syncAll has the replicas race each other.
+func syncAll(t *testing.T, replicas ...*Copier) {
+	t.Helper()
+	var tasks errgroup.Group
+	for _, c := range replicas {
+		tasks.Go(func() error {
+			_, err := c.Sync(t.Context())
+			return err
+		})
+	}
+	check(t, tasks.Wait())
+}
+
+func TestEveryCopiedEditSurvivesWipesSnapshotsAndALostTopic(t *testing.T) {
+	for seed := range uint64(4) {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) {
+			t.Parallel()
+			bed, rng, ctx := testbed.New(t), rand.New(rand.NewPCG(seed, 0)), t.Context()
+			replicas, want := []*Copier{newCopier(t, bed), newCopier(t, bed)}, map[string]bool{"always": true}
+			check(t, bed.Redis.SAdd(ctx, "set", "always").Err())
+			syncAll(t, replicas...)
+			var oldSet []string
+			var oldBases map[string]string
+			var steps []string
+			for range 25 {
+				member := fmt.Sprint("t", rng.IntN(4))
+				steps = append(steps, []string{"add", "add", "remove", "wipe", "wipe and add", "snapshot", "roll back", "restart", "delete topic"}[rng.IntN(9)])
+				switch step := steps[len(steps)-1]; step {
+				case "add", "wipe and add":
+					if step != "add" {
+						check(t, bed.Redis.FlushAll(ctx).Err())
+					}
+					want[member] = true
+					check(t, bed.Redis.SAdd(ctx, "set", member).Err())
+				case "remove":
+					delete(want, member)
+					check(t, bed.Redis.SRem(ctx, "set", member).Err())
+				case "wipe":
+					check(t, bed.Redis.FlushAll(ctx).Err())
+				case "snapshot":
+					oldSet, oldBases = bed.Redis.SMembers(ctx, "set").Val(), bed.Redis.HGetAll(ctx, replicas[0].basesKey()).Val()
+				case "roll back":
+					if oldSet != nil {
+						check(t, bed.Redis.Del(ctx, "set", replicas[0].basesKey()).Err())
+						check(t, bed.Redis.SAdd(ctx, "set", oldSet).Err())
+						check(t, bed.Redis.HSet(ctx, replicas[0].basesKey(), oldBases).Err())
+					}
+				case "restart":
+					replicas[0] = newCopier(t, bed)
+				case "delete topic":
+					_, err := bed.Admin.DeleteTopic(ctx, replicas[0].topic.name())
+					check(t, err)
+					oldSet = nil
+				}
+				syncAll(t, replicas...)
+				got := slices.Sorted(slices.Values(bed.Redis.SMembers(ctx, "set").Val()))
+				if !slices.Equal(got, slices.Sorted(maps.Keys(want))) {
+					t.Fatalf("after %q the set has %v, want %v", steps, got, want)
+				}
+			}
+		})
+	}
+}
+
+func TestASetLargerThanOneRecordIsRestored(t *testing.T) {
+	t.Parallel()
+	bed, members := testbed.New(t), make([]string, 3000)
+	for i := range members {
+		members[i] = fmt.Sprint(i, strings.Repeat("x", 500))
+	}
+	check(t, bed.Redis.SAdd(t.Context(), "set", members).Err())
+	syncAll(t, newCopier(t, bed))
+	check(t, bed.Redis.FlushAll(t.Context()).Err())
+	syncAll(t, newCopier(t, bed))
+	if n := bed.Redis.SCard(t.Context(), "set").Val(); n != 3000 {
+		t.Errorf("%d members are back", n)
+	}
+}
+
+func TestMergeKeepsWhatAPersonMeant(t *testing.T) {
+	member := func(offset int64, deployment string) map[string]entry {
+		return map[string]entry{"a": {new(""), offset, deployment}}
+	}
+	for name, c := range map[string]struct {
+		stored Content
+		base   base
+		copied map[string]entry
+		want   string
+	}{
+		"a removed set stays removed":                     {nil, base{Content{"a": ""}, 1}, member(0, "me"), ""},
+		"a removal that Kafka lost is not undone":         {Content{"b": ""}, base{Content{"b": ""}, 2}, member(0, "me"), "b"},
+		"a takeover adds nothing to a set that exists":    {Content{"b": ""}, base{}, member(0, "other"), "b"},
+		"a takeover with an empty Redis inherits the set": {nil, base{}, member(0, "other"), "a"},
+	} {
+		p := merge(Key{"set", Set}, c.stored, c.base, c.copied, "me", 1)
+		if got := strings.Join(slices.Sorted(maps.Keys(p.content)), " "); got != c.want {
+			t.Errorf("%s: the set has %q, want %q", name, got, c.want)
+		}
+	}
+}
+
+func TestWhichCallerIsTheSameDeployment(t *testing.T) {
+	owner := deployment{"id", []string{"redis:6379/0"}, []string{"DWD", "ADS"}}
+	for name, c := range map[string]struct {
+		id, redis, output string
+		want              bool
+	}{
+		"wiped":                                  {"", "redis:6379/0", "DWD", true},
+		"Redis moved with its data":              {"id", "new:6379/0", "DWD", true},
+		"all routes changed":                     {"id", "redis:6379/0", "NEW", true},
+		"another database":                       {"", "redis:6379/1", "DWD", false},
+		"the same address in another network":    {"", "redis:6379/0", "STAGING", false},
+		"staging on a copy of production's data": {"id", "staging:6379/0", "STAGING", false},
+		"replaced by a takeover":                 {"former", "redis:6379/0", "DWD", false},
+	} {
+		if _, same := owner.admit(deployment{c.id, []string{c.redis}, []string{c.output}}); same != c.want {
+			t.Errorf("%s: got %t", name, same)
+		}
+	}
+}

@@ -1,0 +1,65 @@
+package keeper
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"google.golang.org/grpc/codes"
+
+	keeperv1 "github.com/shunt-cdc/shunt/gen/shunt/offsetkeeper/v1"
+	"github.com/shunt-cdc/shunt/services/internal/rpc"
+	"github.com/shunt-cdc/shunt/services/internal/statecopy"
+)
+
+var errNoPipeline = rpc.Errorf(codes.FailedPrecondition, "NO_KAFKA", "this needs a pipeline, and the keeper's file has no sources")
+
+// copyScope is a statecopy.Scope.
+func (s *service) copyScope() (keys []statecopy.Key, outputs []string) {
+	return []statecopy.Key{{Name: pauseKey(s.cfg.Kafka.Group), Kind: statecopy.String}}, s.cfg.OutputTopics()
+}
+
+func (s *service) Attach(ctx context.Context, _ *keeperv1.AttachRequest) (*keeperv1.AttachResponse, error) {
+	if s.copier == nil {
+		return nil, errNoPipeline
+	}
+	state, err := s.copier.Sync(ctx)
+	if err != nil {
+		return nil, rpc.Status(err)
+	}
+	since, err := decodePause(s.cfg.Kafka.Group, state[pauseKey(s.cfg.Kafka.Group)][""])
+	return &keeperv1.AttachResponse{PausedSince: since}, err
+}
+
+func (s *service) TakeOver(ctx context.Context, req *keeperv1.TakeOverRequest) (*keeperv1.TakeOverResponse, error) {
+	if s.copier == nil {
+		return nil, errNoPipeline
+	}
+	previous, err := s.copier.Other(ctx)
+	if err == nil && previous != "" && !req.DryRun {
+		if err = s.checkGroupIsEmpty(ctx); err == nil {
+			err = s.copier.TakeOver(ctx)
+		}
+		if err == nil {
+			s.log.Info("took over the group", "group", s.cfg.Kafka.Group, "from", previous)
+		}
+	}
+	return &keeperv1.TakeOverResponse{Previous: previous}, rpc.Status(err)
+}
+
+// checkGroupIsEmpty keeps two deployments from sharing the partitions, even for a moment.
+func (s *service) checkGroupIsEmpty(ctx context.Context) error {
+	name := s.cfg.Kafka.Group
+	groups, err := kadm.NewClient(s.kafka).DescribeGroups(ctx, name)
+	if err = cmp.Or(err, groups[name].Err); err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
+		return fmt.Errorf("describing group %s in Kafka: %w", name, err)
+	}
+	if members := groups[name].Members; len(members) > 0 {
+		return rpc.Errorf(codes.FailedPrecondition, "GROUP_IN_USE",
+			"the other deployment still has an ingest in group %s, at %s; stop it first, and if it was killed, wait for kafka.session_timeout", name, members[0].ClientHost)
+	}
+	return nil
+}
