@@ -46,6 +46,9 @@ func (l *letter) proto(mostBytes int) *routerv1.DeadLetter {
 		Key: part(l.Key), Value: part(l.Value), Omitted: l.Omitted, Truncated: max(len(l.Key), len(l.Value)) > mostBytes,
 		Replayed: l.replayed(),
 	}
+	for _, sink := range l.OnlySinks {
+		shown.OnlySinks = append(shown.OnlySinks, rpc.Text(sink))
+	}
 	if l.note != nil {
 		shown.ReplayTime = timestamppb.New(l.note.Time)
 	}

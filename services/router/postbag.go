@@ -52,6 +52,8 @@ type letter struct {
 	id   letterID
 	time time.Time
 	note *deadletter.Note
+	// delivered are the rows that replays have delivered while the letter stayed open for its other rows.
+	delivered deadletter.Set
 }
 
 func (l *letter) replayed() bool { return l.note != nil && l.note.Reason == "" }
@@ -75,7 +77,7 @@ type postbag struct {
 	admin   *kadm.Client
 	topicID [16]byte
 	spans   []kafkaconn.Span
-	notes   map[string]*deadletter.Note
+	notes   map[letterID][]storedNote
 }
 
 // withPostbag uses a client of its own, as one that lasted would remember which topics exist.
@@ -86,7 +88,7 @@ func withPostbag(ctx context.Context, cfg *config.Config, use func(*postbag) err
 		return rpc.Status(err)
 	}
 	defer client.Close()
-	b := &postbag{cfg: cfg, client: client, admin: kadm.NewClient(client), notes: map[string]*deadletter.Note{}}
+	b := &postbag{cfg: cfg, client: client, admin: kadm.NewClient(client), notes: map[letterID][]storedNote{}}
 	if b.topicID, b.spans, err = kafkaconn.Spans(ctx, b.admin, cfg.DeadTopic(), b.admin.ListEndOffsets); err == nil {
 		err = b.readNotes(ctx)
 	}
@@ -96,38 +98,18 @@ func withPostbag(ctx context.Context, cfg *config.Config, use func(*postbag) err
 	return rpc.Status(err)
 }
 
-func (b *postbag) readNotes(ctx context.Context) error {
-	_, spans, err := kafkaconn.Spans(ctx, b.admin, b.cfg.OwnTopic(deadletter.NotesTopic), b.admin.ListEndOffsets)
-	if err != nil {
-		return err
-	}
-	return kafkaconn.ReadEach(ctx, b.cfg, spans, func(r *kgo.Record) error {
-		note, err := deadletter.ParseNote(r)
-		if b.holds(string(r.Key)) {
-			b.notes[string(r.Key)] = &note
-		}
-		return err
-	})
-}
-
-// holds says whether a note's letter is still in the topic.
-func (b *postbag) holds(noteKey string) bool {
-	_, text, _ := strings.Cut(noteKey, "/")
-	id, err := parseLetterID(text)
-	return err == nil && int(id.partition) < len(b.spans) && id.offset >= b.spans[id.partition].From && b.noteKey(id) == noteKey
-}
-
-// noteKey has the topic's id, or a recreated topic's letters would pass for replayed.
-func (b *postbag) noteKey(id letterID) string { return fmt.Sprintf("%x/%s", b.topicID, id) }
-
-// read calls take with the span's letters. Their bytes point into a whole fetch.
+// read calls take with the span's letters, but for those of other groups. Their bytes point into a whole fetch.
 func (b *postbag) read(ctx context.Context, span kafkaconn.Span, take func(*letter) error) error {
 	return kafkaconn.ReadEach(ctx, b.cfg, []kafkaconn.Span{span}, func(r *kgo.Record) error {
 		stored, err := deadletter.Parse(r)
 		if err != nil {
 			stored = deadletter.Letter{Reason: reasonUnknownFormat, Detail: rpc.Message(err), Key: r.Key, Value: r.Value}
 		}
-		id := letterID{r.Partition, r.Offset}
-		return take(&letter{stored, id, r.Timestamp, b.notes[b.noteKey(id)]})
+		if stored.Group != "" && stored.Group != b.cfg.Kafka.Group {
+			return nil
+		}
+		l := &letter{Letter: stored, id: letterID{r.Partition, r.Offset}, time: r.Timestamp}
+		b.applyNotes(l)
+		return take(l)
 	})
 }

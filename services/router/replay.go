@@ -142,12 +142,7 @@ func (r *retrial) deliver(ctx context.Context, down delivery, cases []*retried) 
 		if err := later.read(ctx); err != nil {
 			return nil, err
 		}
-		letters := &publisherv1.Letters{}
-		for _, c := range cases {
-			c.attempt.Settle()
-			items, _ := c.attempt.Items()
-			letters.Letters = append(letters.Letters, &publisherv1.Letter{Note: r.bag.noteKey(c.id), Parcel: &publisherv1.Parcel{Items: items}, Failure: c.attempt.Failure})
-		}
+		letters := r.settle(cases)
 		answer, err := down.ask(&publisherv1.DeliverRequest{Kind: &publisherv1.DeliverRequest_Letters{Letters: letters}})
 		if err != nil {
 			return nil, err
@@ -156,6 +151,23 @@ func (r *retrial) deliver(ctx context.Context, down delivery, cases []*retried) 
 		}
 	}
 	return nil, rpc.Errorf(codes.Aborted, "REPLAY_OVERTAKEN", "the letters' keys keep changing, so nothing was replayed; try again, or first run: shunt pause")
+}
+
+// settle returns what the publisher is to write: an entry for each case, at the case's index.
+// The entry of a case that delivers only some rows is for those rows, and a further entry keeps its letter open.
+func (r *retrial) settle(cases []*retried) *publisherv1.Letters {
+	var entries, open []*publisherv1.Letter
+	for _, c := range cases {
+		c.attempt.Settle()
+		items, _ := c.attempt.Items()
+		entry := &publisherv1.Letter{Note: r.bag.noteKey(c.id), Parcel: &publisherv1.Parcel{Items: items}, Failure: c.attempt.Failure}
+		if c.attempt.Rows != "" {
+			open = append(open, &publisherv1.Letter{Note: entry.Note, Parcel: &publisherv1.Parcel{}, Failure: entry.Failure})
+			entry.Note, entry.Failure = r.bag.rowsNoteKey(c.id, c.attempt.Rows), nil
+		}
+		entries = append(entries, entry)
+	}
+	return &publisherv1.Letters{Letters: append(entries, open...)}
 }
 
 func resultsOf(cases []*retried, rejections []*routerv1.Rejection) (results []*routerv1.ReplayResult) {

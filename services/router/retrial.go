@@ -33,10 +33,18 @@ type retried struct {
 func (r *retrial) route(ctx context.Context, letters []*letter) ([]*retried, error) {
 	cases := make([]*retried, len(letters))
 	for i, l := range letters {
-		record := route.Record{Place: route.Place{Source: l.Source, Offset: l.Offset}, Timestamp: l.time.UnixMilli(), Key: l.Key, Value: l.Value}
+		record := route.Record{Place: l.place(), Timestamp: l.time.UnixMilli(), Key: l.Key, Value: l.Value}
 		cases[i] = &retried{letter: l, record: record, attempt: r.obstacle(l)}
 	}
 	err := r.fetch(ctx, cases, "the letter leaves it out", func(c *retried) bool { return c.attempt == nil && c.Omitted })
+	if err != nil {
+		return nil, err
+	}
+	siblings, err := r.siblings(ctx, letters)
+	if err != nil {
+		return nil, err
+	}
+	topics, err := kafkaconn.SourceTopics(ctx, r.bag.client, r.cfg)
 	if err != nil {
 		return nil, err
 	}
@@ -44,13 +52,65 @@ func (r *retrial) route(ctx context.Context, letters []*letter) ([]*retried, err
 		if c.attempt != nil {
 			continue
 		}
-		parts, err := r.plan.Dissect(ctx, c.record, r.stateFor(c.letter))
+		record, err := r.plan.Analyze(ctx, c.record, r.stateFor(c.letter, topics[c.Source.Topic].ID))
 		if err != nil {
 			return nil, err
 		}
-		c.attempt = replay.Choose(c.Letter, parts)
+		c.attempt = replay.Choose(c.among(siblings[c.record.Place]), record)
 	}
 	return cases, r.fetch(ctx, cases, "a newer row may be stored", func(c *retried) bool { return c.attempt.Overwrites() && !c.fetched })
+}
+
+// siblings returns, for the records of some letters, all letters that may have held back a route.
+// It reads the whole topic, but only if a route yields to the route of one of the letters.
+func (r *retrial) siblings(ctx context.Context, letters []*letter) (map[route.Place][]*letter, error) {
+	found := map[route.Place][]*letter{}
+	for _, l := range letters {
+		if len(r.heldBackBy(l)) > 0 {
+			found[l.place()] = []*letter{}
+		}
+	}
+	if len(found) == 0 {
+		return nil, nil
+	}
+	for _, span := range r.bag.spans {
+		err := r.bag.read(ctx, span, func(l *letter) error {
+			if found[l.place()] != nil && replay.MayHoldBack(l.Letter) {
+				l.Key, l.Value = nil, nil
+				found[l.place()] = append(found[l.place()], l)
+			}
+			return nil
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	return found, nil
+}
+
+// heldBackBy lists the routes, beside its own, to which the replay of a letter may write.
+func (r *retrial) heldBackBy(l *letter) []string {
+	if !replay.MayHoldBack(l.Letter) {
+		return nil
+	}
+	return r.plan.Yielding(l.Route)
+}
+
+func (l *letter) place() route.Place { return route.Place{Source: l.Source, Offset: l.Offset} }
+
+// among returns the letter as package replay takes it, given the letters with the same source position.
+func (l *letter) among(siblings []*letter) replay.Letter {
+	chosen := replay.Letter{Letter: l.Letter, Delivered: l.delivered}
+	for _, other := range siblings {
+		switch {
+		case other.Route == l.Route || !deadletter.MayBeSameTopic(other.TopicID, l.TopicID):
+		case other.id.compare(l.id) < 0:
+			chosen.Earlier = append(chosen.Earlier, other.Letter)
+		default:
+			chosen.Later = append(chosen.Later, other.Letter)
+		}
+	}
+	return chosen
 }
 
 // obstacle returns a failed attempt for a letter that can't be routed at all.
@@ -60,8 +120,6 @@ func (r *retrial) obstacle(l *letter) *replay.Attempt {
 		return replay.Fail(l.Reason, "%s", l.Detail)
 	case r.cfg.SourceOf(l.Source.Topic) == nil:
 		return replay.Fail(replay.ReasonUnknownSource, "no source reads topic %.300q any more", l.Source.Topic)
-	case l.Route != "" && !slices.Contains(r.plan.Names(), l.Route):
-		return replay.Fail(replay.ReasonUnknownRoute, "no route is named %.100q any more", l.Route)
 	}
 	return nil
 }
@@ -106,7 +164,7 @@ func (r *retrial) retained(ctx context.Context, cases []*retried) (held []*retri
 			return nil, err
 		}
 		for _, c := range cases {
-			if c.TopicID == deadletter.TopicID(id) && slices.ContainsFunc(spans, func(s kafkaconn.Span) bool {
+			if deadletter.MayBeSameTopic(c.TopicID, deadletter.TopicID(id)) && slices.ContainsFunc(spans, func(s kafkaconn.Span) bool {
 				return s.Partition == c.Source && s.From <= c.Offset && c.Offset < s.Until
 			}) {
 				held = append(held, c)
@@ -119,26 +177,33 @@ func (r *retrial) retained(ctx context.Context, cases []*retried) (held []*retri
 // letterState is the pipeline's state as a letter's record meets it.
 type letterState struct {
 	redisState
-	route string
+	// routes are those that are replayed. None stands for all.
+	routes []string
 }
 
 // stateFor claims first_seen's keys under a tag of the letter's own. Under its
 // partition's, it would take a key from a later record that has been delivered.
-func (r *retrial) stateFor(l *letter) letterState {
+// currentID is the id that the source topic has now.
+func (r *retrial) stateFor(l *letter, currentID [16]byte) letterState {
 	now := make(chan struct{})
 	close(now)
-	topicID, _ := hex.DecodeString(l.TopicID) // A damaged id matches no holder.
 	own := tagOf(l.Source, fmt.Append(nil, l.TopicID, "/", l.Offset))
-	state := r.liveState()
+	state := letterState{redisState: r.liveState()}
 	state.turn, state.sightings = now, relay{now, func() {}}
-	state.holders = holders{
-		tags:       map[mark.Partition]string{l.Source: own},
-		partitions: map[string]mark.Partition{own: l.Source, tagOf(l.Source, topicID): l.Source},
+	state.holders = holders{tags: map[mark.Partition]string{l.Source: own}, partitions: map[string]mark.Partition{own: l.Source}}
+	// The record may hold a key from before its topic got an id, or from after.
+	for _, id := range []string{l.TopicID, deadletter.TopicID([16]byte{}), deadletter.TopicID(currentID)} {
+		if raw, err := hex.DecodeString(id); err == nil && deadletter.MayBeSameTopic(id, l.TopicID) {
+			state.holders.partitions[tagOf(l.Source, raw)] = l.Source
+		}
 	}
-	return letterState{state, l.Route}
+	if l.Route != "" {
+		state.routes = append(r.heldBackBy(l), l.Route)
+	}
+	return state
 }
 
 // FirstSeen claims nothing for the routes that are not replayed.
 func (s letterState) FirstSeen(ctx context.Context, days []*route.Day) error {
-	return s.redisState.FirstSeen(ctx, slices.DeleteFunc(days, func(d *route.Day) bool { return s.route != "" && d.Route != s.route }))
+	return s.redisState.FirstSeen(ctx, slices.DeleteFunc(days, func(d *route.Day) bool { return s.routes != nil && !slices.Contains(s.routes, d.Route) }))
 }

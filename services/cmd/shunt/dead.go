@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -110,6 +111,9 @@ func writeLetter(p *output.Page, l *routerv1.DeadLetter) {
 	line("time", l.Time.AsTime().Local().Format(time.RFC3339))
 	line("source", letterSource(l))
 	line("route", l.Route)
+	if len(l.OnlySinks) > 0 {
+		line("sinks", "only "+strings.Join(l.OnlySinks, " and ")+"; the others had passed the record, and a replay leaves them alone")
+	}
 	line("reason", l.Reason)
 	line("detail", l.Detail)
 	if at := l.ReplayTime.AsTime().Local().Format(time.RFC3339); l.Replayed {
@@ -129,9 +133,10 @@ func deadReplayCommand(g *globals) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "replay [ID...]",
 		Short: "Send what letters left undelivered through today's routes",
-		Long: "Send what letters left undelivered through today's routes, for the route that failed only.\n\n" +
+		Long: "Send what letters left undelivered through today's routes, for the route that failed\n" +
+			"and the routes that its failure held back.\n\n" +
 			"Running it twice adds nothing. A key or document that the source has changed since is left as it is.\n" +
-			"It exits with 1 if a letter fails again.",
+			"It exits with 1 if a letter fails again, or its route no longer takes the record.",
 	}
 	letterFilters(cmd, &request.Route, &request.Reason)
 	cmd.Flags().BoolVar(&request.All, "all", false, "replay every letter")

@@ -1,46 +1,120 @@
 package deadletter
 
 import (
+	"bytes"
+	"compress/flate"
+	"encoding/base64"
+	"io"
+	"slices"
 	"strconv"
 	"strings"
 )
 
-// List names some of a record's rows or outputs, counted from 1, such as "1,3-5".
+// List names some of a record's rows or outputs. A short list is text that
+// counts from 1, such as "1,3-5". A long list is "z:" and a Set, deflated, in base64.
 type List string
 
 const (
-	// A longer list would crowd the record out of its letter. It becomes unknown, which Set refuses.
-	maxListBytes      = 16 << 10
-	unknown      List = "?"
-	maxListed         = 1 << 22
+	maxTextBytes = 16 << 10
+	bitmapPrefix = "z:"
+	// maxListBytes lets a letter's two lists fit Kafka's default message size.
+	// It is enough for any pattern of 2.7 million rows.
+	maxListBytes = 448 << 10
+	// unknown stands for a list that did not fit. Set refuses it.
+	unknown List = "?"
+	// maxListed bounds the memory that reading a damaged list takes.
+	maxListed = 1 << 27
 )
+
+// Set is a bitmap of indexes, which count from 0. Index 0 is the lowest bit of the first byte.
+type Set []byte
+
+// Has says whether the set holds an index.
+func (s Set) Has(index int) bool { return index/8 < len(s) && s[index/8]&(1<<(index%8)) != 0 }
+
+// Add puts an index into the set.
+func (s *Set) Add(index int) {
+	if missing := index/8 + 1 - len(*s); missing > 0 {
+		*s = append(*s, make([]byte, missing)...)
+	}
+	(*s)[index/8] |= 1 << (index % 8)
+}
+
+// Indexes returns the set's indexes, ascending.
+func (s Set) Indexes() (indexes []int) {
+	for index := range 8 * len(s) {
+		if s.Has(index) {
+			indexes = append(indexes, index)
+		}
+	}
+	return indexes
+}
 
 // ListOf lists ascending indexes, which count from 0.
 func ListOf(indexes []int) List {
-	var runs []string
-	for first, last := 0, 0; first < len(indexes); first = last + 1 {
-		for last = first; last+1 < len(indexes) && indexes[last+1] == indexes[last]+1; {
-			last++
-		}
-		run := strconv.Itoa(indexes[first] + 1)
-		if last > first {
-			run += "-" + strconv.Itoa(indexes[last]+1)
-		}
-		runs = append(runs, run)
+	if len(indexes) > 0 && slices.Max(indexes) >= maxListed {
+		return unknown
 	}
-	if text := strings.Join(runs, ","); len(text) <= maxListBytes {
+	if text := runsOf(indexes); len(text) <= maxTextBytes {
+		return List(text)
+	}
+	if text := bitmapOf(indexes); len(text) <= maxListBytes {
 		return List(text)
 	}
 	return unknown
 }
 
-// Set returns the indexes, from 0, or false for a list that doesn't tell them.
-func (l List) Set() (map[int]bool, bool) {
-	set, previous := map[int]bool{}, 0
-	if l == "" {
-		return set, true
+// runsOf stops once its text is too long to be used.
+func runsOf(indexes []int) string {
+	var text []byte
+	for first, last := 0, 0; first < len(indexes) && len(text) <= maxTextBytes+1; first = last + 1 {
+		for last = first; last+1 < len(indexes) && indexes[last+1] == indexes[last]+1; {
+			last++
+		}
+		text = strconv.AppendInt(append(text, ','), int64(indexes[first]+1), 10)
+		if last > first {
+			text = strconv.AppendInt(append(text, '-'), int64(indexes[last]+1), 10)
+		}
 	}
-	for run := range strings.SplitSeq(string(l), ",") {
+	return strings.TrimPrefix(string(text), ",")
+}
+
+func bitmapOf(indexes []int) string {
+	var set Set
+	for _, index := range indexes {
+		set.Add(index)
+	}
+	// The level is valid, and a write to memory can't fail.
+	var deflated bytes.Buffer
+	w, _ := flate.NewWriter(&deflated, flate.DefaultCompression)
+	_, _ = w.Write(set)
+	_ = w.Close()
+	return bitmapPrefix + base64.StdEncoding.EncodeToString(deflated.Bytes())
+}
+
+// Set returns the indexes, or false for a list that doesn't tell them.
+func (l List) Set() (Set, bool) {
+	if l == "" {
+		return nil, true
+	}
+	if encoded, isBitmap := strings.CutPrefix(string(l), bitmapPrefix); isBitmap {
+		return parseBitmap(encoded)
+	}
+	return parseRuns(string(l))
+}
+
+func parseBitmap(encoded string) (Set, bool) {
+	inflated := flate.NewReader(base64.NewDecoder(base64.StdEncoding, strings.NewReader(encoded)))
+	set, err := io.ReadAll(io.LimitReader(inflated, maxListed/8+1))
+	if err != nil || len(set) == 0 || len(set) > maxListed/8 || set[len(set)-1] == 0 {
+		return nil, false
+	}
+	return set, true
+}
+
+func parseRuns(text string) (set Set, _ bool) {
+	previous := 0
+	for run := range strings.SplitSeq(text, ",") {
 		from, to, isRange := strings.Cut(run, "-")
 		if !isRange {
 			to = from
@@ -51,7 +125,7 @@ func (l List) Set() (map[int]bool, bool) {
 			return nil, false
 		}
 		for n := first; n <= last; n++ {
-			set[n-1] = true
+			set.Add(n - 1)
 		}
 		previous = last
 	}

@@ -17,15 +17,19 @@ const (
 	ReasonSourceGone       = "SOURCE_GONE"
 	ReasonUnknownSource    = "UNKNOWN_SOURCE"
 	ReasonUnknownRoute     = "UNKNOWN_ROUTE"
+	ReasonNotTaken         = "NOT_TAKEN"
 	ReasonAmbiguous        = "AMBIGUOUS"
 	ReasonPartlySuperseded = "PARTLY_SUPERSEDED"
 )
 
 // Attempt is what a letter's replay would write, or why it can't.
 type Attempt struct {
+	// Failure is why the letter stays open.
 	Failure *flowv1.DeadLetter
-	writes  []*write
-	owed    []owed
+	// Rows is set if the attempt delivers only these of the letter's rows. Failure is then about the others.
+	Rows   deadletter.List
+	writes []*write
+	owed   []owed
 }
 
 type write struct {
@@ -49,35 +53,42 @@ func (a *Attempt) Items() (items []*publisherv1.Item, superseded int) {
 }
 
 // Choose picks, among all that today's routes make of a letter's record, what the letter stands for.
-func Choose(l deadletter.Letter, parts []route.Part) *Attempt {
-	rows, rowsKnown := l.Rows.Set()
-	outputs, outputsKnown := l.Outputs.Set()
-	if !rowsKnown || !outputsKnown {
-		return Fail(ReasonAmbiguous, "some of the record's outputs were delivered, and the letter could not list which")
+func Choose(l Letter, record route.Dissection) *Attempt {
+	if record.Invalid != nil {
+		return &Attempt{Failure: record.Invalid}
 	}
+	own := scopeOf(l.Letter)
+	scopes := l.rowScopes(own, record.Rows)
+	for row, verdicts := range record.Rows {
+		switch v, found := obstacle(scopes[row], verdicts); {
+		case found && (l.Route == "" || l.Route == v.Route):
+			return &Attempt{Failure: v.Failure}
+		case found:
+			return Fail(v.Failure.Reason, "route %q: %s", v.Route, v.Failure.Detail)
+		}
+	}
+	outputs, outputsKnown := l.Outputs.Set()
 	a, kafkaOutputs := &Attempt{}, 0
 	stored := map[place][]*write{}
-	for _, part := range parts {
-		own := covers(l, rows, part)
-		if part.Failure != nil {
-			if own || part.Route == "" {
-				return &Attempt{Failure: part.Failure}
-			}
-			continue
+	for _, part := range record.Parts {
+		sink, lacking := mark.SinkOf(part.Item.Destination), scopes[part.Row].routes[part.Route]
+		chosen := lacking != notMissing && own.wants(sink)
+		// The removal of a key settles a row too, though the route does not take the row.
+		scopes[part.Row].settled = scopes[part.Row].settled || chosen
+		if chosen && sink == mark.Kafka && (lacking == maybeMissing || !outputsKnown) {
+			return Fail(ReasonAmbiguous, "Kafka may have some of the outputs of route %q already, and the letter does not list which", part.Route)
 		}
-		sink := mark.SinkOf(part.Item.Destination)
-		own = own && (l.Sink == "" || l.Sink == sink)
-		if own && l.Outputs != "" {
-			own = outputs[kafkaOutputs]
+		if chosen && l.Outputs != "" {
+			chosen = outputs.Has(kafkaOutputs)
 			kafkaOutputs++
 		}
 		at, overwrites := placeOf(part.Item.Destination, part.Item.Key)
 		w := &write{Item: part.Item}
-		if own {
+		if chosen {
 			a.writes = append(a.writes, w)
 		}
 		switch {
-		case overwrites && own:
+		case overwrites && chosen:
 			stored[at] = append(stored[at], w)
 		case overwrites: // A later row or route of the same record has the key.
 			for _, earlier := range stored[at] {
@@ -85,22 +96,31 @@ func Choose(l deadletter.Letter, parts []route.Part) *Attempt {
 			}
 		}
 	}
-	if kafkaOutputs != l.OutputCount {
+	a.leaveUntaken(own, scopes, record)
+	if a.Failure == nil && kafkaOutputs != l.OutputCount {
 		return Fail(ReasonAmbiguous, "Kafka took some of the route's %d outputs, and the route now makes %d, so it is not known which are missing", l.OutputCount, kafkaOutputs)
 	}
 	return a
 }
 
-// covers says whether a part is of the letter's route and rows. A sink's letter
-// has the rows that the route did not fail on, as those have a letter of their own.
-func covers(l deadletter.Letter, failedRows map[int]bool, part route.Part) bool {
-	switch {
-	case l.Route == "":
-		return true
-	case l.Route != part.Route:
-		return false
-	case l.Sink != "":
-		return !failedRows[part.Row]
+// obstacle returns the verdict of a route whose failure keeps a row from a route that lacks the row.
+func obstacle(row rowScope, verdicts []route.Verdict) (route.Verdict, bool) {
+	// undecided holds the failed `when` that each route waits for, its own or that of a route that it yields to.
+	undecided := map[string]route.Verdict{}
+	for _, v := range verdicts {
+		cause := v
+		for _, name := range v.Unless {
+			if earlier, found := undecided[name]; found && v.Yields {
+				cause = earlier
+			}
+		}
+		switch {
+		case cause.Failure == nil:
+		case row.routes[v.Route] != notMissing, row.delegated[v.Route]:
+			return cause, true
+		case !cause.Takes:
+			undecided[v.Route] = cause
+		}
 	}
-	return len(failedRows) == 0 || failedRows[part.Row]
+	return route.Verdict{}, false
 }

@@ -4,7 +4,6 @@ import (
 	"testing"
 
 	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
-	"github.com/shunt-cdc/shunt/services/internal/deadletter"
 	"github.com/shunt-cdc/shunt/services/internal/mark"
 	"github.com/shunt-cdc/shunt/services/router/route"
 )
@@ -18,7 +17,7 @@ func toRedis(keep ...string) *flowv1.Destination {
 }
 
 func (c Contest) entered(record route.Record) *Attempt {
-	a := Choose(deadletter.Letter{}, partsOf("a1:redis"))
+	a := Choose(Letter{}, dissect("a1:redis"))
 	c.Enter(a, record)
 	return a
 }

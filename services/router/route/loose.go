@@ -3,6 +3,7 @@ package route
 import (
 	"bytes"
 	"context"
+	"regexp"
 	"slices"
 
 	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
@@ -59,33 +60,101 @@ func (w Write) Item() *publisherv1.Item {
 	return item
 }
 
-// Part is an output, or a route's failure, with the row of its record that it came from.
+// Dissection is all that the routes make of one record. A control message has no rows.
+type Dissection struct {
+	// Invalid is set if the record cannot be read.
+	Invalid *flowv1.DeadLetter
+	// Rows holds, for each row, the verdicts of all routes in the file's order.
+	Rows [][]Verdict
+	// Parts are the outputs, in order.
+	Parts []Part
+}
+
+// Part is an output, with the route and the row of its record that it came from.
 type Part struct {
 	Row   int
 	Route string
-	// Exactly one of these is set.
-	Item    *publisherv1.Item
+	Item  *publisherv1.Item
+	// Failure stands in place of Item, only in what Dissect returns.
 	Failure *flowv1.DeadLetter
 }
 
-// Dissect routes one record, and returns its outputs in order and then its
-// failures. A record that cannot be read has one failure, with no route.
-func (p *Plan) Dissect(ctx context.Context, record Record, state State) (parts []Part, err error) {
+// Verdict is what one route made of one row.
+type Verdict struct {
+	Route         string
+	Unless, Sinks []string
+	// Takes is also true if an output failed, or if first_seen had seen the key.
+	Takes bool
+	// Filtered says that the route does not read the row's table or operation, and Yields that `unless` kept the row out.
+	Filtered, Yields bool
+	// Why names the setting that kept the row out, and says how.
+	Why     string
+	Failure *flowv1.DeadLetter
+}
+
+// Dissect is Analyze without the verdicts: the record's outputs in order, and then its routes' failures.
+func (p *Plan) Dissect(ctx context.Context, record Record, state State) ([]Part, error) {
+	d, err := p.Analyze(ctx, record, state)
+	for row, verdicts := range d.Rows {
+		for _, v := range verdicts {
+			if v.Failure != nil {
+				d.Parts = append(d.Parts, Part{Row: row, Route: v.Route, Failure: v.Failure})
+			}
+		}
+	}
+	return d.Parts, err
+}
+
+// Analyze routes one record.
+func (p *Plan) Analyze(ctx context.Context, record Record, state State) (d Dissection, err error) {
 	s := p.NewSplitter(&Stats{})
 	s.trace = &trace{}
 	err = s.SplitLoose(ctx, []Record{record}, state, func(_ int, w Write) {
 		if letter := w.To.GetDeadLetter(); letter == nil {
-			parts = append(parts, Part{Row: s.trace.rowOf[len(parts)], Route: w.To.Route, Item: w.Item()})
+			d.Parts = append(d.Parts, Part{Row: s.trace.rowOf[len(d.Parts)], Route: w.To.Route, Item: w.Item()})
 		} else if w.To.Route == "" {
-			parts = append(parts, Part{Failure: letter})
+			d.Invalid = letter
 		}
 	})
-	for row, explained := range s.trace.rows {
-		for _, r := range explained.Routes {
-			if r.Verdict == routerv1.Verdict_VERDICT_DEAD_LETTER {
-				parts = append(parts, Part{Row: row, Route: r.Route, Failure: &flowv1.DeadLetter{Reason: r.Reason, Detail: r.Detail}})
-			}
+	routes := make([]Verdict, len(p.routes))
+	for i, r := range p.routes {
+		routes[i] = Verdict{Route: r.Name, Unless: r.Unless, Sinks: p.sinksOf(r.Name, nil)}
+	}
+	for _, row := range s.trace.rows {
+		verdicts := slices.Clone(routes)
+		for i, explained := range row.Routes {
+			verdicts[i].fill(explained)
+		}
+		d.Rows = append(d.Rows, verdicts)
+	}
+	return d, err
+}
+
+func (v *Verdict) fill(e *routerv1.RouteExplanation) {
+	switch {
+	case e.Verdict == routerv1.Verdict_VERDICT_DEAD_LETTER:
+		v.Failure, v.Takes = &flowv1.DeadLetter{Reason: e.Reason, Detail: e.Detail}, !IsConditionFailure(e.Reason, e.Detail)
+	case e.Verdict == routerv1.Verdict_VERDICT_TAKEN, e.Reason == "first_seen":
+		v.Takes = true
+	default:
+		v.Yields, v.Filtered, v.Why = e.Reason == skipUnless, e.Reason != skipUnless && e.Reason != skipWhen, e.Reason+": "+e.Detail
+	}
+}
+
+// conditionDetail matches the detail of a failed `when`, for a message of one row or of several.
+var conditionDetail = regexp.MustCompile(`^(\d+ of the message's \d+ rows failed, first row \d+: )?when: `)
+
+// IsConditionFailure says whether a dead letter's reason and detail are those of a `when` that could not be evaluated.
+func IsConditionFailure(reason, detail string) bool {
+	return (reason == ReasonExpressionFailed || reason == ReasonUnavailableValue) && conditionDetail.MatchString(detail)
+}
+
+// Yielding lists the routes that name a route in `unless`, directly or through a chain.
+func (p *Plan) Yielding(to string) (names []string) {
+	for _, r := range p.routes {
+		if slices.ContainsFunc(r.Unless, func(name string) bool { return name == to || slices.Contains(names, name) }) {
+			names = append(names, r.Name)
 		}
 	}
-	return parts, err
+	return names
 }

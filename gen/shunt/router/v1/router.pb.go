@@ -1916,8 +1916,11 @@ type DeadLetter struct {
 	// A list shows only the first 4 KiB of a key or value.
 	Truncated bool `protobuf:"varint,11,opt,name=truncated,proto3" json:"truncated,omitempty"`
 	// When it was last tried, if ever, and whether that delivered it.
-	ReplayTime    *timestamppb.Timestamp `protobuf:"bytes,12,opt,name=replay_time,json=replayTime,proto3" json:"replay_time,omitempty"`
-	Replayed      bool                   `protobuf:"varint,13,opt,name=replayed,proto3" json:"replayed,omitempty"`
+	ReplayTime *timestamppb.Timestamp `protobuf:"bytes,12,opt,name=replay_time,json=replayTime,proto3" json:"replay_time,omitempty"`
+	Replayed   bool                   `protobuf:"varint,13,opt,name=replayed,proto3" json:"replayed,omitempty"`
+	// If set, only these sinks lack the route's outputs, and a replay writes to no other.
+	// The letter was made while they were reading the record again.
+	OnlySinks     []string `protobuf:"bytes,14,rep,name=only_sinks,json=onlySinks,proto3" json:"only_sinks,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2041,6 +2044,13 @@ func (x *DeadLetter) GetReplayed() bool {
 		return x.Replayed
 	}
 	return false
+}
+
+func (x *DeadLetter) GetOnlySinks() []string {
+	if x != nil {
+		return x.OnlySinks
+	}
+	return nil
 }
 
 type ListDeadLettersRequest struct {
@@ -2411,7 +2421,7 @@ type ReplayResult struct {
 	// source has a later change to their key or document.
 	Written    uint32 `protobuf:"varint,3,opt,name=written,proto3" json:"written,omitempty"`
 	Superseded uint32 `protobuf:"varint,4,opt,name=superseded,proto3" json:"superseded,omitempty"`
-	// Why it was not replayed.
+	// Why the letter stays open. With NOT_TAKEN, the rows that the route does take were written.
 	Reason        string `protobuf:"bytes,5,opt,name=reason,proto3" json:"reason,omitempty"`
 	Detail        string `protobuf:"bytes,6,opt,name=detail,proto3" json:"detail,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -2857,7 +2867,7 @@ const file_shunt_router_v1_router_proto_rawDesc = "" +
 	"\x06tables\x18\x02 \x03(\tR\x06tables\"]\n" +
 	"\x14RemoveTablesResponse\x12+\n" +
 	"\x03set\x18\x01 \x01(\v2\x19.shunt.router.v1.TableSetR\x03set\x12\x18\n" +
-	"\aremoved\x18\x02 \x01(\rR\aremoved\"\xc7\x03\n" +
+	"\aremoved\x18\x02 \x01(\rR\aremoved\"\xe6\x03\n" +
 	"\n" +
 	"DeadLetter\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12.\n" +
@@ -2874,7 +2884,9 @@ const file_shunt_router_v1_router_proto_rawDesc = "" +
 	"\ttruncated\x18\v \x01(\bR\ttruncated\x12;\n" +
 	"\vreplay_time\x18\f \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"replayTime\x12\x1a\n" +
-	"\breplayed\x18\r \x01(\bR\breplayedB\x06\n" +
+	"\breplayed\x18\r \x01(\bR\breplayed\x12\x1d\n" +
+	"\n" +
+	"only_sinks\x18\x0e \x03(\tR\tonlySinksB\x06\n" +
 	"\x04_keyB\b\n" +
 	"\x06_value\"\xad\x01\n" +
 	"\x16ListDeadLettersRequest\x12\x14\n" +
