@@ -36,6 +36,9 @@ func (g *globals) withKeeper(run func(*cobra.Command, []string, *keeperClient) e
 		if err != nil {
 			return err
 		}
+		if group := cmd.Flags().Lookup("group"); group != nil && cmp.Or(group.Value.String(), cfg.Kafka.Group) != cfg.Kafka.Group {
+			cmd.SetContext(rpc.ForOtherGroup(cmd.Context()))
+		}
 		ctx, cancel := context.WithCancel(cmd.Context())
 		defer cancel()
 		conn, err := rpc.Dial(cfg, config.OffsetKeeper)

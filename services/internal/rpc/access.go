@@ -45,21 +45,23 @@ func (g gate) admit(token string, link *tls.ConnectionState) error {
 	return nil
 }
 
-// admitCall runs on a call's headers, so a stranger's request is never buffered or parsed.
-func (g gate) admitCall(ctx context.Context, call *tap.Info) (context.Context, error) {
-	if call.FullMethodName == healthv1.Health_Check_FullMethodName || call.FullMethodName == healthv1.Health_Watch_FullMethodName {
-		return ctx, nil // Probes carry no credentials.
-	}
-	var link *tls.ConnectionState
-	if caller, ok := peer.FromContext(ctx); ok {
-		if info, ok := caller.AuthInfo.(credentials.TLSInfo); ok {
-			link = &info.State
+// admitCall returns a check that runs on a call's headers, so a stranger's request is never buffered or parsed.
+func (g gate) admitCall(pipeline pipelineCheck) tap.ServerInHandle {
+	return func(ctx context.Context, call *tap.Info) (context.Context, error) {
+		var link *tls.ConnectionState
+		if caller, ok := peer.FromContext(ctx); ok {
+			if info, ok := caller.AuthInfo.(credentials.TLSInfo); ok {
+				link = &info.State
+			}
 		}
+		err := g.admit(bearer(strings.Join(call.Header["authorization"], ",")), link)
+		// Probes carry no credentials.
+		isProbe := call.FullMethodName == healthv1.Health_Check_FullMethodName || call.FullMethodName == healthv1.Health_Watch_FullMethodName
+		if err != nil && !isProbe {
+			return ctx, Errorf(codes.Unauthenticated, "CREDENTIALS_REFUSED", "%s: %v", strings.TrimPrefix(call.FullMethodName, "/"), err)
+		}
+		return ctx, pipeline.admit(call.Header, err == nil)
 	}
-	if err := g.admit(bearer(strings.Join(call.Header["authorization"], ",")), link); err != nil {
-		return ctx, Errorf(codes.Unauthenticated, "CREDENTIALS_REFUSED", "%s: %v", strings.TrimPrefix(call.FullMethodName, "/"), err)
-	}
-	return ctx, nil
 }
 
 // bearer returns the token of an authorization header, or "".
@@ -115,16 +117,17 @@ func dialCredentials(cfg *config.Config) ([]grpc.DialOption, error) {
 		options = append(options, grpc.WithAuthority(name)) // gRPC overwrites the name in tls.Config.
 	}
 	if s.Token != "" {
-		options = append(options, grpc.WithPerRPCCredentials(tokenHeader{"authorization": "Bearer " + s.Token}))
+		options = append(options, grpc.WithPerRPCCredentials(callHeaders{"authorization": "Bearer " + s.Token}))
 	}
 	return options, nil
 }
 
-type tokenHeader map[string]string
+// callHeaders is metadata that goes with every call of a connection.
+type callHeaders map[string]string
 
-func (h tokenHeader) GetRequestMetadata(context.Context, ...string) (map[string]string, error) {
+func (h callHeaders) GetRequestMetadata(context.Context, ...string) (map[string]string, error) {
 	return h, nil
 }
 
 // RequireTransportSecurity is false because config has decided where the token may go without TLS.
-func (tokenHeader) RequireTransportSecurity() bool { return false }
+func (callHeaders) RequireTransportSecurity() bool { return false }

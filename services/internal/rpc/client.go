@@ -22,6 +22,7 @@ func init() {
 
 // Dial returns a connection that spreads calls over a service's replicas. It
 // connects on first use, and keeps trying for as long as none answers.
+// Each call names the pipeline, and another pipeline's service refuses it.
 func Dial(cfg *config.Config, service string) (*grpc.ClientConn, error) {
 	var replicas []Replica
 	for _, address := range cfg.Addresses(service) {
@@ -49,6 +50,7 @@ func dial(cfg *config.Config, target string, extra ...grpc.DialOption) (*grpc.Cl
 		return nil, err
 	}
 	options = append(options,
+		grpc.WithPerRPCCredentials(pipelineHeaders(cfg)),
 		grpc.WithDisableServiceConfig(),
 		grpc.WithDefaultServiceConfig(`{"loadBalancingConfig": [{"round_robin": {}}]}`),
 		grpc.WithDefaultCallOptions(grpc.ForceCodecV2(wire.Codec{}), grpc.MaxCallRecvMsgSize(wire.MaxMessageBytes)),

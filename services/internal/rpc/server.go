@@ -56,7 +56,7 @@ func Serve(ctx context.Context, cfg *config.Config, service string, log *slog.Lo
 	}
 	server := grpc.NewServer(
 		grpc.Creds(transport),
-		grpc.InTapHandle(newGate(cfg).admitCall),
+		grpc.InTapHandle(newGate(cfg).admitCall(newPipelineCheck(cfg, service))),
 		grpc.ChainUnaryInterceptor(guard{log}.unary),
 		grpc.ChainStreamInterceptor(guard{log}.stream),
 		grpc.ForceServerCodecV2(limitedCodec{}),

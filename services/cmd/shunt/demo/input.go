@@ -88,7 +88,7 @@ func (in Input) defaultPipeline() string {
 // is replaced, so that no setting can lead the demo to a real server.
 func adopt(own, stage *config.Config) *config.Config {
 	own.Pipeline = &pipelinev1.Pipeline{
-		Pipeline: own.Name(), Sources: own.Sources, Routes: own.Routes,
+		Pipeline: stage.Name(), Sources: own.Sources, Routes: own.Routes,
 		Kafka: stage.Kafka, Redis: stage.Redis, Services: stage.Services,
 	}
 	if len(own.Routes) == 0 {
