@@ -8,6 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"golang.org/x/sync/semaphore"
 	"google.golang.org/grpc/codes"
 
 	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
@@ -22,6 +23,9 @@ import (
 // maxWorkers bounds a stream's memory on a large machine. One ingest can't feed more.
 const maxWorkers = 8
 
+// roomBytes bounds the records that a stream has between reading and sending. A larger record goes alone.
+const roomBytes = 32 << 20
+
 // stream joins an ingest's stream to a publisher's. The handler's goroutine
 // alone sends up, forward alone sends down, and each batch has a goroutine of
 // its own. Any of them ends the stream by calling end.
@@ -34,21 +38,37 @@ type stream struct {
 	idle chan *route.Splitter
 	// queue holds the requests for the publisher, in order.
 	queue   chan *job
+	room    *semaphore.Weighted
 	replies chan *flowv1.Reply
 	ledger  ackLedger
 	// unreadable is set, before queue is closed, if the source could not be read any further.
 	unreadable atomic.Pointer[error]
 }
 
-// job is a request for the publisher, which is ready once done is closed.
+// job is what one request or batch of the ingest gives the publisher.
 type job struct {
-	request publisherv1.PublishRequest
-	err     error
-	done    chan struct{}
-	// sequence, backlog and watermarks are those of its writes.
-	sequence   uint64
-	backlog    bool
-	watermarks *flowv1.Watermarks
+	// parts is closed after the last part, or once err is set.
+	parts chan part
+	err   error
+	// weight is what the job holds of the stream's room.
+	weight int64
+}
+
+// part is one request for the publisher.
+type part struct {
+	request *publisherv1.PublishRequest
+	// completes is the sequence of the ingest's request that ends with these writes, or 0.
+	completes uint64
+}
+
+// passOn returns a job for a request that needs no routing.
+func passOn(request *publisherv1.PublishRequest, err error) *job {
+	j := &job{parts: make(chan part, 1), err: err}
+	if err == nil {
+		j.parts <- part{request: request}
+	}
+	close(j.parts)
+	return j
 }
 
 func (s *server) Split(up routerv1.Router_SplitServer) error {
@@ -62,6 +82,7 @@ func (s *server) Split(up routerv1.Router_SplitServer) error {
 	st := &stream{
 		server: s, up: up, down: down, end: end,
 		idle: make(chan *route.Splitter, workers), queue: make(chan *job, workers), replies: make(chan *flowv1.Reply),
+		room: semaphore.NewWeighted(roomBytes),
 	}
 	for range workers {
 		st.idle <- nil
@@ -94,14 +115,14 @@ func (st *stream) receive(ctx context.Context) {
 			st.end(err)
 			return
 		}
-		j := &job{done: ready}
+		var j *job
 		switch kind := request.Kind.(type) {
 		case *routerv1.SplitRequest_Open:
 			kind.Open.OutputTopics = st.routes.plan().OutputTopics()
-			j.request.Kind = &publisherv1.PublishRequest_Open{Open: kind.Open}
+			j = passOn(&publisherv1.PublishRequest{Kind: &publisherv1.PublishRequest_Open{Open: kind.Open}}, nil)
 			state.holders = newHolders(kind.Open.GetPartitions())
 		case *routerv1.SplitRequest_Begin:
-			j.request.Kind = &publisherv1.PublishRequest_Begin{Begin: kind.Begin}
+			j = passOn(&publisherv1.PublishRequest{Kind: &publisherv1.PublishRequest_Begin{Begin: kind.Begin}}, nil)
 		case *routerv1.SplitRequest_Fetched:
 			if err := st.take(ctx, source, kind.Fetched, request.Data, &state); err != nil {
 				// The stream drains first, so that a seek past the fault skips nothing before it.
@@ -111,7 +132,7 @@ func (st *stream) receive(ctx context.Context) {
 			}
 			continue
 		default:
-			j.err = rpc.Invalidf("expected open, begin or fetched; is the ingest of the same version as the router?")
+			j = passOn(nil, rpc.Invalidf("expected open, begin or fetched; is the ingest of the same version as the router?"))
 		}
 		st.enqueue(ctx, j)
 	}
@@ -136,44 +157,68 @@ func (st *stream) take(ctx context.Context, source *unpack.Unpacker, fetched *fl
 	if err := wire.CheckFetched(fetched, data); err != nil {
 		return rpc.Invalidf("request %d: %v", fetched.Sequence, err)
 	}
-	batches, err := source.Unpack(fetched, data, st.routes.plan().BatchBytes())
-	for i, batch := range batches {
-		more, completes := i < len(batches)-1, uint64(0)
-		if !more && err == nil {
-			completes = fetched.Sequence
-		}
-		j, sighted := &job{done: make(chan struct{}), sequence: st.ledger.next(completes), backlog: more || fetched.Backlog, watermarks: fetched.Watermarks}, make(chan struct{})
-		state.sightings.pass = sync.OnceFunc(func() { close(sighted) })
-		st.start(ctx, j, batch, *state)
-		state.turn, state.sightings.turn = j.done, sighted
-		st.enqueue(ctx, j)
+	last, fault := source.Unpack(fetched, data, st.routes.plan().BatchBytes(), func(batch *unpack.Batch) error {
+		return st.start(ctx, batch, origin{fetched, false}, state)
+	})
+	if err := st.start(ctx, last, origin{fetched, fault == nil}, state); err != nil {
+		return err
 	}
-	if err != nil {
-		return rpc.Errorf(codes.DataLoss, "UNREADABLE_SOURCE", "%v", err)
+	if fault != nil {
+		return rpc.Errorf(codes.DataLoss, "UNREADABLE_SOURCE", "%v", fault)
 	}
 	return nil
 }
 
-// start routes a batch in the background, as soon as a splitter is free. The
-// batch is done only after the one before it, whose done channel is state.turn.
-func (st *stream) start(ctx context.Context, j *job, batch *unpack.Batch, state redisState) {
+// origin is the request that a batch came from.
+type origin struct {
+	*flowv1.Fetched
+	// ends says that the batch is the request's last.
+	ends bool
+}
+
+// start routes a batch in the background, as soon as there is room and a splitter is free.
+// The batch is done only after the one before it, whose done channel is next.turn.
+func (st *stream) start(ctx context.Context, batch *unpack.Batch, from origin, next *redisState) error {
+	j := &job{parts: make(chan part, 1), weight: int64(min(batch.Bytes, roomBytes))}
+	if err := st.room.Acquire(ctx, j.weight); err != nil {
+		return err
+	}
 	splitter := <-st.idle
 	// The plan is chosen here, in the order of the batches, so that new routes take over between two of them.
 	if plan := st.routes.plan(); splitter == nil || splitter.Plan() != plan {
 		splitter = plan.NewSplitter(&st.stats)
 	}
+	state, done, sighted := *next, make(chan struct{}), make(chan struct{})
+	state.sightings.pass = sync.OnceFunc(func() { close(sighted) })
+	next.turn, next.sightings.turn = done, sighted
 	go func() {
-		j.err = st.split(ctx, j, splitter, &batch.Batch, state)
+		j.err = st.split(ctx, j, splitter, &batch.Batch, from, state)
+		close(j.parts)
+		batch.Release()
 		st.idle <- splitter
 		<-state.turn
-		batch.Release()
 		state.sightings.pass()
-		close(j.done)
+		close(done)
 	}()
+	st.enqueue(ctx, j)
+	return nil
 }
 
-func (st *stream) split(ctx context.Context, j *job, splitter *route.Splitter, batch *route.Batch, state redisState) error {
-	writes, data, err := splitter.Split(ctx, batch, state)
+// split gives a job its parts. It waits while the part before has not been taken, which bounds the memory of a batch's writes.
+func (st *stream) split(ctx context.Context, j *job, splitter *route.Splitter, batch *route.Batch, from origin, state redisState) error {
+	err := splitter.Split(ctx, batch, state, func(piece route.Piece) error {
+		p := part{request: &publisherv1.PublishRequest{Kind: &publisherv1.PublishRequest_Writes{Writes: piece.Writes}, Data: piece.Data}}
+		piece.Backlog, piece.Watermarks = true, from.Watermarks
+		if piece.Last && from.ends {
+			piece.Backlog, p.completes = from.Backlog, from.Sequence
+		}
+		select {
+		case j.parts <- p:
+			return nil
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	})
 	if err != nil {
 		if ctx.Err() == nil {
 			st.trouble.Warn(st.log, "cannot route, holding the flow", err)
@@ -183,8 +228,6 @@ func (st *stream) split(ctx context.Context, j *job, splitter *route.Splitter, b
 	if len(batch.Entries) > 0 {
 		st.trouble.End(st.log, "routing again")
 	}
-	writes.Sequence, writes.Backlog, writes.Watermarks = j.sequence, j.backlog, j.watermarks
-	j.request.Kind, j.request.Data = &publisherv1.PublishRequest_Writes{Writes: writes}, data
 	return nil
 }
 
@@ -207,22 +250,31 @@ func (st *stream) forward(ctx context.Context) {
 				_ = st.down.CloseSend() // It always returns nil.
 				return
 			}
-			if <-j.done; j.err == nil {
-				if writes := j.request.GetWrites(); writes != nil {
-					st.taps.offer(writes, j.request.Data)
-					destinations.Abbreviate(writes)
-				}
-				j.err = st.down.Send(&j.request)
-			}
-			if errors.Is(j.err, io.EOF) {
+			err := st.sendJob(j, &destinations)
+			if errors.Is(err, io.EOF) {
 				return // The publisher has ended the stream, and collect learns why.
 			}
-			if j.err != nil {
-				st.end(j.err)
+			if err != nil {
+				st.end(err)
 				return
 			}
 		}
 	}
+}
+
+func (st *stream) sendJob(j *job, destinations *wire.Abbreviator) error {
+	defer st.room.Release(j.weight)
+	for p := range j.parts {
+		if writes := p.request.GetWrites(); writes != nil {
+			writes.Sequence = st.ledger.next(p.completes)
+			st.taps.offer(writes, p.request.Data)
+			destinations.Abbreviate(writes)
+		}
+		if err := st.down.Send(p.request); err != nil {
+			return err
+		}
+	}
+	return j.err
 }
 
 // collect hands on the publisher's replies. Its io.EOF is the stream's clean end.

@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 
 	"github.com/shunt-cdc/shunt/services/internal/config"
+	"github.com/shunt-cdc/shunt/services/internal/recordbatch"
 )
 
 // Patience is how long a broker may stay silent, beyond the time that a request asks it to wait.
@@ -65,12 +66,17 @@ func ClientID(cfg *config.Config) string { return "shunt-" + cfg.Name() }
 func TransactionalID(group, instance string) string { return "shunt." + group + "." + instance }
 
 // SourceOptions make a client read exactly the committed records, from exactly the offsets asked for.
-func SourceOptions() []kgo.Opt {
-	return []kgo.Opt{
+// Their memory is bounded: see recordbatch.Reader.Decompress for the records that come without their contents.
+// Each client needs options of its own.
+func SourceOptions() []kgo.Opt { return sourceOptions(recordbatch.MaxWholeBytes) }
+
+// sourceOptions keep the contents of batchBytes of each compressed batch.
+func sourceOptions(batchBytes int) []kgo.Opt {
+	return append(boundedDecompression(batchBytes),
 		kgo.FetchIsolationLevel(kgo.ReadCommitted()),
 		// Without them, the position would stop short of a transaction's marker.
 		kgo.KeepControlRecords(),
 		// The default skips past an offset that is out of range.
 		kgo.ConsumeResetOffset(kgo.NoResetOffset()),
-	}
+	)
 }

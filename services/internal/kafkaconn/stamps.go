@@ -58,7 +58,7 @@ func fetchFirst(ctx context.Context, cfg *config.Config, missing map[mark.Partit
 		}
 		from[p.Topic][p.Number] = kgo.NewOffset().At(offset)
 	}
-	client, err := Open(cfg, append(SourceOptions(), kgo.ConsumePartitions(from), kgo.DisableFetchSessions(),
+	client, err := Open(cfg, append(sourceOptions(stampPartitionBytes), kgo.ConsumePartitions(from), kgo.DisableFetchSessions(),
 		kgo.FetchMaxBytes(stampFetchBytes), kgo.FetchMaxPartitionBytes(stampPartitionBytes), kgo.FetchMaxWait(stampPatience/8))...)
 	if err != nil {
 		return

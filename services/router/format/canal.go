@@ -67,12 +67,17 @@ func (r *canal) Read(_, value []byte) ([]Change, string, error) {
 	return r.result()
 }
 
+// maxCanalRows bounds a message's memory, since a change takes far more than the shortest row.
+const maxCanalRows = 1_000_000
+
 // spread repeats the one change so far for each row of the message.
 func (r *canal) spread() {
 	paired := r.changes[0].Op == Update && !isNothing(r.msg.old)
 	switch {
 	case jsonscan.KindOf(r.msg.data) != jsonscan.Array && !isNothing(r.msg.data):
 		r.fail(wrongKind("data", r.msg.data, jsonscan.Array))
+	case len(r.data) > maxCanalRows:
+		r.fail(fmt.Errorf("data has more than %d rows", maxCanalRows))
 	case len(r.data) == 0:
 		r.fail(errCanalNoRows)
 	case paired && jsonscan.KindOf(r.msg.old) != jsonscan.Array:
@@ -126,7 +131,9 @@ func (r *canal) scanMessage(value []byte) error {
 func (r *canal) keepRows(token *[]byte, rows *[][]byte, next func() []byte) {
 	r.keepOpened(token, jsonscan.Array, func() {
 		for r.scan.Element() {
-			*rows = append(*rows, next())
+			if row := next(); len(*rows) <= maxCanalRows {
+				*rows = append(*rows, row)
+			}
 		}
 	})
 }

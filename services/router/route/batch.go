@@ -31,13 +31,32 @@ func (p *Plan) BatchBytes() int {
 type Entry struct {
 	Offset int64
 	// Timestamp is in milliseconds. 0 stands for the present.
-	Timestamp  int64
+	Timestamp int64
+	// Epoch is that of a position just after the record.
+	Epoch      int32
 	Key, Value []byte
 }
 
 // Add appends an entry to the last range, and moves that range's end past it.
 func (b *Batch) Add(e Entry) {
 	last := b.Ranges[len(b.Ranges)-1]
-	last.Until, last.Count = e.Offset+1, last.Count+1
+	last.Until, last.Epoch, last.Count = e.Offset+1, e.Epoch, last.Count+1
 	b.Entries, b.Bytes = append(b.Entries, e), b.Bytes+len(e.Key)+len(e.Value)
+}
+
+// after returns what follows the first n entries, which must not be all. The batch stays as it is.
+func (b *Batch) after(n int) *Batch {
+	rest := &Batch{Ranges: b.Ranges, Entries: b.Entries[n:], Bytes: b.Bytes, Fetch: b.Fetch}
+	for _, e := range b.Entries[:n] {
+		rest.Bytes -= len(e.Key) + len(e.Value)
+	}
+	within := uint32(n)
+	for ; rest.Ranges[0].Count <= within; rest.Ranges = rest.Ranges[1:] {
+		within -= rest.Ranges[0].Count
+	}
+	if r := rest.Ranges[0]; within > 0 {
+		rest.Ranges = slices.Clone(rest.Ranges)
+		rest.Ranges[0] = &flowv1.Range{Topic: r.Topic, Partition: r.Partition, From: b.Entries[n-1].Offset + 1, Until: r.Until, Epoch: r.Epoch, Count: r.Count - within}
+	}
+	return rest
 }

@@ -42,7 +42,7 @@ func (b *bench) measure(timer *testing.B, records []record) {
 	var destinations wire.Abbreviator
 	n, bytes, start := 0, 0, cpuTime()
 	for ; timer.Loop(); n++ {
-		writes, data, err := b.Split(b.Context(), batches[n%len(batches)], b.redis)
+		writes, data, err := b.splitWhole(batches[n%len(batches)])
 		if err == nil {
 			destinations.Abbreviate(writes)
 			encoded, err = proto.MarshalOptions{}.MarshalAppend(encoded[:0], writes)
@@ -180,7 +180,7 @@ func TestRoutingAllocatesForEachBatchAndNotForEachRecord(t *testing.T) {
 	for b, records := range map[*bench][]record{plain: plain.shopRecords(6, batchRecords, asMaxwell), shaped: log} {
 		batch := pack(records)
 		allocations := testing.AllocsPerRun(5, func() {
-			_, out, err := b.Split(t.Context(), batch, b.redis)
+			_, out, err := b.splitWhole(batch)
 			if err != nil || len(out) < batch.Bytes/3 {
 				t.Fatal(err, len(out))
 			}

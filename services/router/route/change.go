@@ -63,8 +63,8 @@ func (s *Splitter) apply(to *target) (f *failure) {
 	switch {
 	case to.failure != nil:
 		return to.failure
-	case len(s.out.Data) > maxBatchBytes:
-		return failBatchTooLarge
+	case s.out.ofRecord() > maxRecordOutput:
+		return failOutputTooLarge
 	}
 	for _, st := range to.stores {
 		if f := s.mayWrite(st.claim, true); f != nil {
@@ -78,8 +78,8 @@ func (s *Splitter) apply(to *target) (f *failure) {
 	} else {
 		f = s.eachItem(&s.now, func() *failure { return s.write(to, s.item, nil) })
 	}
-	if f == nil && len(s.out.Data) > maxBatchBytes {
-		f = failBatchTooLarge
+	if f == nil && s.out.ofRecord() > maxRecordOutput {
+		f = failOutputTooLarge
 	}
 	if f != nil {
 		s.out.rollBack(start)

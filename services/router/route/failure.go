@@ -5,6 +5,7 @@ import "fmt"
 // The reasons of the router's dead letters.
 const (
 	ReasonInvalidMessage      = "INVALID_MESSAGE"
+	ReasonRecordTooLarge      = "RECORD_TOO_LARGE"
 	ReasonTruncate            = "TRUNCATE"
 	ReasonNoTable             = "NO_TABLE"
 	ReasonMissingKey          = "MISSING_KEY"

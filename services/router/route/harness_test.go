@@ -2,6 +2,7 @@ package route
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -122,11 +123,22 @@ func newBenchOf(t testing.TB, text string) *bench {
 	return &bench{TB: t, Splitter: plan.NewSplitter(&Stats{}), redis: &memory{sets: map[string]map[string]bool{}, owners: map[string]string{}}}
 }
 
+// splitWhole routes a batch whose writes fit one piece.
+func (b *bench) splitWhole(batch *Batch) (writes *flowv1.Writes, data []byte, err error) {
+	err = b.Split(b.Context(), batch, b.redis, func(p Piece) error {
+		if writes, data = p.Writes, p.Data; !p.Last {
+			return errors.New("the writes take several pieces")
+		}
+		return nil
+	})
+	return writes, data, err
+}
+
 // run routes one batch, and describes each write in a line.
 func (b *bench) run(records ...record) (lines []string) {
 	b.Helper()
 	batch := pack(records)
-	writes, out, err := b.Split(b.Context(), batch, b.redis)
+	writes, out, err := b.splitWhole(batch)
 	if err == nil {
 		err = wire.CheckWrites(writes, out)
 	}

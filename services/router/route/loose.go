@@ -25,21 +25,21 @@ func (s *Splitter) SplitLoose(ctx context.Context, records []Record, state State
 	batch := &Batch{}
 	for _, r := range records {
 		batch.Ranges = append(batch.Ranges, &flowv1.Range{Topic: r.Source.Topic, Partition: r.Source.Number, From: r.Offset})
-		batch.Add(Entry{r.Offset, r.Timestamp, r.Key, r.Value})
+		batch.Add(Entry{Offset: r.Offset, Timestamp: r.Timestamp, Key: r.Key, Value: r.Value})
 	}
-	writes, data, err := s.Split(ctx, batch, state)
-	if err != nil {
-		return err
-	}
-	defer wire.Release(data)
-	record := 0
-	for _, w := range Unpack(writes, data) {
-		for writes.Ranges[record] != w.Range {
-			record++
+	first := 0 // Each record has a range of its own.
+	return s.Split(ctx, batch, state, func(p Piece) error {
+		defer wire.Release(p.Data)
+		i := 0
+		for _, w := range Unpack(p.Writes, p.Data) {
+			for p.Ranges[i] != w.Range {
+				i++
+			}
+			take(first+i, w)
 		}
-		take(record, w)
-	}
-	return nil
+		first += len(p.Ranges)
+		return nil
+	})
 }
 
 // Key returns the write's key, which points into the batch.

@@ -29,9 +29,11 @@ type output struct {
 	pass uint64
 	// offset and timestamp are those of the record in hand.
 	offset, timestamp int64
-	used              []*destination
-	targets           []uint32
-	offsets           []int64
+	// recordStart is the size before the record in hand.
+	recordStart int
+	used        []*destination
+	targets     []uint32
+	offsets     []int64
 	// Only Redis and OpenSearch need the records' timestamps.
 	withTimestamps  bool
 	baseTimestamp   int64
@@ -53,6 +55,15 @@ func (o *output) restart(batch *Batch) {
 }
 
 func like[T any](last []T) []T { return make([]T, 0, len(last)+len(last)/8) }
+
+// writeOverhead is about what a write takes beside its bytes.
+const writeOverhead = 32
+
+// size is about the memory that the pass's writes take.
+func (o *output) size() int { return len(o.Data) + writeOverhead*len(o.targets) }
+
+// ofRecord is the size of the writes of the record in hand.
+func (o *output) ofRecord() int { return o.size() - o.recordStart }
 
 // add appends a write. The values of its headers follow by Add.
 func (o *output) add(to *destination, key, value []byte) {

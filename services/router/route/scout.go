@@ -49,7 +49,7 @@ func (s *Splitter) scout(ctx context.Context, batch *Batch, state State) error {
 		clear(s.days)
 		clear(s.rows)
 		s.wanted, s.wantedKeys = s.wanted[:0], s.wantedKeys[:0]
-		_, err := s.pass(batch)
+		_, _, err := s.pass(batch, len(batch.Entries))
 		if err == nil {
 			changed, err = s.askMembers(ctx, state)
 		}

@@ -100,7 +100,7 @@ func TestARecordThatMakesTooMuchIsADeadLetter(t *testing.T) {
 func TestEachElementCostsTheSameInALongRow(t *testing.T) {
 	b := newBench(t, `- {name: r, each: row.items, select: {n: size(row.items)}, kafka: {topic: "r{OP}"}}`)
 	batch := pack([]record{event(`{"items":[` + strings.Repeat(`{},`, 999) + `{}]}`)})
-	if allocations := testing.AllocsPerRun(1, func() { _, _, _ = b.Split(t.Context(), batch, b.redis) }); allocations > 50_000 {
+	if allocations := testing.AllocsPerRun(1, func() { _, _, _ = b.splitWhole(batch) }); allocations > 50_000 {
 		t.Errorf("1,000 elements took %v allocations", allocations)
 	}
 }

@@ -7,13 +7,22 @@ import (
 
 	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
 	"github.com/shunt-cdc/shunt/services/internal/deadletter"
+	"github.com/shunt-cdc/shunt/services/internal/recordbatch"
 	"github.com/shunt-cdc/shunt/services/internal/wire"
 )
 
-// maxBatchBytes keeps a batch's writes within one message. One that could never be sent would stop its partitions for good.
-const maxBatchBytes = wire.MaxMessageBytes * 3 / 4
+const (
+	// pieceBytes is where a batch's writes are cut, between two records.
+	pieceBytes = 4 << 20
+	// maxRecordOutput keeps a piece within one message. One that could never be sent would stop its partitions for good.
+	maxRecordOutput = wire.MaxMessageBytes * 3 / 4
+)
 
-var failBatchTooLarge = failf(ReasonOutputLimit, "the outputs of one batch of records passed %d MiB", maxBatchBytes>>20)
+var (
+	failOutputTooLarge = failf(ReasonOutputLimit, "the outputs of one record passed %d MiB", maxRecordOutput>>20)
+	failRecordTooLarge = failf(ReasonRecordTooLarge, "the record is larger than %d MiB when decompressed, so it is left out", recordbatch.MaxRecordBytes>>20)
+	failBatchTooLarge  = failf(ReasonRecordTooLarge, "the record lies beyond the first %d MiB of its Kafka batch, which only the running pipeline reads; deliver it with shunt offsets seek", recordbatch.MaxWholeBytes>>20)
+)
 
 // Splitter turns batches of records into batches of writes.
 type Splitter struct {
@@ -64,41 +73,70 @@ func (p *Plan) NewSplitter(stats *Stats) *Splitter {
 // Plan returns the routes that the Splitter applies.
 func (s *Splitter) Plan() *Plan { return s.plan }
 
-// Split routes a batch. The caller owns the writes and their data.
-//
-// Which questions to ask of Redis shows only once the records are read. So a
-// pass routes them by the last batch's answers, and then the questions are
-// asked. If an answer has changed, which is rare, the pass is made again.
-func (s *Splitter) Split(ctx context.Context, batch *Batch, state State) (*flowv1.Writes, []byte, error) {
+// Piece is the writes of some of a batch's records. Its ranges go on where those of the piece before ended.
+type Piece struct {
+	*flowv1.Writes
+	Data []byte
+	// Last says that the piece ends its batch.
+	Last bool
+}
+
+// Split routes a batch, and passes its writes to take in one or more pieces,
+// which take then owns. An error of take stops it. All writes of a record are in one piece.
+func (s *Splitter) Split(ctx context.Context, batch *Batch, state State, take func(Piece) error) error {
 	if s.cacheBytes > maxCacheBytes {
 		*s = *s.plan.NewSplitter(s.stats)
+	}
+	if batch.Bytes > pieceBytes { // The Splitter's buffers grow with the largest record.
+		s.cacheBytes += batch.Bytes
 	}
 	if batch.Fetch == 0 || batch.Fetch != s.lastFetch {
 		s.fetch, s.lastFetch = s.fetch+1, batch.Fetch
 	}
 	if slices.ContainsFunc(s.plan.routes, (*route).asks) {
 		if err := s.scout(ctx, batch, state); err != nil {
-			return nil, nil, err
+			return err
 		}
 	}
-	writes, err := s.pass(batch)
+	for {
+		writes, routed, err := s.routePiece(ctx, batch, state)
+		if err != nil {
+			return err
+		}
+		last, bytes := routed == len(batch.Entries), batch.Bytes
+		if !last {
+			batch = batch.after(routed)
+			bytes -= batch.Bytes
+		}
+		s.publishCounts(bytes)
+		if err := take(Piece{writes, s.out.finish(writes), last}); err != nil || last {
+			return err
+		}
+	}
+}
+
+// routePiece routes a batch's first records, and returns how many.
+//
+// Which questions to ask of Redis shows only once the records are read. So a
+// pass routes them by the last batch's answers, and then the questions are
+// asked. If an answer has changed, which is rare, the pass is made again. That
+// pass goes no further than the one before, as nothing was asked for later records.
+func (s *Splitter) routePiece(ctx context.Context, batch *Batch, state State) (writes *flowv1.Writes, routed int, err error) {
+	writes, routed, err = s.pass(batch, len(batch.Entries))
 	for _, ask := range []func(context.Context, State) (bool, error){s.askMembers, s.askOwners} {
 		var changed bool
 		if err == nil {
 			changed, err = ask(ctx, state)
 		}
 		if changed {
-			writes, err = s.pass(batch)
+			writes, routed, err = s.pass(batch, routed)
 		}
 	}
-	if err != nil {
-		return nil, nil, err
-	}
-	s.publishCounts(batch.Bytes)
-	return writes, s.out.finish(writes), nil
+	return writes, routed, err
 }
 
-func (s *Splitter) pass(batch *Batch) (*flowv1.Writes, error) {
+// pass routes a batch's records until it has routed the most, or has filled a piece.
+func (s *Splitter) pass(batch *Batch, most int) (writes *flowv1.Writes, routed int, err error) {
 	s.out.restart(batch)
 	s.dropCounts()
 	s.trace.restart()
@@ -107,31 +145,62 @@ func (s *Splitter) pass(batch *Batch) (*flowv1.Writes, error) {
 	for set := range s.members {
 		s.members[set] = s.members[set][:0]
 	}
-	writes, entries := &flowv1.Writes{}, batch.Entries
+	writes = &flowv1.Writes{}
 	for _, r := range batch.Ranges {
 		src, err := s.sourceOf(r.Topic)
 		if err != nil {
-			return nil, err
+			return nil, 0, err
 		}
-		s.count(src.records, uint64(r.Count))
 		before := len(s.out.targets)
 		s.within = r
-		if !s.scouting || src.scouted {
-			for i := range r.Count {
-				s.entry = &entries[i]
-				s.out.offset, s.out.timestamp = s.entry.Offset, s.entry.Timestamp
-				s.record(src, s.entry.Key, s.entry.Value)
+		n := s.records(src, batch.Entries[routed:min(routed+int(r.Count), most)])
+		s.count(src.records, uint64(n))
+		routed += n
+		covered := &flowv1.Range{Topic: r.Topic, Partition: r.Partition, From: r.From, Until: r.Until, Epoch: r.Epoch, Count: uint32(len(s.out.targets) - before)}
+		if n < int(r.Count) {
+			if n > 0 {
+				covered.Until, covered.Epoch = s.entry.Offset+1, s.entry.Epoch
+				writes.Ranges = append(writes.Ranges, covered)
 			}
+			break
 		}
-		entries = entries[r.Count:]
-		writes.Ranges = append(writes.Ranges, &flowv1.Range{
-			Topic: r.Topic, Partition: r.Partition, From: r.From, Until: r.Until, Epoch: r.Epoch, Count: uint32(len(s.out.targets) - before),
-		})
+		writes.Ranges = append(writes.Ranges, covered)
 	}
-	return writes, nil
+	return writes, routed, nil
+}
+
+// records routes entries until the piece is full, and returns how many.
+func (s *Splitter) records(src *source, entries []Entry) int {
+	if s.scouting && !src.scouted {
+		return len(entries)
+	}
+	for i := range entries {
+		if s.out.recordStart = s.out.size(); s.out.recordStart >= pieceBytes && !s.scouting {
+			return i
+		}
+		s.entry = &entries[i]
+		s.out.offset, s.out.timestamp = s.entry.Offset, s.entry.Timestamp
+		s.record(src, s.entry.Key, s.entry.Value)
+	}
+	return len(entries)
+}
+
+// sizeFailure is nil unless a record is too large to route, or stands in for one that was not read.
+func sizeFailure(key, value []byte) *failure {
+	switch {
+	case len(key)+len(value) > recordbatch.MaxRecordBytes || string(value) == recordbatch.TooLarge:
+		return failRecordTooLarge
+	case string(value) == recordbatch.BeyondLimit:
+		return failBatchTooLarge
+	}
+	return nil
 }
 
 func (s *Splitter) record(src *source, key, value []byte) {
+	if f := sizeFailure(key, value); f != nil {
+		s.addLetter(letter{failure: *f, omitted: true}, src, nil, nil)
+		return
+	}
 	changes, control, err := src.reader.Read(key, value)
 	switch {
 	case err != nil:
@@ -163,6 +232,8 @@ type letter struct {
 	failure
 	// rows is empty for a message of one row.
 	rows deadletter.List
+	// omitted says that the letter leaves the record out.
+	omitted bool
 }
 
 // failedRoute becomes one dead letter, however many of a message's rows failed.
@@ -180,21 +251,25 @@ func (s *Splitter) fail(f *failure, row int) {
 	s.failed = append(s.failed, failedRoute{letter{route: s.route.Name, failure: *f}, []int{row}})
 }
 
-// deadLetter leaves out a record that may hold masked columns. Its source position still finds it.
+// deadLetter leaves out a record that may hold masked columns, or has no room. Its source position still finds it.
 func (s *Splitter) deadLetter(l letter, src *source, masked bool, key, value []byte) {
-	if masked || len(s.out.Data) > maxBatchBytes {
-		key, value = nil, nil
-	}
 	if masked {
 		l.detail += " (the record is left out, as it may hold masked or dropped columns)"
 	}
+	if l.omitted = masked || s.out.ofRecord()+len(key)+len(value) > maxRecordOutput; l.omitted {
+		key, value = nil, nil
+	}
+	s.addLetter(l, src, key, value)
+}
+
+func (s *Splitter) addLetter(l letter, src *source, key, value []byte) {
 	l.topic = src.topic
 	to := s.letters[l]
 	if to == nil {
 		message := &flowv1.DeadLetter{Reason: l.reason, Detail: l.detail, Rows: string(l.rows), Sinks: s.plan.sinksOf(l.route, src)}
 		to = &destination{
 			tally:   s.tally(countKey{kind: deadCount, route: l.route, name: l.reason}),
-			message: &flowv1.Destination{Route: l.route, Masked: masked, Sink: &flowv1.Destination_DeadLetter{DeadLetter: message}},
+			message: &flowv1.Destination{Route: l.route, Masked: l.omitted, Sink: &flowv1.Destination_DeadLetter{DeadLetter: message}},
 		}
 		s.letters[l] = to
 	}

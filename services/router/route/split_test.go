@@ -204,7 +204,7 @@ func TestSetsAreReadOnceForEachFetchAndTable(t *testing.T) {
 		b.redis.sets["S"][step.add] = true
 		batch := pack([]record{maxwell("d."+step.table, "insert", `{"id":1}`)})
 		batch.Fetch = step.fetch
-		writes, _, err := b.Split(t.Context(), batch, b.redis)
+		writes, _, err := b.splitWhole(batch)
 		if err != nil || b.redis.calls != step.calls || len(writes.Targets) != step.writes {
 			t.Errorf("step %d: %d calls and %v, error %v", i, b.redis.calls, writes, err)
 		}

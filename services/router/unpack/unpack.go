@@ -1,20 +1,18 @@
 // Package unpack turns record batches, as Kafka stores them, into batches to route.
 //
-// franz-go checks and decodes them, and leaves out markers and aborted records.
-// No key or value is copied: each points into the request or a buffer beside it.
+// It checks each record batch's CRC, and leaves out markers and aborted records.
+// It decompresses only as far as the batches to route are taken, so its memory
+// does not depend on how much a request or a record batch holds.
 package unpack
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"sync"
 
-	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/kmsg"
-
 	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
 	"github.com/shunt-cdc/shunt/services/internal/mark"
+	"github.com/shunt-cdc/shunt/services/internal/recordbatch"
 	"github.com/shunt-cdc/shunt/services/internal/wire"
 	"github.com/shunt-cdc/shunt/services/router/route"
 )
@@ -26,95 +24,104 @@ const batchRecords = 4096
 // aborted transactions and markers leave many between its entries.
 type Batch struct {
 	route.Batch
-	// buffers is set for a request's last batch, and holds the bytes of all its batches.
-	buffers [2][]byte
+	// data holds the entries' keys and values. It has its full capacity from the first entry on.
+	data []byte
 }
 
 var spare = sync.Pool{New: func() any { return &Batch{} }}
 
-// Release recycles a batch. The batches of one request must be released in order.
+// Release recycles a batch.
 func (b *Batch) Release() {
-	for _, buffer := range b.buffers {
-		wire.Release(buffer)
-	}
+	wire.Release(b.data)
 	clear(b.Entries)
 	*b = Batch{Batch: route.Batch{Entries: b.Entries[:0]}}
 	spare.Put(b)
 }
 
+// keep copies a key or value into the batch.
+func (b *Batch) keep(part []byte) []byte {
+	if part == nil {
+		return nil
+	}
+	start := len(b.data)
+	b.data = append(b.data, part...)
+	return b.data[start:len(b.data):len(b.data)]
+}
+
 // Unpacker reads one stream's requests. It belongs to one goroutine.
 type Unpacker struct {
-	inflater *inflater
-	slab     slab
-	batches  []*Batch
-	answers  uint64
+	records recordbatch.Reader
+	answers uint64
+
+	// The request in hand.
+	batchBytes int
+	take       func(*Batch) error
+	batch      *Batch
+	// The stretch in hand, and its range in batch.
+	stretch *flowv1.Stretch
+	within  *flowv1.Range
 }
 
 // New returns an Unpacker.
-func New() *Unpacker { return &Unpacker{inflater: newInflater()} }
+func New() *Unpacker { return &Unpacker{} }
 
 // Unpack reads a request that has passed wire.CheckFetched, and takes over its data.
-// It returns at least one batch, each of at most batchBytes or one record.
-// With an error, the batches hold all that lies before the fault.
-func (u *Unpacker) Unpack(fetched *flowv1.Fetched, data []byte, batchBytes int) (batches []*Batch, err error) {
+//
+// Each batch has at most batchBytes, or one record. Unpack passes all but the
+// last to take, whose error stops it, and always returns the last, which may be
+// empty. With an error, the batches hold all that lies before the fault.
+func (u *Unpacker) Unpack(fetched *flowv1.Fetched, data []byte, batchBytes int, take func(*Batch) error) (last *Batch, err error) {
+	defer wire.Release(data)
+	defer u.records.Release()
 	if !fetched.SameAnswer {
 		u.answers++
 	}
-	u.inflater.begin(len(data))
-	u.batches = []*Batch{spare.Get().(*Batch)}
-	for stretches, rest := fetched.Stretches, data; len(stretches) > 0 && err == nil; stretches = stretches[1:] {
-		s := stretches[0]
-		err, rest = u.stretch(s, rest[:s.Size], batchBytes), rest[s.Size:]
+	u.batchBytes, u.take = batchBytes, take
+	u.newBatch()
+	rest := data
+	for _, u.stretch = range fetched.Stretches {
+		u.newRange(u.stretch.From)
+		if err := u.readStretch(rest[:u.stretch.Size]); err != nil {
+			return u.batch, fmt.Errorf("%s cannot be read from offset %d: %w; to go on without those records, move it past them with shunt offsets seek",
+				mark.PartitionOf(u.stretch), u.within.Until, err)
+		}
+		u.within.Until, u.within.Epoch, rest = u.stretch.Until, u.stretch.Epoch, rest[u.stretch.Size:]
 	}
-	u.last().buffers = [2][]byte{data, u.inflater.end()}
-	batches, u.batches = u.batches, nil
-	for _, b := range batches {
-		b.Fetch = u.answers
-	}
-	return batches, err
+	return u.batch, nil
 }
 
-func (u *Unpacker) last() *Batch { return u.batches[len(u.batches)-1] }
+func (u *Unpacker) newBatch() {
+	u.batch = spare.Get().(*Batch)
+	u.batch.Fetch = u.answers
+}
 
-func (u *Unpacker) stretch(s *flowv1.Stretch, stored []byte, batchBytes int) error {
-	answer := &kmsg.FetchResponseTopicPartition{Partition: s.Partition, RecordBatches: stored}
-	for _, a := range s.Aborted {
-		answer.AbortedTransactions = append(answer.AbortedTransactions,
-			kmsg.FetchResponseTopicPartitionAbortedTransaction{ProducerID: a.ProducerId, FirstOffset: a.FirstOffset})
-	}
-	defer u.slab.reset()
-	read, next := kgo.ProcessFetchPartition(kgo.ProcessFetchPartitionOpts{
-		Offset: s.From, IsolationLevel: kgo.ReadCommitted(), Pools: []kgo.Pool{&u.slab},
-	}, answer, u.inflater, nil)
+func (u *Unpacker) newRange(from int64) {
+	u.within = &flowv1.Range{Topic: u.stretch.Topic, Partition: u.stretch.Partition, From: from, Until: from}
+	u.batch.Ranges = append(u.batch.Ranges, u.within)
+}
 
-	b := u.last()
-	r := b.open(s, s.From)
-	for _, record := range read.Records {
-		if record.Offset < r.Until || record.Offset >= s.Until {
-			return unreadable(s, r.Until, errors.New("a record's offset lies outside its batch"))
-		}
-		if n := len(b.Entries); n >= batchRecords || n > 0 && b.Bytes+len(record.Key)+len(record.Value) > batchBytes {
-			b = spare.Get().(*Batch)
-			u.batches, r = append(u.batches, b), b.open(s, r.Until)
-		}
-		b.Add(route.Entry{Offset: record.Offset, Timestamp: record.Timestamp.UnixMilli(), Key: record.Key, Value: record.Value})
-		r.Epoch = int32(mark.EpochOf(record.LeaderEpoch))
+// add copies a committed record into the batch in hand, or into a new one if that is full.
+func (u *Unpacker) add(e route.Entry) error {
+	switch {
+	case e.Offset < u.stretch.From: // A broker starts with the record batch that holds the offset.
+		return nil
+	case e.Offset < u.within.Until || e.Offset >= u.stretch.Until:
+		return errors.New("a record's offset lies outside its batch")
 	}
-	if read.Err != nil || next != s.Until {
-		return unreadable(s, r.Until, cmp.Or(read.Err, errors.New("a record batch is damaged")))
+	size := len(e.Key) + len(e.Value)
+	if n := len(u.batch.Entries); n >= batchRecords || n > 0 && u.batch.Bytes+size > u.batchBytes {
+		full := u.batch
+		u.newBatch()
+		u.newRange(u.within.Until)
+		if err := u.take(full); err != nil {
+			return err
+		}
 	}
-	r.Until, r.Epoch = s.Until, s.Epoch
+	b := u.batch
+	if b.data == nil {
+		b.data = wire.Buffer(max(u.batchBytes, size))
+	}
+	e.Key, e.Value = b.keep(e.Key), b.keep(e.Value)
+	b.Add(e)
 	return nil
-}
-
-// open starts a range.
-func (b *Batch) open(s *flowv1.Stretch, from int64) *flowv1.Range {
-	r := &flowv1.Range{Topic: s.Topic, Partition: s.Partition, From: from, Until: from}
-	b.Ranges = append(b.Ranges, r)
-	return r
-}
-
-func unreadable(s *flowv1.Stretch, offset int64, cause error) error {
-	return fmt.Errorf("%s cannot be read from offset %d: %w; to go on without those records, move it past them with shunt offsets seek",
-		mark.PartitionOf(s), offset, cause)
 }

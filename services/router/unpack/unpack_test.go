@@ -45,6 +45,14 @@ func randomStretch(rng *rand.Rand, from int64) (s *flowv1.Stretch, data []byte, 
 	return s, data, want
 }
 
+func unpackAll(u *Unpacker, fetched *flowv1.Fetched, data []byte) (batches []*Batch, err error) {
+	last, err := u.Unpack(fetched, data, batchBytes, func(b *Batch) error {
+		batches = append(batches, b)
+		return nil
+	})
+	return append(batches, last), err
+}
+
 func sameEntry(a, b route.Entry) bool {
 	return a.Offset == b.Offset && a.Timestamp == b.Timestamp && bytes.Equal(a.Key, b.Key) && (a.Key == nil) == (b.Key == nil) && bytes.Equal(a.Value, b.Value)
 }
@@ -80,7 +88,7 @@ func TestExactlyTheCommittedRecordsComeOut(t *testing.T) {
 				s, stored, entries := randomStretch(rng, end)
 				stretches, data, want, end = append(stretches, s), append(data, stored...), append(want, entries...), s.Until
 			}
-			batches, err := u.Unpack(&flowv1.Fetched{Stretches: stretches}, data, batchBytes)
+			batches, err := unpackAll(u, &flowv1.Fetched{Stretches: stretches}, data)
 			if err != nil {
 				t.Fatalf("seed %d: %v", seed, err)
 			}
@@ -107,7 +115,7 @@ func TestNothingIsSkippedAtADamagedBatch(t *testing.T) {
 			}
 			data := slices.Concat(before, sound, after)
 			data[len(before)+at] ^= 0x41
-			batches, err := New().Unpack(&flowv1.Fetched{Stretches: []*flowv1.Stretch{{Topic: "t", Until: 5, Size: uint32(len(data))}}}, data, batchBytes)
+			batches, err := unpackAll(New(), &flowv1.Fetched{Stretches: []*flowv1.Stretch{{Topic: "t", Until: 5, Size: uint32(len(data))}}}, data)
 			if entries, reached := walk(t, batches, 0); len(entries) != 2 || reached != 2 || !strings.Contains(fmt.Sprint(err), "t/0 cannot be read from offset 2") {
 				t.Fatalf("byte %d: %d entries up to %d, error %v", at, len(entries), reached, err)
 			}

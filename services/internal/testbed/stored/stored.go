@@ -20,7 +20,11 @@ type Batch struct {
 	Codec       kgo.CompressionCodec
 	// Producer is above 0 for a batch of a transaction.
 	Producer int64
-	marker   bool
+	// LeaderEpoch is that of the broker which stored the batch.
+	LeaderEpoch int32
+	// Recode, if set, replaces what follows the header, given that uncompressed and as Codec has made it.
+	Recode func(plain, compressed []byte) []byte
+	marker bool
 }
 
 // Record has the timestamp Epoch + Offset.
@@ -55,17 +59,21 @@ func (b Batch) Bytes() []byte {
 	const transactional, control, lengthEnd, crcEnd = 0x10, 0x20, 12, 21
 	out := kmsg.RecordBatch{
 		FirstOffset: b.First, Magic: 2, LastOffsetDelta: int32(b.Last - b.First), NumRecords: int32(len(b.Records)),
-		FirstTimestamp: Epoch + b.First, MaxTimestamp: Epoch + b.Last, ProducerID: b.Producer,
+		FirstTimestamp: Epoch + b.First, MaxTimestamp: Epoch + b.Last, ProducerID: b.Producer, PartitionLeaderEpoch: b.LeaderEpoch,
 	}
 	for _, r := range b.Records {
 		record := kmsg.Record{OffsetDelta: int32(r.Offset - b.First), TimestampDelta64: r.Offset - b.First, Key: r.Key, Value: r.Value}
 		body := record.AppendTo(nil)[1:] // A length of 0 takes one byte.
 		out.Records = append(binary.AppendVarint(out.Records, int64(len(body))), body...)
 	}
+	plain := out.Records
 	if compressor, _ := kgo.DefaultCompressor(b.Codec); compressor != nil && len(b.Records) > 0 {
 		var codec kgo.CompressionCodecType
 		out.Records, codec = compressor.Compress(&bytes.Buffer{}, out.Records)
 		out.Attributes = int16(codec)
+	}
+	if b.Recode != nil {
+		out.Records = b.Recode(plain, out.Records)
 	}
 	if b.Producer > 0 {
 		out.Attributes |= transactional

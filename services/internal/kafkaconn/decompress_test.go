@@ -1,0 +1,55 @@
+package kafkaconn_test
+
+import (
+	"bytes"
+	"errors"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/shunt-cdc/shunt/services/internal/kafkaconn"
+	"github.com/shunt-cdc/shunt/services/internal/mark"
+	"github.com/shunt-cdc/shunt/services/internal/testbed"
+)
+
+func TestAFetchOfHighlyCompressedBatchesComesInBoundedParts(t *testing.T) {
+	const partitions, batches, recordBytes = 3, 6, 16 << 20
+	bed := testbed.New(t)
+	topic := bed.CreateTopic("in", partitions, "max.message.bytes=20000000")
+	producer := bed.Client(kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerBatchMaxBytes(recordBytes+1000), kgo.ProducerBatchCompression(kgo.ZstdCompression()))
+	value, starts := bytes.Repeat([]byte("x"), recordBytes), map[int32]kgo.Offset{}
+	for i := range int32(partitions * batches) {
+		starts[i%partitions] = kgo.NewOffset().At(0)
+		if err := producer.ProduceSync(t.Context(), &kgo.Record{Topic: topic, Partition: i % partitions, Value: value}).FirstErr(); err != nil {
+			t.Fatal(err)
+		}
+	}
+	client := bed.Client(append(kafkaconn.SourceOptions(), kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{topic: starts}))...)
+	next := map[int32]int64{}
+	for read := 0; read < partitions*batches; {
+		fetches := client.PollFetches(t.Context())
+		for _, f := range fetches { // Each is one broker's answer.
+			if n := (kgo.Fetches{f}).NumRecords(); n*recordBytes > 128<<20 {
+				t.Fatalf("one fetch holds %d MiB", n*recordBytes>>20)
+			}
+		}
+		if err := fetches.Err(); err != nil {
+			t.Fatal(err)
+		}
+		for r := range fetches.RecordsAll() {
+			if r.Offset != next[r.Partition] || !bytes.Equal(r.Value, value) {
+				t.Fatalf("partition %d gave offset %d with %d bytes, want offset %d", r.Partition, r.Offset, len(r.Value), next[r.Partition])
+			}
+			next[r.Partition]++
+			read++
+		}
+	}
+	p, cfg := mark.Partition{Topic: topic, Number: 1}, configFor(t, bed, "")
+	var stamps kafkaconn.Stamps
+	testbed.Eventually(t, "the timestamp", func() error {
+		if stamps.At(t.Context(), cfg, map[mark.Partition]int64{p: 2})[p].IsZero() {
+			return errors.New("none yet")
+		}
+		return nil
+	})
+}

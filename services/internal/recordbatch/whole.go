@@ -1,0 +1,60 @@
+package recordbatch
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// MaxWholeBytes is how much of one batch is kept for a reader that cannot take it a record at a time.
+const MaxWholeBytes = 256 << 20
+
+var errOldFormatTooLarge = fmt.Errorf("a batch in the format before Kafka 0.11 holds more than %d MiB", MaxRecordBytes>>20)
+
+// Decompress returns all of a batch's records, encoded, as a kgo.Decompressor
+// does. A record keeps only its offset and timestamp if it is too large, or if
+// it would take the result past limit. Its value is then TooLarge or BeyondLimit.
+func (r *Reader) Decompress(compressed []byte, codec kgo.CompressionCodecType, limit int) (records []byte, err error) {
+	if err := r.Reset(compressed, codec); err != nil {
+		return nil, err
+	}
+	if err := r.fill(1); err != nil {
+		return nil, err
+	}
+	// The old formats begin with a 64-bit offset, and a record begins with its length, which is never 0.
+	if len(r.unread) > 0 && r.unread[0] == 0 {
+		return r.oldFormat()
+	}
+	records = make([]byte, 0, min(len(r.unread), limit))
+	for record := (Record{}); ; {
+		switch err := r.next(&record, limit-len(records)); {
+		case errors.Is(err, io.EOF):
+			return records, nil
+		case err != nil:
+			return nil, err
+		case record.encoded != nil:
+			records = append(records, record.encoded...)
+		default:
+			standIn := kmsg.Record{OffsetDelta: record.OffsetDelta, TimestampDelta64: record.TimestampDelta, Value: record.Value}
+			fields := standIn.AppendTo(nil)[1:] // A length of 0 takes one byte.
+			records = append(binary.AppendVarint(records, int64(len(fields))), fields...)
+		}
+	}
+}
+
+func (r *Reader) oldFormat() ([]byte, error) {
+	for r.more != nil && len(r.unread) <= MaxRecordBytes {
+		if err := r.fill(min(2*len(r.unread), MaxRecordBytes+1)); err != nil {
+			return nil, err
+		}
+	}
+	if len(r.unread) > MaxRecordBytes {
+		return nil, errOldFormatTooLarge
+	}
+	return bytes.Clone(r.unread), nil
+}

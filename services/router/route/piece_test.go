@@ -1,0 +1,122 @@
+package route
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+
+	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
+	"github.com/shunt-cdc/shunt/services/internal/mark"
+	"github.com/shunt-cdc/shunt/services/internal/recordbatch"
+	"github.com/shunt-cdc/shunt/services/internal/wire"
+)
+
+const amplifyingRoutes = `
+- {name: items, tables_from: S, each: row.items, select: {pad: row.pad}, kafka: {topic: out}}
+- {name: first, first_seen: {key: "{row.user}", time: ts, zone: UTC}, select: {u: row.user}, kafka: {topic: first}}
+- {name: rows, select: {id: row.id}, redis: {key: "K:{pk}"}}`
+
+func amplified(table string, id, user, items int) record {
+	return maxwell("d."+table, "insert", fmt.Sprintf(`{"id":%d,"user":%d,"pad":%q,"items":[%s0]}`, id, user, strings.Repeat("x", 2000), strings.Repeat("0,", items)))
+}
+
+// describePieces checks the pieces of a batch, and counts their writes by record, route, reason and size.
+func (b *bench) describePieces(batch *Batch, writes map[string]int) (pieces int) {
+	b.Helper()
+	ranges, frontier, ended := batch.Ranges, batch.Ranges[0].From, false
+	err := b.Split(b.Context(), batch, b.redis, func(p Piece) error {
+		if pieces++; ended || len(p.Data) > 2*pieceBytes {
+			b.Fatalf("piece %d has %d bytes, and follows the last: %t", pieces, len(p.Data), ended)
+		}
+		for _, r := range p.Ranges {
+			// In these batches the epoch of a position is its offset.
+			if r.From != frontier || r.Partition != ranges[0].Partition || int64(r.Epoch) != r.Until {
+				b.Fatalf("range %v follows %d within %v", r, frontier, ranges[0])
+			}
+			if frontier = r.Until; frontier == ranges[0].Until {
+				ranges = ranges[1:]
+			}
+		}
+		ended = p.Last
+		if err := wire.CheckWrites(p.Writes, p.Data); err != nil {
+			return err
+		}
+		for _, w := range Unpack(p.Writes, p.Data) {
+			w.parts.Next()
+			writes[fmt.Sprint(w.Offset, w.To.Route, w.To.GetDeadLetter().GetReason(), len(w.parts.Next()))]++
+		}
+		wire.Release(p.Data)
+		return nil
+	})
+	if err != nil || !ended || len(ranges) > 0 {
+		b.Fatalf("error %v, with the ranges %v left", err, ranges)
+	}
+	return pieces
+}
+
+func TestARecordsWritesDoNotDependOnItsNeighbours(t *testing.T) {
+	for seed := range uint64(5) {
+		rng := rand.New(rand.NewPCG(seed, 0))
+		together, alone := newBench(t, amplifyingRoutes), newBench(t, amplifyingRoutes)
+		together.redis.sets["S"] = map[string]bool{"t0": true, "t1": true, "t3": true}
+		alone.redis.sets = together.redis.sets
+		batch, got, want, offset := &Batch{}, map[string]int{}, map[string]int{}, int64(0)
+		for partition := range int32(12) {
+			r := &flowv1.Range{Topic: "maxwell", Partition: partition, From: offset}
+			batch.Ranges = append(batch.Ranges, r)
+			for range rng.IntN(6) {
+				in := amplified(fmt.Sprint("t", rng.IntN(1+int(partition)/2)), int(offset), rng.IntN(10), rng.IntN(1500))
+				entry := Entry{Offset: offset, Epoch: int32(offset + 1), Value: []byte(in.value)}
+				batch.Add(entry)
+				single := &Batch{Ranges: []*flowv1.Range{{Topic: r.Topic, Partition: partition, From: offset}}}
+				single.Add(entry)
+				alone.describePieces(single, want)
+				offset += 1 + rng.Int64N(2)
+			}
+			offset++
+			r.Until, r.Epoch = offset, int32(offset)
+		}
+		if pieces := together.describePieces(batch, got); pieces < 3 || fmt.Sprint(got) != fmt.Sprint(want) {
+			t.Fatalf("seed %d: %d pieces with\n%v, want\n%v", seed, pieces, got, want)
+		}
+		gotStats, wantStats := together.stats.Snapshot(), alone.stats.Snapshot()
+		if gotStats.Batches = wantStats.Batches; gotStats.String() != wantStats.String() {
+			t.Errorf("seed %d: the counts are\n%v, want\n%v", seed, gotStats, wantStats)
+		}
+	}
+}
+
+func TestLooseRecordsKeepTheirIndexesAcrossPieces(t *testing.T) {
+	b := newBench(t, `- {name: items, each: row.items, select: {pad: row.pad}, kafka: {topic: out}}`)
+	var records []Record
+	for i := range 120 { // Their outputs pass maxRecordOutput together.
+		records = append(records, Record{Place: Place{Source: mark.Partition{Topic: "maxwell"}, Offset: int64(i)}, Value: []byte(amplified("t", i, 0, 999).value)})
+	}
+	counts := make([]int, len(records))
+	err := b.SplitLoose(t.Context(), records, b.redis, func(record int, w Write) {
+		if w.Offset == int64(record) && w.To.GetKafka() != nil {
+			counts[record]++
+		}
+	})
+	if err != nil || slices.Min(counts) != 1000 || slices.Max(counts) != 1000 {
+		t.Errorf("outputs by record: %v, error %v", counts, err)
+	}
+}
+
+func TestRecordThatWasNotReadIsALetterWithoutIt(t *testing.T) {
+	b := newBench(t, `- {name: r, kafka: {topic: out}}`)
+	for value, cause := range map[string]string{
+		recordbatch.TooLarge: "64 MiB", strings.Repeat(" ", recordbatch.MaxRecordBytes) + "{}": "64 MiB", recordbatch.BeyondLimit: "256 MiB",
+	} {
+		b.expect(event(value), "dead  RECORD_TOO_LARGE without the record")
+		b.expectDetail(cause)
+	}
+}
+
+func TestCanalMessageOfTooManyRowsIsALetter(t *testing.T) {
+	b := newBench(t, `- {name: r, kafka: {topic: out}}`)
+	b.expect(canal("INSERT", "null", "["+strings.Repeat("{},", 1_000_000)+"{}]", "null"), "dead  INVALID_MESSAGE")
+	b.expectDetail("more than 1000000 rows")
+}
