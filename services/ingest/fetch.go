@@ -119,6 +119,7 @@ func (f *fetcher) startLanes(stream context.Context, fail context.CancelCauseFun
 
 // drive runs a lane until ctx ends. What it has packed by then is still handed on, unless the stream has ended too.
 func (f *fetcher) drive(ctx context.Context, ended <-chan struct{}, broker *kgo.Broker, l *lane) error {
+	var throttling logs.Trouble
 	for ctx.Err() == nil {
 		req := l.request(time.Now())
 		if req == nil {
@@ -129,6 +130,9 @@ func (f *fetcher) drive(ctx context.Context, ended <-chan struct{}, broker *kgo.
 		answered := time.Now()
 		if doubt == nil {
 			doubt = kerr.ErrorForCode(resp.ErrorCode)
+			if resp.ThrottleMillis > 0 {
+				throttling.Warn(f.log, "Kafka throttles the fetches", errFetchQuota)
+			}
 		}
 		var parcels []*parcel
 		var err error

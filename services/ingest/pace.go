@@ -2,6 +2,7 @@ package ingest
 
 import (
 	"context"
+	"errors"
 	"time"
 )
 
@@ -13,6 +14,10 @@ const (
 	batchesPerDelay = 8
 	longestGap      = time.Second
 )
+
+// errFetchQuota explains a throttle. A broker answers a throttled fetch with no records, so a quota can stop the flow with no error.
+var errFetchQuota = errors.New("over the quota consumer_byte_rate or request_percentage of Shunt's client id or user; " +
+	"a record batch larger than ten seconds of consumer_byte_rate is never served")
 
 // pacer has a stream's lanes gather a trickle, rather than send it record by record.
 //

@@ -101,3 +101,23 @@ func TestStatusNamesTheQuotaThatFailsAStream(t *testing.T) {
 		return nil
 	})
 }
+
+func TestAThrottledFetchNamesTheQuota(t *testing.T) {
+	t.Parallel()
+	bed := testbed.New(t)
+	source := bed.CreateTopic("ODS", 1)
+	produceBacklog(bed, source, 10_000)
+	p := bed.Pipeline(split)
+	if testbed.Real() {
+		setQuota(t, bed, p, "consumer_byte_rate", 20_000)
+	} else {
+		id := bed.Embedded.Kafka.TopicInfo(source).TopicID
+		bed.Embedded.Kafka.ControlKey(kmsg.Fetch.Int16(), func(req kmsg.Request) (kmsg.Response, error, bool) {
+			bed.Embedded.Kafka.KeepControl()
+			resp := req.ResponseKind().(*kmsg.FetchResponse)
+			resp.ThrottleMillis = 100
+			return resp, nil, slices.ContainsFunc(req.(*kmsg.FetchRequest).Topics, func(t kmsg.FetchRequestTopic) bool { return t.TopicID == id })
+		})
+	}
+	p.StartAsOne().WaitForLog("over the quota consumer_byte_rate")
+}
