@@ -18,6 +18,8 @@ func TestOpenSearch(t *testing.T) {
 	search := testbed.NewSearch(t, "http.max_content_length=256kb")
 	t.Run("DocumentsFollowTheirRows", func(t *testing.T) { documentsFollowTheirRows(t, search) })
 	t.Run("BadDocumentsAreDeadLettersAndBadIndexesHold", func(t *testing.T) { badDocumentsAreDeadLettersAndBadIndexesHold(t, search) })
+	t.Run("RolloverAliasHoldsOnlyRoutesThatUpdate", func(t *testing.T) { rolloverAliasHoldsOnlyRoutesThatUpdate(t, search) })
+	t.Run("DocumentsThatAnIngestPipelineFailsOnAreDeadLetters", func(t *testing.T) { documentsThatAnIngestPipelineFailsOnAreDeadLetters(t, search) })
 	t.Run("ReplayLeavesNewerRowsAlone", func(t *testing.T) { replayLeavesNewerRowsAlone(t, search) })
 	t.Run("AnotherServicesWritesAreMadeAndAcked", func(t *testing.T) { anotherServicesWritesAreMadeAndAcked(t, search) })
 	t.Run("DailyActiveUsersAreExactThroughKills", func(t *testing.T) { dailyActiveUsersAreExactThroughKills(t, search) })

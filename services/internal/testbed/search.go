@@ -8,6 +8,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -88,8 +89,81 @@ type FakeSearch struct {
 	// the store. A status of 0 leaves it to the store. Set it before the first request.
 	Intercept func(BulkItem) (status int, failure string)
 
-	mu     sync.Mutex
-	stored map[string]BulkItem
+	// HideAliases answers as to a user who may only write. Set it before the first request.
+	HideAliases bool
+
+	mu      sync.Mutex
+	stored  map[string]BulkItem
+	aliases map[string]Alias
+}
+
+// Alias points at some indexes. The last takes its writes.
+type Alias struct {
+	Indexes []string
+	// IsWriteIndex gives the last index that setting, which several indexes need.
+	IsWriteIndex bool
+}
+
+// SetAlias makes or replaces an alias. A real server gets the indexes that it lacks.
+func (s *Search) SetAlias(t testing.TB, name string, alias Alias) {
+	t.Helper()
+	if s.Fake != nil {
+		s.Fake.SetAlias(name, alias)
+		return
+	}
+	existing := string(s.Call(t, http.MethodGet, "/_aliases", ""))
+	var actions []string
+	if strings.Contains(existing, fmt.Sprintf("%q", name)) {
+		var before map[string]any
+		check(t, json.Unmarshal(s.Call(t, http.MethodGet, "/_alias/"+name, ""), &before))
+		for index := range before {
+			if !slices.Contains(alias.Indexes, index) {
+				actions = append(actions, fmt.Sprintf(`{"remove":{"index":%q,"alias":%q}}`, index, name))
+			}
+		}
+	}
+	for i, index := range alias.Indexes {
+		if !strings.Contains(existing, fmt.Sprintf("%q", index)) {
+			s.Call(t, http.MethodPut, "/"+index, "")
+		}
+		actions = append(actions, fmt.Sprintf(`{"add":{"index":%q,"alias":%q%s}}`, index, name, alias.setting(i, ",")))
+	}
+	s.Call(t, http.MethodPost, "/_aliases", `{"actions":[`+strings.Join(actions, ",")+"]}")
+}
+
+// setting returns the is_write_index member of the i-th index after a prefix, if it has one.
+func (a Alias) setting(i int, prefix string) string {
+	if !a.IsWriteIndex {
+		return ""
+	}
+	return fmt.Sprintf(`%s"is_write_index":%t`, prefix, i == len(a.Indexes)-1)
+}
+
+// SetAlias makes or replaces an alias.
+func (f *FakeSearch) SetAlias(name string, alias Alias) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.aliases == nil {
+		f.aliases = map[string]Alias{}
+	}
+	f.aliases[name] = alias
+}
+
+func (f *FakeSearch) serveAlias(w http.ResponseWriter, name string) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	var members []string
+	for i, index := range f.aliases[name].Indexes {
+		members = append(members, fmt.Sprintf(`%q:{"aliases":{%q:{%s}}}`, index, name, f.aliases[name].setting(i, "")))
+	}
+	switch {
+	case f.HideAliases:
+		http.Error(w, `{"error":{"type":"security_exception"}}`, http.StatusForbidden)
+	case len(members) == 0:
+		http.Error(w, `{"error":"alias missing","status":404}`, http.StatusNotFound)
+	default:
+		_, _ = fmt.Fprintf(w, "{%s}", strings.Join(members, ",")) // The client may be gone.
+	}
 }
 
 // BulkItem is one action of a bulk request. Source is empty for a delete.
@@ -102,6 +176,10 @@ type BulkItem struct {
 }
 
 func (f *FakeSearch) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if name, found := strings.CutPrefix(r.URL.Path, "/_alias/"); found {
+		f.serveAlias(w, name)
+		return
+	}
 	body, err := io.ReadAll(r.Body)
 	items, wellFormed := parseBulk(body)
 	if err != nil || !wellFormed || r.URL.Path != "/_bulk" {
@@ -112,11 +190,14 @@ func (f *FakeSearch) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	defer f.mu.Unlock()
 	results := make([]string, len(items))
 	for i, item := range items {
+		if indexes := f.aliases[item.Index].Indexes; len(indexes) > 0 {
+			item.Index = indexes[len(indexes)-1]
+		}
 		status, failure := f.apply(item)
 		if failure != "" {
 			failure = `,"error":` + failure
 		}
-		results[i] = fmt.Sprintf(`{%q:{"status":%d%s}}`, item.Action, status, failure)
+		results[i] = fmt.Sprintf(`{%q:{"_index":%q,"status":%d%s}}`, item.Action, item.Index, status, failure)
 	}
 	_, _ = fmt.Fprintf(w, `{"items":[%s]}`, strings.Join(results, ",")) // The client may be gone.
 }

@@ -22,7 +22,7 @@ const (
 	// A write may reach its shard as late as the lease plus the server's wait
 	// for that shard. Together they stay well below index.gc_deletes, 60 s by default.
 	lease     = 20 * time.Second
-	bulkQuery = "/_bulk?timeout=10s&filter_path=error.type,items.*.status,items.*.error.type,items.*.error.reason"
+	bulkQuery = "/_bulk?timeout=10s&filter_path=error.type,items.*._index,items.*.status,items.*.error.type,items.*.error.reason"
 	// answerTimeout ends the wait for a server that has stopped answering.
 	answerTimeout         = time.Minute
 	firstPause, longPause = 50 * time.Millisecond, 2 * time.Second
@@ -31,10 +31,11 @@ const (
 
 // Client sends bulk requests to one cluster. Streams share it.
 type Client struct {
-	http   *http.Client
-	url    string
-	header http.Header
-	lease  time.Duration
+	http    *http.Client
+	url     string
+	header  http.Header
+	lease   time.Duration
+	aliases aliases
 }
 
 // Dial returns a client for the pipeline's cluster, which connects on first use.
@@ -51,7 +52,7 @@ func Dial(cfg *config.Config) (*Client, error) {
 		like.SetBasicAuth(settings.Username, settings.Password)
 	}
 	return &Client{
-		url: strings.TrimRight(settings.Url, "/") + bulkQuery, header: like.Header, lease: lease,
+		url: strings.TrimRight(settings.Url, "/"), header: like.Header, lease: lease,
 		http: &http.Client{
 			Transport: &http.Transport{
 				TLSClientConfig: secure, MaxIdleConnsPerHost: 8 * Concurrency, IdleConnTimeout: 30 * time.Second,
@@ -73,6 +74,13 @@ func (c *Client) deliver(ctx context.Context, r *request, leaseEnd time.Time) er
 	for i := range r.items {
 		if it := &r.items[i]; it.end > it.start {
 			items = append(items, it)
+		}
+	}
+	for i, it := range items {
+		if it.needsOneIndex() && (i == 0 || it.to != items[i-1].to || !items[i-1].needsOneIndex()) {
+			if err := c.checkIndex(ctx, it.index(), ""); err != nil {
+				return err
+			}
 		}
 	}
 	return (&delivery{c, r, leaseEnd}).insist(ctx, items)
@@ -110,7 +118,7 @@ func (d *delivery) attempt(ctx context.Context, items []*item) (again []*item, c
 	case err != nil:
 		return nil, "", fmt.Errorf("writing to OpenSearch: %w", err)
 	case status == http.StatusOK:
-		return d.readItems(items, answer)
+		return d.readItems(ctx, items, answer)
 	case status == http.StatusRequestEntityTooLarge && len(items) == 1:
 		d.refusals = append(d.refusals, refusal{items[0], ReasonTooLarge, "the document is larger than OpenSearch takes in one request (http.max_content_length)"})
 		return nil, "", nil
@@ -138,12 +146,17 @@ func (d *delivery) post(ctx context.Context, items []*item) (status int, answer 
 	}
 	// The server acts only on a whole request, so holding back the last byte is enough to stop it.
 	reader := io.MultiReader(bytes.NewReader(body[:len(body)-1]), lastLineBreak(d.leaseEnd))
-	req, err := http.NewRequestWithContext(ctx, http.MethodPost, d.url, reader)
+	return d.call(ctx, http.MethodPost, bulkQuery, reader, len(body))
+}
+
+// call makes one request. Its error leaves out the URL.
+func (c *Client) call(ctx context.Context, method, path string, body io.Reader, size int) (status int, answer []byte, err error) {
+	req, err := http.NewRequestWithContext(ctx, method, c.url+path, body)
 	if err != nil {
 		return 0, nil, err
 	}
-	req.Header, req.ContentLength = d.header, int64(len(body))
-	resp, err := d.http.Do(req)
+	req.Header, req.ContentLength = c.header, int64(size)
+	resp, err := c.http.Do(req)
 	if withURL, ok := errors.AsType[*url.Error](err); ok {
 		return 0, nil, withURL.Err
 	}

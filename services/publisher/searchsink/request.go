@@ -46,6 +46,15 @@ type item struct {
 	to         *flowv1.Destination
 	source     mark.Partition
 	offset     int64
+	// crashes counts the answers with the outcome suspect.
+	crashes int
+}
+
+func (it *item) index() string { return it.to.GetOpensearch().Index }
+
+// needsOneIndex says whether the item's document may be updated or deleted. Of a write with no route, that is known only for a delete.
+func (it *item) needsOneIndex() bool {
+	return it.to.GetOpensearch().Mutable || it.deletes && it.to.Route == ""
 }
 
 type refusal struct {
@@ -140,7 +149,7 @@ func (e *encoder) add(b *sink.Batch, w *sink.Write, version int64) (full *reques
 	}
 	start := len(r.body)
 	r.body = e.appendLines(r.body, w)
-	r.items = append(r.items, item{start, len(r.body), w.Value == nil, b, w.Destination, w.Source, w.Offset})
+	r.items = append(r.items, item{start: start, end: len(r.body), deletes: w.Value == nil, batch: b, to: w.Destination, source: w.Source, offset: w.Offset})
 	e.noteDocument()
 	return full
 }

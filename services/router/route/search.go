@@ -101,9 +101,14 @@ func (t *searchTarget) newDestination(s *Splitter, index string) (*destination, 
 	r := s.route
 	t.byIndex[index] = s.destination(countKey{outputCount, r.Name, SinkOpenSearch, clip(t.index.String())}, &flowv1.Destination{
 		Route: r.Name,
-		Sink:  &flowv1.Destination_Opensearch{Opensearch: &flowv1.OpenSearchDestination{Index: index, KeepFirst: r.firstSeen != nil}},
+		Sink:  &flowv1.Destination_Opensearch{Opensearch: &flowv1.OpenSearchDestination{Index: index, KeepFirst: r.firstSeen != nil, Mutable: r.changesRowsOf(s.table.source)}},
 	})
 	return t.byIndex[index], nil
+}
+
+// changesRowsOf says whether the route updates or deletes what it has stored of a source. A plain JSON event is always an insert.
+func (r *route) changesRowsOf(src *source) bool {
+	return r.firstSeen == nil && src.Format != "json" && (r.ops[format.Update] || r.ops[format.Delete])
 }
 
 func (t *searchTarget) write(s *Splitter, value []byte, placeholders []string) (f *failure) {

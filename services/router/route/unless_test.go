@@ -16,12 +16,12 @@ const chainedRoutes = `
 - {name: rest, unless: [local], redis: {key: "R:{pk}"}, opensearch: {index: rest}}
 - {name: ids, select: {id: row.id}, kafka: {topic: "ids{OP}"}}`
 
-func newChainedBench(t *testing.T, routes string) *bench {
+func newBenchWithSearch(t *testing.T, routes string) *bench {
 	return newBenchOf(t, "opensearch: {url: 'http://search.invalid'}\n"+preamble+routes)
 }
 
 func TestRowWhoseConditionFailsReachesNoUnlessRoute(t *testing.T) {
-	b := newChainedBench(t, chainedRoutes)
+	b := newBenchWithSearch(t, chainedRoutes)
 	const letter = "dead vip EXPRESSION_FAILED without the record"
 	for _, local := range []bool{true, false} {
 		b.expect(maxwell("d.t", "insert", fmt.Sprintf(`{"id":1,"tel":"SECRET","local":%t}`, local)), `idsI key=1 {"id":1}`, letter)
@@ -65,7 +65,7 @@ func TestExplainAndDissectNameOnlyTheFailedRoute(t *testing.T) {
 		}
 		return got
 	}
-	b := newChainedBench(t, chainedRoutes)
+	b := newBenchWithSearch(t, chainedRoutes)
 	explained, err := b.plan.Explain(t.Context(), in.topic, nil, []byte(in.value), b.redis)
 	if err != nil {
 		t.Fatal(err)
@@ -78,7 +78,7 @@ func TestExplainAndDissectNameOnlyTheFailedRoute(t *testing.T) {
 	if diff := cmp.Diff([]string{"ids", "vipEXPRESSION_FAILED"}, dissect(b)); diff != "" {
 		t.Error(diff)
 	}
-	mended := newChainedBench(t, strings.Replace(chainedRoutes, "row.level > 3", "has(row.level) && row.level > 3", 1))
+	mended := newBenchWithSearch(t, strings.Replace(chainedRoutes, "row.level > 3", "has(row.level) && row.level > 3", 1))
 	if diff := cmp.Diff([]string{"rest", "rest", "ids"}, dissect(mended)); diff != "" {
 		t.Error(diff)
 	}

@@ -1264,7 +1264,9 @@ type OpenSearchDestination struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Index string                 `protobuf:"bytes,1,opt,name=index,proto3" json:"index,omitempty"`
 	// A document that exists already stays as it is.
-	KeepFirst     bool `protobuf:"varint,2,opt,name=keep_first,json=keepFirst,proto3" json:"keep_first,omitempty"`
+	KeepFirst bool `protobuf:"varint,2,opt,name=keep_first,json=keepFirst,proto3" json:"keep_first,omitempty"`
+	// The route updates or deletes documents, so the index must not be an alias that rolls over.
+	Mutable       bool `protobuf:"varint,3,opt,name=mutable,proto3" json:"mutable,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1309,6 +1311,13 @@ func (x *OpenSearchDestination) GetIndex() string {
 func (x *OpenSearchDestination) GetKeepFirst() bool {
 	if x != nil {
 		return x.KeepFirst
+	}
+	return false
+}
+
+func (x *OpenSearchDestination) GetMutable() bool {
+	if x != nil {
+		return x.Mutable
 	}
 	return false
 }
@@ -1681,11 +1690,12 @@ const file_shunt_flow_v1_flow_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\fR\x05value\"L\n" +
 	"\x10RedisDestination\x12\x15\n" +
 	"\x06ttl_ms\x18\x01 \x01(\x03R\x05ttlMs\x12!\n" +
-	"\fkeep_columns\x18\x02 \x03(\tR\vkeepColumns\"L\n" +
+	"\fkeep_columns\x18\x02 \x03(\tR\vkeepColumns\"f\n" +
 	"\x15OpenSearchDestination\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\tR\x05index\x12\x1d\n" +
 	"\n" +
-	"keep_first\x18\x02 \x01(\bR\tkeepFirst\"f\n" +
+	"keep_first\x18\x02 \x01(\bR\tkeepFirst\x12\x18\n" +
+	"\amutable\x18\x03 \x01(\bR\amutable\"f\n" +
 	"\n" +
 	"DeadLetter\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\x12\x16\n" +

@@ -1,0 +1,62 @@
+package e2e
+
+import (
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/shunt-cdc/shunt/services/internal/testbed"
+)
+
+func rolloverAliasHoldsOnlyRoutesThatUpdate(t *testing.T, search *testbed.Search) {
+	bed := testbed.New(t)
+	source, alias := bed.CreateTopic("ODS", 1), bed.Name+"t"
+	search.SetAlias(t, alias, testbed.Alias{Indexes: []string{alias + "-old"}})
+	p := bed.Pipeline(searchPipeline(search, "maxwell", ""))
+	bed.ProduceValues(source, insert("t", `{"id":1}`))
+	shunt := p.StartAsOne()
+	p.WaitCaughtUp(source)
+
+	search.SetAlias(t, alias, testbed.Alias{Indexes: []string{alias + "-old", alias + "-new"}, IsWriteIndex: true})
+	bed.ProduceValues(source, strings.Replace(insert("t", `{"id":1}`), "insert", "delete", 1), insert("t", `{"id":2}`))
+	shunt.WaitForLog("alias " + alias + " points at 2 indexes")
+	if offset := bed.Redis.HGet(t.Context(), p.OffsetsKey(source), "0").Val(); offset != "1" {
+		t.Errorf("the offset is %s, past a delete that missed its document", offset)
+	}
+
+	p.Write(searchPipeline(search, "maxwell", ", ops: [insert, snapshot]"))
+	p.WaitCaughtUp(source)
+	expectDocuments(t, search, alias, map[string]string{"-old/1": `{"id":1}`, "-new/2": `{"id":2}`})
+}
+
+func documentsThatAnIngestPipelineFailsOnAreDeadLetters(t *testing.T, search *testbed.Search) {
+	testbed.NeedReal(t)
+	bed := testbed.New(t)
+	source := bed.CreateTopic("ODS", 1)
+	search.Call(t, http.MethodPut, "/_ingest/pipeline/"+bed.Name, `{"processors":[
+		{"fail":{"if":"ctx.bad != null","message":"bad {{bad}}"}},
+		{"dissect":{"if":"ctx.line != null","field":"line","pattern":"%{a} - %{b}"}},
+		{"sort":{"if":"ctx.list != null","field":"list"}},
+		{"script":{"if":"ctx.n != null","source":"ctx.n = Integer.parseInt(ctx.n)"}}]}`)
+	search.Call(t, http.MethodPut, "/"+bed.Name+"t", fmt.Sprintf(`{"settings":{"default_pipeline":%q}}`, bed.Name))
+	for id, member := range []string{`"bad":"SECRET"`, `"line":"SECRET"`, `"list":["SECRET",1]`, `"list":["SECRET",null]`, `"n":"SECRET"`} {
+		bed.ProduceValues(source, insert("t", fmt.Sprintf(`{"id":%d,%s}`, id, member)))
+	}
+	bed.ProduceValues(source, insert("t", `{"id":9}`))
+	p := bed.Pipeline(searchPipeline(search, "maxwell", ""))
+	shunt := p.StartAsOne()
+	p.WaitCaughtUp(source)
+
+	expectDocuments(t, search, bed.Name, map[string]string{"t/9": `{"id":9}`})
+	var offsets []int64
+	for _, l := range letters(t, p) {
+		if offsets = append(offsets, l.Offset); l.Reason != "DOCUMENT_REJECTED" || strings.Contains(l.Detail+shunt.Log(), "SECRET") {
+			t.Errorf("offset %d: %s: %s", l.Offset, l.Reason, l.Detail)
+		}
+	}
+	if slices.Sort(offsets); !slices.Equal(offsets, []int64{0, 1, 2, 3, 4}) {
+		t.Errorf("the letters are for the offsets %v", offsets)
+	}
+}
