@@ -52,6 +52,9 @@ func (s *stream) runRounds(ctx context.Context, r *round, in <-chan *sink.Batch)
 			if !more {
 				return s.endRound(ctx, r)
 			}
+			if err = s.addLateLetters(ctx, r, b); err != nil {
+				return err
+			}
 			if r.empty() {
 				if err = s.beginRound(ctx, r); err != nil {
 					return err
@@ -71,6 +74,22 @@ func (s *stream) runRounds(ctx context.Context, r *round, in <-chan *sink.Batch)
 			return err
 		}
 	}
+}
+
+// addLateLetters gives a batch the dead letters that Kafka's mark doesn't account for.
+func (s *stream) addLateLetters(ctx context.Context, r *round, b *sink.Batch) error {
+	certain, candidates := s.late.Find(b)
+	if len(candidates) > 0 && !s.late.Loaded() {
+		// The stream's own open transaction would hold up the reading, and might time out meanwhile.
+		if err := s.endRound(ctx, r); err != nil {
+			return err
+		}
+		if err := s.late.Load(ctx, s.cfg, candidates); err != nil {
+			return err
+		}
+	}
+	b.Late = append(certain, s.late.Missing(candidates)...)
+	return nil
 }
 
 // beginRound waits out a throttle before the transaction begins, so that the wait does not count against its timeout.

@@ -9,6 +9,7 @@ import (
 
 	publisherv1 "github.com/shunt-cdc/shunt/gen/shunt/publisher/v1"
 	routerv1 "github.com/shunt-cdc/shunt/gen/shunt/router/v1"
+	"github.com/shunt-cdc/shunt/services/internal/redisconn"
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
 	"github.com/shunt-cdc/shunt/services/publisher/kafkasink"
 	"github.com/shunt-cdc/shunt/services/publisher/redissink"
@@ -90,6 +91,11 @@ func (s *service) stamp(ctx context.Context, clock redis.Cmdable) (searchsink.St
 
 // put writes to the stores. What they refuse goes to outcome.
 func (s *service) put(ctx context.Context, client redis.Cmdable, outcome *sink.Batch, writes []*sink.Write, at searchsink.Stamp) error {
+	if slices.ContainsFunc(writes, func(w *sink.Write) bool { return redissink.Expires(w.Destination) }) {
+		if err := redisconn.Check(ctx, s.redis, true); err != nil {
+			return err
+		}
+	}
 	if err := redissink.Put(ctx, client, outcome, writes); err != nil || s.search == nil {
 		return err
 	}

@@ -105,7 +105,7 @@ func (in *inspector) unpack(parcel *publisherv1.Parcel) ([]*sink.Write, error) {
 			return nil, err
 		}
 		writes = append(writes, &sink.Write{
-			Source: mark.Partition{Number: item.Partition}, Offset: int64(i), Destination: item.Destination, Key: item.Key, Value: item.Value,
+			Source: mark.Partition{Number: item.Partition}, Offset: int64(i), Timestamp: item.Timestamp, Destination: item.Destination, Key: item.Key, Value: item.Value,
 		})
 	}
 	return writes, nil

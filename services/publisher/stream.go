@@ -11,10 +11,12 @@ import (
 
 	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
 	publisherv1 "github.com/shunt-cdc/shunt/gen/shunt/publisher/v1"
+	"github.com/shunt-cdc/shunt/services/internal/mark"
 	"github.com/shunt-cdc/shunt/services/internal/redisconn"
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
 	"github.com/shunt-cdc/shunt/services/internal/wire"
 	"github.com/shunt-cdc/shunt/services/publisher/kafkasink"
+	"github.com/shunt-cdc/shunt/services/publisher/lateletters"
 	"github.com/shunt-cdc/shunt/services/publisher/redissink"
 	"github.com/shunt-cdc/shunt/services/publisher/searchsink"
 	"github.com/shunt-cdc/shunt/services/publisher/sink"
@@ -37,7 +39,9 @@ type stream struct {
 	*service
 	peer      publisherv1.Publisher_PublishServer
 	stores    []sink.Store
+	redisSink *redissink.Sink
 	kafkaSink *kafkasink.Sink
+	late      *lateletters.Finder
 	// committed is the sequence of the last batch that Kafka has committed.
 	committed atomic.Uint64
 }
@@ -56,7 +60,8 @@ func (s *stream) run(ctx context.Context) error {
 		return err
 	}
 	defer s.kafkaSink.Close()
-	s.stores = []sink.Store{redissink.New(s.redis, open, redisconn.Expires(s.cfg))}
+	s.redisSink = redissink.New(s.redis, open, redisconn.Expires(s.cfg), &s.committed)
+	s.stores = []sink.Store{s.redisSink}
 	if s.search != nil {
 		s.stores = append(s.stores, searchsink.New(s.search, s.redis, open, &s.committed))
 	}
@@ -110,6 +115,8 @@ func (s *stream) begin(ctx context.Context, open *flowv1.Open) (frontier, error)
 	if err != nil {
 		return nil, err
 	}
+	s.redisSink.NoteStarts(next, starts[mark.Kafka])
+	s.late = lateletters.NewFinder(open, starts)
 	for _, each := range sinks {
 		if err := each.Begin(ctx, starts[each.Name()]); err != nil {
 			return nil, err

@@ -12,6 +12,7 @@ import (
 
 	publisherv1 "github.com/shunt-cdc/shunt/gen/shunt/publisher/v1"
 	routerv1 "github.com/shunt-cdc/shunt/gen/shunt/router/v1"
+	"github.com/shunt-cdc/shunt/services/internal/deadletter"
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
 	"github.com/shunt-cdc/shunt/services/router/replay"
 )
@@ -28,8 +29,8 @@ const (
 type selection struct {
 	request *routerv1.ReplayDeadLettersRequest
 	// ids is empty if the request names none.
-	ids   map[letterID]bool
-	first letterID
+	ids   map[deadletter.ID]bool
+	first deadletter.ID
 	size  int
 }
 
@@ -40,34 +41,34 @@ func parseSelection(request *routerv1.ReplayDeadLettersRequest) (s selection, er
 	case len(request.Ids) > rpc.MaxEntries:
 		return s, rpc.Invalidf("expected at most %d ids", rpc.MaxEntries)
 	}
-	s = selection{request: request, ids: map[letterID]bool{}}
+	s = selection{request: request, ids: map[deadletter.ID]bool{}}
 	for _, text := range request.Ids {
-		id, err := parseLetterID(text)
+		id, err := deadletter.ParseID(text)
 		if err != nil {
 			return s, err
 		}
 		s.ids[id] = true
 	}
-	s.size, s.first, err = letterPage(cmp.Or(request.PageSize, maxReplayLetters), maxReplayLetters, request.PageToken, letterID{})
+	s.size, s.first, err = letterPage(cmp.Or(request.PageSize, maxReplayLetters), maxReplayLetters, request.PageToken, deadletter.ID{})
 	return s, err
 }
 
 var errPageFull = errors.New("the page is full")
 
-// oldest returns a page of the selected letters that are not replayed yet, and the next page's token.
-func (b *postbag) oldest(ctx context.Context, s selection) (page []*letter, token string, err error) {
+// oldestLetters returns a page of the selected letters that are not replayed yet, and the next page's token.
+func oldestLetters(ctx context.Context, b *deadletter.Reader, s selection) (page []*deadletter.Stored, token string, err error) {
 	unseen, size := maps.Clone(s.ids), 0
-	maps.DeleteFunc(unseen, func(id letterID, _ bool) bool { return id.compare(s.first) < 0 })
-	for _, span := range b.spans[min(int(s.first.partition), len(b.spans)):] {
-		if span.Number == s.first.partition {
-			span.From = max(span.From, s.first.offset)
+	maps.DeleteFunc(unseen, func(id deadletter.ID, _ bool) bool { return id.Compare(s.first) < 0 })
+	for _, span := range b.Spans[min(int(s.first.Partition), len(b.Spans)):] {
+		if span.Number == s.first.Partition {
+			span.From = max(span.From, s.first.Offset)
 		}
-		err := b.read(ctx, span, func(l *letter) error {
-			delete(unseen, l.id)
+		err := b.Read(ctx, span, func(l *deadletter.Stored) error {
+			delete(unseen, l.ID)
 			switch {
-			case token != "" || l.replayed() || !l.matches(s.request.Route, s.request.Reason) || len(s.ids) > 0 && !s.ids[l.id]:
+			case token != "" || l.Replayed() || !l.Matches(s.request.Route, s.request.Reason) || len(s.ids) > 0 && !s.ids[l.ID]:
 			case len(page) == s.size || size >= maxReplayBytes:
-				token = l.id.String()
+				token = l.ID.String()
 			default:
 				l.Key, l.Value = bytes.Clone(l.Key), bytes.Clone(l.Value)
 				if page, size = append(page, l), size+len(l.Key)+len(l.Value); l.Omitted {
@@ -86,7 +87,7 @@ func (b *postbag) oldest(ctx context.Context, s selection) (page []*letter, toke
 		}
 	}
 	if len(unseen) > 0 {
-		return nil, "", errNoLetter(slices.MinFunc(slices.Collect(maps.Keys(unseen)), letterID.compare))
+		return nil, "", errNoLetter(slices.MinFunc(slices.Collect(maps.Keys(unseen)), deadletter.ID.Compare))
 	}
 	return page, token, nil
 }
@@ -109,8 +110,8 @@ func (s *server) ReplayDeadLetters(ctx context.Context, request *routerv1.Replay
 		return nil, rpc.Status(err)
 	}
 	response := &routerv1.ReplayDeadLettersResponse{}
-	return response, withPostbag(ctx, s.cfg, func(b *postbag) error {
-		letters, token, err := b.oldest(ctx, selected)
+	return response, deadletter.WithReader(ctx, s.cfg, func(b *deadletter.Reader) error {
+		letters, token, err := oldestLetters(ctx, b, selected)
 		if err != nil || len(letters) == 0 {
 			return err
 		}
@@ -160,10 +161,10 @@ func (r *retrial) settle(cases []*retried) *publisherv1.Letters {
 	for _, c := range cases {
 		c.attempt.Settle()
 		items, _ := c.attempt.Items()
-		entry := &publisherv1.Letter{Note: r.bag.noteKey(c.id), Parcel: &publisherv1.Parcel{Items: items}, Failure: c.attempt.Failure}
+		entry := &publisherv1.Letter{Note: r.bag.NoteKey(c.ID), Parcel: &publisherv1.Parcel{Items: items}, Failure: c.attempt.Failure}
 		if c.attempt.Rows != "" {
 			open = append(open, &publisherv1.Letter{Note: entry.Note, Parcel: &publisherv1.Parcel{}, Failure: entry.Failure})
-			entry.Note, entry.Failure = r.bag.rowsNoteKey(c.id, c.attempt.Rows), nil
+			entry.Note, entry.Failure = r.bag.RowsNoteKey(c.ID, c.attempt.Rows), nil
 		}
 		entries = append(entries, entry)
 	}
@@ -178,7 +179,7 @@ func resultsOf(cases []*retried, rejections []*routerv1.Rejection) (results []*r
 		items, superseded := c.attempt.Items()
 		failure := c.attempt.Failure
 		results = append(results, &routerv1.ReplayResult{
-			Id: c.id.String(), Replayed: failure == nil, Written: uint32(len(items)), Superseded: uint32(superseded),
+			Id: c.ID.String(), Replayed: failure == nil, Written: uint32(len(items)), Superseded: uint32(superseded),
 			Reason: failure.GetReason(), Detail: failure.GetDetail(),
 		})
 	}

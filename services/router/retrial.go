@@ -16,13 +16,13 @@ import (
 // retrial takes one page of letters through one plan.
 type retrial struct {
 	*server
-	bag  *postbag
+	bag  *deadletter.Reader
 	plan *route.Plan
 }
 
 // retried is a letter in a retrial.
 type retried struct {
-	*letter
+	*deadletter.Stored
 	record route.Record
 	// fetched says that record is the source's own, with its timestamp.
 	fetched bool
@@ -30,11 +30,11 @@ type retried struct {
 }
 
 // route returns the letters with their attempts.
-func (r *retrial) route(ctx context.Context, letters []*letter) ([]*retried, error) {
+func (r *retrial) route(ctx context.Context, letters []*deadletter.Stored) ([]*retried, error) {
 	cases := make([]*retried, len(letters))
 	for i, l := range letters {
-		record := route.Record{Place: l.place(), Timestamp: l.time.UnixMilli(), Key: l.Key, Value: l.Value}
-		cases[i] = &retried{letter: l, record: record, attempt: r.obstacle(l)}
+		record := route.Record{Place: placeOf(l), Timestamp: l.Time.UnixMilli(), Key: l.Key, Value: l.Value}
+		cases[i] = &retried{Stored: l, record: record, attempt: r.obstacle(l)}
 	}
 	err := r.fetch(ctx, cases, "the letter leaves it out", func(c *retried) bool { return c.attempt == nil && c.Omitted })
 	if err != nil {
@@ -44,7 +44,7 @@ func (r *retrial) route(ctx context.Context, letters []*letter) ([]*retried, err
 	if err != nil {
 		return nil, err
 	}
-	topics, err := kafkaconn.SourceTopics(ctx, r.bag.client, r.cfg)
+	topics, err := kafkaconn.SourceTopics(ctx, r.bag.Client, r.cfg)
 	if err != nil {
 		return nil, err
 	}
@@ -52,32 +52,32 @@ func (r *retrial) route(ctx context.Context, letters []*letter) ([]*retried, err
 		if c.attempt != nil {
 			continue
 		}
-		record, err := r.plan.Analyze(ctx, c.record, r.stateFor(c.letter, topics[c.Source.Topic].ID))
+		record, err := r.plan.Analyze(ctx, c.record, r.stateFor(c.Stored, topics[c.Source.Topic].ID))
 		if err != nil {
 			return nil, err
 		}
-		c.attempt = replay.Choose(c.among(siblings[c.record.Place]), record)
+		c.attempt = replay.Choose(among(c.Stored, siblings[c.record.Place]), record)
 	}
 	return cases, r.fetch(ctx, cases, "a newer row may be stored", func(c *retried) bool { return c.attempt.Overwrites() && !c.fetched })
 }
 
 // siblings returns, for the records of some letters, all letters that may have held back a route.
 // It reads the whole topic, but only if a route yields to the route of one of the letters.
-func (r *retrial) siblings(ctx context.Context, letters []*letter) (map[route.Place][]*letter, error) {
-	found := map[route.Place][]*letter{}
+func (r *retrial) siblings(ctx context.Context, letters []*deadletter.Stored) (map[route.Place][]*deadletter.Stored, error) {
+	found := map[route.Place][]*deadletter.Stored{}
 	for _, l := range letters {
 		if len(r.heldBackBy(l)) > 0 {
-			found[l.place()] = []*letter{}
+			found[placeOf(l)] = []*deadletter.Stored{}
 		}
 	}
 	if len(found) == 0 {
 		return nil, nil
 	}
-	for _, span := range r.bag.spans {
-		err := r.bag.read(ctx, span, func(l *letter) error {
-			if found[l.place()] != nil && replay.MayHoldBack(l.Letter) {
+	for _, span := range r.bag.Spans {
+		err := r.bag.Read(ctx, span, func(l *deadletter.Stored) error {
+			if found[placeOf(l)] != nil && replay.MayHoldBack(l.Letter) {
 				l.Key, l.Value = nil, nil
-				found[l.place()] = append(found[l.place()], l)
+				found[placeOf(l)] = append(found[placeOf(l)], l)
 			}
 			return nil
 		})
@@ -89,22 +89,24 @@ func (r *retrial) siblings(ctx context.Context, letters []*letter) (map[route.Pl
 }
 
 // heldBackBy lists the routes, beside its own, to which the replay of a letter may write.
-func (r *retrial) heldBackBy(l *letter) []string {
+func (r *retrial) heldBackBy(l *deadletter.Stored) []string {
 	if !replay.MayHoldBack(l.Letter) {
 		return nil
 	}
 	return r.plan.Yielding(l.Route)
 }
 
-func (l *letter) place() route.Place { return route.Place{Source: l.Source, Offset: l.Offset} }
+func placeOf(l *deadletter.Stored) route.Place {
+	return route.Place{Source: l.Source, Offset: l.Offset}
+}
 
 // among returns the letter as package replay takes it, given the letters with the same source position.
-func (l *letter) among(siblings []*letter) replay.Letter {
-	chosen := replay.Letter{Letter: l.Letter, Delivered: l.delivered}
+func among(l *deadletter.Stored, siblings []*deadletter.Stored) replay.Letter {
+	chosen := replay.Letter{Letter: l.Letter, Delivered: l.Delivered}
 	for _, other := range siblings {
 		switch {
-		case other.Route == l.Route || !deadletter.MayBeSameTopic(other.TopicID, l.TopicID):
-		case other.id.compare(l.id) < 0:
+		case other.Route == l.Route || !mark.MayBeSameTopic(other.TopicID, l.TopicID):
+		case other.ID.Compare(l.ID) < 0:
 			chosen.Earlier = append(chosen.Earlier, other.Letter)
 		default:
 			chosen.Later = append(chosen.Later, other.Letter)
@@ -114,9 +116,9 @@ func (l *letter) among(siblings []*letter) replay.Letter {
 }
 
 // obstacle returns a failed attempt for a letter that can't be routed at all.
-func (r *retrial) obstacle(l *letter) *replay.Attempt {
+func (r *retrial) obstacle(l *deadletter.Stored) *replay.Attempt {
 	switch {
-	case l.Reason == reasonUnknownFormat:
+	case l.Reason == deadletter.ReasonUnknownFormat:
 		return replay.Fail(l.Reason, "%s", l.Detail)
 	case r.cfg.SourceOf(l.Source.Topic) == nil:
 		return replay.Fail(replay.ReasonUnknownSource, "no source reads topic %.300q any more", l.Source.Topic)
@@ -159,12 +161,12 @@ func (r *retrial) retained(ctx context.Context, cases []*retried) (held []*retri
 		byTopic[c.Source.Topic] = append(byTopic[c.Source.Topic], c)
 	}
 	for topic, cases := range byTopic {
-		id, spans, err := kafkaconn.Spans(ctx, r.bag.admin, topic, r.bag.admin.ListCommittedOffsets)
+		id, spans, err := kafkaconn.Spans(ctx, r.bag.Admin, topic, r.bag.Admin.ListCommittedOffsets)
 		if err != nil {
 			return nil, err
 		}
 		for _, c := range cases {
-			if deadletter.MayBeSameTopic(c.TopicID, deadletter.TopicID(id)) && slices.ContainsFunc(spans, func(s kafkaconn.Span) bool {
+			if mark.MayBeSameTopic(c.TopicID, deadletter.TopicID(id)) && slices.ContainsFunc(spans, func(s kafkaconn.Span) bool {
 				return s.Partition == c.Source && s.From <= c.Offset && c.Offset < s.Until
 			}) {
 				held = append(held, c)
@@ -184,7 +186,7 @@ type letterState struct {
 // stateFor claims first_seen's keys under a tag of the letter's own. Under its
 // partition's, it would take a key from a later record that has been delivered.
 // currentID is the id that the source topic has now.
-func (r *retrial) stateFor(l *letter, currentID [16]byte) letterState {
+func (r *retrial) stateFor(l *deadletter.Stored, currentID [16]byte) letterState {
 	now := make(chan struct{})
 	close(now)
 	own := tagOf(l.Source, fmt.Append(nil, l.TopicID, "/", l.Offset))
@@ -193,7 +195,7 @@ func (r *retrial) stateFor(l *letter, currentID [16]byte) letterState {
 	state.holders = holders{tags: map[mark.Partition]string{l.Source: own}, partitions: map[string]mark.Partition{own: l.Source}}
 	// The record may hold a key from before its topic got an id, or from after.
 	for _, id := range []string{l.TopicID, deadletter.TopicID([16]byte{}), deadletter.TopicID(currentID)} {
-		if raw, err := hex.DecodeString(id); err == nil && deadletter.MayBeSameTopic(id, l.TopicID) {
+		if raw, err := hex.DecodeString(id); err == nil && mark.MayBeSameTopic(id, l.TopicID) {
 			state.holders.partitions[tagOf(l.Source, raw)] = l.Source
 		}
 	}

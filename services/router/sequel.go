@@ -48,7 +48,7 @@ func (s *sequel) read(ctx context.Context) error {
 	if len(s.contest) == 0 {
 		return nil
 	}
-	topics, err := kafkaconn.SourceTopics(ctx, s.bag.client, s.cfg)
+	topics, err := kafkaconn.SourceTopics(ctx, s.bag.Client, s.cfg)
 	if err != nil {
 		return err
 	}
@@ -77,12 +77,12 @@ func (s *sequel) read(ctx context.Context) error {
 // advance returns what is unread, and takes it for read.
 func (s *sequel) advance(ctx context.Context, partitions []mark.Partition) (spans []kafkaconn.Span, _ error) {
 	// The ends come first: a partition with nothing as late as since starts at its end, which may have moved on.
-	ends, err := kafkaconn.ListOffsets(ctx, s.bag.admin.ListCommittedOffsets, partitions)
+	ends, err := kafkaconn.ListOffsets(ctx, s.bag.Admin.ListCommittedOffsets, partitions)
 	if err != nil {
 		return nil, err
 	}
 	starts, err := kafkaconn.ListOffsets(ctx, func(ctx context.Context, topics ...string) (kadm.ListedOffsets, error) {
-		return s.bag.admin.ListOffsetsAfterMilli(ctx, s.since, topics...)
+		return s.bag.Admin.ListOffsetsAfterMilli(ctx, s.since, topics...)
 	}, partitions)
 	if err != nil {
 		return nil, err

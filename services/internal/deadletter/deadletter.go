@@ -67,12 +67,6 @@ type Letter struct {
 // TopicID returns a topic's id as a letter has it.
 func TopicID(id [16]byte) string { return hex.EncodeToString(id[:]) }
 
-// KnownTopicID says whether an id in hex names a topic. Brokers that give topics no ids give zeros.
-func KnownTopicID(id string) bool { return strings.Trim(id, "0") != "" }
-
-// MayBeSameTopic says whether two ids in hex may name one topic. An upgrade gives ids to the topics that had none.
-func MayBeSameTopic(a, b string) bool { return a == b || !KnownTopicID(a) || !KnownTopicID(b) }
-
 // RecordThat returns the fullest form of the letter that fits. It gives up the
 // original first, which a replay finds in the source, and then the lists.
 func (l Letter) RecordThat(fits func(*kgo.Record) bool) kgo.Record {

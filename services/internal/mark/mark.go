@@ -4,6 +4,7 @@ package mark
 import (
 	"cmp"
 	"fmt"
+	"strings"
 
 	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
 )
@@ -49,6 +50,12 @@ func (p Partition) String() string { return fmt.Sprintf("%s/%d", p.Topic, p.Numb
 func Compare(a, b Partition) int {
 	return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Number, b.Number))
 }
+
+// KnownTopicID says whether an id in hex names a topic. Brokers that give topics no ids give zeros.
+func KnownTopicID(id string) bool { return strings.Trim(id, "0") != "" }
+
+// MayBeSameTopic says whether two ids in hex may name one topic. An upgrade gives ids to the topics that had none.
+func MayBeSameTopic(a, b string) bool { return a == b || !KnownTopicID(a) || !KnownTopicID(b) }
 
 // Position is the next offset that a sink needs. Offsets compare only within one timeline.
 type Position struct {

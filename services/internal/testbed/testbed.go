@@ -24,6 +24,7 @@ package testbed
 import (
 	"cmp"
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"sync/atomic"
 	"testing"
@@ -135,4 +136,11 @@ func check(t testing.TB, err error) {
 	if err != nil {
 		t.Fatal(err)
 	}
+}
+
+// Noise returns n bytes that depend only on the seed, and that no codec can compress.
+func Noise(seed, n int) []byte {
+	noise := make([]byte, n)
+	_, _ = rand.NewChaCha8([32]byte{byte(seed), byte(seed >> 8), byte(seed >> 16)}).Read(noise) // It never fails.
+	return noise
 }

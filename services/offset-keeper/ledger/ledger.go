@@ -12,7 +12,6 @@ import (
 	"math"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/shunt-cdc/shunt/services/internal/mark"
 )
@@ -55,12 +54,7 @@ func (s State) Edited() bool {
 }
 
 // BelongsTo says whether the offsets can be those of the topic with the given id.
-func (s State) BelongsTo(topicID string) bool {
-	return !knownID(s.TopicID) || !knownID(topicID) || s.TopicID == topicID
-}
-
-// knownID is false for an id of zeros, which is what a broker gives until an upgrade has given its topics ids.
-func knownID(topicID string) bool { return strings.Trim(topicID, "0") != "" }
+func (s State) BelongsTo(topicID string) bool { return mark.MayBeSameTopic(s.TopicID, topicID) }
 
 // settled returns the state with the given sinks, and the lowest of their offsets in the hash.
 func (s State) settled(sinks map[string]Sink) State {

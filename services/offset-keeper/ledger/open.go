@@ -75,7 +75,7 @@ func Open(s State, f Facts, nowMillis int64) (Outcome, error) {
 	if redis := sinks[mark.Redis]; !marked && s.has(mark.Kafka) && redis.Position == f.Marks[mark.Redis] && redis.Offset > sinks[mark.Kafka].Offset {
 		out.MayRepeatUntil = redis.Offset
 	}
-	if knownID(f.TopicID) {
+	if mark.KnownTopicID(f.TopicID) {
 		s.TopicID = f.TopicID
 	}
 	out.State = s.settled(sinks)

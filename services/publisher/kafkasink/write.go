@@ -1,8 +1,10 @@
 package kafkasink
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -28,8 +30,8 @@ func (s *Sink) Write(ctx context.Context, b *sink.Batch) error {
 				b.Reject(w, reason, detail)
 				continue
 			}
-		} else if dead := w.Destination.GetDeadLetter(); dead != nil {
-			letter := w.Letter(dead.Reason, dead.Detail)
+		} else if w.Destination.GetDeadLetter() != nil {
+			letter := w.RouterLetter()
 			letter.Key, letter.Value = w.Key, w.Value
 			record = s.letterRecord(letter)
 		} else {
@@ -40,22 +42,29 @@ func (s *Sink) Write(ctx context.Context, b *sink.Batch) error {
 			return err
 		}
 	}
-	if err := s.writeRejected(ctx, b.Letters()); err != nil {
+	rejected := slices.DeleteFunc(b.Letters(), func(l deadletter.Letter) bool { return l.Offset < s.marks[l.Source].Offset })
+	if err := s.writeWithOriginals(ctx, append(rejected, b.Late...)); err != nil {
 		return err
+	}
+	for _, l := range b.Late {
+		// The letter may lie below the mark. Committing the mark again ends the transaction, and fences a stale ingest.
+		if _, moves := s.moved[l.Source]; !moves {
+			s.moved[l.Source] = s.marks[l.Source]
+		}
 	}
 	b.Advance(s.marks, s.moved)
 	return s.hold(ctx, b.Data)
 }
 
-// writeRejected fetches the originals of writes that a sink refused. That is
+// writeWithOriginals fetches the letters' records from the source. That is
 // rare, and cheaper than sending every original along with its outputs.
-func (s *Sink) writeRejected(ctx context.Context, letters []deadletter.Letter) error {
+func (s *Sink) writeWithOriginals(ctx context.Context, letters []deadletter.Letter) error {
 	if len(letters) == 0 {
 		return nil
 	}
 	offsets := map[mark.Partition][]int64{}
 	for _, letter := range letters {
-		if letter.Offset >= s.marks[letter.Source].Offset {
+		if !letter.Omitted {
 			offsets[letter.Source] = append(offsets[letter.Source], letter.Offset)
 		}
 	}
@@ -64,9 +73,6 @@ func (s *Sink) writeRejected(ctx context.Context, letters []deadletter.Letter) e
 		return fmt.Errorf("fetching the originals of dead letters: %w", err)
 	}
 	for _, letter := range letters {
-		if letter.Offset < s.marks[letter.Source].Offset {
-			continue
-		}
 		if original := originals[letter.Source][letter.Offset]; original != nil && !letter.Omitted {
 			letter.Key, letter.Value = original.Key, original.Value
 		} else {
@@ -87,12 +93,9 @@ func (s *Sink) TakeLetterCount() (n int) {
 
 func (s *Sink) letterRecord(letter deadletter.Letter) kgo.Record {
 	s.letters++
-	letter.TopicID, letter.Group = deadletter.TopicID(s.topicIDs[letter.Source.Topic]), s.open.Group
-	dead, record := s.topics.get(s.cfg.DeadTopic()), letter.Record()
-	if recordSize(&record) > dead.maxBytes {
-		letter.Omitted = true
-		record = letter.Record()
-	}
+	letter.TopicID, letter.Group = cmp.Or(letter.TopicID, deadletter.TopicID(s.topicIDs[letter.Source.Topic])), s.open.Group
+	dead := s.topics.get(s.cfg.DeadTopic())
+	record := letter.RecordThat(func(r *kgo.Record) bool { return recordSize(r) <= dead.maxBytes })
 	record.Topic = dead.name
 	return record
 }

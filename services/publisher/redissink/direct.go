@@ -6,6 +6,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/shunt-cdc/shunt/services/publisher/ordering"
 	"github.com/shunt-cdc/shunt/services/publisher/sink"
 )
 
@@ -15,7 +16,7 @@ import (
 func Put(ctx context.Context, client redis.Cmdable, b *sink.Batch, writes []*sink.Write) error {
 	var partial []string
 	for _, w := range writes {
-		if len(w.Destination.GetRedis().GetKeepColumns()) > 0 {
+		if keepsColumns(w.Destination) {
 			partial = append(partial, string(w.Key))
 		}
 	}
@@ -24,9 +25,13 @@ func Put(ctx context.Context, client redis.Cmdable, b *sink.Batch, writes []*sin
 		return err
 	}
 	var c chunk
+	c.reset(rows)
 	for _, w := range writes {
-		c.take(b, w, rows)
+		if forRedis(w.Destination) {
+			c.take(b, w, ordering.Verdict{})
+		}
 	}
+	c.rejectIncomplete()
 	if len(c.rows) == 0 {
 		return nil
 	}

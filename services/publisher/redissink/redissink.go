@@ -10,42 +10,53 @@
 package redissink
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
+	"sync/atomic"
+	"time"
 
 	"github.com/redis/go-redis/v9"
-	"google.golang.org/grpc/codes"
 
 	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
 	"github.com/shunt-cdc/shunt/services/internal/mark"
 	"github.com/shunt-cdc/shunt/services/internal/redisconn"
-	"github.com/shunt-cdc/shunt/services/internal/rpc"
+	"github.com/shunt-cdc/shunt/services/publisher/ordering"
 	"github.com/shunt-cdc/shunt/services/publisher/sink"
 )
+
+// policyInterval is how soon a stream notices that Redis was told to evict rows.
+const policyInterval = 5 * time.Second
 
 // Sink is the Redis sink of one stream.
 type Sink struct {
 	client     *redis.Client
 	group      string
 	partitions []mark.Partition
+	// expires says that rows get a ttl. policyChecked is when Redis's eviction policy was last found to suit that.
+	expires       bool
+	policyChecked time.Time
 	// marks is what Redis holds, unless it lost data or another stream wrote.
-	marks mark.Positions
-	chunk chunk
-	// expires says that rows get a ttl.
-	expires bool
+	marks  mark.Positions
+	chunk  chunk
+	stamps *ordering.Stamps
+	outbox *outbox
 }
 
 // New returns the sink for a stream. expires says whether the pipeline has a route with a ttl.
-func New(client *redis.Client, open *flowv1.Open, expires bool) *Sink {
-	s := &Sink{client: client, group: open.Group, expires: expires}
+// committed is the sequence of the last batch that Kafka has committed.
+func New(client *redis.Client, open *flowv1.Open, expires bool, committed *atomic.Uint64) *Sink {
+	s := &Sink{client: client, group: open.Group, expires: expires, stamps: ordering.New(mark.Redis, open), outbox: newOutbox(open, committed)}
 	for _, p := range open.Partitions {
 		s.partitions = append(s.partitions, mark.PartitionOf(p))
 	}
 	return s
 }
+
+// Expires says whether a destination gives its rows a ttl.
+func Expires(d *flowv1.Destination) bool { return d.GetRedis().GetTtlMs() > 0 }
 
 // Name implements sink.Sink.
 func (*Sink) Name() string { return mark.Redis }
@@ -62,7 +73,7 @@ func (s *Sink) markKeys(partitions []mark.Partition) []string {
 // Marks implements sink.Sink.
 func (s *Sink) Marks(ctx context.Context) (mark.Positions, error) {
 	// A failover may have brought a Redis with other settings.
-	err := redisconn.Check(ctx, s.client, s.expires)
+	err := s.checkPolicy(ctx)
 	if err == nil {
 		s.marks, err = s.readMarks(ctx)
 	}
@@ -88,98 +99,128 @@ func (s *Sink) readMarks(ctx context.Context) (mark.Positions, error) {
 	return marks, nil
 }
 
+func (s *Sink) checkPolicy(ctx context.Context) error {
+	s.policyChecked = time.Now()
+	return redisconn.Check(ctx, s.client, s.expires)
+}
+
+// NoteStarts tells the sink, before Begin, where the stream starts to read and where Kafka starts.
+func (s *Sink) NoteStarts(reading map[mark.Partition]int64, kafka mark.Positions) {
+	s.outbox.reading, s.outbox.kafka = maps.Clone(reading), kafka
+}
+
 // Begin implements sink.Sink. Nothing else creates a mark: a write that did would hide a wipe.
 func (s *Sink) Begin(ctx context.Context, starts mark.Positions) error {
-	return s.apply(ctx, starts)
+	return s.transact(ctx, starts, func(t *transaction) error {
+		if err := t.watch(ctx, t.Pipeline()); err != nil {
+			return err
+		}
+		if err := s.outbox.load(ctx, t, slices.Collect(maps.Keys(starts))); err != nil {
+			return err
+		}
+		return t.commit(ctx, func(pipe redis.Pipeliner) { s.stamps.Begin(ctx, pipe) })
+	})
 }
 
 // Write implements sink.Store. The batches are one chunk, so a chunk ends between records.
 func (s *Sink) Write(ctx context.Context, batches []*sink.Batch) error {
-	rows, err := storedRows(ctx, s.client, keysToKeep(batches))
-	if err != nil {
-		return err
-	}
-	defer s.chunk.reset()
-	moved := mark.Positions{}
+	defer s.chunk.reset(nil)
+	moved, hasRows := mark.Positions{}, false
 	for _, b := range batches {
-		s.chunk.add(b, s.marks, rows)
 		b.Advance(s.marks, moved)
-	}
-	return s.apply(ctx, moved)
-}
-
-// storedRows may run ahead of the transaction, which fails if another stream has written meanwhile.
-func storedRows(ctx context.Context, client redis.Cmdable, keys []string) (map[string][]byte, error) {
-	if len(keys) == 0 {
-		return nil, nil
-	}
-	values, err := client.MGet(ctx, keys...).Result()
-	if err != nil {
-		return nil, fmt.Errorf("reading rows from Redis: %w", err)
-	}
-	rows := map[string][]byte{}
-	for i, value := range values {
-		if row, found := value.(string); found {
-			rows[keys[i]] = []byte(row)
+		hasRows = hasRows || slices.ContainsFunc(b.Destinations, forRedis)
+		if !s.expires && slices.ContainsFunc(b.Destinations, Expires) { // A reload has added a ttl.
+			s.expires = true
+			if err := s.checkPolicy(ctx); err != nil {
+				return err
+			}
 		}
 	}
-	return rows, nil
-}
-
-func (s *Sink) apply(ctx context.Context, moved mark.Positions) error {
-	if len(moved) == 0 {
-		return nil
-	}
-	partitions := slices.Collect(maps.Keys(moved))
-	keys := s.markKeys(partitions)
-	err := s.client.Watch(ctx, func(tx *redis.Tx) error {
-		if err := s.watchMarks(ctx, tx, partitions, keys); err != nil {
-			tx.Unwatch(ctx) // The connection goes back to the pool.
+	order := s.stamps.Chunk(batches)
+	claims := hasRows && order.Ahead()
+	var letters []outboxEntry
+	err := s.transact(ctx, moved, func(t *transaction) (err error) {
+		var verdicts []ordering.Verdict
+		if claims {
+			verdicts, err = s.claim(ctx, t, order, batches)
+		} else if hasRows {
+			claims, err = s.isBehind(ctx, t, order)
+			if err == nil && claims {
+				err = redis.TxFailedErr // The next attempt claims.
+			}
+		} else {
+			err = t.watch(ctx, t.Pipeline())
+		}
+		if err == nil {
+			err = s.fillChunk(ctx, t, batches, verdicts)
+		}
+		if err != nil {
 			return err
 		}
-		texts := make([]string, 0, 2*len(keys))
-		for i, p := range partitions {
-			texts = append(texts, keys[i], moved[p].Text())
-		}
-		pipe := tx.TxPipeline()
-		s.chunk.queue(ctx, pipe)
-		pipe.MSet(ctx, texts)
-		switch _, err := pipe.Exec(ctx); {
-		case errors.Is(err, redis.TxFailedErr):
-			return errMarkMoved(partitions[0])
-		case err != nil:
-			return fmt.Errorf("writing to Redis: %w", err)
-		}
-		return nil
+		letters = s.outbox.entriesOf(batches, s.marks, s.chunk.incomplete)
+		return t.commit(ctx, func(pipe redis.Pipeliner) {
+			s.chunk.queue(ctx, pipe)
+			s.outbox.queue(ctx, pipe, letters)
+		})
 	})
 	if err == nil {
-		maps.Copy(s.marks, moved)
+		s.chunk.rejectIncomplete()
+		s.outbox.advance(batches, letters)
 	}
 	return err
 }
 
-// watchMarks fails if a mark is not where this stream left it, and makes the transaction fail if one changes later.
-func (s *Sink) watchMarks(ctx context.Context, tx *redis.Tx, partitions []mark.Partition, keys []string) error {
-	watch := []any{"watch"}
-	for _, key := range keys {
-		watch = append(watch, key)
+// isBehind watches the marks, and says whether a stamp may supersede some of the chunk. If none may, the transaction fails if such a stamp appears.
+func (s *Sink) isBehind(ctx context.Context, t *transaction, order ordering.Chunk) (bool, error) {
+	pipe := t.Pipeline()
+	pipe.Do(ctx, "watch", order.NewestKey())
+	newest := order.ReadNewest(ctx, pipe)
+	err := t.watch(ctx, pipe)
+	return order.Behind(newest()), err
+}
+
+// claim watches the marks, stamps the chunk's writes, and returns a verdict for each.
+func (s *Sink) claim(ctx context.Context, t *transaction, order ordering.Chunk, batches []*sink.Batch) ([]ordering.Verdict, error) {
+	pipe, watch := t.Pipeline(), []any{"watch"}
+	for p := range t.moved {
+		watch = append(watch, order.OvertakenKey(p))
 	}
-	pipe := tx.Pipeline()
 	pipe.Do(ctx, watch...)
-	texts := pipe.MGet(ctx, keys...)
-	if _, err := pipe.Exec(ctx); err != nil {
-		return fmt.Errorf("writing to Redis: %w", err)
+	if err := t.watch(ctx, pipe); err != nil {
+		return nil, err
 	}
-	for i, p := range partitions {
-		text, stored := texts.Val()[i].(string)
-		if want, marked := s.marks[p]; stored != marked || stored && text != want.Text() {
-			return errMarkMoved(p)
+	var changes []ordering.Change
+	for _, w := range sink.Select(batches, s.marks, forRedis) {
+		changes = append(changes, ordering.Change{Key: view(w.Key), Source: w.Source, Timestamp: w.Timestamp, Kept: w.Destination.GetRedis().KeepColumns})
+	}
+	result, err := order.Claim(ctx, t, changes, ordering.Versions{})
+	return result.Verdicts, err
+}
+
+// fillChunk puts the batches' writes into the chunk. verdicts is nil if the writes were not claimed.
+func (s *Sink) fillChunk(ctx context.Context, t *transaction, batches []*sink.Batch, verdicts []ordering.Verdict) error {
+	partial := keysToRead(batches, s.marks, verdicts)
+	if len(partial) > 0 && verdicts != nil { // Another partition's change may come between the read and the write.
+		if err := t.Watch(ctx, partial...).Err(); err != nil {
+			return fmt.Errorf("reading rows from Redis: %w", err)
 		}
+	}
+	stored, err := storedRows(ctx, t, partial)
+	if err != nil {
+		return err
+	}
+	s.chunk.reset(stored)
+	for b, w := range sink.Select(batches, s.marks, forRedis) {
+		var verdict ordering.Verdict
+		if verdicts != nil {
+			verdict, verdicts = verdicts[0], verdicts[1:]
+		}
+		s.chunk.take(b, w, verdict)
 	}
 	return nil
 }
 
-// Check implements sink.Store.
+// Check implements sink.Store. It also removes the stamps and the pending letters that are no longer needed.
 func (s *Sink) Check(ctx context.Context) error {
 	marks, err := s.readMarks(ctx)
 	if err != nil {
@@ -190,9 +231,10 @@ func (s *Sink) Check(ctx context.Context) error {
 			return errMarkMoved(p)
 		}
 	}
-	return nil
-}
-
-func errMarkMoved(p mark.Partition) error {
-	return rpc.Errorf(codes.Aborted, "MARK_MOVED", "Redis's mark for %s is not where this stream left it: Redis lost data, or another stream wrote", p)
+	if time.Since(s.policyChecked) >= policyInterval {
+		if err := s.checkPolicy(ctx); err != nil {
+			return err
+		}
+	}
+	return cmp.Or(s.outbox.removeCommitted(ctx, s.client), s.stamps.Prune(ctx, s.client))
 }

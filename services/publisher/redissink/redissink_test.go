@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -48,7 +49,7 @@ func begun(t *testing.T, server *miniredis.Miniredis) *Sink {
 	t.Helper()
 	client := redis.NewClient(&redis.Options{Addr: server.Addr()})
 	t.Cleanup(func() { client.Close() })
-	s := New(client, &flowv1.Open{Group: "g", Partitions: []*flowv1.Partition{{Topic: source.Topic}}}, false)
+	s := New(client, &flowv1.Open{Group: "g", Partitions: []*flowv1.Partition{{Topic: source.Topic}}}, false, new(atomic.Uint64))
 	marks, err := s.Marks(t.Context())
 	if err == nil {
 		err = s.Begin(t.Context(), mark.Positions{source: {Timeline: 1, Offset: marks[source].Offset}})
@@ -168,7 +169,7 @@ func TestALargeChunkWithEveryKindOfWrite(t *testing.T) {
 	}
 	log = append(log, write{key: "brief", value: "v", to: &flowv1.RedisDestination{TtlMs: 1500}})
 	mustWrite(t, begun(t, server), batch(log, 0, len(log)))
-	if keys := len(server.Keys()); keys != 5002 || server.Exists("gone4999") || server.TTL("brief") != 1500*time.Millisecond {
+	if keys := len(server.Keys()); keys != 5003 || server.Exists("gone4999") || server.TTL("brief") != 1500*time.Millisecond {
 		t.Errorf("%d keys, and a time to live of %s", keys, server.TTL("brief"))
 	}
 }
@@ -200,9 +201,10 @@ func TestAnUnsentColumnKeepsItsValue(t *testing.T) {
 	mustWrite(t, begun(t, server), replayed)
 	server.CheckGet(t, "a", `{"doc":{"big":1.10},"n":3}`)
 	server.CheckGet(t, "b", `{"n":4}`)
-	for _, b := range []*sink.Batch{first, replayed} {
-		if len(b.Rejected) != 1 || b.Rejected[0].Offset != 3 || b.Rejected[0].Reason != "COLUMN_UNAVAILABLE" {
-			t.Errorf("the dead letters are %+v", b.Rejected)
-		}
+	if len(first.Rejected) != 1 || first.Rejected[0].Offset != 3 || first.Rejected[0].Reason != "COLUMN_UNAVAILABLE" {
+		t.Errorf("the dead letters are %+v", first.Rejected)
+	}
+	if len(replayed.Pending) != 1 || replayed.Pending[0].Offset != 3 || replayed.Pending[0].Reason != "COLUMN_UNAVAILABLE" {
+		t.Errorf("after a crash, the dead letters are %+v", replayed.Pending)
 	}
 }

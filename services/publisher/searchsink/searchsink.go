@@ -5,7 +5,8 @@
 // compare across partitions or topics, and timestamps tie and run backwards.
 // Instead a record's version is the time, in nanoseconds by Redis's clock, at
 // which it first came here on its timeline. That is noted in Redis before the
-// write, so a replay gives it the same version, and a seek a later one.
+// write, so a replay gives it the same version, and a seek a later one. Package
+// ordering leaves out a write that another partition's later change supersedes.
 //
 // The server forgets a deleted document's version after index.gc_deletes. So a
 // request is sent only within a lease, much shorter than that, which starts
@@ -30,6 +31,7 @@ import (
 	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
 	"github.com/shunt-cdc/shunt/services/internal/mark"
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
+	"github.com/shunt-cdc/shunt/services/publisher/ordering"
 	"github.com/shunt-cdc/shunt/services/publisher/sink"
 )
 
@@ -47,6 +49,7 @@ type Sink struct {
 	open      *flowv1.Open
 	committed *atomic.Uint64
 
+	stamps *ordering.Stamps
 	starts mark.Positions
 	grants map[mark.Partition]*grants
 	// stored is each partition's grants as Redis holds them, and confirmed when it last said so.
@@ -63,7 +66,7 @@ type Sink struct {
 // New returns the sink for a stream. committed is the sequence of the last batch that Kafka has committed.
 func New(client *Client, store *redis.Client, open *flowv1.Open, committed *atomic.Uint64) *Sink {
 	return &Sink{
-		client: client, redis: store, open: open, committed: committed,
+		client: client, redis: store, open: open, committed: committed, stamps: ordering.New(mark.OpenSearch, open),
 		grants: map[mark.Partition]*grants{}, stored: map[mark.Partition]string{}, slots: make(chan struct{}, Concurrency),
 	}
 }
@@ -108,36 +111,40 @@ func (s *Sink) Begin(ctx context.Context, starts mark.Positions) error {
 	for p, start := range starts {
 		s.grants[p].begin(start, owner)
 	}
-	return s.swap(ctx, maps.Keys(starts))
+	if err := s.swap(ctx, maps.Keys(starts)); err != nil {
+		return err
+	}
+	if err := s.stamps.Begin(ctx, s.redis).Err(); err != nil {
+		return fmt.Errorf("writing to Redis: %w", err)
+	}
+	return nil
 }
 
 // Check implements sink.Store. Without a mark, a lost document can't be noticed.
-func (*Sink) Check(context.Context) error { return nil }
+func (s *Sink) Check(ctx context.Context) error { return s.stamps.Prune(ctx, s.redis) }
+
+func forOpenSearch(d *flowv1.Destination) bool { return d.GetOpensearch() != nil }
 
 // Write implements sink.Store. It only starts the requests, which end with ctx at the latest.
 func (s *Sink) Write(ctx context.Context, batches []*sink.Batch) error {
-	spans := map[mark.Partition]*span{}
-	var order []mark.Partition
-	size := 0
-	for b, w := range s.documents(batches) {
-		at := spans[w.Source]
-		if at == nil {
-			at = &span{first: w.Offset}
-			spans[w.Source], order = at, append(order, w.Source)
-		}
-		at.last, at.sequence = w.Offset, b.Sequence
-		size += actionBytes + len(w.Destination.GetOpensearch().Index) + len(w.Key) + len(w.Value)
-	}
+	chunk := s.stamps.Chunk(batches)
+	order, spans, size := s.spansOf(batches)
 	if len(order) == 0 {
 		return nil
 	}
-	if err := s.grant(ctx, order, spans); err != nil {
+	verdicts, err := s.grant(ctx, chunk, batches, order, spans)
+	if err != nil {
 		return err
 	}
 	e := encoder{size: min(size, MaxRequestBytes)}
-	for b, w := range s.documents(batches) {
+	for b, w := range sink.Select(batches, s.starts, forOpenSearch) {
+		var verdict ordering.Verdict
+		if verdicts != nil && replacesDocument(w.Destination) {
+			verdict, verdicts = verdicts[0], verdicts[1:]
+		}
+		// A chunk's versions go by partition, so a write that is replaced might get the higher one.
 		version, open := s.grants[w.Source].version(w.Offset)
-		if !open {
+		if !open || verdict.Superseded || verdict.Replaced {
 			continue
 		}
 		if full := e.add(b, w, version); full != nil {
@@ -149,32 +156,56 @@ func (s *Sink) Write(ctx context.Context, batches []*sink.Batch) error {
 	return s.start(ctx, e.request, order)
 }
 
-// documents yields the writes that are the sink's.
-func (s *Sink) documents(batches []*sink.Batch) iter.Seq2[*sink.Batch, *sink.Write] {
-	return func(yield func(*sink.Batch, *sink.Write) bool) {
-		for _, b := range batches {
-			if !b.ForOpenSearch() {
-				continue
-			}
-			for w := range b.From(s.starts) {
-				if w.Destination.GetOpensearch() != nil && !yield(b, w) {
-					return
-				}
-			}
-		}
-	}
+func replacesDocument(d *flowv1.Destination) bool {
+	return forOpenSearch(d) && !d.GetOpensearch().KeepFirst
 }
 
-func (s *Sink) grant(ctx context.Context, order []mark.Partition, spans map[mark.Partition]*span) error {
-	now, err := s.redis.Time(ctx).Result()
-	if err != nil {
-		return fmt.Errorf("reading Redis's clock: %w", err)
+// spansOf returns the partitions that need versions, the offsets that each needs them for, and about the size of the documents.
+// A record that a route failed on needs one too. If a crash loses its dead letter and the route is mended, the record comes again as a document.
+func (s *Sink) spansOf(batches []*sink.Batch) (order []mark.Partition, spans map[mark.Partition]*span, size int) {
+	spans = map[mark.Partition]*span{}
+	failed := sink.FailedFor(mark.OpenSearch)
+	for b, w := range sink.Select(batches, s.starts, func(d *flowv1.Destination) bool { return forOpenSearch(d) || failed(d) }) {
+		at := spans[w.Source]
+		if at == nil {
+			at = &span{first: w.Offset}
+			spans[w.Source], order = at, append(order, w.Source)
+		}
+		at.last, at.sequence = w.Offset, b.Sequence
+		size += actionBytes + len(w.Destination.GetOpensearch().GetIndex()) + len(w.Key) + len(w.Value)
 	}
+	return order, spans, size
+}
+
+// grant gives the spans their versions. It returns a verdict for each write that replaces a document, or nil if none can be superseded.
+func (s *Sink) grant(ctx context.Context, chunk ordering.Chunk, batches []*sink.Batch, order []mark.Partition, spans map[mark.Partition]*span) ([]ordering.Verdict, error) {
+	wanted := ordering.Versions{Floor: s.next}
+	for _, at := range spans {
+		wanted.Count += at.last + 1 - at.first
+	}
+	var result ordering.Result
+	var err error
+	if !chunk.Ahead() {
+		result, err = chunk.Claim(ctx, s.redis, nil, wanted)
+		result.Verdicts = nil
+	}
+	if err == nil && (chunk.Ahead() || chunk.Behind(result.Newest)) {
+		var changes []ordering.Change
+		for _, w := range sink.Select(batches, s.starts, replacesDocument) {
+			// The name of an index has no slash.
+			changes = append(changes, ordering.Change{Key: w.Destination.GetOpensearch().Index + "/" + string(w.Key), Source: w.Source, Timestamp: w.Timestamp})
+		}
+		result, err = chunk.Claim(ctx, s.redis, changes, wanted)
+	}
+	if err != nil {
+		return nil, err
+	}
+	s.next = result.Version
 	for _, p := range order {
-		s.grants[p].extend(*spans[p], max(s.next, now.UnixNano()), s.committed.Load())
+		s.grants[p].extend(*spans[p], s.next, s.committed.Load())
 		s.next = max(s.next, s.grants[p].Next)
 	}
-	return s.swap(ctx, slices.Values(order))
+	return result.Verdicts, s.swap(ctx, slices.Values(order))
 }
 
 // swap stores the partitions' grants, unless another stream has begun or Redis has lost them.

@@ -16,6 +16,10 @@ type Batch struct {
 	Data []byte
 	// Rejected holds a dead letter for each write that a sink refused, as yet without the original record.
 	Rejected []deadletter.Letter
+	// Pending holds the letters that an earlier stream left in a store, and that may not have reached Kafka.
+	Pending []PendingLetter
+	// Late holds letters that Kafka must get wherever its mark is, as yet without the original record.
+	Late []deadletter.Letter
 	// refused has the index of each write that Kafka refused.
 	refused map[int]bool
 	// unsettled holds a wait for each request in which a store is still writing the batch.
@@ -46,6 +50,8 @@ type Write struct {
 	// Source and Offset say which record it came from.
 	Source mark.Partition
 	Offset int64
+	// Timestamp is that record's, in milliseconds, or 0 if unknown. Kafka's writes may lack it.
+	Timestamp int64
 	// Index is its place in the batch, and Target that of its Destination.
 	Index       int
 	Target      uint32
@@ -66,13 +72,29 @@ func (b *Batch) From(floors mark.Positions) iter.Seq[*Write] {
 			floor := floors[w.Source].Offset
 			for end := next + int(r.Count); next < end; next++ {
 				w.Index, w.Offset, w.Target = next, b.Offsets[next], b.Targets[next]
-				w.Destination = b.Destinations[w.Target]
+				w.Destination, w.Timestamp = b.Destinations[w.Target], wire.Timestamp(b.Writes, next)
 				w.Key, w.Value = parts.Next(), parts.Next()
 				w.HeaderValues = parts
 				for range w.Destination.GetKafka().GetHeaderNames() {
 					parts.Next()
 				}
 				if w.Offset >= floor && !yield(&w) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// Select yields the writes of several batches as From does, but only those to the wanted destinations.
+func Select(batches []*Batch, floors mark.Positions, wanted func(*flowv1.Destination) bool) iter.Seq2[*Batch, *Write] {
+	return func(yield func(*Batch, *Write) bool) {
+		for _, b := range batches {
+			if !slices.ContainsFunc(b.Destinations, wanted) {
+				continue
+			}
+			for w := range b.From(floors) {
+				if wanted(w.Destination) && !yield(b, w) {
 					return
 				}
 			}

@@ -1,6 +1,9 @@
 package sink
 
 import (
+	"slices"
+
+	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
 	"github.com/shunt-cdc/shunt/services/internal/deadletter"
 	"github.com/shunt-cdc/shunt/services/internal/mark"
 )
@@ -23,6 +26,24 @@ func (w *Write) Letter(reason, detail string) deadletter.Letter {
 		Reason: reason, Detail: detail, Route: to.Route, Source: w.Source, Offset: w.Offset, Omitted: to.Masked,
 		Sink: mark.SinkOf(to), Rows: deadletter.List(to.GetDeadLetter().GetRows()),
 	}
+}
+
+// RouterLetter returns the dead letter that the write is, without the original record.
+func (w *Write) RouterLetter() deadletter.Letter {
+	dead := w.Destination.GetDeadLetter()
+	return w.Letter(dead.Reason, dead.Detail)
+}
+
+// FailedFor returns a test for the dead letters of routes that write to a sink.
+func FailedFor(sink string) func(*flowv1.Destination) bool {
+	return func(d *flowv1.Destination) bool { return slices.Contains(d.GetDeadLetter().GetSinks(), sink) }
+}
+
+// PendingLetter is a dead letter that a store has moved its mark past.
+type PendingLetter struct {
+	deadletter.Letter
+	// KafkaTimeline is the timeline on which Kafka was going to commit the letter with its record. It is 0 if Kafka had passed the record already.
+	KafkaTimeline int64
 }
 
 // origin is a record as one route saw it.

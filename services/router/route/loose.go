@@ -118,7 +118,7 @@ func (p *Plan) Analyze(ctx context.Context, record Record, state State) (d Disse
 	})
 	routes := make([]Verdict, len(p.routes))
 	for i, r := range p.routes {
-		routes[i] = Verdict{Route: r.Name, Unless: r.Unless, Sinks: p.sinksOf(r.Name, nil)}
+		routes[i] = Verdict{Route: r.Name, Unless: r.Unless, Sinks: r.sinks()}
 	}
 	for _, row := range s.trace.rows {
 		verdicts := slices.Clone(routes)

@@ -110,16 +110,27 @@ func (p *Plan) OutputTopics() []string { return p.outputTopics }
 
 func (r *route) hasStores() bool { return r.redis != nil || r.search != nil }
 
-// sinksOf lists the sinks of the named route. For no name, it lists those of all routes that read the source.
-func (p *Plan) sinksOf(name string, src *source) (sinks []string) {
-	for _, r := range p.routes {
-		if r.Name != name && (name != "" || !r.reads(src)) {
-			continue
+// sinks lists the sinks that the route writes to, sorted.
+func (r *route) sinks() (names []string) {
+	for name, has := range map[string]bool{SinkKafka: r.kafka != nil, SinkRedis: r.redis != nil, SinkOpenSearch: r.search != nil} {
+		if has {
+			names = append(names, name)
 		}
-		for sink, has := range map[string]bool{SinkKafka: r.kafka != nil, SinkRedis: r.redis != nil, SinkOpenSearch: r.search != nil} {
-			if has {
-				sinks = append(sinks, sink)
-			}
+	}
+	slices.Sort(names)
+	return names
+}
+
+// sinksLacking lists the sinks that may lack outputs because of a dead letter.
+func (p *Plan) sinksLacking(l letter, src *source) (sinks []string) {
+	names := []string{l.route}
+	// A failed condition also holds back the routes that yield. A letter of several rows gives only the first row's cause.
+	if IsConditionFailure(l.reason, l.detail) || l.rows != "" {
+		names = append(names, p.Yielding(l.route)...)
+	}
+	for _, r := range p.routes {
+		if slices.Contains(names, r.Name) || l.route == "" && r.reads(src) {
+			sinks = append(sinks, r.sinks()...)
 		}
 	}
 	slices.Sort(sinks)

@@ -266,7 +266,7 @@ func (s *Splitter) addLetter(l letter, src *source, key, value []byte) {
 	l.topic = src.topic
 	to := s.letters[l]
 	if to == nil {
-		message := &flowv1.DeadLetter{Reason: l.reason, Detail: l.detail, Rows: string(l.rows), Sinks: s.plan.sinksOf(l.route, src)}
+		message := &flowv1.DeadLetter{Reason: l.reason, Detail: l.detail, Rows: string(l.rows), Sinks: s.plan.sinksLacking(l, src)}
 		to = &destination{
 			tally:   s.tally(countKey{kind: deadCount, route: l.route, name: l.reason}),
 			message: &flowv1.Destination{Route: l.route, Masked: l.omitted, Sink: &flowv1.Destination_DeadLetter{DeadLetter: message}},

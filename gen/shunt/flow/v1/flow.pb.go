@@ -1331,8 +1331,9 @@ type DeadLetter struct {
 	Detail string `protobuf:"bytes,2,opt,name=detail,proto3" json:"detail,omitempty"`
 	// The rows that failed, such as "1,3-5", if the record has several.
 	Rows string `protobuf:"bytes,3,opt,name=rows,proto3" json:"rows,omitempty"`
-	// The sinks that the route writes to. For a record that could not be read,
-	// the sinks of all routes that read its topic.
+	// The sinks that may lack outputs: those of the route, and of the routes that
+	// its failure holds back. For a record that could not be read, the sinks of
+	// all routes that read its topic.
 	Sinks         []string `protobuf:"bytes,4,rep,name=sinks,proto3" json:"sinks,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -1,0 +1,182 @@
+package e2e
+
+import (
+	"fmt"
+	"maps"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/shunt-cdc/shunt/services/internal/testbed"
+)
+
+// keyedSource is a table whose changes are partitioned by primary key, as Maxwell's can be.
+type keyedSource struct {
+	bed        *testbed.Bed
+	topic      string
+	partitions int
+	// at is the timestamp of the next changes. The zero value stands for the present.
+	at      time.Time
+	pending []*kgo.Record
+	// rows is what Redis should end with.
+	rows map[string]string
+}
+
+func newKeyedSource(bed *testbed.Bed, partitions int) *keyedSource {
+	return &keyedSource{bed: bed, topic: bed.CreateTopic("ODS", int32(partitions)), partitions: partitions, rows: map[string]string{}}
+}
+
+// change gives row id a version, or deletes the row for none. formerID is the id that the row had.
+func (s *keyedSource) change(formerID, id int, version string) {
+	row, op, old := fmt.Sprintf(`{"id":%d,"v":%q}`, id, version), "update", `,"old":{"v":""}`
+	delete(s.rows, fmt.Sprint("DIM:T:", formerID))
+	if s.rows[fmt.Sprint("DIM:T:", id)] = row; version == "" {
+		op, old = "delete", ""
+		delete(s.rows, fmt.Sprint("DIM:T:", id))
+	} else if formerID != id {
+		old = fmt.Sprintf(`,"old":{"id":%d}`, formerID)
+	}
+	s.pending = append(s.pending, &kgo.Record{
+		Topic: s.topic, Partition: int32(id % s.partitions), Timestamp: s.at,
+		Value: fmt.Appendf(nil, `{"database":"shop","table":"t","type":%q,"ts":1767225600,"data":%s%s}`, op, row, old),
+	})
+}
+
+// flush writes the pending changes, and lets more than a second pass.
+func (s *keyedSource) flush() {
+	s.bed.Produce(s.pending...)
+	if s.pending = nil; s.at.IsZero() {
+		time.Sleep(1100 * time.Millisecond)
+	} else {
+		s.at = s.at.Add(2 * time.Second)
+	}
+}
+
+const keyedRows = 1000
+
+// growAndChange writes each row to one partition, and after the topic has grown, changes each row again.
+func (s *keyedSource) growAndChange() {
+	// Facts between the rows make partition 0 the longest, so that a reader gets to its end last.
+	for id := range keyedRows {
+		s.change(id, id, "first")
+		s.pending = append(s.pending, &kgo.Record{Topic: s.topic, Timestamp: s.at, Value: []byte(insert("other", fmt.Sprintf(`{"pad":"%x"}`, testbed.Noise(id, 1500))))})
+	}
+	s.flush()
+	s.bed.GrowTopic(s.topic, 4)
+	s.partitions = 4
+	for id := range keyedRows {
+		s.change(id, id, []string{"second", "second", ""}[id%3])
+	}
+	s.flush()
+}
+
+// moveKeys gives rows other primary keys, and then uses some of the former keys again.
+func (s *keyedSource) moveKeys() {
+	for id := range keyedRows {
+		s.change(id, id, "first")
+	}
+	s.flush()
+	for id := 0; id < keyedRows; id += 3 {
+		s.change(id, keyedRows+1+id*7, "moved")
+	}
+	s.flush()
+	for id := 0; id < keyedRows; id += 9 {
+		s.change(id, id, "again")
+	}
+	s.flush()
+}
+
+const keyedPipeline = `
+sources: [{topic: "{bed}ODS", format: maxwell}]
+routes: [{name: rows, tables: [t], redis: {key: "DIM:T:{pk}"}%s}]
+`
+
+func TestChangesInDifferentPartitionsEndInTheOrderOfTime(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		partitions int
+		write      func(*keyedSource)
+	}{"the topic grows": {1, (*keyedSource).growAndChange}, "primary keys change": {4, (*keyedSource).moveKeys}} {
+		for _, replicas := range []int{1, 2} {
+			t.Run(fmt.Sprintf("%s, %d ingests", name, replicas), func(t *testing.T) {
+				t.Parallel()
+				bed := testbed.New(t)
+				source := newKeyedSource(bed, c.partitions)
+				p := bed.Replicated(replicas, fmt.Sprintf(keyedPipeline, ""))
+				c.write(source)
+				check := func() {
+					t.Helper()
+					p.WaitCaughtUp(source.topic)
+					awaitRows(t, bed, source.rows)
+				}
+				p.Start()
+				check()
+				wipe(t, bed)
+				check()
+				shows(t, p.Shunt("offsets", "seek", "--to", "earliest", "--sinks", "redis", "--yes", "--wait"), 0, "100%")
+				check()
+			})
+		}
+	}
+}
+
+func TestStampsLeaveRedisOnceThePipelineHasCaughtUp(t *testing.T) {
+	t.Parallel()
+	bed := testbed.New(t)
+	source := newKeyedSource(bed, 4)
+	source.at = time.Now().Add(-time.Hour)
+	source.moveKeys()
+	p := bed.Replicated(2, fmt.Sprintf(keyedPipeline, ""))
+	p.Start()
+	p.WaitCaughtUp(source.topic)
+	stamps := func() []string { return bed.Redis.Keys(t.Context(), "shunt:stamps*").Val() }
+	if !bed.Redis.HExists(t.Context(), "shunt:order:redis:"+p.Name, "newest-0").Val() {
+		t.Fatal("the backlog left no stamps")
+	}
+	testbed.Eventually(t, "the stamps to go", func() error {
+		if left := stamps(); len(left) > 0 {
+			return fmt.Errorf("%v are left", left)
+		}
+		return nil
+	})
+}
+
+// documentsEndInTheOrderOfTime is a part of TestOpenSearch.
+func documentsEndInTheOrderOfTime(t *testing.T, search *testbed.Search) {
+	bed := testbed.New(t)
+	source := newKeyedSource(bed, 1)
+	source.at = time.Now().Add(-time.Hour)
+	source.growAndChange()
+	source.moveKeys()
+	p := bed.Replicated(2, fmt.Sprintf("opensearch: {url: %q}"+keyedPipeline, search.URL, `, opensearch: {index: "{bed}t"}`))
+	p.Start()
+	p.WaitCaughtUp(source.topic)
+	want := map[string]string{}
+	for key, row := range source.rows {
+		want[strings.Replace(key, "DIM:T:", bed.Name+"t/", 1)] = row
+	}
+	if got := search.Documents(t, bed.Name); !maps.Equal(got, want) {
+		t.Errorf("the %d documents are not the %d that the table has", len(got), len(want))
+	}
+}
+
+func TestARebuildRevivesNoRowWhoseTimeToLiveHasRunOut(t *testing.T) {
+	t.Parallel()
+	bed := testbed.New(t)
+	source := newKeyedSource(bed, 1)
+	for id, ago := range []time.Duration{90 * time.Minute, 40 * time.Minute} {
+		source.at = time.Now().Add(-ago)
+		source.change(id, id, "v")
+		source.flush()
+	}
+	p := bed.Pipeline(strings.Replace(fmt.Sprintf(keyedPipeline, ""), `{pk}"`, `{pk}", ttl: 1h`, 1))
+	p.StartAsOne()
+	p.WaitCaughtUp(source.topic)
+	wipe(t, bed)
+	p.WaitCaughtUp(source.topic)
+	if expired, left := bed.Redis.Exists(t.Context(), "DIM:T:0").Val(), bed.Redis.TTL(t.Context(), "DIM:T:1").Val(); expired > 0 || left <= 0 || left > 20*time.Minute {
+		t.Errorf("%d expired rows are back, and the other has %s left", expired, left)
+	}
+}
