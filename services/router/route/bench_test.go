@@ -34,23 +34,26 @@ func (b *bench) measure(timer *testing.B, records []record) {
 	for i := 0; i < len(records); i += batchRecords {
 		batches = append(batches, pack(records[i:i+batchRecords]))
 	}
-	b.run(records...)
-	if stats := b.stats.Snapshot(); len(stats.DeadLetters)+len(stats.Unrouted) > 0 {
-		b.Fatal(b.details[:min(1, len(b.details))], stats.Unrouted)
-	}
 	var encoded []byte
 	var destinations wire.Abbreviator
-	n, bytes, start := 0, 0, cpuTime()
-	for ; timer.Loop(); n++ {
-		writes, data, err := b.splitWhole(batches[n%len(batches)])
-		if err == nil {
-			destinations.Abbreviate(writes)
-			encoded, err = proto.MarshalOptions{}.MarshalAppend(encoded[:0], writes)
-		}
+	split := func(batch *Batch) {
+		err := b.Split(b.Context(), batch, b.redis, func(p Piece) (err error) {
+			destinations.Abbreviate(p.Writes)
+			encoded, err = proto.MarshalOptions{}.MarshalAppend(encoded[:0], p.Writes)
+			wire.Release(p.Data)
+			return err
+		})
 		if err != nil {
 			b.Fatal(err)
 		}
-		wire.Release(data)
+	}
+	split(pack(records))
+	if stats := b.stats.Snapshot(); len(stats.DeadLetters)+len(stats.Unrouted) > 0 {
+		b.Fatal(stats.DeadLetters, stats.Unrouted)
+	}
+	n, bytes, start := 0, 0, cpuTime()
+	for ; timer.Loop(); n++ {
+		split(batches[n%len(batches)])
 		bytes += batches[n%len(batches)].Bytes
 	}
 	seconds := (cpuTime() - start).Seconds()

@@ -65,7 +65,7 @@ func requestOf(until int64, data []byte, aborted ...*flowv1.AbortedTransaction) 
 func valuesOf(t *testing.T, fetched *flowv1.Fetched, data []byte) (values []string) {
 	t.Helper()
 	batches, err := unpackAll(New(), fetched, data)
-	entries, end := walk(t, batches, 0)
+	entries, end := walk(t, batches)
 	if err != nil || end != fetched.Stretches[0].Until {
 		t.Fatalf("read up to %d, error %v", end, err)
 	}
@@ -193,7 +193,7 @@ func FuzzRecords(f *testing.F) {
 		b.Codec, b.Recode = stored.Codecs[int(codec)%len(stored.Codecs)], func(_, _ []byte) []byte { return records }
 		data := b.Bytes()
 		batches, err := unpackAll(New(), requestOf(3, data), bytes.Clone(data))
-		entries, _ := walk(t, batches, 0)
+		entries, _ := walk(t, batches)
 		if err != nil {
 			return
 		}

@@ -58,7 +58,7 @@ func sameEntry(a, b route.Entry) bool {
 }
 
 // walk checks the batches' limits and that their ranges leave no gap.
-func walk(t *testing.T, batches []*Batch, frontier int64) (entries []route.Entry, end int64) {
+func walk(t *testing.T, batches []*Batch) (entries []route.Entry, frontier int64) {
 	t.Helper()
 	for _, b := range batches {
 		if len(b.Entries) > batchRecords || b.Bytes > batchBytes && len(b.Entries) > 1 {
@@ -94,7 +94,7 @@ func TestExactlyTheCommittedRecordsComeOut(t *testing.T) {
 			}
 			held = append(held, batches...)
 		}
-		if got, reached := walk(t, held, 0); reached != end || !slices.EqualFunc(got, want, sameEntry) {
+		if got, reached := walk(t, held); reached != end || !slices.EqualFunc(got, want, sameEntry) {
 			t.Fatalf("seed %d: %d of %d entries, up to %d of %d", seed, len(got), len(want), reached, end)
 		}
 		for _, b := range held {
@@ -116,7 +116,7 @@ func TestNothingIsSkippedAtADamagedBatch(t *testing.T) {
 			data := slices.Concat(before, sound, after)
 			data[len(before)+at] ^= 0x41
 			batches, err := unpackAll(New(), &flowv1.Fetched{Stretches: []*flowv1.Stretch{{Topic: "t", Until: 5, Size: uint32(len(data))}}}, data)
-			if entries, reached := walk(t, batches, 0); len(entries) != 2 || reached != 2 || !strings.Contains(fmt.Sprint(err), "t/0 cannot be read from offset 2") {
+			if entries, reached := walk(t, batches); len(entries) != 2 || reached != 2 || !strings.Contains(fmt.Sprint(err), "t/0 cannot be read from offset 2") {
 				t.Fatalf("byte %d: %d entries up to %d, error %v", at, len(entries), reached, err)
 			}
 		}
