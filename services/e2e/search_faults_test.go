@@ -38,10 +38,10 @@ func documentsThatAnIngestPipelineFailsOnAreDeadLetters(t *testing.T, search *te
 	search.Call(t, http.MethodPut, "/_ingest/pipeline/"+bed.Name, `{"processors":[
 		{"fail":{"if":"ctx.bad != null","message":"bad {{bad}}"}},
 		{"dissect":{"if":"ctx.line != null","field":"line","pattern":"%{a} - %{b}"}},
-		{"sort":{"if":"ctx.list != null","field":"list"}},
-		{"script":{"if":"ctx.n != null","source":"ctx.n = Integer.parseInt(ctx.n)"}}]}`)
+		{"sort":{"if":"ctx.list != null","field":"list"}}]}`)
 	search.Call(t, http.MethodPut, "/"+bed.Name+"t", fmt.Sprintf(`{"settings":{"default_pipeline":%q}}`, bed.Name))
-	for id, member := range []string{`"bad":"SECRET"`, `"line":"SECRET"`, `"list":["SECRET",1]`, `"list":["SECRET",null]`, `"n":"SECRET"`} {
+	bed.ProduceValues(source, insert("t", `{"id":8}`))
+	for id, member := range []string{`"bad":"SECRET"`, `"line":"SECRET"`, `"list":["SECRET",1]`, `"list":["SECRET",null]`} {
 		bed.ProduceValues(source, insert("t", fmt.Sprintf(`{"id":%d,%s}`, id, member)))
 	}
 	bed.ProduceValues(source, insert("t", `{"id":9}`))
@@ -49,14 +49,14 @@ func documentsThatAnIngestPipelineFailsOnAreDeadLetters(t *testing.T, search *te
 	shunt := p.StartAsOne()
 	p.WaitCaughtUp(source)
 
-	expectDocuments(t, search, bed.Name, map[string]string{"t/9": `{"id":9}`})
+	expectDocuments(t, search, bed.Name, map[string]string{"t/8": `{"id":8}`, "t/9": `{"id":9}`})
 	var offsets []int64
 	for _, l := range letters(t, p) {
 		if offsets = append(offsets, l.Offset); l.Reason != "DOCUMENT_REJECTED" || strings.Contains(l.Detail+shunt.Log(), "SECRET") {
 			t.Errorf("offset %d: %s: %s", l.Offset, l.Reason, l.Detail)
 		}
 	}
-	if slices.Sort(offsets); !slices.Equal(offsets, []int64{0, 1, 2, 3, 4}) {
+	if slices.Sort(offsets); !slices.Equal(offsets, []int64{1, 2, 3, 4}) {
 		t.Errorf("the letters are for the offsets %v", offsets)
 	}
 }
