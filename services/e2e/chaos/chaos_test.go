@@ -15,14 +15,13 @@ import (
 
 	"github.com/shunt-cdc/shunt/services/e2e/chaos"
 	"github.com/shunt-cdc/shunt/services/e2e/chaos/history"
-	"github.com/shunt-cdc/shunt/services/internal/rpc"
 	"github.com/shunt-cdc/shunt/services/internal/testbed"
 )
 
 var (
 	firstSeed  = flag.Uint64("seed", 1, "the first seed")
 	seeds      = flag.Uint64("seeds", 1, "how many seeds to run")
-	faultCount = flag.Int("faults", 30, "how many faults to inject for each seed, at least 4")
+	faultCount = flag.Int("faults", 30, "how many faults to inject for each seed, at least 5")
 	only       = flag.String("only", "", "deal only the faults whose names match this regular expression")
 )
 
@@ -103,7 +102,7 @@ func runSeed(t *testing.T, seed uint64, o *outcome) {
 func (w *world) faults(names string) []chaos.Fault {
 	wanted, err := regexp.Compile(names)
 	w.must(err)
-	all := slices.Concat(w.Faults(), w.redisFaults(), w.offsetFaults(), w.sourceFaults())
+	all := slices.Concat(w.Faults(), w.redisFaults(), w.offsetFaults(), w.sourceFaults(), w.operatorFaults())
 	all = slices.DeleteFunc(all, func(f chaos.Fault) bool { return !wanted.MatchString(f.Name) })
 	if len(all) == 0 {
 		w.t.Skipf("no fault for these servers matches %q", names)
@@ -122,17 +121,9 @@ func (w *world) try(seed uint64, faults ...chaos.Fault) outcome {
 }
 
 func (w *world) rollingRestart(rng *rand.Rand) {
-	for triesLeft := 2; ; triesLeft-- {
-		before := w.aborts()
-		longest := w.RollingRestart(rng, w.settle)
-		aborted := w.aborts() - before
-		if aborted == 0 {
-			return
-		}
-		// On a starved machine a drain can outlast its deadline, which rightly aborts.
-		if longest < rpc.DrainTimeout/2 || triesLeft == 0 {
-			w.t.Errorf("a rolling restart left %d abort markers; the slowest replica stopped in %s", aborted, longest)
-			return
-		}
+	before := w.aborts()
+	longest := w.RollingRestart(rng, w.settle)
+	if aborted := w.aborts() - before; aborted > 0 {
+		w.t.Errorf("a rolling restart left %d abort markers; the slowest replica stopped in %s", aborted, longest)
 	}
 }

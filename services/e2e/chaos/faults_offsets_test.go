@@ -34,9 +34,14 @@ func (w *world) offsetFaults() []chaos.Fault {
 // run runs a command as a halt names it.
 func (w *world) run(command string) {
 	w.t.Helper()
-	w.Note("%s", command)
-	if result := w.Pipeline.Shunt(append(strings.Fields(command)[1:], "--yes")...); result.Code != 0 {
-		w.t.Fatalf("%s: %s", command, result.Stderr)
+	w.command(append(strings.Fields(command)[1:], "--yes")...)
+}
+
+func (w *world) command(args ...string) {
+	w.t.Helper()
+	w.Note("shunt %s", args)
+	if result := w.Pipeline.Shunt(args...); result.Code != 0 {
+		w.t.Fatalf("shunt %s: %s", args, result.Stderr)
 	}
 }
 
@@ -155,7 +160,7 @@ func (w *world) oldJob(*rand.Rand) {
 			case history.Deletion:
 				rows.Del(ctx, c.Key)
 			case history.Bad:
-				w.locked(func(*history.History) { c.Gone = true })
+				w.locked(func(*history.History) { c.Gone, c.Dropped = true, true })
 			}
 		}
 		_, err := rows.Exec(ctx)

@@ -54,11 +54,11 @@ func (w *world) redisFaults() []chaos.Fault {
 	return faults
 }
 
-// wipe also takes the set of fact tables, which holds the flow until it is back.
+// wipe also takes the set of fact tables. At times an operator begins to restore the set, with another table.
 func (w *world) wipe(rng *rand.Rand) {
-	w.Store.Wipe()
-	chaos.Linger(rng, time.Second)
-	w.listTables()
+	if w.Store.Wipe(); rng.IntN(2) == 0 {
+		w.must(w.Redis.SAdd(w.t.Context(), "FACT:TABLES", "order_detail").Err())
+	}
 }
 
 // refusal expects an ingest to say why nothing flows. That nothing is passed over meanwhile is for the watcher to see.

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -19,15 +20,43 @@ func (w *world) sourceFaults() []chaos.Fault {
 		{Name: "source written in transactions", Inject: w.transactions},
 		{Name: "source compacted", Inject: w.compact},
 		{Name: "source given another partition", Inject: w.grow},
+		{Name: "rows change partitions", Inject: w.roam},
 	}
 }
 
 // lastFaults take rows out of the source for good, so no loss of Redis may follow them.
 func (w *world) lastFaults() []chaos.Fault {
-	return []chaos.Fault{
+	faults := []chaos.Fault{
 		{Name: "source trimmed past the offset", Inject: w.trim},
 		{Name: "source recreated and grown past the offset", Inject: w.recreate},
 	}
+	if w.Setup.Brokers == 1 {
+		return slices.Insert(faults, 0, chaos.Fault{Name: "source loses its tail", Inject: w.loseTail})
+	}
+	return faults
+}
+
+// loseTail has the broker lose delivered records while the ingests are down. New records take their offsets.
+func (w *world) loseTail(rng *rand.Rand) {
+	partition, resume := w.anyPartition(rng), w.idle()
+	w.write(5 * int(w.partitions))
+	w.catchUp()
+	for _, ingest := range w.Pipeline.Replicas(testbed.Ingest) {
+		ingest.Kill()
+	}
+	cut, first := w.LoseLastBatch(w.t, w.source, partition), w.nextNumber()
+	w.locked(func(h *history.History) {
+		h.CutBack(partition, cut)
+		h.Doubt(partition, first, history.Indefinitely) // The hash speaks of the lost records.
+	})
+	w.renewProducer()
+	w.write(10 * int(w.partitions))
+	w.Pipeline.Start()
+	resume()
+	mend := w.halted(partition, "OUT_OF_RANGE")
+	w.othersGoOn(partition)
+	w.run(mend)
+	w.locked(func(h *history.History) { h.Doubt(partition, first, first) })
 }
 
 func (w *world) markGone(messages []message, gone func(message) bool) {

@@ -64,6 +64,9 @@ func (r *Redis) url(link *Link) string {
 	return fmt.Sprintf("redis://%s:%s@%s/0", redisUser, redisPassword, link.Via(r.master().Addr))
 }
 
+// OtherDatabaseURL leads to an empty database of the master.
+func (r *Redis) OtherDatabaseURL() string { return "redis://" + r.master().Addr + "/1" }
+
 // do repeats a command until the server takes it.
 func (r *Redis) do(server *testbed.Server, args ...any) (reply any) {
 	r.t.Helper()

@@ -122,3 +122,13 @@ func must(t testing.TB, err error) {
 
 // Pick returns one of the choices.
 func Pick[T any](rng *rand.Rand, choices ...T) T { return choices[rng.IntN(len(choices))] }
+
+// LoseLastBatch restarts a lone broker without a partition's last record batch, and returns that batch's first offset.
+func (s *Servers) LoseLastBatch(t testing.TB, topic string, partition int32) int64 {
+	node := s.nodes[0]
+	node.Kill()
+	offset := testbed.CutLastBatch(t, node.Args[1], topic, partition)
+	node.Start()
+	node.WaitForLog(kafkaReady)
+	return offset
+}

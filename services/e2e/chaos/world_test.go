@@ -1,6 +1,7 @@
 package chaos_test
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math/rand/v2"
@@ -45,6 +46,8 @@ type world struct {
 	snapshot []byte
 	// seekable is the first change that a seek may go back to.
 	seekable int
+	// roaming has the latest row, or "", of each key whose changes span partitions.
+	roaming map[string]string
 
 	// mu guards the history. A sample is taken and judged under it.
 	mu      sync.Mutex
@@ -55,13 +58,13 @@ type world struct {
 func newWorld(t *testing.T, servers *chaos.Servers, name string, seed uint64, options chaos.Options) *world {
 	t.Helper()
 	w := &world{
-		t: t, history: history.New(), Rig: servers.NewRig(t, fmt.Sprintf(pipeline, name), options),
+		t: t, history: history.New(), roaming: map[string]string{}, Rig: servers.NewRig(t, fmt.Sprintf(pipeline, name), options),
 		load:   load{rng: rand.New(rand.NewPCG(seed, seed)), partitions: firstPartitions, perTick: maxPartitions},
 		source: servers.CreateTopic(name+"_ODS", firstPartitions), facts: servers.CreateTopic(name+"_FACTS", 2),
 	}
 	w.CreateTopic(name+"_BLOBS", 1, fmt.Sprint("max.message.bytes=", maxBlobBytes))
 	w.Store.Wipe()
-	w.listTables()
+	w.must(w.Redis.SAdd(t.Context(), "FACT:TABLES", "order_info").Err())
 	w.producer = w.newProducer()
 	reader := w.Client(kgo.ConsumeTopics(w.facts))
 	ctx, cancel := context.WithCancel(t.Context())
@@ -91,8 +94,6 @@ func (w *world) must(err error) {
 		w.t.Fatal(err)
 	}
 }
-
-func (w *world) listTables() { w.must(w.Redis.SAdd(w.t.Context(), "FACT:TABLES", "order_info").Err()) }
 
 func (w *world) locked(use func(*history.History)) {
 	w.mu.Lock()
@@ -171,7 +172,7 @@ func (w *world) redisSettled() (err error) {
 			err = h.Settled(rowsOf(keys, values))
 		}
 	})
-	return err
+	return cmp.Or(err, w.roamingSettled())
 }
 
 // finish ends the load and the pipeline, and judges all that the sinks hold.

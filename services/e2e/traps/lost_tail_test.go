@@ -1,9 +1,7 @@
 package traps
 
 import (
-	"encoding/binary"
-	"os"
-	"path/filepath"
+	"fmt"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -75,18 +73,14 @@ func TestRecordsThatTookTheOffsetsOfALostTailAreNotSkipped(t *testing.T) {
 	p.WaitCaughtUp(source)
 	run.Stop()
 
-	// As after a power failure, the segment keeps only its first record batch.
 	broker.Kill()
-	segment := filepath.Join(broker.Dir, "data", source+"-0", "00000000000000000000.log")
-	if err := os.Truncate(segment, 12+int64(binary.BigEndian.Uint32(must(os.ReadFile(segment))[8:]))); err != nil {
-		t.Fatal(err)
-	}
+	cut := testbed.CutLastBatch(t, broker.Dir, source, 0)
 	broker.Start()
 	broker.WaitReady()
 	bed.Kafka = bed.Client()
 	bed.ProduceValues(source, change("fact", row(3)), change("fact", row(4)), change("fact", row(5)))
 
 	run.Start()
-	runMend(t, p, run, source, "1")
+	runMend(t, p, run, source, fmt.Sprint(cut))
 	wantValues(t, bed, row(0), row(1), row(2), row(3), row(4), row(5))
 }

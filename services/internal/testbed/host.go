@@ -158,3 +158,16 @@ func canListen(addr string) bool {
 
 // forking is held while a Process starts.
 var forking sync.Mutex
+
+// ReleasedBinary builds the shunt binary of one of the repository's commits, and returns its path.
+func ReleasedBinary(t testing.TB, commit string) string {
+	t.Helper()
+	h, dir := getHost(t), t.TempDir()
+	const script = `git archive "$1" go.work go.work.sum gen services | tar -x -C "$2" && cd "$2" && go build -buildvcs=false -ldflags=-w -o shunt ./services/cmd/shunt`
+	cmd := h.command("sh", "-c", script, "sh", commit, dir)
+	cmd.Dir = h.root
+	if out, err := cmd.CombinedOutput(); err != nil {
+		t.Fatalf("building commit %s, which needs the repository's history: %v\n%s", commit, err, out)
+	}
+	return filepath.Join(dir, "shunt")
+}

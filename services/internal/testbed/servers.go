@@ -2,6 +2,7 @@ package testbed
 
 import (
 	"cmp"
+	"encoding/binary"
 	"fmt"
 	"net"
 	"os"
@@ -176,4 +177,22 @@ func SharedKafka(t testing.TB) []string {
 		shared.brokers = startKafka(t, newProcess, KafkaOptions{}).Brokers
 	}
 	return shared.brokers
+}
+
+// CutLastBatch does to the folder of a stopped broker what a power failure may do.
+// It removes a partition's last record batch, and returns that batch's first offset.
+func CutLastBatch(t testing.TB, dir, topic string, partition int32) int64 {
+	t.Helper()
+	segments, err := filepath.Glob(filepath.Join(dir, "data", fmt.Sprintf("%s-%d", topic, partition), "*.log"))
+	check(t, err)
+	last := segments[len(segments)-1]
+	stored, err := os.ReadFile(last)
+	check(t, err)
+	// A batch starts with its first offset in 8 bytes, and the length of the rest in 4.
+	start := 0
+	for next := 0; next < len(stored); next += 12 + int(binary.BigEndian.Uint32(stored[next+8:])) {
+		start = next
+	}
+	check(t, os.Truncate(last, int64(start)))
+	return int64(binary.BigEndian.Uint64(stored[start:]))
 }

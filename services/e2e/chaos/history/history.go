@@ -99,6 +99,8 @@ type Change struct {
 	Row string
 	// Gone means that no reader could get the record: it was aborted, or compacted or trimmed while unread.
 	Gone bool
+	// Dropped marks a bad record that another job passed over. It gets a dead letter only if Redis reads it again.
+	Dropped bool
 }
 
 func (c *Change) String() string {
@@ -161,6 +163,11 @@ func (h *History) Split(partition int32, offset int64) (below, rest []*Change) {
 	log := h.partition(partition).log
 	i := sort.Search(len(log), func(i int) bool { return log[i].Offset >= offset })
 	return log[:i], log[i:]
+}
+
+// CutBack is for a partition that Kafka has cut back to an offset.
+func (h *History) CutBack(partition int32, offset int64) {
+	h.partition(partition).log, _ = h.Split(partition, offset)
 }
 
 // ForgetOffsets is for a source topic that was created anew.

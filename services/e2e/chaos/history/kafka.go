@@ -20,8 +20,13 @@ func (h *History) CheckKafka(facts, deadLetters []string) {
 			got = append(got, c)
 		}
 	}
+	late := map[*Change]bool{}
 	for _, value := range deadLetters {
 		c := h.byRow[value]
+		if c != nil && c.Dropped && !late[c] {
+			late[c] = true
+			continue
+		}
 		bad := c != nil && c.Kind == Bad
 		if h.Expect(BadRecordOrBadSink, bad, "a dead letter is not a bad record as sent: %.200q", value); bad {
 			got = append(got, c)

@@ -1,0 +1,65 @@
+package chaos_test
+
+import (
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/shunt-cdc/shunt/services/e2e/chaos"
+	"github.com/shunt-cdc/shunt/services/e2e/chaos/history"
+	"github.com/shunt-cdc/shunt/services/internal/testbed"
+)
+
+const roamingRows = 30
+
+// roam changes some rows in one partition after another, while one ingest or all fall behind.
+// The history knows only keys that stay in their partition, so these rows are checked apart.
+func (w *world) roam(rng *rand.Rand) {
+	w.settle()
+	behind := w.Pipeline.Replicas(testbed.Ingest)
+	if rng.IntN(2) == 0 {
+		behind = behind[:1]
+	}
+	for _, ingest := range behind {
+		ingest.Pause()
+	}
+	for range 3 {
+		var records []*kgo.Record
+		for i := range roamingRows {
+			row, op, partition := fmt.Sprintf(`{"id":"r%d","v":%d}`, i, rng.Uint32()), chaos.Pick(rng, "update", "update", "delete"), w.anyPartition(rng)
+			key := fmt.Sprint("DIM:USER_INFO:r", i)
+			if w.roaming[key] = row; op == "delete" {
+				w.roaming[key] = ""
+			}
+			records = append(records, &kgo.Record{
+				Topic: w.source, Partition: partition, Key: fmt.Appendf(nil, `{"table":"user_info","partition":%d,"pk.id":"r%d"}`, partition, i),
+				Value: fmt.Appendf(nil, `{"database":"shop","table":"user_info","type":%q,"ts":1767225600,"data":%s}`, op, row),
+			})
+		}
+		w.must(w.producer.ProduceSync(w.t.Context(), records...).FirstErr())
+		time.Sleep(1100 * time.Millisecond)
+	}
+	for _, ingest := range behind {
+		ingest.Resume()
+	}
+	w.settle()
+	w.seekable = w.nextNumber() // A seek of one partition would put that partition's older rows back.
+	w.expect(history.InOrder, w.roamingSettled())
+}
+
+// roamingSettled returns an error unless each of roam's rows is at its latest change.
+func (w *world) roamingSettled() error {
+	keys := slices.Sorted(maps.Keys(w.roaming))
+	if len(keys) == 0 {
+		return nil
+	}
+	values, err := w.Redis.MGet(w.t.Context(), keys...).Result()
+	if got := rowsOf(keys, values); err == nil && !maps.Equal(got, w.roaming) {
+		return fmt.Errorf("the rows that changed partitions are %v, not %v", got, w.roaming)
+	}
+	return err
+}
