@@ -8,8 +8,8 @@ Usage: deploy/servers.sh COMMAND
 
   up [opensearch]    Start Kafka on 9092 and Redis on 6379 (and OpenSearch on 9200) in the background
   down               Stop them and delete their data
-  install [NAME...]  Install what is missing of kafka, redis, opensearch, postgres, mariadb, debezium
-                     and chromium, which tests the flow page (default: kafka redis)
+  install [NAME...]  Install what is missing of kafka, redis, opensearch, postgres, mariadb, debezium,
+                     chromium, which tests the flow page, and gcc, for the race detector (default: kafka redis)
 
 One server in the foreground, with its data in DIR. The same command again restarts it.
 
@@ -81,7 +81,8 @@ install() {
         mariadb) PATH=$PATH:/usr/sbin need mariadbd mariadb-server-core && need mariadb mariadb-client-core ;;
         debezium) fetch_jars debezium "$debezium_home" ;;
         chromium) need chromium chromium ;;
-        *) die "cannot install \"$name\": the choices are kafka, redis, opensearch, postgres, mariadb, debezium and chromium" ;;
+        gcc) need gcc build-essential ;;
+        *) die "cannot install \"$name\": the choices are kafka, redis, opensearch, postgres, mariadb, debezium, chromium and gcc" ;;
       esac
     done
   ) 9>"$cache/lock"

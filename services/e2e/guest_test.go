@@ -161,6 +161,20 @@ func anotherServicesWritesAreMadeAndAcked(t *testing.T, search *testbed.Search) 
 	g.leave()
 }
 
+func TestARequestWithTooManyOutputsIsRefusedWhole(t *testing.T) {
+	t.Parallel()
+	bed := testbed.New(t)
+	bed.CreateTopic("ODS", 1)
+	p := bed.Pipeline(withDimension(`
+  - {name: items, each: row.items, select: {pad: row.pad}, kafka: {topic: "{bed}ITEMS"}}`))
+	p.StartAsOne()
+	row := insert("t", fmt.Sprintf(`{"id":1,"pad":%q,"items":[%s0]}`, strings.Repeat("x", 100_000), strings.Repeat("0,", 99)))
+	_, err := exchange(routerv1.NewRouterClient(p.Service(testbed.Router).Dial()).Send)(t, records(slices.Repeat([]string{row}, 30)...))
+	if status.Code(err) != codes.ResourceExhausted || !strings.Contains(err.Error(), "send fewer records") || slices.Contains(bed.Topics(), bed.Name+"ITEMS") {
+		t.Errorf("got %v, and the topics %q", err, bed.Topics())
+	}
+}
+
 func TestABadRequestGetsItsCodeAndChangesNothing(t *testing.T) {
 	t.Parallel()
 	g := newGuest(t, "")

@@ -56,7 +56,7 @@ func (s *stream) run(ctx context.Context) error {
 		return err
 	}
 	// Earlier streams are fenced first. Until then they could still move the marks.
-	if s.kafkaSink, err = kafkasink.Open(ctx, s.cfg, s.kafka, open); err != nil {
+	if s.kafkaSink, err = kafkasink.Open(ctx, s.cfg, s.log, s.kafka, open); err != nil {
 		return err
 	}
 	defer s.kafkaSink.Close()

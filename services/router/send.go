@@ -8,14 +8,19 @@ import (
 	"slices"
 
 	"google.golang.org/grpc/codes"
+	"google.golang.org/protobuf/proto"
 
 	publisherv1 "github.com/shunt-cdc/shunt/gen/shunt/publisher/v1"
 	routerv1 "github.com/shunt-cdc/shunt/gen/shunt/router/v1"
 	"github.com/shunt-cdc/shunt/services/internal/config"
 	"github.com/shunt-cdc/shunt/services/internal/mark"
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
+	"github.com/shunt-cdc/shunt/services/internal/wire"
 	"github.com/shunt-cdc/shunt/services/router/route"
 )
+
+// maxParcelBytes keeps the outputs of one request within one message to the publisher.
+const maxParcelBytes = wire.MaxMessageBytes * 3 / 4
 
 // delivery is a publisher's Deliver stream. It ends with its context.
 type delivery struct {
@@ -79,16 +84,21 @@ func (s *server) send(ctx context.Context, down delivery, request *routerv1.Send
 	}
 	parcel := &publisherv1.Parcel{}
 	var recordOf []uint32
+	size := 0
 	// A splitter that lasted would not notice the pipeline claiming keys that were free.
 	err = s.routes.plan().NewSplitter(&route.Stats{}).SplitLoose(ctx, records, guestState{s.rehearsal()}, func(record int, w route.Write) {
 		if letter := w.To.GetDeadLetter(); letter != nil {
 			rejections = append(rejections, &routerv1.Rejection{Index: uint32(record), Route: w.To.Route, Reason: letter.Reason, Detail: letter.Detail})
-		} else {
-			parcel.Items, recordOf = append(parcel.Items, w.Item()), append(recordOf, uint32(record))
+		} else if size <= maxParcelBytes {
+			item := w.Item()
+			parcel.Items, recordOf, size = append(parcel.Items, item), append(recordOf, uint32(record)), size+proto.Size(item)
 		}
 	})
 	if err != nil {
 		return nil, err
+	}
+	if size > maxParcelBytes {
+		return nil, rpc.Errorf(codes.ResourceExhausted, route.ReasonOutputLimit, "the outputs of the request pass %d MiB, so none was written; send fewer records in a request", maxParcelBytes>>20)
 	}
 	answer, err := down.ask(&publisherv1.DeliverRequest{Kind: &publisherv1.DeliverRequest_Parcel{Parcel: parcel}})
 	for _, r := range answer.GetRejections() {

@@ -34,7 +34,7 @@ var mutants = []mutant{
 		faults: "kill publisher at TxnOffsetCommit", promise: history.NoRepeat,
 	},
 	{
-		name: "no Redis mark", file: "publisher/redissink/redissink.go",
+		name: "no Redis mark", file: "publisher/redissink/transaction.go",
 		old: "pipe.Do(ctx, watch...)", new: "",
 		faults: "stale publisher writes to Redis", promise: history.NoOlderRow,
 	},

@@ -47,7 +47,7 @@ type Sink struct {
 
 // Open starts a producer under the ingest's name. That aborts what an earlier stream of
 // the ingest left open, and fences that stream. First it ends the group's hanging transactions.
-func Open(ctx context.Context, cfg *config.Config, admin *kgo.Client, open *flowv1.Open) (*Sink, error) {
+func Open(ctx context.Context, cfg *config.Config, log *slog.Logger, admin *kgo.Client, open *flowv1.Open) (*Sink, error) {
 	s := &Sink{
 		cfg: cfg, open: open, topicIDs: map[string][16]byte{}, moved: mark.Positions{},
 		topics: newTopics(cfg, admin), connections: newConnections(admin), filling: newLot(&lot{}, 0), sent: newLot(&lot{}, 0),
@@ -59,7 +59,7 @@ func Open(ctx context.Context, cfg *config.Config, admin *kgo.Client, open *flow
 	ctx, cancel := context.WithTimeout(ctx, startTimeout(cfg))
 	defer cancel()
 	var err error
-	if s.healer, err = newHealer(ctx, cfg, slog.Default(), admin, s.transactionalID(), open.OutputTopics); err != nil {
+	if s.healer, err = newHealer(ctx, cfg, log, admin, s.transactionalID(), open.OutputTopics); err != nil {
 		return nil, err
 	}
 	if err := s.topics.prepareOwn(ctx); err != nil {

@@ -36,10 +36,16 @@ type failure struct {
 	offset      int64
 	route, sink string
 	rows        deadletter.List
+	// formerTopicID is set if the source topic has been created again since.
+	formerTopicID string
 }
 
-func failureOf(l deadletter.Letter) failure {
-	return failure{l.Source, l.Offset, l.Route, l.Sink, l.Rows}
+func (f *Finder) failureOf(l deadletter.Letter) failure {
+	same := failure{source: l.Source, offset: l.Offset, route: l.Route, sink: l.Sink, rows: l.Rows}
+	if !f.ofCurrentTopic(l) {
+		same.formerTopicID = l.TopicID
+	}
+	return same
 }
 
 // NewFinder returns a Finder for a stream whose sinks began at starts.
@@ -68,7 +74,7 @@ func (f *Finder) Find(b *sink.Batch) (certain, candidates []deadletter.Letter) {
 	for _, w := range sink.Select([]*sink.Batch{b}, nil, isLetter) {
 		l := w.RouterLetter()
 		if !f.passed(mark.Kafka, l) {
-			usual[failureOf(l)] = true
+			usual[f.failureOf(l)] = true
 			continue
 		}
 		l.OnlySinks = slices.DeleteFunc(slices.Clone(w.Destination.GetDeadLetter().Sinks), func(name string) bool { return f.passed(name, l) })
@@ -89,12 +95,12 @@ func (f *Finder) Find(b *sink.Batch) (certain, candidates []deadletter.Letter) {
 		switch {
 		case !f.ofCurrentTopic(l):
 			l.Omitted = true // The offset now holds another record.
-			certain = append(certain, l)
-		case usual[failureOf(l)]:
-		case !f.passed(mark.Kafka, l):
-			certain = append(certain, l)
-		case pending.KafkaTimeline != f.starts[mark.Kafka][l.Source].Timeline: // On that timeline, Kafka passed the record only together with the letter.
 			candidates = append(candidates, l)
+		case usual[f.failureOf(l)]:
+		case pending.KafkaTimeline != f.starts[mark.Kafka][l.Source].Timeline:
+			candidates = append(candidates, l)
+		case !f.passed(mark.Kafka, l): // On one timeline, Kafka passes the record only together with the letter.
+			certain = append(certain, l)
 		}
 	}
 	return certain, candidates
@@ -123,7 +129,7 @@ func (f *Finder) Load(ctx context.Context, cfg *config.Config, first []deadlette
 	return deadletter.WithReader(ctx, cfg, func(reader *deadletter.Reader) error {
 		for _, span := range reader.Spans {
 			err := reader.Read(ctx, span, func(l *deadletter.Stored) error {
-				if from, read := lowest[l.Source]; read && l.Offset >= from && !l.Replayed() && f.ofCurrentTopic(l.Letter) {
+				if from, read := lowest[l.Source]; read && l.Offset >= from && !l.Replayed() {
 					f.add(l.Letter)
 				}
 				return nil
@@ -137,14 +143,15 @@ func (f *Finder) Load(ctx context.Context, cfg *config.Config, first []deadlette
 }
 
 func (f *Finder) add(l deadletter.Letter) {
-	f.open[failureOf(l)] = append(f.open[failureOf(l)], l.OnlySinks)
+	f.open[f.failureOf(l)] = append(f.open[f.failureOf(l)], l.OnlySinks)
 }
 
 // Missing returns the candidates that no open letter stands for, and takes them as written.
 func (f *Finder) Missing(candidates []deadletter.Letter) (missing []deadletter.Letter) {
 	for _, l := range candidates {
 		// The letter of a record that could not be read is for every route.
-		open := slices.Concat(f.open[failureOf(l)], f.open[failure{source: l.Source, offset: l.Offset}])
+		unread := deadletter.Letter{Source: l.Source, TopicID: l.TopicID, Offset: l.Offset}
+		open := slices.Concat(f.open[f.failureOf(l)], f.open[f.failureOf(unread)])
 		covered := len(open) > 0
 		if l.Sink == "" {
 			l.OnlySinks = slices.DeleteFunc(slices.Clone(l.OnlySinks), func(name string) bool {

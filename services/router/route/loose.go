@@ -75,8 +75,6 @@ type Part struct {
 	Row   int
 	Route string
 	Item  *publisherv1.Item
-	// Failure stands in place of Item, only in what Dissect returns.
-	Failure *flowv1.DeadLetter
 }
 
 // Verdict is what one route made of one row.
@@ -90,19 +88,6 @@ type Verdict struct {
 	// Why names the setting that kept the row out, and says how.
 	Why     string
 	Failure *flowv1.DeadLetter
-}
-
-// Dissect is Analyze without the verdicts: the record's outputs in order, and then its routes' failures.
-func (p *Plan) Dissect(ctx context.Context, record Record, state State) ([]Part, error) {
-	d, err := p.Analyze(ctx, record, state)
-	for row, verdicts := range d.Rows {
-		for _, v := range verdicts {
-			if v.Failure != nil {
-				d.Parts = append(d.Parts, Part{Row: row, Route: v.Route, Failure: v.Failure})
-			}
-		}
-	}
-	return d.Parts, err
 }
 
 // Analyze routes one record.

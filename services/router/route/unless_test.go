@@ -53,15 +53,20 @@ func TestWaitingRowClaimsNoKeyOfFirstSeen(t *testing.T) {
 	}
 }
 
-func TestExplainAndDissectNameOnlyTheFailedRoute(t *testing.T) {
+func TestExplainAndAnalyzeNameOnlyTheFailedRoute(t *testing.T) {
 	in := maxwell("d.t", "insert", `{"id":1,"tel":"SECRET","local":false}`)
 	dissect := func(b *bench) (got []string) {
-		parts, err := b.plan.Dissect(t.Context(), Record{Place: Place{Source: mark.Partition{Topic: in.topic}}, Value: []byte(in.value)}, b.redis)
+		d, err := b.plan.Analyze(t.Context(), Record{Place: Place{Source: mark.Partition{Topic: in.topic}}, Value: []byte(in.value)}, b.redis)
 		if err != nil {
 			t.Fatal(err)
 		}
-		for _, part := range parts {
-			got = append(got, part.Route+part.Failure.GetReason())
+		for _, part := range d.Parts {
+			got = append(got, part.Route)
+		}
+		for _, verdict := range d.Rows[0] {
+			if verdict.Failure != nil {
+				got = append(got, verdict.Route+verdict.Failure.Reason)
+			}
 		}
 		return got
 	}
