@@ -34,6 +34,7 @@ func TestASecondDeploymentHaltsBeforeItWrites(t *testing.T) {
 	shows(t, staging.Shunt("check", "--watch", "0"), 1, "belongs to another deployment")
 	staging.StartAsOne()
 	staging.awaitOtherDeployment()
+	awaitMetrics(t, staging.Pipeline, map[string]float64{"shunt_ingest_held": 1})
 	shows(t, staging.Shunt("pause", "--timeout", "0"), 1, "belongs to another deployment")
 	shows(t, staging.Shunt("dead", "replay", "--all"), 1, "belongs to another deployment")
 	if facts, rows := len(staging.bed.Read(staging.bed.Name+"DWD")), len(redisValues(t, staging.bed)); facts+rows > 0 {

@@ -22,7 +22,7 @@ func (s *service) readMetrics(scrape metrics.Scrape) {
 	if err != nil {
 		return
 	}
-	scrape.Flag(heldMetric, status.Problem != "")
+	scrape.Flag(heldMetric, status.Problem != "" || status.Halt != nil)
 	scrape.Flag(pausedMetric, status.PausedSince != nil)
 	scrape.Add(partitionsMetric, float64(len(status.Partitions)))
 	for _, p := range status.Partitions {

@@ -35,6 +35,8 @@ type opening struct {
 	// starts has the first offset of each partition, owned or not, of the sources that are new.
 	starts map[mark.Partition]int64
 	halts  map[mark.Partition]*ingestv1.Halt
+	// rebuilds is set by the handshake.
+	rebuilds rebuilds
 }
 
 // survey reads the source topics and what the keeper has for them.
@@ -101,11 +103,17 @@ func (o *opening) handshake(ctx context.Context, peer routerv1.Router_SplitClien
 	if opened == nil {
 		return nil, errDraining
 	}
+	if err := o.checkWriters(ctx, opened.LookupWriters); err != nil {
+		return nil, err
+	}
 	if err := o.planNewSources(ctx); err != nil {
 		return nil, err
 	}
 	p, err := o.openPartitions(ctx, opened)
 	if err != nil {
+		return nil, err
+	}
+	if o.rebuilds, err = o.findRebuilds(ctx, opened, p); err != nil {
 		return nil, err
 	}
 	_ = peer.Send(&routerv1.SplitRequest{Kind: &routerv1.SplitRequest_Begin{Begin: &flowv1.Begin{Starts: p.positions()}}})
@@ -195,7 +203,7 @@ func (o *opening) openPartitions(ctx context.Context, opened *flowv1.Opened) (*p
 	for p, t := range progress.tracks {
 		t.topicID, t.halt = o.topics[p.Topic].ID, o.halts[p]
 	}
-	rebuilds := 0
+	rebuilds, shortened := 0, 0
 	for _, answer := range answers {
 		p := mark.PartitionOf(answer.Offsets)
 		if t, owned := progress.tracks[p]; owned {
@@ -203,6 +211,9 @@ func (o *opening) openPartitions(ctx context.Context, opened *flowv1.Opened) (*p
 			t.start(answer.Offsets, resume.Halt(answer, log, o.cfg.OffsetsKey(p.Topic, o.cfg.Kafka.Group)))
 			if answer.Rebuild {
 				rebuilds++
+			}
+			if answer.Rebuild && earliest[p] > 0 {
+				shortened++
 			}
 			if until := answer.MayRepeatUntil; until > 0 {
 				from := answer.Offsets.Sinks[mark.Kafka].GetOffset()
@@ -213,6 +224,10 @@ func (o *opening) openPartitions(ctx context.Context, opened *flowv1.Opened) (*p
 	}
 	if rebuilds > 0 {
 		o.log.Warn("Redis lost its data; rebuilding it from the oldest records that the source retains", "partitions", rebuilds)
+	}
+	if shortened > 0 {
+		o.log.Error("the source has dropped its oldest records, so the rebuild may lack rows and the keys of first_seen",
+			"partitions", shortened, "mend", "run the CDC tool's snapshot of the dimension tables again")
 	}
 	return progress, nil
 }

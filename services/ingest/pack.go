@@ -83,7 +83,11 @@ type cursor struct {
 	lastEpoch int32
 	// Each record that was written before readUntil, in milliseconds since 1970, lies below next.
 	readUntil int64
+	// limit, if not nil, is the offset at which reading stops.
+	limit *int64
 }
+
+func (c *cursor) reachesLimit(offset int64) bool { return c.limit != nil && offset >= *c.limit }
 
 const noEpoch = -1
 
@@ -113,6 +117,7 @@ func (p *packer) add(c *cursor, answer *kmsg.FetchResponseTopicPartition) {
 	stored, size, until, stamp := answer.RecordBatches, 0, c.next, int64(noRecord)
 	for {
 		h, whole := readHeader(stored[size:])
+		whole = whole && !c.reachesLimit(until)
 		if until > c.next && (!whole || divisible && p.weight >= parcelBytes) {
 			p.addStretch(c, until, stamp, stored[:size], answer.AbortedTransactions)
 			stored, size, stamp = stored[size:], 0, noRecord
@@ -130,14 +135,19 @@ func (p *packer) add(c *cursor, answer *kmsg.FetchResponseTopicPartition) {
 		}
 		size, p.weight = size+h.size, p.weight+h.size*usualRatio[h.codec]
 		if h.next > until {
-			until, c.lastEpoch, c.readUntil = h.next, h.epoch, h.newest
+			if until, c.lastEpoch = h.next, h.epoch; !c.reachesLimit(until) {
+				c.readUntil = h.newest
+			}
 		}
 	}
-	p.backlog = p.backlog || len(answer.RecordBatches) > 0 && c.next < answer.LastStableOffset
+	p.backlog = p.backlog || len(answer.RecordBatches) > 0 && !c.reachesLimit(c.next) && c.next < answer.LastStableOffset
 }
 
 func (p *packer) addStretch(c *cursor, until, stamp int64, piece []byte, aborted []kmsg.FetchResponseTopicPartitionAbortedTransaction) {
 	s := &flowv1.Stretch{Topic: c.Topic, Partition: c.Number, From: c.next, Until: until, Size: uint32(len(piece)), Epoch: int32(mark.EpochOf(c.lastEpoch))}
+	if c.reachesLimit(until) {
+		s.Until, s.Cut = *c.limit, until > *c.limit
+	}
 	for _, a := range aborted {
 		s.Aborted = append(s.Aborted, &flowv1.AbortedTransaction{ProducerId: a.ProducerID, FirstOffset: a.FirstOffset})
 	}
@@ -145,7 +155,7 @@ func (p *packer) addStretch(c *cursor, until, stamp int64, piece []byte, aborted
 		p.open = &parcel{Fetched: &flowv1.Fetched{Backlog: true, SameAnswer: len(p.parcels) > 0}}
 	}
 	p.open.Stretches, p.open.stamps, p.pieces = append(p.open.Stretches, s), append(p.open.stamps, stamp), append(p.pieces, piece)
-	c.next = until
+	c.next = s.Until
 }
 
 func (p *packer) seal() {

@@ -107,3 +107,19 @@ func FuzzPack(f *testing.F) {
 		}
 	})
 }
+
+func TestReadingStopsAtTheLimit(t *testing.T) {
+	batches := [][]byte{stored.Of(0, "a", "b").Bytes(), stored.Of(2, "c", "d").Bytes(), stored.Of(4, "e").Bytes()}
+	for limit, want := range map[int64]struct {
+		batches int
+		cut     bool
+	}{1: {1, true}, 2: {1, false}, 3: {2, true}, 5: {3, false}} {
+		var pack packer
+		c := &cursor{limit: &limit}
+		pack.add(c, &kmsg.FetchResponseTopicPartition{RecordBatches: bytes.Join(batches, nil), LastStableOffset: 9})
+		p := pack.finish()[0]
+		if s := p.Stretches[0]; s.Until != limit || c.next != limit || s.Cut != want.cut || p.Backlog || !bytes.Equal(p.data, bytes.Join(batches[:want.batches], nil)) {
+			t.Errorf("limit %d: sent %v, and goes on at %d", limit, p.Fetched, c.next)
+		}
+	}
+}

@@ -25,6 +25,9 @@ func (f *flow) read(ctx context.Context) error {
 	for p, t := range f.progress.tracks {
 		if t.flowing() {
 			cursors[p] = &cursor{Partition: p, topicID: t.topicID, next: t.acked, lastEpoch: t.ackedEpoch.LeaderEpoch()}
+			if f.rebuilds.targets != nil {
+				cursors[p].limit = new(t.opened.Sinks[mark.Kafka].GetOffset())
+			}
 		}
 		if t.topicID == [16]byte{} {
 			versions.SetMaxKeyVersion(kmsg.Fetch.Int16(), lastFetchByName)

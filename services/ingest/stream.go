@@ -35,6 +35,7 @@ const (
 	errDraining = change("the router or the publisher is shutting down")
 	errMoved    = change("the offsets in Redis were moved or lost")
 	errPause    = change("the pipeline was paused or resumed")
+	errRebuilt  = change("Redis has been rebuilt in every partition")
 )
 
 // from says which service a call failed at.
@@ -52,6 +53,7 @@ type flow struct {
 	peer       routerv1.Router_SplitClient
 	progress   *progress
 	watermarks *watermarks
+	rebuilds   rebuilds
 	// stop ends the reading, for the first cause given. The stream then drains.
 	stop context.CancelCauseFunc
 	// room gets a signal when the window shrinks.
@@ -110,7 +112,7 @@ func (f *flow) open(reading, call context.Context, hangUp context.CancelFunc, a 
 	if f.progress, err = o.handshake(ctx, f.peer); err != nil {
 		return err
 	}
-	f.watermarks = newWatermarks(f.progress.partitions())
+	f.watermarks, f.rebuilds = newWatermarks(f.progress.partitions()), o.rebuilds
 	f.followOthers(ctx, o.listed, o.topics, o.stored)
 	previous := f.service.progress.Swap(f.progress)
 	for p, t := range f.progress.tracks {
@@ -213,8 +215,11 @@ func (f *flow) check(ctx context.Context) error {
 			return errMoved
 		}
 	}
+	if f.rebuilds.ended(topics, stored) {
+		return errRebuilt
+	}
 	f.followOthers(ctx, listed, topics, stored)
-	return nil
+	return f.checkWriters(ctx, f.rebuilds.writers)
 }
 
 func errTopicChanged(topic string) error {

@@ -78,6 +78,7 @@ func Run(ctx context.Context, cfg *config.Config, log *slog.Logger) error {
 	}
 	s.copier = statecopy.New(cfg, kafka, client, s.copyScope, log)
 	tasks.Go(func() error { s.copier.Follow(ctx); return nil })
+	tasks.Go(func() error { s.followWriters(ctx); return nil })
 	watching, stopWatching := context.WithCancel(ctx)
 	defer stopWatching()
 	go s.routes.watch(watching)

@@ -8,6 +8,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/shunt-cdc/shunt/services/internal/config"
+	"github.com/shunt-cdc/shunt/services/internal/reserved"
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
 	"github.com/shunt-cdc/shunt/services/internal/statecopy"
 	"github.com/shunt-cdc/shunt/services/router/route"
@@ -43,6 +44,9 @@ func (s *server) copyScope() (keys []statecopy.Key, outputs []string) {
 	plan := s.routes.plan()
 	for _, set := range plan.Sets() {
 		keys = append(keys, statecopy.Key{Name: set, Kind: statecopy.Set})
+	}
+	if plan.HasLookups() {
+		keys = append(keys, statecopy.Key{Name: reserved.WritersKey(s.cfg.Kafka.Group), Kind: statecopy.Hash})
 	}
 	return append(keys, statecopy.Key{Name: route.OwnersKey(s.cfg.Kafka.Group), Kind: statecopy.Hash}), plan.OutputTopics()
 }

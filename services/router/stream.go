@@ -290,6 +290,13 @@ func (st *stream) collect(ctx context.Context) {
 				continue
 			}
 		}
+		if opened := response.Reply.GetOpened(); opened != nil {
+			opened.FirstSeen = st.routes.plan().HasFirstSeen()
+			if opened.LookupWriters, err = st.writersToAwait(ctx); err != nil {
+				st.end(err)
+				return
+			}
+		}
 		select {
 		case st.replies <- response.Reply:
 		case <-ctx.Done():

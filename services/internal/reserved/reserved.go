@@ -16,6 +16,9 @@ const KeyPrefix = "shunt:"
 // GroupsKey names the set of all groups that keep their offsets in this Redis.
 const GroupsKey = KeyPrefix + "groups"
 
+// WritersKey names the hash whose fields are the groups that write the rows which a group's lookups read.
+func WritersKey(group string) string { return KeyPrefix + "writers:" + group }
+
 // Keys are the keys that no row may overwrite.
 type Keys struct {
 	cfg *config.Config

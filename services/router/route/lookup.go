@@ -56,6 +56,25 @@ func (p *Plan) checkLookups() error {
 	return nil
 }
 
+// HasLookups says whether a route has a lookup.
+func (p *Plan) HasLookups() bool {
+	return slices.ContainsFunc(p.routes, func(r *route) bool { return len(r.lookups) > 0 })
+}
+
+// MayLookUp says whether a lookup may read keys of a pattern, which is a field of the hash that OwnersKey names.
+func (p *Plan) MayLookUp(pattern string) bool {
+	var written template
+	for i, text := range strings.Split(pattern, "{*}") {
+		if i > 0 {
+			written = append(written, part{kind: namePart})
+		}
+		written = append(written, part{kind: literalPart, text: text})
+	}
+	return slices.ContainsFunc(p.routes, func(r *route) bool {
+		return slices.ContainsFunc(r.lookups, func(l lookup) bool { return written.mayEqual(l.key) })
+	})
+}
+
 func (r *route) mayWriteKey(key template) bool {
 	if r.redis == nil {
 		return false

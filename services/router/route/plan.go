@@ -108,6 +108,11 @@ func (p *Plan) RoutesOf(set string) (names []string) {
 // OutputTopics lists the routes' kafka.topic templates.
 func (p *Plan) OutputTopics() []string { return p.outputTopics }
 
+// HasFirstSeen says whether a route has first_seen.
+func (p *Plan) HasFirstSeen() bool {
+	return slices.ContainsFunc(p.routes, func(r *route) bool { return r.firstSeen != nil })
+}
+
 func (r *route) hasStores() bool { return r.redis != nil || r.search != nil }
 
 // sinks lists the sinks that the route writes to, sorted.

@@ -205,3 +205,15 @@ func FuzzRecords(f *testing.F) {
 		}
 	})
 }
+
+func TestACutStretchLeavesOutTheRestOfItsLastBatch(t *testing.T) {
+	data := stored.Of(0, "a", "b", "c").Bytes()
+	fetched := requestOf(2, data)
+	if _, err := unpackAll(New(), fetched, slices.Clone(data)); err == nil {
+		t.Error("a record beyond a stretch that is not cut gave no error")
+	}
+	fetched.Stretches[0].Cut = true
+	if got := valuesOf(t, fetched, data); !slices.Equal(got, []string{"a", "b"}) {
+		t.Errorf("got %q", got)
+	}
+}

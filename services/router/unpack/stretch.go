@@ -50,7 +50,7 @@ func (u *Unpacker) readStretch(stored []byte) error {
 		}
 		stored, next = stored[size:], max(next, end)
 	}
-	if next != u.stretch.Until {
+	if next < u.stretch.Until || next > u.stretch.Until && !u.stretch.Cut {
 		return errDamaged
 	}
 	return nil

@@ -105,6 +105,8 @@ func (u *Unpacker) add(e route.Entry) error {
 	switch {
 	case e.Offset < u.stretch.From: // A broker starts with the record batch that holds the offset.
 		return nil
+	case e.Offset >= u.stretch.Until && u.stretch.Cut:
+		return nil
 	case e.Offset < u.within.Until || e.Offset >= u.stretch.Until:
 		return errors.New("a record's offset lies outside its batch")
 	}

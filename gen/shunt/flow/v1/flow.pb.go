@@ -315,7 +315,13 @@ type Opened struct {
 	// The publisher's sinks.
 	Sinks []string `protobuf:"bytes,1,rep,name=sinks,proto3" json:"sinks,omitempty"`
 	// The marks that the sinks hold, in the order of Open.partitions.
-	Marks         []*PartitionPositions `protobuf:"bytes,2,rep,name=marks,proto3" json:"marks,omitempty"`
+	Marks []*PartitionPositions `protobuf:"bytes,2,rep,name=marks,proto3" json:"marks,omitempty"`
+	// Set by the router if a route has first_seen. While Redis is rebuilt in any
+	// partition, the ingest then sends no record that Kafka has not passed.
+	FirstSeen bool `protobuf:"varint,3,opt,name=first_seen,json=firstSeen,proto3" json:"first_seen,omitempty"`
+	// Set by the router: the groups whose pipelines write rows that a lookup
+	// reads. The ingest sends nothing while Redis is rebuilt for one of them.
+	LookupWriters []string `protobuf:"bytes,4,rep,name=lookup_writers,json=lookupWriters,proto3" json:"lookup_writers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -360,6 +366,20 @@ func (x *Opened) GetSinks() []string {
 func (x *Opened) GetMarks() []*PartitionPositions {
 	if x != nil {
 		return x.Marks
+	}
+	return nil
+}
+
+func (x *Opened) GetFirstSeen() bool {
+	if x != nil {
+		return x.FirstSeen
+	}
+	return false
+}
+
+func (x *Opened) GetLookupWriters() []string {
+	if x != nil {
+		return x.LookupWriters
 	}
 	return nil
 }
@@ -653,7 +673,9 @@ type Stretch struct {
 	// The aborted transactions that the broker listed for these offsets.
 	Aborted []*AbortedTransaction `protobuf:"bytes,6,rep,name=aborted,proto3" json:"aborted,omitempty"`
 	// The epoch of a Position at `until`.
-	Epoch         int32 `protobuf:"varint,7,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	Epoch int32 `protobuf:"varint,7,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	// Says that `until` lies within the last record batch. The records from there on are left out.
+	Cut           bool `protobuf:"varint,8,opt,name=cut,proto3" json:"cut,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -735,6 +757,13 @@ func (x *Stretch) GetEpoch() int32 {
 		return x.Epoch
 	}
 	return 0
+}
+
+func (x *Stretch) GetCut() bool {
+	if x != nil {
+		return x.Cut
+	}
+	return false
 }
 
 type AbortedTransaction struct {
@@ -1611,10 +1640,13 @@ const file_shunt_flow_v1_flow_proto_rawDesc = "" +
 	"\n" +
 	"partitions\x18\x05 \x03(\v2\x18.shunt.flow.v1.PartitionR\n" +
 	"partitions\x12#\n" +
-	"\routput_topics\x18\x06 \x03(\tR\foutputTopics\"W\n" +
+	"\routput_topics\x18\x06 \x03(\tR\foutputTopics\"\x9d\x01\n" +
 	"\x06Opened\x12\x14\n" +
 	"\x05sinks\x18\x01 \x03(\tR\x05sinks\x127\n" +
-	"\x05marks\x18\x02 \x03(\v2!.shunt.flow.v1.PartitionPositionsR\x05marks\"B\n" +
+	"\x05marks\x18\x02 \x03(\v2!.shunt.flow.v1.PartitionPositionsR\x05marks\x12\x1d\n" +
+	"\n" +
+	"first_seen\x18\x03 \x01(\bR\tfirstSeen\x12%\n" +
+	"\x0elookup_writers\x18\x04 \x03(\tR\rlookupWriters\"B\n" +
 	"\x05Begin\x129\n" +
 	"\x06starts\x18\x01 \x03(\v2!.shunt.flow.v1.PartitionPositionsR\x06starts\"\x91\x01\n" +
 	"\x05Range\x12\x14\n" +
@@ -1636,7 +1668,7 @@ const file_shunt_flow_v1_flow_proto_rawDesc = "" +
 	"sameAnswer\x129\n" +
 	"\n" +
 	"watermarks\x18\x05 \x01(\v2\x19.shunt.flow.v1.WatermarksR\n" +
-	"watermarks\"\xce\x01\n" +
+	"watermarks\"\xe0\x01\n" +
 	"\aStretch\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x1c\n" +
 	"\tpartition\x18\x02 \x01(\x05R\tpartition\x12\x12\n" +
@@ -1644,7 +1676,8 @@ const file_shunt_flow_v1_flow_proto_rawDesc = "" +
 	"\x05until\x18\x04 \x01(\x03R\x05until\x12\x12\n" +
 	"\x04size\x18\x05 \x01(\rR\x04size\x12;\n" +
 	"\aaborted\x18\x06 \x03(\v2!.shunt.flow.v1.AbortedTransactionR\aaborted\x12\x14\n" +
-	"\x05epoch\x18\a \x01(\x05R\x05epoch\"X\n" +
+	"\x05epoch\x18\a \x01(\x05R\x05epoch\x12\x10\n" +
+	"\x03cut\x18\b \x01(\bR\x03cut\"X\n" +
 	"\x12AbortedTransaction\x12\x1f\n" +
 	"\vproducer_id\x18\x01 \x01(\x03R\n" +
 	"producerId\x12!\n" +

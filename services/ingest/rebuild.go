@@ -1,0 +1,91 @@
+package ingest
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+
+	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
+	keeperv1 "github.com/shunt-cdc/shunt/gen/shunt/offsetkeeper/v1"
+	"github.com/shunt-cdc/shunt/services/internal/config"
+	"github.com/shunt-cdc/shunt/services/internal/kafkaconn"
+	"github.com/shunt-cdc/shunt/services/internal/mark"
+	"github.com/shunt-cdc/shunt/services/internal/reserved"
+)
+
+// rebuilds says which rebuilds of Redis a stream waits for, because its routes read Redis.
+type rebuilds struct {
+	// writers are the groups that write the rows which a lookup reads.
+	writers []string
+	// targets is set while the keys of first_seen are rebuilt. Until Redis has reached
+	// Kafka's mark in every partition, a key that has passed before could pass again.
+	targets map[mark.Partition]rebuildTarget
+}
+
+type rebuildTarget struct {
+	topicID          kadm.TopicID
+	timeline, offset int64
+}
+
+// isRebuilding says whether Redis lacks records of a partition that Kafka has passed.
+func isRebuilding(at *keeperv1.PartitionOffsets) bool {
+	return at.GetSinks()[mark.Redis].GetOffset() < at.GetSinks()[mark.Kafka].GetOffset()
+}
+
+// checkWriters fails while Redis lacks the rows of one of the groups.
+func (s *service) checkWriters(ctx context.Context, groups []string) error {
+	for _, group := range groups {
+		resp, err := s.keeper.Get(ctx, &keeperv1.GetRequest{Group: group})
+		switch {
+		case err != nil:
+			return from(config.OffsetKeeper, err)
+		case len(resp.Partitions) == 0:
+			return fmt.Errorf("a lookup reads rows that Redis has lost, and waits for group %[1]s to write them again; start that pipeline, or if it is gone for good, run: redis-cli HDEL %[2]s %[1]s",
+				group, reserved.WritersKey(s.cfg.Kafka.Group))
+		case slices.ContainsFunc(resp.Partitions, isRebuilding):
+			return fmt.Errorf("a lookup waits until group %s has rebuilt its rows in Redis", group)
+		}
+	}
+	return nil
+}
+
+// findRebuilds follows the keeper's Open, whose answers are in own.
+func (o *opening) findRebuilds(ctx context.Context, opened *flowv1.Opened, own *progress) (rebuilds, error) {
+	found, stored := rebuilds{writers: opened.LookupWriters}, maps.Clone(o.stored)
+	for p, t := range own.tracks {
+		stored[p] = t.opened
+	}
+	if !opened.FirstSeen || !slices.ContainsFunc(slices.Collect(maps.Values(stored)), isRebuilding) {
+		return found, nil
+	}
+	// Kafka is asked, as the keeper knows nothing of a partition that its ingest has not opened since the loss.
+	var all []mark.Partition
+	o.topics.EachPartition(func(p kadm.PartitionDetail) { all = append(all, mark.Partition{Topic: p.Topic, Number: p.Partition}) })
+	slices.SortFunc(all, mark.Compare)
+	group, err := kafkaconn.FetchGroupOffsets(ctx, o.kafka, o.cfg.Kafka.Group, o.described(all))
+	if err != nil {
+		return found, err
+	}
+	found.targets = map[mark.Partition]rebuildTarget{}
+	for _, p := range all {
+		found.targets[p] = rebuildTarget{o.topics[p.Topic].ID, group.Marks[p].Timeline, group.Marks[p].Offset}
+	}
+	o.log.Warn("first_seen holds new records back until Redis has been rebuilt in every partition")
+	return found, nil
+}
+
+// ended says whether the stream has waited for the keys of first_seen, and Redis has them all again.
+func (r rebuilds) ended(topics kadm.TopicDetails, stored map[mark.Partition]*keeperv1.PartitionOffsets) bool {
+	for p, target := range r.targets {
+		at, known := stored[p]
+		// A seek puts Kafka on a later timeline, and perhaps below the target.
+		soughtBack := known && at.Sinks[mark.Kafka] != nil && at.Sinks[mark.Kafka].Timeline > target.timeline
+		if isRebuilding(at) || topics[p.Topic].ID == target.topicID && !soughtBack && at.GetSinks()[mark.Redis].GetOffset() < target.offset {
+			return false
+		}
+	}
+	return r.targets != nil
+}
