@@ -47,6 +47,18 @@ func TestASecondDeploymentHaltsBeforeItWrites(t *testing.T) {
 	shows(t, staging.Shunt("take-over", "--yes"), 1, "still has an ingest in group")
 }
 
+func TestAPipelineOfAnotherNameInTheSameGroupHalts(t *testing.T) {
+	production := newNumbered(t, 1)
+	run := production.StartAsOne()
+	production.add(0, 3, 0)
+	production.expect(3, 3)
+	run.Stop()
+	staging := production.staging("")
+	staging.Write(fmt.Sprintf("pipeline: staging\nkafka: {group: %q}\n%s", production.Name, strings.Replace(numberedPipeline, "{bed}ODS", production.source, 1)))
+	staging.StartAsOne()
+	staging.awaitOtherDeployment()
+}
+
 func TestASecondDeploymentRunsUnderAnotherGroup(t *testing.T) {
 	production := newNumbered(t, 1)
 	production.StartAsOne()

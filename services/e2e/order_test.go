@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"strings"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/shunt-cdc/shunt/services/internal/overview"
 	"github.com/shunt-cdc/shunt/services/internal/testbed"
 )
 
@@ -179,4 +181,70 @@ func TestARebuildRevivesNoRowWhoseTimeToLiveHasRunOut(t *testing.T) {
 	if expired, left := bed.Redis.Exists(t.Context(), "DIM:T:0").Val(), bed.Redis.TTL(t.Context(), "DIM:T:1").Val(); expired > 0 || left <= 0 || left > 20*time.Minute {
 		t.Errorf("%d expired rows are back, and the other has %s left", expired, left)
 	}
+}
+
+// aDocumentKeepsItsLatestChangeThroughAWipe is a part of TestOpenSearch.
+func aDocumentKeepsItsLatestChangeThroughAWipe(t *testing.T, search *testbed.Search) {
+	bed := testbed.New(t)
+	source := bed.CreateTopic("ODS", 2)
+	n := &numbered{t: t, bed: bed, source: source, Pipeline: bed.Pipeline(searchPipeline(search, "maxwell", ""))}
+	n.add(0, 1, time.Hour)
+	run := n.StartAsOne()
+	n.WaitCaughtUp(source)
+	n.haltFirstPartition()
+	version := func(partition int32, v string, ago time.Duration) *kgo.Record {
+		return &kgo.Record{Topic: source, Partition: partition, Timestamp: time.Now().Add(-ago), Value: []byte(insert("t", `{"id":7,"v":"`+v+`"}`))}
+	}
+	bed.Produce(version(0, "old", time.Minute), version(1, "new", 0))
+	n.await("the new version", func(s overview.Snapshot) bool { return len(s.Partitions) == 2 && s.Partitions[1].Offset != nil && *s.Partitions[1].Offset == 1 })
+	run.Stop()
+	wipe(t, bed)
+	run.Start()
+	n.WaitCaughtUp(source)
+	if got := search.Documents(t, bed.Name)[bed.Name+"t/7"]; !strings.Contains(got, "new") {
+		t.Errorf("the document is %s", got)
+	}
+}
+
+func (n *numbered) haltFirstPartition() {
+	n.t.Helper()
+	n.setHash("x")
+	n.await("the halt", func(s overview.Snapshot) bool { return len(s.Partitions) > 0 && s.Partitions[0].Halt != nil })
+}
+
+func TestPartitionsWaitForAHaltedOneOnceRedisHasAllTheStampsItMay(t *testing.T) {
+	t.Parallel()
+	bed := testbed.New(t)
+	source := bed.CreateTopic("ODS", 2)
+	n := &numbered{t: t, bed: bed, source: source, Pipeline: bed.Pipeline("redis: {max_stamps: 100}" + numberedPipeline)}
+	n.add(0, 1, 0)
+	run := n.StartAsOne()
+	n.WaitCaughtUp(source)
+	n.haltFirstPartition()
+	n.add(1, 150, 0)
+	run.WaitForLog("raise redis.max_stamps")
+	// A fetch that was under way still brings its records.
+	testbed.Eventually(t, "the other partition to wait", func() error {
+		n.add(1, 1, 0)
+		if s := n.status(); s.LagRecords < 30 {
+			return errors.New("it is read")
+		}
+		return nil
+	})
+	shows(t, n.Shunt("status"), 1, "wait for "+source+"/0")
+	n.setHash(1)
+	n.expect(n.next, n.next)
+}
+
+func TestABacklogWithMoreKeysThanStampsEndsInOrder(t *testing.T) {
+	t.Parallel()
+	bed := testbed.New(t)
+	source := newKeyedSource(bed, 1)
+	source.at = time.Now().Add(-time.Hour)
+	source.growAndChange()
+	source.moveKeys()
+	p := bed.Replicated(2, "redis: {max_stamps: 10}"+fmt.Sprintf(keyedPipeline, ""))
+	p.Start()
+	p.WaitCaughtUp(source.topic)
+	awaitRows(t, bed, source.rows)
 }

@@ -23,6 +23,7 @@ func TestOpenSearch(t *testing.T) {
 	t.Run("ReplayLeavesNewerRowsAlone", func(t *testing.T) { replayLeavesNewerRowsAlone(t, search) })
 	t.Run("AnotherServicesWritesAreMadeAndAcked", func(t *testing.T) { anotherServicesWritesAreMadeAndAcked(t, search) })
 	t.Run("DocumentsEndInTheOrderOfTime", func(t *testing.T) { documentsEndInTheOrderOfTime(t, search) })
+	t.Run("ADocumentKeepsItsLatestChangeThroughAWipe", func(t *testing.T) { aDocumentKeepsItsLatestChangeThroughAWipe(t, search) })
 	t.Run("DailyActiveUsersAreExactThroughKills", func(t *testing.T) { dailyActiveUsersAreExactThroughKills(t, search) })
 }
 

@@ -88,6 +88,19 @@ func TestTableSetsComeBackWholeAfterAWipe(t *testing.T) {
 	r.verify()
 }
 
+func TestAddingToADeletedSetBringsBackItsTables(t *testing.T) {
+	t.Parallel()
+	r := newShopRun(t, 1)
+	run := r.StartAsOne()
+	r.send(100)
+	r.WaitCaughtUp(r.source)
+	must(t, r.bed.Redis.Del(t.Context(), "FACT:TABLES").Err())
+	r.send(300)
+	run.WaitForLog("FACT:TABLES does not exist")
+	shows(t, r.Shunt("tables", "add", "FACT:TABLES", r.generator.FactTables()[0]), 0, "")
+	r.verify()
+}
+
 func TestAPauseSurvivesAWipe(t *testing.T) {
 	n := newNumbered(t, 1)
 	run := n.StartAsOne()

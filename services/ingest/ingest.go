@@ -55,6 +55,8 @@ type service struct {
 	// groupTrouble is with joining the group, and trouble with the streams.
 	groupTrouble, trouble logs.Trouble
 	stamps                kafkaconn.Stamps
+	// alignTrouble is set while the partitions wait for one that cannot be read.
+	alignTrouble logs.Trouble
 }
 
 // Run reads until ctx ends, and then drains. It fails if another ingest takes its name.

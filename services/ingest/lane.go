@@ -60,7 +60,7 @@ func (l *lane) request(now time.Time) *kmsg.FetchRequest {
 	req := kmsg.NewPtrFetchRequest()
 	req.MaxWaitMillis, req.MinBytes, req.MaxBytes, req.IsolationLevel = int32(fetchWait.Milliseconds()), 1, fetchBytes, readCommitted
 	for _, t := range l.turns {
-		if t.reachesLimit(t.next) {
+		if t.waits() {
 			continue
 		}
 		if now.Before(t.restsUntil) {

@@ -2,6 +2,7 @@ package ingest
 
 import (
 	"encoding/binary"
+	"sync/atomic"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -34,7 +35,7 @@ type header struct {
 	codec int16
 	// stamp is the timestamp of its record at offset first.
 	first, stamp int64
-	// newest is the greatest timestamp of its records, or 0.
+	// newest is the greatest timestamp of its records, or 0. A marker has none, as it carries the broker's time.
 	newest int64
 }
 
@@ -62,7 +63,9 @@ func readHeader(stored []byte) (h header, whole bool) {
 		return h, true
 	}
 	h.next, h.epoch, h.codec = h.next+int64(b.LastOffsetDelta), b.PartitionLeaderEpoch, b.Attributes&codecBits
-	h.newest = b.MaxTimestamp
+	if b.Attributes&controlBit == 0 {
+		h.newest = b.MaxTimestamp
+	}
 	switch {
 	case b.Attributes&controlBit != 0 || b.NumRecords == 0:
 		h.stamp = noRecord
@@ -85,7 +88,11 @@ type cursor struct {
 	readUntil int64
 	// limit, if not nil, is the offset at which reading stops.
 	limit *int64
+	// leads, if not nil, is true while the partition waits for those that trail.
+	leads *atomic.Bool
 }
+
+func (c *cursor) waits() bool { return c.reachesLimit(c.next) || c.leads != nil && c.leads.Load() }
 
 func (c *cursor) reachesLimit(offset int64) bool { return c.limit != nil && offset >= *c.limit }
 
@@ -135,7 +142,7 @@ func (p *packer) add(c *cursor, answer *kmsg.FetchResponseTopicPartition) {
 		}
 		size, p.weight = size+h.size, p.weight+h.size*usualRatio[h.codec]
 		if h.next > until {
-			if until, c.lastEpoch = h.next, h.epoch; !c.reachesLimit(until) {
+			if until, c.lastEpoch = h.next, h.epoch; h.newest != 0 && !c.reachesLimit(until) {
 				c.readUntil = h.newest
 			}
 		}

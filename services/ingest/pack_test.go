@@ -123,3 +123,13 @@ func TestReadingStopsAtTheLimit(t *testing.T) {
 		}
 	}
 }
+
+func TestAMarkerSaysNothingOfHowFarInTimeAPartitionIsRead(t *testing.T) {
+	var pack packer
+	c := &cursor{}
+	pack.add(c, &kmsg.FetchResponseTopicPartition{RecordBatches: stored.Of(0, "a").Bytes()})
+	before := c.readUntil
+	if pack.add(c, &kmsg.FetchResponseTopicPartition{RecordBatches: stored.Marker(60_000, 1, true).Bytes()}); before == 0 || c.readUntil != before {
+		t.Errorf("read until %d, and after the marker until %d", before, c.readUntil)
+	}
+}

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -22,7 +23,7 @@ const (
 	windowBatches = 4096
 )
 
-// track is one owned partition of a stream. Only its last three fields change once the stream has begun.
+// track is one owned partition of a stream. Only its last four fields change once the stream has begun.
 type track struct {
 	topicID [16]byte
 	// opened is what the keeper had when the stream began, or nil.
@@ -32,6 +33,8 @@ type track struct {
 	acked, committed int64
 	// ackedEpoch is the epoch of a position at acked.
 	ackedEpoch mark.Epoch
+	// leads is true while the partition waits for those that trail.
+	leads atomic.Bool
 }
 
 func (t *track) start(opened *keeperv1.PartitionOffsets, halt *ingestv1.Halt) {

@@ -24,7 +24,7 @@ func (f *flow) read(ctx context.Context) error {
 	cursors, versions := map[mark.Partition]*cursor{}, kversion.Stable()
 	for p, t := range f.progress.tracks {
 		if t.flowing() {
-			cursors[p] = &cursor{Partition: p, topicID: t.topicID, next: t.acked, lastEpoch: t.ackedEpoch.LeaderEpoch()}
+			cursors[p] = &cursor{Partition: p, topicID: t.topicID, next: t.acked, lastEpoch: t.ackedEpoch.LeaderEpoch(), leads: &t.leads}
 			if f.rebuilds.targets != nil {
 				cursors[p].limit = new(t.opened.Sinks[mark.Kafka].GetOffset())
 			}

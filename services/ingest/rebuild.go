@@ -20,8 +20,8 @@ import (
 type rebuilds struct {
 	// writers are the groups that write the rows which a lookup reads.
 	writers []string
-	// targets is set while the keys of first_seen are rebuilt. Until Redis has reached
-	// Kafka's mark in every partition, a key that has passed before could pass again.
+	// targets is set while the keys of first_seen or the stamps of documents are rebuilt. Until Redis has reached
+	// Kafka's mark in every partition, a key could pass again, or an older change could overwrite a document.
 	targets map[mark.Partition]rebuildTarget
 }
 
@@ -58,13 +58,12 @@ func (o *opening) findRebuilds(ctx context.Context, opened *flowv1.Opened, own *
 	for p, t := range own.tracks {
 		stored[p] = t.opened
 	}
-	if !opened.FirstSeen || !slices.ContainsFunc(slices.Collect(maps.Values(stored)), isRebuilding) {
+	readsAllPartitions := opened.FirstSeen || slices.Contains(opened.Sinks, mark.OpenSearch)
+	if !readsAllPartitions || !slices.ContainsFunc(slices.Collect(maps.Values(stored)), isRebuilding) {
 		return found, nil
 	}
 	// Kafka is asked, as the keeper knows nothing of a partition that its ingest has not opened since the loss.
-	var all []mark.Partition
-	o.topics.EachPartition(func(p kadm.PartitionDetail) { all = append(all, mark.Partition{Topic: p.Topic, Number: p.Partition}) })
-	slices.SortFunc(all, mark.Compare)
+	all := allPartitions(o.topics)
 	group, err := kafkaconn.FetchGroupOffsets(ctx, o.kafka, o.cfg.Kafka.Group, o.described(all))
 	if err != nil {
 		return found, err
@@ -73,11 +72,11 @@ func (o *opening) findRebuilds(ctx context.Context, opened *flowv1.Opened, own *
 	for _, p := range all {
 		found.targets[p] = rebuildTarget{o.topics[p.Topic].ID, group.Marks[p].Timeline, group.Marks[p].Offset}
 	}
-	o.log.Warn("first_seen holds new records back until Redis has been rebuilt in every partition")
+	o.log.Warn("new records wait until Redis has been rebuilt in every partition")
 	return found, nil
 }
 
-// ended says whether the stream has waited for the keys of first_seen, and Redis has them all again.
+// ended says whether the stream has targets, and Redis has reached them all.
 func (r rebuilds) ended(topics kadm.TopicDetails, stored map[mark.Partition]*keeperv1.PartitionOffsets) bool {
 	for p, target := range r.targets {
 		at, known := stored[p]

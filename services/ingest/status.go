@@ -20,7 +20,7 @@ func (s *service) GetStatus(ctx context.Context, _ *ingestv1.GetStatusRequest) (
 	if current == nil {
 		return resp, nil
 	}
-	resp.Problem, resp.PausedSince = s.trouble.Latest(), current.pausedSince
+	resp.Problem, resp.PausedSince = cmp.Or(s.trouble.Latest(), s.alignTrouble.Latest()), current.pausedSince
 
 	// The broker is asked now, since a stream that is held up sees nothing of the end.
 	// It is asked first, so that a flowing stream has all up to that end in its window.

@@ -59,6 +59,8 @@ type flow struct {
 	// room gets a signal when the window shrinks.
 	room    chan struct{}
 	healthy atomic.Bool
+	// storedStamps is how many stamps Redis held at the last ack.
+	storedStamps atomic.Int64
 }
 
 // stream opens a stream and runs it until it fails or ctx ends. It always
@@ -140,6 +142,7 @@ func (f *flow) takeReplies() error {
 			f.stop(errDraining)
 		case *flowv1.Reply_Ack:
 			f.progress.ack(reply.Ack.Sequence, time.Now())
+			f.storedStamps.Store(reply.Ack.Stamps)
 			f.noteHealthy()
 			select {
 			case f.room <- struct{}{}:
@@ -219,6 +222,9 @@ func (f *flow) check(ctx context.Context) error {
 		return errRebuilt
 	}
 	f.followOthers(ctx, listed, topics, stored)
+	if err := f.align(ctx, topics, stored); err != nil {
+		return err
+	}
 	return f.checkWriters(ctx, f.rebuilds.writers)
 }
 

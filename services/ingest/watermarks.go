@@ -3,6 +3,7 @@ package ingest
 import (
 	"context"
 	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -63,17 +64,21 @@ func (w *watermarks) noteCommitted(watermark int64) {
 	w.committed = watermark
 }
 
-// othersOf returns the topics' partitions that are not the stream's.
-func (w *watermarks) othersOf(topics kadm.TopicDetails) (others []mark.Partition) {
+// raiseOthers notes that the other partitions have no unread record from before a time.
+func (w *watermarks) raiseOthers(at int64) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	topics.EachPartition(func(detail kadm.PartitionDetail) {
-		p := mark.Partition{Topic: detail.Topic, Number: detail.Partition}
-		if _, own := w.own[p]; !own {
-			others = append(others, p)
-		}
+	w.others = max(w.others, at)
+}
+
+// othersOf returns the topics' partitions that are not the stream's.
+func (w *watermarks) othersOf(topics kadm.TopicDetails) []mark.Partition {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return slices.DeleteFunc(allPartitions(topics), func(p mark.Partition) bool {
+		_, own := w.own[p]
+		return own
 	})
-	return others
 }
 
 // awaitEnds notes where the other partitions ended at some time.

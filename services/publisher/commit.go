@@ -134,5 +134,5 @@ func (s *stream) endRound(ctx context.Context, r *round) error {
 	s.committed.Store(r.sequence)
 	s.meters.committed(r, began, s.kafkaSink.TakeLetterCount())
 	s.trouble.End(s.log, "publishing again")
-	return s.reply(&flowv1.Reply{Kind: &flowv1.Reply_Ack{Ack: &flowv1.Ack{Sequence: r.end(began)}}})
+	return s.reply(&flowv1.Reply{Kind: &flowv1.Reply_Ack{Ack: &flowv1.Ack{Sequence: r.end(began), Stamps: s.stamps.Load()}}})
 }

@@ -44,6 +44,8 @@ type stream struct {
 	late      *lateletters.Finder
 	// committed is the sequence of the last batch that Kafka has committed.
 	committed atomic.Uint64
+	// stamps is how many stamps the stores had at the last check.
+	stamps atomic.Int64
 }
 
 func (s *stream) run(ctx context.Context) error {
@@ -180,10 +182,8 @@ func (s *stream) store(ctx context.Context, in <-chan *sink.Batch, out chan<- *s
 		case <-ctx.Done():
 			return ctx.Err()
 		case <-check.C:
-			for _, store := range s.stores {
-				if err := store.Check(ctx); err != nil {
-					return err
-				}
+			if err := s.checkStores(ctx); err != nil {
+				return err
 			}
 		case b, more := <-in:
 			if !more {
@@ -200,6 +200,22 @@ func (s *stream) store(ctx context.Context, in <-chan *sink.Batch, out chan<- *s
 			}
 		}
 	}
+}
+
+func (s *stream) checkStores(ctx context.Context) error {
+	var stamps int64
+	for _, store := range s.stores {
+		if err := store.Check(ctx); err != nil {
+			return err
+		}
+		left, err := store.Prune(ctx, int64(s.cfg.Redis.MaxStamps)/int64(len(s.stores)+1))
+		if err != nil {
+			return err
+		}
+		stamps += left
+	}
+	s.stamps.Store(stamps)
+	return nil
 }
 
 func (s *stream) storeChunk(ctx context.Context, chunk []*sink.Batch, out chan<- *sink.Batch) error {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -12,6 +13,7 @@ import (
 
 	routerv1 "github.com/shunt-cdc/shunt/gen/shunt/router/v1"
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
+	"github.com/shunt-cdc/shunt/services/internal/statecopy"
 )
 
 const (
@@ -97,7 +99,14 @@ func (s *server) editSet(ctx context.Context, command, name string, tables []str
 		return nil, 0, rpc.Invalidf("expected at most %d tables, with names of 1 to %d bytes", maxTablesPerCall, maxTableBytes)
 	}
 	// What Redis has lost comes back first, or it would later undo a removal.
-	if _, err := s.copier.Sync(ctx); err != nil {
+	state, err := s.copier.Sync(ctx)
+	if err == nil && command == "SADD" && len(state[name]) == 0 {
+		// The set has been deleted. Without its former tables the flow would go on, and drop their rows.
+		var former statecopy.Content
+		former, err = s.copier.Former(ctx, name)
+		tables = slices.AppendSeq(slices.Clone(tables), maps.Keys(former))
+	}
+	if err != nil {
 		return nil, 0, rpc.Status(err)
 	}
 	args := []any{command}

@@ -63,6 +63,7 @@ func (c *Config) setDefaults() {
 
 	c.Redis = cmp.Or(c.Redis, &pipelinev1.Redis{})
 	c.Redis.Url = cmp.Or(c.Redis.Url, "redis://127.0.0.1:6379/0")
+	c.Redis.MaxStamps = cmp.Or(c.Redis.MaxStamps, 1_000_000)
 	c.Redis.OffsetsKey = cmp.Or(c.Redis.OffsetsKey, "offsets:{topic}:{group}")
 
 	c.Services = cmp.Or(c.Services, &pipelinev1.Services{})

@@ -86,6 +86,15 @@ func (c *Copier) Sync(ctx context.Context) (State, error) {
 	return c.Last(), err
 }
 
+// Former returns what a key held when it was last copied. It differs from Last for a set that someone has deleted whole.
+func (c *Copier) Former(ctx context.Context, key string) (content Content, err error) {
+	err = c.repeat(ctx, func(_ context.Context, _ *redis.Tx, s *snapshot) error {
+		content = s.bases[key].Content
+		return nil
+	})
+	return content, err
+}
+
 // repeat runs a step on a watched snapshot of Redis and the topic, until no other replica interferes.
 func (c *Copier) repeat(ctx context.Context, step func(context.Context, *redis.Tx, *snapshot) error) error {
 	ctx, cancel := context.WithTimeout(ctx, syncTimeout)

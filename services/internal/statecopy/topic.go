@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"regexp"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -46,7 +47,13 @@ type topic struct {
 	entries map[string]map[string]entry
 }
 
-func (t *topic) name() string { return t.cfg.OwnTopic("state") }
+var notInTopicName = regexp.MustCompile(`[^A-Za-z0-9._-]`)
+
+// name goes by the group, as the marks do, so that a pipeline of another name in the same group finds the owner.
+// Two groups may get the same topic, and each record says which group it is for.
+func (t *topic) name() string {
+	return fmt.Sprintf("%s%.200s.state", config.OwnTopicPrefix, notInTopicName.ReplaceAllString(t.cfg.Kafka.Group, "-"))
+}
 
 // catchUp reads the topic to its end.
 func (t *topic) catchUp(ctx context.Context) error {

@@ -37,9 +37,6 @@ var (
 	//go:embed claim.lua
 	claimSource string
 	claimScript = redis.NewScript(claimSource)
-	//go:embed prune.lua
-	pruneSource string
-	pruneScript = redis.NewScript(pruneSource)
 )
 
 // Stamps are those of one sink, as one stream uses them. One goroutine may use them at a time.
@@ -52,8 +49,10 @@ type Stamps struct {
 	// tags has the tag of each of the stream's partitions, and ownTags all of them with spaces between.
 	tags    map[mark.Partition]string
 	ownTags string
-	// committed is the latest Watermarks.Committed, and pruned the one that Prune last used.
-	committed, pruned int64
+	// committed is the latest Watermarks.Committed, and scanned the one that the last scan used.
+	committed, scanned int64
+	// nextScan keeps the scans to a small share of Redis's time.
+	nextScan time.Time
 }
 
 // New returns the stamps of a sink.
@@ -74,18 +73,6 @@ func New(sinkName string, open *flowv1.Open) *Stamps {
 // noticed a seek yet, and its watermark would then remove stamps that are needed.
 func (s *Stamps) Begin(ctx context.Context, client redis.Cmdable) *redis.IntCmd {
 	return client.HSet(ctx, s.keys[0], "v", mark.FormatVersion, "pruner", s.stream)
-}
-
-// Prune removes the stamps that the watermark has passed.
-func (s *Stamps) Prune(ctx context.Context, client redis.Cmdable) error {
-	if s.committed == s.pruned {
-		return nil
-	}
-	s.pruned = s.committed
-	if err := pruneScript.Run(ctx, client, s.keys, s.stream, s.committed).Err(); err != nil {
-		return fmt.Errorf("removing old stamps from Redis: %w", err)
-	}
-	return nil
 }
 
 // Chunk is some batches that a sink writes together.
@@ -156,7 +143,16 @@ func (c Chunk) Claim(ctx context.Context, client redis.Cmdable, changes []Change
 	stored := map[string]string{}
 	for unsettled := map[string]bool(nil); ; {
 		verdicts, claims := decide(changes, c.tags, stored, c.now)
-		claims = slices.DeleteFunc(claims, func(k claim) bool { return unsettled != nil && !unsettled[k.key] })
+		settled := func(k claim) bool { return unsettled != nil && !unsettled[k.key] }
+		if versions.Count == 0 {
+			claims = slices.DeleteFunc(claims, settled)
+		}
+		// Each round takes new versions. They must not be higher than those of a stream that has taken a settled key since.
+		for i := range claims {
+			if settled(claims[i]) {
+				claims[i].expected = ""
+			}
+		}
 		reply, err := claimScript.Run(ctx, client, c.keys, c.arguments(claims, versions)...).Slice()
 		if err != nil {
 			return Result{}, fmt.Errorf("stamping changes in Redis: %w", err)

@@ -2,7 +2,7 @@
 --
 -- KEYS: the hash that describes the stamps, then the stamps' generations 0 and 1.
 -- ARGV: the stream's name, and its watermark.
--- Returns how many generations are left.
+-- Returns how many stamps are left.
 
 local about = redis.call('HMGET', KEYS[1], 'pruner', 'current', 'newest-0', 'newest-1')
 local current = tonumber(about[2] or 0)
@@ -19,4 +19,4 @@ end
 if about[1] == ARGV[1] and #left == 1 and left[1] == current then
   redis.call('HSET', KEYS[1], 'current', 1 - current)
 end
-return #left
+return redis.call('HLEN', KEYS[2]) + redis.call('HLEN', KEYS[3])

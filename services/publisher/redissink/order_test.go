@@ -3,6 +3,7 @@ package redissink
 import (
 	"fmt"
 	"maps"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"sync/atomic"
@@ -106,7 +107,7 @@ func TestKeysEndInTheOrderOfTimeHoweverPartitionsAreRead(t *testing.T) {
 				chunk = append(chunk, readers[i].next(owned[i][j], 1+rng.IntN(1+rng.IntN(12)), watermark))
 			}
 			mustWrite(t, readers[i].Sink, chunk...)
-			if err := readers[i].Check(t.Context()); err != nil {
+			if _, err := readers[i].Prune(t.Context(), 3); err != nil {
 				t.Fatal(err)
 			}
 		}
@@ -116,7 +117,8 @@ func TestKeysEndInTheOrderOfTimeHoweverPartitionsAreRead(t *testing.T) {
 			}
 		}
 		for _, r := range readers {
-			if mustWrite(t, r.Sink, r.next(r.partitions[0].Number, 0, time.Now().UnixMilli())); r.Check(t.Context()) != nil {
+			mustWrite(t, r.Sink, r.next(r.partitions[0].Number, 0, time.Now().UnixMilli()))
+			if _, err := r.Prune(t.Context(), math.MaxInt64); err != nil {
 				t.Fatal("the check failed")
 			}
 		}
@@ -151,7 +153,7 @@ func TestAStreamThatBeganEarlierRemovesNoStamps(t *testing.T) {
 	unaware, sought := read(t, server, logs, 0), read(t, server, logs, 1)
 	mustWrite(t, sought.Sink, sought.next(1, 1, 0))
 	mustWrite(t, unaware.Sink, unaware.next(0, 0, time.Now().UnixMilli()))
-	if err := unaware.Check(t.Context()); err != nil || !server.Exists("shunt:stamps-0:redis:g") {
+	if _, err := unaware.Prune(t.Context(), 0); err != nil || !server.Exists("shunt:stamps-0:redis:g") {
 		t.Errorf("the keys are %v, after error %v", server.Keys(), err)
 	}
 }

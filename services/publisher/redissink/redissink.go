@@ -10,7 +10,6 @@
 package redissink
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -220,7 +219,7 @@ func (s *Sink) fillChunk(ctx context.Context, t *transaction, batches []*sink.Ba
 	return nil
 }
 
-// Check implements sink.Store. It also removes the stamps and the pending letters that are no longer needed.
+// Check implements sink.Store. It also removes the pending letters that are no longer needed.
 func (s *Sink) Check(ctx context.Context) error {
 	marks, err := s.readMarks(ctx)
 	if err != nil {
@@ -236,5 +235,10 @@ func (s *Sink) Check(ctx context.Context) error {
 			return err
 		}
 	}
-	return cmp.Or(s.outbox.removeCommitted(ctx, s.client), s.stamps.Prune(ctx, s.client))
+	return s.outbox.removeCommitted(ctx, s.client)
+}
+
+// Prune implements sink.Store.
+func (s *Sink) Prune(ctx context.Context, scanAbove int64) (int64, error) {
+	return s.stamps.Prune(ctx, s.client, scanAbove)
 }

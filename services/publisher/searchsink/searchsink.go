@@ -121,7 +121,12 @@ func (s *Sink) Begin(ctx context.Context, starts mark.Positions) error {
 }
 
 // Check implements sink.Store. Without a mark, a lost document can't be noticed.
-func (s *Sink) Check(ctx context.Context) error { return s.stamps.Prune(ctx, s.redis) }
+func (*Sink) Check(context.Context) error { return nil }
+
+// Prune implements sink.Store.
+func (s *Sink) Prune(ctx context.Context, scanAbove int64) (int64, error) {
+	return s.stamps.Prune(ctx, s.redis, scanAbove)
+}
 
 func forOpenSearch(d *flowv1.Destination) bool { return d.GetOpensearch() != nil }
 
@@ -129,7 +134,7 @@ func forOpenSearch(d *flowv1.Destination) bool { return d.GetOpensearch() != nil
 func (s *Sink) Write(ctx context.Context, batches []*sink.Batch) error {
 	chunk := s.stamps.Chunk(batches)
 	order, spans, size := s.spansOf(batches)
-	if len(order) == 0 {
+	if len(order) == 0 && !chunk.Ahead() {
 		return nil
 	}
 	verdicts, err := s.grant(ctx, chunk, batches, order, spans)
@@ -137,10 +142,13 @@ func (s *Sink) Write(ctx context.Context, batches []*sink.Batch) error {
 		return err
 	}
 	e := encoder{size: min(size, MaxRequestBytes)}
-	for b, w := range sink.Select(batches, s.starts, forOpenSearch) {
+	for b, w := range sink.Select(batches, nil, forOpenSearch) {
 		var verdict ordering.Verdict
 		if verdicts != nil && replacesDocument(w.Destination) {
 			verdict, verdicts = verdicts[0], verdicts[1:]
+		}
+		if w.Offset < s.starts[w.Source].Offset {
+			continue
 		}
 		// A chunk's versions go by partition, so a write that is replaced might get the higher one.
 		version, open := s.grants[w.Source].version(w.Offset)
@@ -191,7 +199,8 @@ func (s *Sink) grant(ctx context.Context, chunk ordering.Chunk, batches []*sink.
 	}
 	if err == nil && (chunk.Ahead() || chunk.Behind(result.Newest)) {
 		var changes []ordering.Change
-		for _, w := range sink.Select(batches, s.starts, replacesDocument) {
+		// The writes below the start are stamped too. That is how a rebuild of Redis restores the stamps that were lost.
+		for _, w := range sink.Select(batches, nil, replacesDocument) {
 			// The name of an index has no slash.
 			changes = append(changes, ordering.Change{Key: w.Destination.GetOpensearch().Index + "/" + string(w.Key), Source: w.Source, Timestamp: w.Timestamp})
 		}
@@ -200,7 +209,7 @@ func (s *Sink) grant(ctx context.Context, chunk ordering.Chunk, batches []*sink.
 	if err != nil {
 		return nil, err
 	}
-	s.next = result.Version
+	s.next = max(s.next, result.Version)
 	for _, p := range order {
 		s.grants[p].extend(*spans[p], s.next, s.committed.Load())
 		s.next = max(s.next, s.grants[p].Next)

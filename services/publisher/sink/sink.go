@@ -30,4 +30,7 @@ type Store interface {
 	Write(ctx context.Context, batches []*Batch) error
 	// Check fails if the store has lost something that it confirmed.
 	Check(ctx context.Context) error
+	// Prune removes the store's stamps that are no longer needed, and returns how
+	// many are left. With more than scanAbove, it looks at them one by one.
+	Prune(ctx context.Context, scanAbove int64) (int64, error)
 }

@@ -1430,7 +1430,10 @@ func (x *DeadLetter) GetSinks() []string {
 type Ack struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// That of the Writes from a publisher, and that of the Fetched from a router.
-	Sequence      uint64 `protobuf:"varint,1,opt,name=sequence,proto3" json:"sequence,omitempty"`
+	Sequence uint64 `protobuf:"varint,1,opt,name=sequence,proto3" json:"sequence,omitempty"`
+	// How many stamps Redis held for the whole pipeline, about a second ago. A
+	// stamp orders the changes to one key across partitions.
+	Stamps        int64 `protobuf:"varint,2,opt,name=stamps,proto3" json:"stamps,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1468,6 +1471,13 @@ func (*Ack) Descriptor() ([]byte, []int) {
 func (x *Ack) GetSequence() uint64 {
 	if x != nil {
 		return x.Sequence
+	}
+	return 0
+}
+
+func (x *Ack) GetStamps() int64 {
+	if x != nil {
+		return x.Stamps
 	}
 	return 0
 }
@@ -1735,9 +1745,10 @@ const file_shunt_flow_v1_flow_proto_rawDesc = "" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\x12\x16\n" +
 	"\x06detail\x18\x02 \x01(\tR\x06detail\x12\x12\n" +
 	"\x04rows\x18\x03 \x01(\tR\x04rows\x12\x14\n" +
-	"\x05sinks\x18\x04 \x03(\tR\x05sinks\"!\n" +
+	"\x05sinks\x18\x04 \x03(\tR\x05sinks\"9\n" +
 	"\x03Ack\x12\x1a\n" +
-	"\bsequence\x18\x01 \x01(\x04R\bsequence\"\a\n" +
+	"\bsequence\x18\x01 \x01(\x04R\bsequence\x12\x16\n" +
+	"\x06stamps\x18\x02 \x01(\x03R\x06stamps\"\a\n" +
 	"\x05Drain\"\x96\x01\n" +
 	"\x05Reply\x12/\n" +
 	"\x06opened\x18\x01 \x01(\v2\x15.shunt.flow.v1.OpenedH\x00R\x06opened\x12&\n" +

@@ -456,6 +456,8 @@ type Redis struct {
 	Url string `protobuf:"bytes,1,opt,name=url,proto3" json:"url,omitempty"`
 	// The name of the offsets hash, with {topic} and {group}.
 	OffsetsKey string `protobuf:"bytes,2,opt,name=offsets_key,json=offsetsKey,proto3" json:"offsets_key,omitempty"`
+	// With this many stamps in Redis, only the partitions that trail are read.
+	MaxStamps uint32 `protobuf:"varint,3,opt,name=max_stamps,json=maxStamps,proto3" json:"max_stamps,omitempty"`
 	// The login at the Redis that holds the data. It needs no percent-encoding.
 	Username string `protobuf:"bytes,20,opt,name=username,proto3" json:"username,omitempty"`
 	Password string `protobuf:"bytes,21,opt,name=password,proto3" json:"password,omitempty"`
@@ -507,6 +509,13 @@ func (x *Redis) GetOffsetsKey() string {
 		return x.OffsetsKey
 	}
 	return ""
+}
+
+func (x *Redis) GetMaxStamps() uint32 {
+	if x != nil {
+		return x.MaxStamps
+	}
+	return 0
 }
 
 func (x *Redis) GetUsername() string {
@@ -871,11 +880,13 @@ const file_shunt_pipeline_v1_pipeline_proto_rawDesc = "" +
 	"\x04SASL\x12\x1c\n" +
 	"\tmechanism\x18\x01 \x01(\tR\tmechanism\x12\x1a\n" +
 	"\busername\x18\x02 \x01(\tR\busername\x12\x1f\n" +
-	"\bpassword\x18\x03 \x01(\tB\x03\x80\x01\x01R\bpassword\"\xa6\x01\n" +
+	"\bpassword\x18\x03 \x01(\tB\x03\x80\x01\x01R\bpassword\"\xc5\x01\n" +
 	"\x05Redis\x12\x15\n" +
 	"\x03url\x18\x01 \x01(\tB\x03\x80\x01\x01R\x03url\x12\x1f\n" +
 	"\voffsets_key\x18\x02 \x01(\tR\n" +
-	"offsetsKey\x12\x1a\n" +
+	"offsetsKey\x12\x1d\n" +
+	"\n" +
+	"max_stamps\x18\x03 \x01(\rR\tmaxStamps\x12\x1a\n" +
 	"\busername\x18\x14 \x01(\tR\busername\x12\x1f\n" +
 	"\bpassword\x18\x15 \x01(\tB\x03\x80\x01\x01R\bpassword\x12(\n" +
 	"\x03tls\x18\x16 \x01(\v2\x16.shunt.pipeline.v1.TLSR\x03tls\"\xb2\x01\n" +
