@@ -196,7 +196,9 @@ func aDocumentKeepsItsLatestChangeThroughAWipe(t *testing.T, search *testbed.Sea
 		return &kgo.Record{Topic: source, Partition: partition, Timestamp: time.Now().Add(-ago), Value: []byte(insert("t", `{"id":7,"v":"`+v+`"}`))}
 	}
 	bed.Produce(version(0, "old", time.Minute), version(1, "new", 0))
-	n.await("the new version", func(s overview.Snapshot) bool { return len(s.Partitions) == 2 && s.Partitions[1].Offset != nil && *s.Partitions[1].Offset == 1 })
+	n.await("the new version", func(s overview.Snapshot) bool {
+		return len(s.Partitions) == 2 && s.Partitions[1].Offset != nil && *s.Partitions[1].Offset == 1
+	})
 	run.Stop()
 	wipe(t, bed)
 	run.Start()

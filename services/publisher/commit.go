@@ -3,6 +3,7 @@ package publisher
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
@@ -88,7 +89,7 @@ func (s *stream) addLateLetters(ctx context.Context, r *round, b *sink.Batch) er
 			return err
 		}
 	}
-	b.Late = append(certain, s.late.Missing(candidates)...)
+	b.Late = slices.Concat(certain, s.late.Missing(candidates))
 	return nil
 }
 

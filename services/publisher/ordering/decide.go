@@ -50,7 +50,8 @@ func tagOf(p mark.Partition) string {
 func (s stamp) String() string {
 	var buffer [64]byte
 	const leadingOne = 10_000_000_000_000 // It pads the time with zeros, and is cut off.
-	text := append(strconv.AppendInt(buffer[:0], leadingOne+s.time, 10)[1:], s.tag...)
+	text := strconv.AppendInt(buffer[:0], leadingOne+s.time, 10)[1:]
+	text = append(text, s.tag...)
 	if len(s.kept) > 0 {
 		columns, _ := json.Marshal(s.kept) // Strings always encode.
 		text = append(text, columns...)

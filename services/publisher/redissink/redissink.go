@@ -140,14 +140,15 @@ func (s *Sink) Write(ctx context.Context, batches []*sink.Batch) error {
 	var letters []outboxEntry
 	err := s.transact(ctx, moved, func(t *transaction) (err error) {
 		var verdicts []ordering.Verdict
-		if claims {
+		switch {
+		case claims:
 			verdicts, err = s.claim(ctx, t, order, batches)
-		} else if hasRows {
+		case hasRows:
 			claims, err = s.isBehind(ctx, t, order)
 			if err == nil && claims {
 				err = redis.TxFailedErr // The next attempt claims.
 			}
-		} else {
+		default:
 			err = t.watch(ctx, t.Pipeline())
 		}
 		if err == nil {
