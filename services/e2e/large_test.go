@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -48,6 +49,27 @@ routes: [{name: all, kafka: {topic: "{bed}DWD"}}]`)
 			t.Errorf("shunt %s lacks %q: %.500s%.500s", command, want, got.Stdout, got.Stderr)
 		}
 	}
+}
+
+func TestReplayRefusesIfItCannotReadALaterRecord(t *testing.T) {
+	t.Parallel()
+	bed := testbed.New(t)
+	source := bed.CreateTopic("ODS", 1)
+	const file = `
+sources: [{topic: "{bed}ODS", format: maxwell}]
+routes: [{name: rows, tables: [t], redis: {key: "DIM:T:%s"}}]`
+	p := bed.Pipeline(fmt.Sprintf(file, "{row.code}"))
+	bed.ProduceValues(source, insert("t", `{"id":1}`))
+	// The last pad lies beyond the limit, so a replay can't tell which key that record changes.
+	const pads = 8
+	pad := insert("other", `{"pad":"`+strings.Repeat("x", recordbatch.MaxWholeBytes/pads)+`"}`)
+	produceAsOneBatch(t, bed, source, kgo.ZstdCompression(), append(slices.Repeat([]string{pad}, pads), insert("t", `{"id":1,"code":"1"}`))...)
+	run := p.StartAsOne()
+	p.WaitCaughtUp(source)
+	p.Write(fmt.Sprintf(file, "{pk}"))
+	run.WaitForLog("generation=2")
+	shows(t, p.Shunt("dead", "replay", "--all"), 1, "beyond the first 256 MiB")
+	awaitRows(t, bed, map[string]string{"DIM:T:1": `{"id":1,"code":"1"}`})
 }
 
 func TestBacklogOfRowsWithManyItemsIsDelivered(t *testing.T) {

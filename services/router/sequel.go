@@ -6,10 +6,13 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"google.golang.org/grpc/codes"
 
 	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
 	"github.com/shunt-cdc/shunt/services/internal/kafkaconn"
 	"github.com/shunt-cdc/shunt/services/internal/mark"
+	"github.com/shunt-cdc/shunt/services/internal/recordbatch"
+	"github.com/shunt-cdc/shunt/services/internal/rpc"
 	"github.com/shunt-cdc/shunt/services/router/replay"
 	"github.com/shunt-cdc/shunt/services/router/route"
 )
@@ -68,7 +71,11 @@ func (s *sequel) read(ctx context.Context) error {
 	return kafkaconn.Read(ctx, s.cfg, spans, func(fetched []*kgo.Record) error {
 		records := make([]route.Record, len(fetched))
 		for i, r := range fetched {
-			records[i] = looseRecord(r)
+			if records[i] = looseRecord(r); string(r.Value) == recordbatch.BeyondLimit {
+				return rpc.Errorf(codes.FailedPrecondition, route.ReasonRecordTooLarge,
+					"a replay cannot read %s at offset %d, beyond the first %d MiB of its Kafka batch, and might put an old row over that record's; rewrite the rows with shunt offsets seek --sinks instead",
+					records[i].Source, r.Offset, recordbatch.MaxWholeBytes>>20)
+			}
 		}
 		return s.splitter.SplitLoose(ctx, records, state, func(i int, w route.Write) { s.contest.Observe(records[i], w.To, w.Key()) })
 	})
