@@ -105,12 +105,15 @@ func (c *Copier) repeat(ctx context.Context, step func(context.Context, *redis.T
 	defer c.busy.Release(1)
 	for {
 		err := c.redis.Watch(ctx, func(tx *redis.Tx) error {
+			if err := tx.Watch(ctx, c.deploymentKey(), c.basesKey()).Err(); err != nil {
+				return fmt.Errorf("reading the pipeline's state from Redis: %w", err)
+			}
 			s, err := c.read(ctx, tx)
 			if err != nil {
 				return err
 			}
 			return step(ctx, tx, s)
-		}, c.deploymentKey(), c.basesKey())
+		})
 		if !errors.Is(err, errAgain) && !errors.Is(err, redis.TxFailedErr) || ctx.Err() != nil {
 			return err
 		}

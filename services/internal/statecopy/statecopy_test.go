@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/redis/go-redis/v9"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/shunt-cdc/shunt/services/internal/config"
@@ -105,6 +106,15 @@ func TestASetLargerThanOneRecordIsRestored(t *testing.T) {
 	syncAll(t, newCopier(t, bed))
 	if n := bed.Redis.SCard(t.Context(), "set").Val(); n != 3000 {
 		t.Errorf("%d members are back", n)
+	}
+}
+
+func TestAnErrorOfRedisNamesRedis(t *testing.T) {
+	bed := testbed.New(t)
+	c := newCopier(t, bed)
+	c.redis = redis.NewClient(&redis.Options{Addr: testbed.FreeAddr(t), MaxRetries: -1, DialerRetries: 1})
+	if _, err := c.Sync(t.Context()); err == nil || !strings.Contains(err.Error(), "Redis") {
+		t.Errorf("got %v", err)
 	}
 }
 
