@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -53,10 +54,11 @@ func documentsFollowTheirRows(t *testing.T, search *testbed.Search) {
 	source := bed.CreateTopic("ODS", 2)
 	p := bed.Pipeline(searchPipeline(search, "canal", ""))
 	shunt := p.StartAsOne()
-	clock := 1000 // It runs backwards.
+	clock := 1000 // It runs backwards. The Kafka timestamps run forwards, and order the partitions' changes.
+	written := time.Now().Add(-time.Minute)
 	send := func(partition int32, kind, rows, old string) {
-		clock--
-		bed.Produce(&kgo.Record{Topic: source, Partition: partition, Value: fmt.Appendf(nil,
+		clock, written = clock-1, written.Add(2*time.Second)
+		bed.Produce(&kgo.Record{Topic: source, Partition: partition, Timestamp: written, Value: fmt.Appendf(nil,
 			`{"database":"d","table":"T","type":%q,"es":%d,"pkNames":["id"],"data":[%s],"old":%s}`, kind, clock, rows, old)})
 	}
 	const odd = `{"id":"\"}}\n/?#","v":"odd"}`
@@ -76,8 +78,8 @@ func documentsFollowTheirRows(t *testing.T, search *testbed.Search) {
 	p.Write(searchPipeline(search, "canal", ", select: {w: row.v}"))
 	shunt.Start()
 	shunt.WaitForLog("assigned")
-	shows(t, p.Shunt("offsets", "seek", "--topic", source, "--partition", "0", "--to", "earliest", "--sinks", "opensearch", "--yes"), 0)
-	expectDocuments(t, search, bed.Name, map[string]string{"t/a": `{"w":"2"}`, "t/d": `{"w":"0"}`, "t/\"}}\n/?#": `{"w":"odd"}`})
+	shows(t, p.Shunt("offsets", "seek", "--to", "earliest", "--sinks", "opensearch", "--yes"), 0)
+	expectDocuments(t, search, bed.Name, map[string]string{"t/a": `{"w":"3"}`, "t/d": `{"w":"0"}`, "t/\"}}\n/?#": `{"w":"odd"}`})
 }
 
 func badDocumentsAreDeadLettersAndBadIndexesHold(t *testing.T, search *testbed.Search) {
