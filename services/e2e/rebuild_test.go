@@ -28,7 +28,7 @@ routes: [{name: r, first_seen: {key: "{row.k}", time: row.ts, zone: UTC}, kafka:
 	bed.Produce(winners...)
 	p.WaitCaughtUp(source)
 	run.Stop()
-	must(t, bed.Redis.FlushAll(t.Context()).Err())
+	wipe(t, bed)
 	winners = append(winners, visit(0, 2))
 	bed.Produce(visit(0, 1), visit(1, 0), winners[2])
 	run.Start()
@@ -57,7 +57,7 @@ routes: [{name: r, lookup: {user: "DIM:USERS:{row.u}"}, select: {n: row.n, name:
 	reader.WaitCaughtUp(visits)
 
 	writing.Stop()
-	must(t, bed.Redis.FlushAll(t.Context()).Err())
+	wipe(t, bed)
 	bed.ProduceValues(visits, `{"n":2,"u":1}`)
 	reading.WaitForLog("waits for group " + writer.Name)
 	writing.Start()
@@ -70,7 +70,7 @@ routes: [{name: r, lookup: {user: "DIM:USERS:{row.u}"}, select: {n: row.n, name:
 	// The way out that the message names, for a writer that is gone.
 	writing.Stop()
 	reading.Stop()
-	must(t, bed.Redis.FlushAll(t.Context()).Err())
+	wipe(t, bed)
 	reading.Start()
 	testbed.Eventually(t, "status to name the command", func() error {
 		if shown := reader.Shunt("status").Stdout; !strings.Contains(shown, "redis-cli HDEL shunt:writers:"+reader.Name+" "+writer.Name) {
@@ -104,7 +104,7 @@ routes: [{name: rows, lookup: {other: "DIM:%s:{pk}"}, add: {other: other}, redis
 		}
 		return nil
 	})
-	must(t, bed.Redis.FlushAll(t.Context()).Err())
+	wipe(t, bed)
 	for source, p := range pipelines {
 		bed.ProduceValues(source, insert("t", `{"id":2}`))
 		p.WaitCaughtUp(source)
@@ -120,6 +120,6 @@ func TestARebuildFromAShortenedSourceIsReported(t *testing.T) {
 	p.WaitCaughtUp(source)
 	_, err := bed.Admin.DeleteRecords(t.Context(), kadm.Offsets{source: {0: {Topic: source, At: 1}}})
 	must(t, err)
-	must(t, bed.Redis.FlushAll(t.Context()).Err())
+	wipe(t, bed)
 	run.WaitForLog("the rebuild may lack rows")
 }

@@ -43,7 +43,7 @@ func (n nextTimes) leads(p, last mark.Partition, now time.Time) bool {
 // align decides which of the stream's partitions wait until the next check.
 func (f *flow) align(ctx context.Context, topics kadm.TopicDetails, stored map[mark.Partition]*keeperv1.PartitionOffsets) (err error) {
 	var next nextTimes
-	if f.storedStamps.Load() >= int64(f.cfg.Redis.MaxStamps) {
+	if f.orderStamps.Load() >= int64(f.cfg.Redis.MaxStamps) {
 		if next, err = f.readNextTimes(ctx, topics, stored); err != nil {
 			return err
 		}
@@ -69,7 +69,7 @@ func (f *flow) align(ctx context.Context, topics kadm.TopicDetails, stored map[m
 	}
 	if len(next) > 0 && next[last] == 0 {
 		f.alignTrouble.Warn(f.log, "holding the partitions that are ahead", fmt.Errorf(
-			"the other partitions wait for %s, which is halted or cannot be read: %d keys have changed ahead of it, and Redis remembers no more; mend that partition, or raise redis.max_stamps", last, f.storedStamps.Load()))
+			"the other partitions wait for %s, which is halted or cannot be read: %d keys have changed ahead of it, and Redis remembers no more; mend that partition, or raise redis.max_stamps", last, f.orderStamps.Load()))
 	} else {
 		f.alignTrouble.End(f.log, "the partitions no longer wait")
 	}
@@ -77,7 +77,7 @@ func (f *flow) align(ctx context.Context, topics kadm.TopicDetails, stored map[m
 }
 
 func (f *flow) readNextTimes(ctx context.Context, topics kadm.TopicDetails, stored map[mark.Partition]*keeperv1.PartitionOffsets) (nextTimes, error) {
-	ends, err := kafkaconn.ListOffsets(ctx, kadm.NewClient(f.kafka).ListCommittedOffsets, allPartitions(topics))
+	ends, err := kafkaconn.ListOffsets(ctx, kadm.NewClient(f.kafka).ListCommittedOffsets, kafkaconn.Partitions(topics))
 	if err != nil {
 		return nil, err
 	}
@@ -90,7 +90,7 @@ func (f *flow) readNextTimes(ctx context.Context, topics kadm.TopicDetails, stor
 			next[p], unread[p] = 0, at.GetOffset()
 		}
 	}
-	for p, timestamp := range f.stamps.At(ctx, f.cfg, unread) {
+	for p, timestamp := range f.timestamps.At(ctx, f.cfg, unread) {
 		next[p] = max(timestamp.UnixMilli(), 0)
 	}
 	return next, nil

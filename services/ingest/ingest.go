@@ -54,7 +54,7 @@ type service struct {
 	progress atomic.Pointer[progress]
 	// groupTrouble is with joining the group, and trouble with the streams.
 	groupTrouble, trouble logs.Trouble
-	stamps                kafkaconn.Stamps
+	timestamps            kafkaconn.Stamps
 	// alignTrouble is set while the partitions wait for one that cannot be read.
 	alignTrouble logs.Trouble
 }

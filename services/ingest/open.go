@@ -76,13 +76,6 @@ func (s *service) storedOffsets(ctx context.Context, topics []string) (stored ma
 	return stored, resp.PausedSince, nil
 }
 
-// allPartitions returns the topics' partitions, sorted.
-func allPartitions(topics kadm.TopicDetails) (all []mark.Partition) {
-	topics.EachPartition(func(p kadm.PartitionDetail) { all = append(all, mark.Partition{Topic: p.Topic, Number: p.Partition}) })
-	slices.SortFunc(all, mark.Compare)
-	return all
-}
-
 func (o *opening) topicID(topic string) []byte {
 	id := o.topics[topic].ID
 	return id[:]
@@ -137,7 +130,7 @@ func (o *opening) planNewSources(ctx context.Context) error {
 		delete(unknown, o.cfg.SourceOf(p.Topic))
 	}
 	for source := range unknown {
-		all := slices.DeleteFunc(allPartitions(o.topics), func(p mark.Partition) bool { return o.cfg.SourceOf(p.Topic) != source })
+		all := slices.DeleteFunc(kafkaconn.Partitions(o.topics), func(p mark.Partition) bool { return o.cfg.SourceOf(p.Topic) != source })
 		group, err := kafkaconn.FetchGroupOffsets(ctx, o.kafka, o.cfg.Kafka.Group, o.described(all))
 		if err != nil {
 			return err

@@ -8,6 +8,7 @@ import (
 
 	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
 	"github.com/shunt-cdc/shunt/services/internal/mark"
+	"github.com/shunt-cdc/shunt/services/internal/recordbatch"
 	"github.com/shunt-cdc/shunt/services/internal/wire"
 )
 
@@ -18,7 +19,7 @@ import (
 const parcelBytes = 448 << 10
 
 // usualRatio is what a batch is taken to grow by: with no codec, gzip, snappy, lz4 and zstd.
-var usualRatio = [codecBits + 1]int{1, 8, 4, 4, 8}
+var usualRatio = [recordbatch.CodecBits + 1]int{1, 8, 4, 4, 8}
 
 // What a stretch has in place of its first record's timestamp.
 const (
@@ -39,39 +40,29 @@ type header struct {
 	newest int64
 }
 
-// The layout that every format shares, and the bits of a batch's attributes.
-const (
-	lengthAt, lengthEnd, magicAt = 8, 12, 16
-
-	codecBits, appendTimeBit, controlBit, deleteHorizonBit = 0x07, 0x08, 0x20, 0x40
-)
-
 // readHeader reads the first batch of stored, unless the broker has cut it short.
 func readHeader(stored []byte) (h header, whole bool) {
-	if len(stored) <= magicAt {
-		return h, false
-	}
-	size := lengthEnd + int64(binary.BigEndian.Uint32(stored[lengthAt:]))
-	if size > int64(len(stored)) {
+	size, whole := recordbatch.Size(stored)
+	if !whole {
 		return h, false
 	}
 	// The formats before Kafka 0.11 begin with their last offset. The router refuses what is neither.
 	offset := int64(binary.BigEndian.Uint64(stored))
-	h = header{size: int(size), next: offset + 1, epoch: noEpoch, first: offset, stamp: unknownStamp}
+	h = header{size: size, next: offset + 1, epoch: noEpoch, first: offset, stamp: unknownStamp}
 	var b kmsg.RecordBatch
-	if stored[magicAt] != 2 || b.ReadFrom(stored[:size]) != nil {
+	if stored[recordbatch.MagicAt] != 2 || b.ReadFrom(stored[:size]) != nil {
 		return h, true
 	}
-	h.next, h.epoch, h.codec = h.next+int64(b.LastOffsetDelta), b.PartitionLeaderEpoch, b.Attributes&codecBits
-	if b.Attributes&controlBit == 0 {
+	h.next, h.epoch, h.codec = h.next+int64(b.LastOffsetDelta), b.PartitionLeaderEpoch, b.Attributes&recordbatch.CodecBits
+	if b.Attributes&recordbatch.ControlBit == 0 {
 		h.newest = b.MaxTimestamp
 	}
 	switch {
-	case b.Attributes&controlBit != 0 || b.NumRecords == 0:
+	case b.Attributes&recordbatch.ControlBit != 0 || b.NumRecords == 0:
 		h.stamp = noRecord
-	case b.Attributes&appendTimeBit != 0:
+	case b.Attributes&recordbatch.AppendTimeBit != 0:
 		h.stamp = b.MaxTimestamp
-	case b.Attributes&deleteHorizonBit == 0 && b.NumRecords == b.LastOffsetDelta+1 && b.FirstTimestamp >= 0:
+	case b.Attributes&recordbatch.DeleteHorizonBit == 0 && b.NumRecords == b.LastOffsetDelta+1 && b.FirstTimestamp >= 0:
 		h.stamp = b.FirstTimestamp
 	}
 	return h, true
@@ -142,7 +133,8 @@ func (p *packer) add(c *cursor, answer *kmsg.FetchResponseTopicPartition) {
 		}
 		size, p.weight = size+h.size, p.weight+h.size*usualRatio[h.codec]
 		if h.next > until {
-			if until, c.lastEpoch = h.next, h.epoch; h.newest != 0 && !c.reachesLimit(until) {
+			until, c.lastEpoch = h.next, h.epoch
+			if h.newest != 0 && !c.reachesLimit(until) {
 				c.readUntil = h.newest
 			}
 		}

@@ -25,6 +25,7 @@ type rebuilds struct {
 	targets map[mark.Partition]rebuildTarget
 }
 
+// rebuildTarget is Kafka's mark for a partition at the time when the stream opened.
 type rebuildTarget struct {
 	topicID          kadm.TopicID
 	timeline, offset int64
@@ -52,18 +53,18 @@ func (s *service) checkWriters(ctx context.Context, groups []string) error {
 	return nil
 }
 
-// findRebuilds follows the keeper's Open, whose answers are in own.
+// findRebuilds returns the rebuilds that a new stream must wait for. own has the stream's partitions, as the keeper has just opened them.
 func (o *opening) findRebuilds(ctx context.Context, opened *flowv1.Opened, own *progress) (rebuilds, error) {
 	found, stored := rebuilds{writers: opened.LookupWriters}, maps.Clone(o.stored)
 	for p, t := range own.tracks {
 		stored[p] = t.opened
 	}
-	readsAllPartitions := opened.FirstSeen || slices.Contains(opened.Sinks, mark.OpenSearch)
-	if !readsAllPartitions || !slices.ContainsFunc(slices.Collect(maps.Values(stored)), isRebuilding) {
+	keepsStateAcrossPartitions := opened.FirstSeen || slices.Contains(opened.Sinks, mark.OpenSearch)
+	if !keepsStateAcrossPartitions || !slices.ContainsFunc(slices.Collect(maps.Values(stored)), isRebuilding) {
 		return found, nil
 	}
 	// Kafka is asked, as the keeper knows nothing of a partition that its ingest has not opened since the loss.
-	all := allPartitions(o.topics)
+	all := kafkaconn.Partitions(o.topics)
 	group, err := kafkaconn.FetchGroupOffsets(ctx, o.kafka, o.cfg.Kafka.Group, o.described(all))
 	if err != nil {
 		return found, err
@@ -79,10 +80,10 @@ func (o *opening) findRebuilds(ctx context.Context, opened *flowv1.Opened, own *
 // ended says whether the stream has targets, and Redis has reached them all.
 func (r rebuilds) ended(topics kadm.TopicDetails, stored map[mark.Partition]*keeperv1.PartitionOffsets) bool {
 	for p, target := range r.targets {
-		at, known := stored[p]
-		// A seek puts Kafka on a later timeline, and perhaps below the target.
-		soughtBack := known && at.Sinks[mark.Kafka] != nil && at.Sinks[mark.Kafka].Timeline > target.timeline
-		if isRebuilding(at) || topics[p.Topic].ID == target.topicID && !soughtBack && at.GetSinks()[mark.Redis].GetOffset() < target.offset {
+		sinks := stored[p].GetSinks()
+		// After a seek, or in a topic that was created again, Redis may never reach the target's offset.
+		applies := topics[p.Topic].ID == target.topicID && sinks[mark.Kafka].GetTimeline() <= target.timeline
+		if isRebuilding(stored[p]) || applies && sinks[mark.Redis].GetOffset() < target.offset {
 			return false
 		}
 	}

@@ -48,7 +48,7 @@ func (s *service) fetchAges(ctx context.Context, partitions []*ingestv1.Partitio
 			waiting[mark.PartitionOf(p)] = *p.Offset
 		}
 	}
-	stamps := s.stamps.At(ctx, s.cfg, waiting)
+	stamps := s.timestamps.At(ctx, s.cfg, waiting)
 	for _, p := range partitions {
 		if stamp, found := stamps[mark.PartitionOf(p)]; found {
 			p.Age = kafkaconn.Age(stamp)

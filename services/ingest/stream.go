@@ -59,8 +59,8 @@ type flow struct {
 	// room gets a signal when the window shrinks.
 	room    chan struct{}
 	healthy atomic.Bool
-	// storedStamps is how many stamps Redis held at the last ack.
-	storedStamps atomic.Int64
+	// orderStamps is how many stamps Redis held at the last ack. Package publisher/ordering says what a stamp is.
+	orderStamps atomic.Int64
 }
 
 // stream opens a stream and runs it until it fails or ctx ends. It always
@@ -142,7 +142,7 @@ func (f *flow) takeReplies() error {
 			f.stop(errDraining)
 		case *flowv1.Reply_Ack:
 			f.progress.ack(reply.Ack.Sequence, time.Now())
-			f.storedStamps.Store(reply.Ack.Stamps)
+			f.orderStamps.Store(reply.Ack.Stamps)
 			f.noteHealthy()
 			select {
 			case f.room <- struct{}{}:

@@ -75,7 +75,7 @@ func (w *watermarks) raiseOthers(at int64) {
 func (w *watermarks) othersOf(topics kadm.TopicDetails) []mark.Partition {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return slices.DeleteFunc(allPartitions(topics), func(p mark.Partition) bool {
+	return slices.DeleteFunc(kafkaconn.Partitions(topics), func(p mark.Partition) bool {
 		_, own := w.own[p]
 		return own
 	})

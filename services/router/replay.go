@@ -115,7 +115,7 @@ func (s *server) ReplayDeadLetters(ctx context.Context, request *routerv1.Replay
 		if err != nil || len(letters) == 0 {
 			return err
 		}
-		r := &retrial{server: s, bag: b, plan: s.routes.plan()}
+		r := &retrial{server: s, reader: b, plan: s.routes.plan()}
 		cases, err := r.route(ctx, letters)
 		if err == nil {
 			response.NextPageToken = token
@@ -161,10 +161,10 @@ func (r *retrial) settle(cases []*retried) *publisherv1.Letters {
 	for _, c := range cases {
 		c.attempt.Settle()
 		items, _ := c.attempt.Items()
-		entry := &publisherv1.Letter{Note: r.bag.NoteKey(c.ID), Parcel: &publisherv1.Parcel{Items: items}, Failure: c.attempt.Failure}
+		entry := &publisherv1.Letter{Note: r.reader.NoteKey(c.ID), Parcel: &publisherv1.Parcel{Items: items}, Failure: c.attempt.Failure}
 		if c.attempt.Rows != "" {
 			open = append(open, &publisherv1.Letter{Note: entry.Note, Parcel: &publisherv1.Parcel{}, Failure: entry.Failure})
-			entry.Note, entry.Failure = r.bag.RowsNoteKey(c.ID, c.attempt.Rows), nil
+			entry.Note, entry.Failure = r.reader.RowsNoteKey(c.ID, c.attempt.Rows), nil
 		}
 		entries = append(entries, entry)
 	}

@@ -16,8 +16,8 @@ import (
 // retrial takes one page of letters through one plan.
 type retrial struct {
 	*server
-	bag  *deadletter.Reader
-	plan *route.Plan
+	reader *deadletter.Reader
+	plan   *route.Plan
 }
 
 // retried is a letter in a retrial.
@@ -44,7 +44,7 @@ func (r *retrial) route(ctx context.Context, letters []*deadletter.Stored) ([]*r
 	if err != nil {
 		return nil, err
 	}
-	topics, err := kafkaconn.SourceTopics(ctx, r.bag.Client, r.cfg)
+	topics, err := kafkaconn.SourceTopics(ctx, r.reader.Client, r.cfg)
 	if err != nil {
 		return nil, err
 	}
@@ -73,8 +73,8 @@ func (r *retrial) siblings(ctx context.Context, letters []*deadletter.Stored) (m
 	if len(found) == 0 {
 		return nil, nil
 	}
-	for _, span := range r.bag.Spans {
-		err := r.bag.Read(ctx, span, func(l *deadletter.Stored) error {
+	for _, span := range r.reader.Spans {
+		err := r.reader.Read(ctx, span, func(l *deadletter.Stored) error {
 			if found[placeOf(l)] != nil && replay.MayHoldBack(l.Letter) {
 				l.Key, l.Value = nil, nil
 				found[placeOf(l)] = append(found[placeOf(l)], l)
@@ -161,7 +161,7 @@ func (r *retrial) retained(ctx context.Context, cases []*retried) (held []*retri
 		byTopic[c.Source.Topic] = append(byTopic[c.Source.Topic], c)
 	}
 	for topic, cases := range byTopic {
-		id, spans, err := kafkaconn.Spans(ctx, r.bag.Admin, topic, r.bag.Admin.ListCommittedOffsets)
+		id, spans, err := kafkaconn.Spans(ctx, r.reader.Admin, topic, r.reader.Admin.ListCommittedOffsets)
 		if err != nil {
 			return nil, err
 		}
@@ -187,11 +187,9 @@ type letterState struct {
 // partition's, it would take a key from a later record that has been delivered.
 // currentID is the id that the source topic has now.
 func (r *retrial) stateFor(l *deadletter.Stored, currentID [16]byte) letterState {
-	now := make(chan struct{})
-	close(now)
 	own := tagOf(l.Source, fmt.Append(nil, l.TopicID, "/", l.Offset))
 	state := letterState{redisState: r.liveState()}
-	state.turn, state.sightings = now, relay{now, func() {}}
+	state.turn, state.sightings = ready, relay{ready, func() {}}
 	state.holders = holders{tags: map[mark.Partition]string{l.Source: own}, partitions: map[string]mark.Partition{own: l.Source}}
 	// The record may hold a key from before its topic got an id, or from after.
 	for _, id := range []string{l.TopicID, deadletter.TopicID([16]byte{}), deadletter.TopicID(currentID)} {

@@ -19,9 +19,6 @@ import (
 	"github.com/shunt-cdc/shunt/services/router/route"
 )
 
-// maxParcelBytes keeps the outputs of one request within one message to the publisher.
-const maxParcelBytes = wire.MaxMessageBytes * 3 / 4
-
 // delivery is a publisher's Deliver stream. It ends with its context.
 type delivery struct {
 	stream publisherv1.Publisher_DeliverClient
@@ -89,7 +86,7 @@ func (s *server) send(ctx context.Context, down delivery, request *routerv1.Send
 	err = s.routes.plan().NewSplitter(&route.Stats{}).SplitLoose(ctx, records, guestState{s.rehearsal()}, func(record int, w route.Write) {
 		if letter := w.To.GetDeadLetter(); letter != nil {
 			rejections = append(rejections, &routerv1.Rejection{Index: uint32(record), Route: w.To.Route, Reason: letter.Reason, Detail: letter.Detail})
-		} else if size <= maxParcelBytes {
+		} else if size <= wire.MaxOutputBytes {
 			item := w.Item()
 			parcel.Items, recordOf, size = append(parcel.Items, item), append(recordOf, uint32(record)), size+proto.Size(item)
 		}
@@ -97,8 +94,8 @@ func (s *server) send(ctx context.Context, down delivery, request *routerv1.Send
 	if err != nil {
 		return nil, err
 	}
-	if size > maxParcelBytes {
-		return nil, rpc.Errorf(codes.ResourceExhausted, route.ReasonOutputLimit, "the outputs of the request pass %d MiB, so none was written; send fewer records in a request", maxParcelBytes>>20)
+	if size > wire.MaxOutputBytes {
+		return nil, rpc.Errorf(codes.ResourceExhausted, route.ReasonOutputLimit, "the outputs of the request pass %d MiB, so none was written; send fewer records in a request", wire.MaxOutputBytes>>20)
 	}
 	answer, err := down.ask(&publisherv1.DeliverRequest{Kind: &publisherv1.DeliverRequest_Parcel{Parcel: parcel}})
 	for _, r := range answer.GetRejections() {

@@ -51,17 +51,15 @@ func (s *sequel) read(ctx context.Context) error {
 	if len(s.contest) == 0 {
 		return nil
 	}
-	topics, err := kafkaconn.SourceTopics(ctx, s.bag.Client, s.cfg)
+	topics, err := kafkaconn.SourceTopics(ctx, s.reader.Client, s.cfg)
 	if err != nil {
 		return err
 	}
 	var named []*flowv1.Partition
-	var partitions []mark.Partition
-	for _, topic := range topics {
-		for number := range topic.Partitions {
-			named = append(named, &flowv1.Partition{Topic: topic.Topic, Partition: number, TopicId: topic.ID[:]})
-			partitions = append(partitions, mark.Partition{Topic: topic.Topic, Number: number})
-		}
+	partitions := kafkaconn.Partitions(topics)
+	for _, p := range partitions {
+		id := topics[p.Topic].ID
+		named = append(named, &flowv1.Partition{Topic: p.Topic, Partition: p.Number, TopicId: id[:]})
 	}
 	spans, err := s.advance(ctx, partitions)
 	if err != nil {
@@ -84,12 +82,12 @@ func (s *sequel) read(ctx context.Context) error {
 // advance returns what is unread, and takes it for read.
 func (s *sequel) advance(ctx context.Context, partitions []mark.Partition) (spans []kafkaconn.Span, _ error) {
 	// The ends come first: a partition with nothing as late as since starts at its end, which may have moved on.
-	ends, err := kafkaconn.ListOffsets(ctx, s.bag.Admin.ListCommittedOffsets, partitions)
+	ends, err := kafkaconn.ListOffsets(ctx, s.reader.Admin.ListCommittedOffsets, partitions)
 	if err != nil {
 		return nil, err
 	}
 	starts, err := kafkaconn.ListOffsets(ctx, func(ctx context.Context, topics ...string) (kadm.ListedOffsets, error) {
-		return s.bag.Admin.ListOffsetsAfterMilli(ctx, s.since, topics...)
+		return s.reader.Admin.ListOffsetsAfterMilli(ctx, s.since, topics...)
 	}, partitions)
 	if err != nil {
 		return nil, err

@@ -48,8 +48,11 @@ func (s *server) listWriters(ctx context.Context) error {
 		return fmt.Errorf("reading the groups from Redis: %w", err)
 	}
 	for _, group := range groups {
+		if group == own {
+			continue
+		}
 		owners, err := s.redis.HGetAll(ctx, route.OwnersKey(group)).Result()
-		if err == nil && group != own && slices.ContainsFunc(slices.Collect(maps.Keys(owners)), plan.MayLookUp) {
+		if err == nil && slices.ContainsFunc(slices.Collect(maps.Keys(owners)), plan.MayLookUp) {
 			err = s.redis.HSet(ctx, reserved.WritersKey(own), group, "").Err()
 		}
 		if err != nil {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
 	"github.com/shunt-cdc/shunt/services/internal/mark"
 )
 
@@ -66,6 +67,15 @@ type Letter struct {
 
 // TopicID returns a topic's id as a letter has it.
 func TopicID(id [16]byte) string { return hex.EncodeToString(id[:]) }
+
+// TopicIDs returns the ids of the partitions' topics in that form, by the topics' names.
+func TopicIDs(partitions []*flowv1.Partition) map[string]string {
+	ids := map[string]string{}
+	for _, p := range partitions {
+		ids[p.Topic] = hex.EncodeToString(p.TopicId)
+	}
+	return ids
+}
 
 // RecordThat returns the fullest form of the letter that fits. It gives up the
 // original first, which a replay finds in the source, and then the lists.

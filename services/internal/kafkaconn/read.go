@@ -17,9 +17,6 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/mark"
 )
 
-// lookupFetchBytes bounds one broker's answer to ReadAt, however many partitions the broker leads.
-const lookupFetchBytes = 8 << 20
-
 // ReadAt returns the committed records at the given offsets, by partition and
 // offset. An offset that holds no record, or no longer does, is left out.
 //
@@ -39,7 +36,7 @@ func ReadAt(ctx context.Context, cfg *config.Config, offsets map[mark.Partition]
 		return l.found, nil
 	}
 	var err error
-	if l.client, err = openReader(cfg, starts, kgo.FetchMaxBytes(lookupFetchBytes)); err != nil {
+	if l.client, err = openReader(cfg, starts); err != nil {
 		return nil, err
 	}
 	defer l.client.Close()

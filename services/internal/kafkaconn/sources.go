@@ -83,3 +83,10 @@ func Topics(partitions []mark.Partition) []string {
 	slices.Sort(topics)
 	return slices.Compact(topics)
 }
+
+// Partitions returns the topics' partitions, sorted.
+func Partitions(topics kadm.TopicDetails) (all []mark.Partition) {
+	topics.EachPartition(func(p kadm.PartitionDetail) { all = append(all, mark.Partition{Topic: p.Topic, Number: p.Partition}) })
+	slices.SortFunc(all, mark.Compare)
+	return all
+}

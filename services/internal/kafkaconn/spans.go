@@ -72,9 +72,9 @@ func Read(ctx context.Context, cfg *config.Config, spans []Span, take func([]*kg
 }
 
 // openReader returns a client that reads each partition's committed records from the given offset on.
-func openReader(cfg *config.Config, starts map[mark.Partition]int64, options ...kgo.Opt) (*kgo.Client, error) {
+func openReader(cfg *config.Config, starts map[mark.Partition]int64) (*kgo.Client, error) {
 	from := kgo.ConsumePartitions(byTopic(starts, kgo.NewOffset().At))
-	return Open(cfg, slices.Concat(SourceOptions(), []kgo.Opt{from, kgo.FetchMaxWait(100 * time.Millisecond)}, options)...)
+	return Open(cfg, append(SourceOptions(), from, kgo.FetchMaxWait(100*time.Millisecond))...)
 }
 
 // byTopic gives offsets the form in which franz-go takes them.

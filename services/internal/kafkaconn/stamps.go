@@ -51,13 +51,7 @@ func fetchFirst(ctx context.Context, cfg *config.Config, missing map[mark.Partit
 	if len(missing) == 0 {
 		return
 	}
-	from := map[string]map[int32]kgo.Offset{}
-	for p, offset := range missing {
-		if from[p.Topic] == nil {
-			from[p.Topic] = map[int32]kgo.Offset{}
-		}
-		from[p.Topic][p.Number] = kgo.NewOffset().At(offset)
-	}
+	from := byTopic(missing, kgo.NewOffset().At)
 	client, err := Open(cfg, append(sourceOptions(stampPartitionBytes), kgo.ConsumePartitions(from), kgo.DisableFetchSessions(),
 		kgo.FetchMaxBytes(stampFetchBytes), kgo.FetchMaxPartitionBytes(stampPartitionBytes), kgo.FetchMaxWait(stampPatience/8))...)
 	if err != nil {

@@ -1,6 +1,6 @@
 // Package statecopy keeps a copy in Kafka of the Redis keys that a rebuild can't
-// make again from the source: the table sets, the owners of keys, and a pause.
-// The copy also records which deployment the consumer group belongs to.
+// make again from the source: the table sets, the owners of keys, a pause, and the
+// groups that write the rows of lookups. The copy also records which deployment the consumer group belongs to.
 //
 // Redis is where the keys are read and edited, by Shunt or by hand. A Copier
 // copies each edit to Kafka, and restores what Redis has lost. Any number of

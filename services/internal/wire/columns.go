@@ -11,6 +11,9 @@ import flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
 // MaxMessageBytes is the size of the largest request on a pipeline's stream.
 const MaxMessageBytes = 256 << 20
 
+// MaxOutputBytes is how many bytes of outputs surely fit one such request, with all that describes them.
+const MaxOutputBytes = MaxMessageBytes * 3 / 4
+
 // Null is the length of an absent key or value.
 const Null = -1
 

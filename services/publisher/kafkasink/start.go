@@ -58,7 +58,7 @@ func newHealer(ctx context.Context, cfg *config.Config, log *slog.Logger, admin 
 	if err != nil {
 		return nil, fmt.Errorf("reaching Kafka: %w", err)
 	}
-	outputs := kafkaconn.TopicPattern(append([]string{cfg.OwnTopic("{purpose}"), cfg.DeadTopic()}, templates...)...)
+	outputs := kafkaconn.TopicPattern(append([]string{cfg.OwnTopic("{purpose}")}, templates...)...)
 	return &healer{cfg, log, admin, features, transactionalID, outputs}, nil
 }
 

@@ -50,11 +50,7 @@ func (f *Finder) failureOf(l deadletter.Letter) failure {
 
 // NewFinder returns a Finder for a stream whose sinks began at starts.
 func NewFinder(open *flowv1.Open, starts map[string]mark.Positions) *Finder {
-	f := &Finder{topicIDs: map[string]string{}, starts: starts}
-	for _, p := range open.Partitions {
-		f.topicIDs[p.Topic] = fmt.Sprintf("%x", p.TopicId)
-	}
-	return f
+	return &Finder{topicIDs: deadletter.TopicIDs(open.Partitions), starts: starts}
 }
 
 func (f *Finder) passed(sinkName string, l deadletter.Letter) bool {

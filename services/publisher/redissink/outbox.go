@@ -62,11 +62,7 @@ type storedLetter struct {
 }
 
 func newOutbox(open *flowv1.Open, committed *atomic.Uint64) *outbox {
-	o := &outbox{group: open.Group, topicIDs: map[string]string{}, committed: committed}
-	for _, p := range open.Partitions {
-		o.topicIDs[p.Topic] = fmt.Sprintf("%x", p.TopicId)
-	}
-	return o
+	return &outbox{group: open.Group, topicIDs: deadletter.TopicIDs(open.Partitions), committed: committed}
 }
 
 func (o *outbox) key(p mark.Partition) string {

@@ -134,7 +134,8 @@ func forOpenSearch(d *flowv1.Destination) bool { return d.GetOpensearch() != nil
 func (s *Sink) Write(ctx context.Context, batches []*sink.Batch) error {
 	chunk := s.stamps.Chunk(batches)
 	order, spans, size := s.spansOf(batches)
-	if len(order) == 0 && !chunk.Ahead() {
+	needsStamps := chunk.Ahead() && slices.ContainsFunc(batches, (*sink.Batch).ForOpenSearch)
+	if len(order) == 0 && !needsStamps {
 		return nil
 	}
 	verdicts, err := s.grant(ctx, chunk, batches, order, spans)

@@ -53,7 +53,7 @@ func (a *Attempt) Items() (items []*publisherv1.Item, superseded int) {
 }
 
 // Choose picks, among all that today's routes make of a letter's record, what the letter stands for.
-func Choose(l Letter, record route.Dissection) *Attempt {
+func Choose(l Letter, record route.Analysis) *Attempt {
 	if record.Invalid != nil {
 		return &Attempt{Failure: record.Invalid}
 	}

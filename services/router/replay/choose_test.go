@@ -20,7 +20,7 @@ var unless = map[string][]string{"a": nil, "b": nil, "u": {"a"}, "v": {"u"}, "w"
 // dissect reads words such as "a1:kafka", which says that route a gives Kafka an output for row 1.
 // In place of a sink may stand: removal, repeat (of first_seen), unless, filtered, WHEN (which fails) or another reason.
 // A route without a word does not take the row. All Redis writes have one key.
-func dissect(text string) (d route.Dissection) {
+func dissect(text string) (d route.Analysis) {
 	for word := range strings.FieldsSeq(text) {
 		name, row, kind := word[:1], int(word[1]-'1'), word[3:]
 		for len(d.Rows) <= row {

@@ -12,7 +12,7 @@ import (
 )
 
 // leaveUntaken keeps the letter open if today's routes make nothing of some of its rows.
-func (a *Attempt) leaveUntaken(own scope, scopes []rowScope, record route.Dissection) {
+func (a *Attempt) leaveUntaken(own scope, scopes []rowScope, record route.Analysis) {
 	var settled, untaken []int
 	for row, s := range scopes {
 		if s.settled {

@@ -60,8 +60,8 @@ func (w Write) Item() *publisherv1.Item {
 	return item
 }
 
-// Dissection is all that the routes make of one record. A control message has no rows.
-type Dissection struct {
+// Analysis is all that the routes make of one record. A control message has no rows.
+type Analysis struct {
 	// Invalid is set if the record cannot be read.
 	Invalid *flowv1.DeadLetter
 	// Rows holds, for each row, the verdicts of all routes in the file's order.
@@ -91,7 +91,7 @@ type Verdict struct {
 }
 
 // Analyze routes one record.
-func (p *Plan) Analyze(ctx context.Context, record Record, state State) (d Dissection, err error) {
+func (p *Plan) Analyze(ctx context.Context, record Record, state State) (d Analysis, err error) {
 	s := p.NewSplitter(&Stats{})
 	s.trace = &trace{}
 	err = s.SplitLoose(ctx, []Record{record}, state, func(_ int, w Write) {

@@ -17,8 +17,8 @@ type owner struct {
 	Database string `json:"database"`
 	Schema   string `json:"schema"`
 	Table    string `json:"table"`
-	// Group is set if the table claimed the keys in another group's pipeline. The
-	// entry is then a reminder, which keeps the order of restarts after a wipe from choosing the owner.
+	// Group is set if the table claimed the keys in another group's pipeline. After a
+	// loss of Redis, such an entry keeps this pipeline from claiming the keys before the other pipeline is back.
 	Group string `json:"group,omitempty"`
 }
 

@@ -15,7 +15,7 @@ const (
 	// pieceBytes is where a batch's writes are cut, between two records.
 	pieceBytes = 4 << 20
 	// maxRecordOutput keeps a piece within one message. One that could never be sent would stop its partitions for good.
-	maxRecordOutput = wire.MaxMessageBytes * 3 / 4
+	maxRecordOutput = wire.MaxOutputBytes
 )
 
 var (

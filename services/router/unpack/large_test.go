@@ -168,7 +168,7 @@ func TestRequestWithoutStretchesGivesOneEmptyBatch(t *testing.T) {
 func oldMessage(offset int64, codec kgo.CompressionCodecType, value []byte) []byte {
 	m := kmsg.MessageV1{Offset: offset, Magic: 1, Attributes: int8(codec), Value: value}
 	encoded := m.AppendTo(nil)
-	m.MessageSize, m.CRC = int32(len(encoded)-lengthEnd), int32(crc32.ChecksumIEEE(encoded[magicAt:]))
+	m.MessageSize, m.CRC = int32(len(encoded)-recordbatch.LengthEnd), int32(crc32.ChecksumIEEE(encoded[recordbatch.MagicAt:]))
 	return m.AppendTo(nil)
 }
 

@@ -1,7 +1,6 @@
 package unpack
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"hash/crc32"
@@ -15,12 +14,8 @@ import (
 	"github.com/shunt-cdc/shunt/services/router/route"
 )
 
-// The layout of a record batch, and the bits of its attributes.
-const (
-	lengthAt, lengthEnd, magicAt, crcEnd = 8, 12, 16, 21
-
-	codecBits, appendTimeBit, transactionalBit, controlBit = 0x07, 0x08, 0x10, 0x20
-)
+// crcEnd is where a record batch's CRC ends, and the bytes that the CRC covers begin.
+const crcEnd = 21
 
 var (
 	castagnoli = crc32.MakeTable(crc32.Castagnoli)
@@ -31,16 +26,13 @@ var (
 func (u *Unpacker) readStretch(stored []byte) error {
 	aborted, next := newAborts(u.stretch.Aborted), u.stretch.From
 	for len(stored) > 0 {
-		if len(stored) <= magicAt {
-			return errDamaged
-		}
-		size := lengthEnd + int64(binary.BigEndian.Uint32(stored[lengthAt:]))
-		if size <= magicAt || size > int64(len(stored)) {
+		size, whole := recordbatch.Size(stored)
+		if !whole || size <= recordbatch.MagicAt {
 			return errDamaged
 		}
 		var end int64
 		var err error
-		if stored[magicAt] == 2 {
+		if stored[recordbatch.MagicAt] == 2 {
 			end, err = u.readBatch(stored[:size], aborted)
 		} else {
 			end, err = u.readOldFormat(stored[:size])
@@ -66,12 +58,12 @@ func (u *Unpacker) readBatch(stored []byte, aborted aborts) (end int64, err erro
 		return 0, errors.New("a record batch does not match its crc")
 	}
 	end = b.FirstOffset + int64(b.LastOffsetDelta) + 1
-	control, isAborted := b.Attributes&controlBit != 0, b.Attributes&transactionalBit != 0 && aborted.covers(&b)
+	control, isAborted := b.Attributes&recordbatch.ControlBit != 0, b.Attributes&recordbatch.TransactionalBit != 0 && aborted.covers(&b)
 	// Of the markers, only one that may end an aborted transaction is read.
 	if end <= u.stretch.From || b.NumRecords == 0 || control != isAborted {
 		return end, nil
 	}
-	if err := u.records.Reset(b.Records, kgo.CompressionCodecType(b.Attributes&codecBits)); err != nil {
+	if err := u.records.Reset(b.Records, kgo.CompressionCodecType(b.Attributes&recordbatch.CodecBits)); err != nil {
 		return 0, unreadable(err)
 	}
 	var r recordbatch.Record
@@ -85,7 +77,7 @@ func (u *Unpacker) readBatch(stored []byte, aborted aborts) (end int64, err erro
 			break
 		}
 		timestamp := b.FirstTimestamp + r.TimestampDelta
-		if b.Attributes&appendTimeBit != 0 {
+		if b.Attributes&recordbatch.AppendTimeBit != 0 {
 			timestamp = b.MaxTimestamp
 		}
 		if err := u.add(route.Entry{Offset: b.FirstOffset + int64(r.OffsetDelta), Timestamp: timestamp, Epoch: epoch, Key: r.Key, Value: r.Value}); err != nil {

@@ -40,12 +40,7 @@ func (c *checker) kafkaAllows(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("listing topics: %w", err)
 	}
-	outputs := []string{c.Config.OwnTopic("{purpose}")}
-	for _, route := range c.Config.Routes {
-		if route.Kafka != nil {
-			outputs = append(outputs, route.Kafka.Topic)
-		}
-	}
+	outputs := append(c.Config.OutputTopics(), c.Config.OwnTopic("{purpose}"))
 	isOutput := kafkaconn.TopicPattern(outputs...).MatchString
 	for _, topic := range topics.Sorted() {
 		if c.sources.Has(topic.Topic) {
