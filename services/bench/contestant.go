@@ -10,7 +10,7 @@ import (
 
 	"github.com/shunt-cdc/shunt/services/bench/report"
 	"github.com/shunt-cdc/shunt/services/bench/workload"
-	"github.com/shunt-cdc/shunt/services/internal/testbed"
+	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
 // contestant is a program that runs a stage's job.

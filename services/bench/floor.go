@@ -9,7 +9,7 @@ import (
 
 	"github.com/shunt-cdc/shunt/services/bench/report"
 	"github.com/shunt-cdc/shunt/services/bench/workload"
-	"github.com/shunt-cdc/shunt/services/internal/testbed"
+	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
 // floor prints what a backlog costs Shunt, beside what it costs the copy.

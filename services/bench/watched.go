@@ -17,7 +17,7 @@ import (
 
 	"github.com/shunt-cdc/shunt/services/bench/report"
 	"github.com/shunt-cdc/shunt/services/bench/workload"
-	"github.com/shunt-cdc/shunt/services/internal/testbed"
+	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
 // watchInterval is the page's. Scrapers are slower, but at their pace most runs would see no scrape.

@@ -9,8 +9,8 @@ import (
 
 	publisherv1 "github.com/shunt-cdc/shunt/gen/shunt/publisher/v1"
 	routerv1 "github.com/shunt-cdc/shunt/gen/shunt/router/v1"
-	"github.com/shunt-cdc/shunt/services/internal/shop"
-	"github.com/shunt-cdc/shunt/services/internal/testbed"
+	"github.com/shunt-cdc/shunt/services/internal/demo/shop"
+	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
 // BenchmarkStream times the streams that other services call, with one request under way at a time.

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/shunt-cdc/shunt/services/internal/testbed"
+	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
 func TestGoClient(t *testing.T) {

@@ -8,7 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/shunt-cdc/shunt/services/e2e/dau"
-	"github.com/shunt-cdc/shunt/services/internal/testbed"
+	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
 func dailyActiveUsersAreExactThroughKills(t *testing.T, search *testbed.Search) {

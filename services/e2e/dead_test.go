@@ -12,7 +12,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	routerv1 "github.com/shunt-cdc/shunt/gen/shunt/router/v1"
-	"github.com/shunt-cdc/shunt/services/internal/testbed"
+	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
 // mending is a running pipeline whose file has a mistake.

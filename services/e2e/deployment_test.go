@@ -5,8 +5,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/shunt-cdc/shunt/services/internal/overview"
-	"github.com/shunt-cdc/shunt/services/internal/testbed"
+	"github.com/shunt-cdc/shunt/services/internal/cli/overview"
+	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
 // staging is a second deployment with n's name and source, another Redis database and another output topic.

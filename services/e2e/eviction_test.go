@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/shunt-cdc/shunt/services/internal/testbed"
+	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
 func TestAVolatilePolicyIsRefusedOnlyForRowsWithATTL(t *testing.T) {

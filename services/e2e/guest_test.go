@@ -18,7 +18,7 @@ import (
 	publisherv1 "github.com/shunt-cdc/shunt/gen/shunt/publisher/v1"
 	routerv1 "github.com/shunt-cdc/shunt/gen/shunt/router/v1"
 	"github.com/shunt-cdc/shunt/services/internal/kafkaconn"
-	"github.com/shunt-cdc/shunt/services/internal/testbed"
+	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
 // exchange makes a function that sends requests on a new stream, and returns its responses and how it ended.

@@ -21,8 +21,8 @@ import (
 	publisherv1 "github.com/shunt-cdc/shunt/gen/shunt/publisher/v1"
 	routerv1 "github.com/shunt-cdc/shunt/gen/shunt/router/v1"
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
-	"github.com/shunt-cdc/shunt/services/internal/testbed"
-	"github.com/shunt-cdc/shunt/services/internal/testbed/stored"
+	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
+	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed/stored"
 )
 
 func openedPartitions(topic kadm.TopicDetail) []*flowv1.Partition {
@@ -126,9 +126,9 @@ func TestNoRequestCrashesAServiceHoweverItLies(t *testing.T) {
 		{Sink: &flowv1.Destination_Opensearch{Opensearch: &flowv1.OpenSearchDestination{Index: "i"}}},
 		{Sink: &flowv1.Destination_Kafka{Kafka: &flowv1.KafkaDestination{Topic: bed.Name + "DWD", HeaderNames: []string{"h"}}}},
 	}
-	parcel := &publisherv1.Parcel{}
+	parcel := &publisherv1.DirectWrites{}
 	for _, to := range destinations[:2] {
-		parcel.Items = append(parcel.Items, &publisherv1.Item{Destination: to, Key: []byte("k"), Value: []byte(row)})
+		parcel.Items = append(parcel.Items, &publisherv1.DirectWrite{Destination: to, Key: []byte("k"), Value: []byte(row)})
 	}
 	size := int32(len(row))
 	l := liar{rand.New(rand.NewPCG(1, 0))}
@@ -139,13 +139,13 @@ func TestNoRequestCrashesAServiceHoweverItLies(t *testing.T) {
 	}{
 		{"Split", 150, func() error {
 			data := stored.Of(0, message, message).Bytes()
-			fetched := &flowv1.Fetched{Sequence: 1, Stretches: []*flowv1.Stretch{{Topic: source, Until: 2, Size: uint32(len(data)), Aborted: []*flowv1.AbortedTransaction{{}}}}}
+			fetched := &flowv1.Fetched{Sequence: 1, Partitions: []*flowv1.PartitionData{{Topic: source, Until: 2, Size: uint32(len(data)), Aborted: []*flowv1.AbortedTransaction{{}}}}}
 			_, err := exchange(router.Split)(t, distort(l, &routerv1.SplitRequest{Kind: &routerv1.SplitRequest_Fetched{Fetched: fetched}, Data: data}))
 			return err
 		}},
 		{"Publish", 100, func() error {
 			start.Timeline++
-			batch := &flowv1.Writes{Ranges: []*flowv1.Range{{Topic: source, Until: 2, Count: 3}}, Destinations: destinations, Remembered: []uint32{0, 1, 2},
+			batch := &flowv1.Writes{Ranges: []*flowv1.Range{{Topic: source, Until: 2, Count: 3}}, Destinations: destinations, DictionaryIndexes: []uint32{0, 1, 2},
 				Targets: []uint32{0, 1, 2}, Offsets: []int64{0, 1, 1}, Lengths: []int32{1, size, 1, size, -1, size, 1}}
 			_, err := exchange(publisher.Publish)(t,
 				&publisherv1.PublishRequest{Kind: &publisherv1.PublishRequest_Open{Open: open}},
@@ -154,7 +154,7 @@ func TestNoRequestCrashesAServiceHoweverItLies(t *testing.T) {
 			return err
 		}},
 		{"Deliver", 150, func() error {
-			_, err := exchange(publisher.Deliver)(t, distort(l, &publisherv1.DeliverRequest{Kind: &publisherv1.DeliverRequest_Parcel{Parcel: parcel}}))
+			_, err := exchange(publisher.Deliver)(t, distort(l, &publisherv1.DeliverRequest{Kind: &publisherv1.DeliverRequest_Writes{Writes: parcel}}))
 			return err
 		}},
 		{"Write", 100, func() error {

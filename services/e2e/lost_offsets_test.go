@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/shunt-cdc/shunt/services/internal/testbed"
+	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
 func TestFactsThatMayRepeatAfterLostGroupOffsetsAreReported(t *testing.T) {

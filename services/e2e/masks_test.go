@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/shunt-cdc/shunt/services/internal/testbed"
+	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
 func TestRowThatCannotBeMaskedOrJudgedIsOnlyADeadLetter(t *testing.T) {

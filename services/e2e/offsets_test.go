@@ -11,8 +11,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/shunt-cdc/shunt/services/internal/overview"
-	"github.com/shunt-cdc/shunt/services/internal/testbed"
+	"github.com/shunt-cdc/shunt/services/internal/cli/overview"
+	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
 // numbered is a pipeline that sends each row to both sinks.

@@ -10,8 +10,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/shunt-cdc/shunt/services/internal/overview"
-	"github.com/shunt-cdc/shunt/services/internal/testbed"
+	"github.com/shunt-cdc/shunt/services/internal/cli/overview"
+	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
 // keyedSource is a table whose changes are partitioned by primary key, as Maxwell's can be.

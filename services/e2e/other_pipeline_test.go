@@ -9,7 +9,7 @@ import (
 
 	keeperv1 "github.com/shunt-cdc/shunt/gen/shunt/offsetkeeper/v1"
 	routerv1 "github.com/shunt-cdc/shunt/gen/shunt/router/v1"
-	"github.com/shunt-cdc/shunt/services/internal/testbed"
+	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
 // editedCopy returns a copy of a pipeline's file, with the same ports.

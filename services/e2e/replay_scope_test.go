@@ -12,7 +12,7 @@ import (
 	routerv1 "github.com/shunt-cdc/shunt/gen/shunt/router/v1"
 	"github.com/shunt-cdc/shunt/services/internal/deadletter"
 	"github.com/shunt-cdc/shunt/services/internal/mark"
-	"github.com/shunt-cdc/shunt/services/internal/testbed"
+	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
 // change replaces parts of the pipeline's first text, and waits until the router runs the new routes.

@@ -10,7 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	routerv1 "github.com/shunt-cdc/shunt/gen/shunt/router/v1"
-	"github.com/shunt-cdc/shunt/services/internal/testbed"
+	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
 func sortedValues(records []*kgo.Record) (values []string) {

@@ -15,8 +15,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/shunt-cdc/shunt/services/e2e/dau"
-	"github.com/shunt-cdc/shunt/services/internal/testbed"
-	"github.com/shunt-cdc/shunt/services/publisher/searchsink"
+	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
+	"github.com/shunt-cdc/shunt/services/sinks/searchsink"
 )
 
 var benchRecords = flag.Int("records", 1_000_000, "records for BenchmarkFirstSeen; BenchmarkSearchSink takes a fifth")

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/shunt-cdc/shunt/services/internal/testbed"
+	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
 func rolloverAliasHoldsOnlyRoutesThatUpdate(t *testing.T, search *testbed.Search) {

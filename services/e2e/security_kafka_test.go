@@ -12,7 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/twmb/franz-go/pkg/sasl/plain"
 
-	"github.com/shunt-cdc/shunt/services/internal/testbed"
+	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
 // guardedKafka is a broker that wants TLS, a client certificate, a SASL login and ACLs.

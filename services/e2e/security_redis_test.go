@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/shunt-cdc/shunt/services/internal/testbed"
+	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
 // guardedRedis is a Redis with a second port, which wants TLS and a client certificate. The bed uses the first.

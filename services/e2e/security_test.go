@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/shunt-cdc/shunt/services/internal/testbed"
+	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
 // Every password and token of these tests holds the marker, and no output may.

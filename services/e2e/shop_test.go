@@ -12,8 +12,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/shunt-cdc/shunt/services/internal/deadletter"
-	"github.com/shunt-cdc/shunt/services/internal/shop"
-	"github.com/shunt-cdc/shunt/services/internal/testbed"
+	"github.com/shunt-cdc/shunt/services/internal/demo/shop"
+	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
 const shopPipeline = `

@@ -12,9 +12,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/shunt-cdc/shunt/services/internal/lines"
-	"github.com/shunt-cdc/shunt/services/internal/shop"
-	"github.com/shunt-cdc/shunt/services/internal/testbed"
+	"github.com/shunt-cdc/shunt/services/internal/cli/lines"
+	"github.com/shunt-cdc/shunt/services/internal/demo/shop"
+	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
 func readLines(t *testing.T, path string) (all [][]byte) {

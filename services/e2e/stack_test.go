@@ -15,8 +15,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/shunt-cdc/shunt/services/internal/shop"
-	"github.com/shunt-cdc/shunt/services/internal/testbed"
+	"github.com/shunt-cdc/shunt/services/internal/demo/shop"
+	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
 const (

@@ -6,8 +6,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/shunt-cdc/shunt/services/internal/overview"
-	"github.com/shunt-cdc/shunt/services/internal/testbed"
+	"github.com/shunt-cdc/shunt/services/internal/cli/overview"
+	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
 // lags checks partition 0, whose oldest waiting record is an hour old.

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/shunt-cdc/shunt/services/internal/overview"
-	"github.com/shunt-cdc/shunt/services/internal/testbed"
+	"github.com/shunt-cdc/shunt/services/internal/cli/overview"
+	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
 func insertInto(database, table, row string) string {

@@ -48,7 +48,7 @@ const leaderCheck = 5 * time.Second
 func (f *fetcher) run(ctx context.Context) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	var leaders map[mark.Partition]leader
-	var trouble logs.Trouble
+	var trouble logs.RepeatedError
 	stopLanes := func() {}
 	for ctx.Err() == nil {
 		if now, err := f.findLeaders(ctx); err != nil {
@@ -119,7 +119,7 @@ func (f *fetcher) startLanes(stream context.Context, fail context.CancelCauseFun
 
 // drive runs a lane until ctx ends. What it has packed by then is still handed on, unless the stream has ended too.
 func (f *fetcher) drive(ctx context.Context, ended <-chan struct{}, broker *kgo.Broker, l *lane) error {
-	var throttling logs.Trouble
+	var throttling logs.RepeatedError
 	for ctx.Err() == nil {
 		req := l.request(time.Now())
 		if req == nil {

@@ -53,10 +53,10 @@ type service struct {
 	// progress is that of the latest stream of the current assignment, if any.
 	progress atomic.Pointer[progress]
 	// groupTrouble is with joining the group, and trouble with the streams.
-	groupTrouble, trouble logs.Trouble
-	timestamps            kafkaconn.Stamps
+	groupTrouble, trouble logs.RepeatedError
+	timestamps            kafkaconn.Timestamps
 	// alignTrouble is set while the partitions wait for one that cannot be read.
-	alignTrouble logs.Trouble
+	alignTrouble logs.RepeatedError
 }
 
 // Run reads until ctx ends, and then drains. It fails if another ingest takes its name.
@@ -86,7 +86,7 @@ func Run(ctx context.Context, cfg *config.Config, log *slog.Logger) error {
 	s.router, s.keeper = routerv1.NewRouterClient(router), keeperv1.NewOffsetKeeperClient(keeper)
 
 	tasks, ctx := errgroup.WithContext(ctx)
-	tasks.Go(func() error { return metrics.Serve(ctx, cfg, config.Ingest, log, metrics.Reader(s.readMetrics)) })
+	tasks.Go(func() error { return metrics.Serve(ctx, cfg, config.Ingest, log, metrics.Collector(s.readMetrics)) })
 	tasks.Go(func() error {
 		return rpc.Serve(ctx, cfg, config.Ingest, log, func(server *grpc.Server) {
 			ingestv1.RegisterIngestServer(server, s)
@@ -130,7 +130,7 @@ func (s *service) read(ctx context.Context) error {
 
 // findTopics says whether there is a topic to read. The group can't be joined without one.
 func (s *service) findTopics(ctx context.Context) bool {
-	limited, cancel := context.WithTimeout(ctx, kafkaconn.Patience)
+	limited, cancel := context.WithTimeout(ctx, kafkaconn.RequestTimeout)
 	defer cancel()
 	topics, err := kafkaconn.SourceTopics(limited, s.kafka, s.cfg)
 	if err == nil && s.firstTopics == nil {

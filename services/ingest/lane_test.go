@@ -11,7 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/shunt-cdc/shunt/services/internal/mark"
-	"github.com/shunt-cdc/shunt/services/internal/testbed/stored"
+	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed/stored"
 )
 
 func threePartitions() *lane {

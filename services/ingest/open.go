@@ -18,6 +18,7 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/config"
 	"github.com/shunt-cdc/shunt/services/internal/kafkaconn"
 	"github.com/shunt-cdc/shunt/services/internal/mark"
+	"github.com/shunt-cdc/shunt/services/internal/rediskey"
 )
 
 // opening is the handshake of one stream. Its order matters: the keeper is read,
@@ -147,7 +148,7 @@ func (o *opening) planNewSources(ctx context.Context) error {
 		case resume.Nowhere:
 			topics := kafkaconn.Topics(all)
 			for _, p := range all {
-				o.halts[p] = resume.HashNotFound(topics, o.cfg.OffsetsKey(p.Topic, o.cfg.Kafka.Group), o.cfg.Kafka.Group)
+				o.halts[p] = resume.HashNotFound(topics, rediskey.Offsets(o.cfg, p.Topic, o.cfg.Kafka.Group), o.cfg.Kafka.Group)
 			}
 		case resume.FromBeginning:
 		}
@@ -202,7 +203,7 @@ func (o *opening) openPartitions(ctx context.Context, opened *flowv1.Opened) (*p
 		p := mark.PartitionOf(answer.Offsets)
 		if t, owned := progress.tracks[p]; owned {
 			log := resume.Log{Earliest: earliest[p], End: end[p], EpochEnds: epochEnds[p]}
-			t.start(answer.Offsets, resume.Halt(answer, log, o.cfg.OffsetsKey(p.Topic, o.cfg.Kafka.Group)))
+			t.start(answer.Offsets, resume.Halt(answer, log, rediskey.Offsets(o.cfg, p.Topic, o.cfg.Kafka.Group)))
 			if answer.Rebuild {
 				rebuilds++
 			}

@@ -143,7 +143,7 @@ func (p *packer) add(c *cursor, answer *kmsg.FetchResponseTopicPartition) {
 }
 
 func (p *packer) addStretch(c *cursor, until, stamp int64, piece []byte, aborted []kmsg.FetchResponseTopicPartitionAbortedTransaction) {
-	s := &flowv1.Stretch{Topic: c.Topic, Partition: c.Number, From: c.next, Until: until, Size: uint32(len(piece)), Epoch: int32(mark.EpochOf(c.lastEpoch))}
+	s := &flowv1.PartitionData{Topic: c.Topic, Partition: c.Number, From: c.next, Until: until, Size: uint32(len(piece)), Epoch: int32(mark.EpochOf(c.lastEpoch))}
 	if c.reachesLimit(until) {
 		s.Until, s.Cut = *c.limit, until > *c.limit
 	}
@@ -151,9 +151,9 @@ func (p *packer) addStretch(c *cursor, until, stamp int64, piece []byte, aborted
 		s.Aborted = append(s.Aborted, &flowv1.AbortedTransaction{ProducerId: a.ProducerID, FirstOffset: a.FirstOffset})
 	}
 	if p.open == nil {
-		p.open = &parcel{Fetched: &flowv1.Fetched{Backlog: true, SameAnswer: len(p.parcels) > 0}}
+		p.open = &parcel{Fetched: &flowv1.Fetched{Backlog: true, SameResponse: len(p.parcels) > 0}}
 	}
-	p.open.Stretches, p.open.stamps, p.pieces = append(p.open.Stretches, s), append(p.open.stamps, stamp), append(p.pieces, piece)
+	p.open.Partitions, p.open.stamps, p.pieces = append(p.open.Partitions, s), append(p.open.stamps, stamp), append(p.pieces, piece)
 	c.next = s.Until
 }
 

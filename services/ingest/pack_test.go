@@ -9,7 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/shunt-cdc/shunt/services/internal/mark"
-	"github.com/shunt-cdc/shunt/services/internal/testbed/stored"
+	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed/stored"
 	"github.com/shunt-cdc/shunt/services/internal/wire"
 )
 
@@ -17,11 +17,11 @@ import (
 func unpackStretches(t *testing.T, parcels []*parcel, frontier []int64, sent [][]byte) {
 	t.Helper()
 	for _, p := range parcels {
-		if err := wire.CheckFetched(p.Fetched, p.data); err != nil || len(p.stamps) != len(p.Stretches) {
+		if err := wire.CheckFetched(p.Fetched, p.data); err != nil || len(p.stamps) != len(p.Partitions) {
 			t.Fatalf("%d stamps for %v: %v", len(p.stamps), p.Fetched, err)
 		}
 		data := p.data
-		for _, s := range p.Stretches {
+		for _, s := range p.Partitions {
 			if s.From != frontier[s.Partition] {
 				t.Fatalf("%v follows %d", s, frontier[s.Partition])
 			}
@@ -53,7 +53,7 @@ func TestStretchesCarryEachWholeBatchOnceAndLeaveNoGap(t *testing.T) {
 			parcels, withAborts := pack.finish(), map[int32]int{}
 			unpackStretches(t, parcels, frontier[:], sent[:])
 			for _, p := range parcels {
-				for _, s := range p.Stretches {
+				for _, s := range p.Partitions {
 					if withAborts[s.Partition] += len(s.Aborted); withAborts[s.Partition] > 1 || len(s.Aborted) == 0 && s.Size > 2*parcelBytes+200 {
 						t.Fatalf("seed %d: %v is cut where it must not be, or not where it must", seed, s)
 					}
@@ -118,7 +118,7 @@ func TestReadingStopsAtTheLimit(t *testing.T) {
 		c := &cursor{limit: &limit}
 		pack.add(c, &kmsg.FetchResponseTopicPartition{RecordBatches: bytes.Join(batches, nil), LastStableOffset: 9})
 		p := pack.finish()[0]
-		if s := p.Stretches[0]; s.Until != limit || c.next != limit || s.Cut != want.cut || p.Backlog || !bytes.Equal(p.data, bytes.Join(batches[:want.batches], nil)) {
+		if s := p.Partitions[0]; s.Until != limit || c.next != limit || s.Cut != want.cut || p.Backlog || !bytes.Equal(p.data, bytes.Join(batches[:want.batches], nil)) {
 			t.Errorf("limit %d: sent %v, and goes on at %d", limit, p.Fetched, c.next)
 		}
 	}

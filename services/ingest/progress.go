@@ -63,7 +63,7 @@ type sentBatch struct {
 	sequence  uint64
 	at        time.Time
 	bytes     int
-	stretches []*flowv1.Stretch
+	stretches []*flowv1.PartitionData
 	// stamps has the timestamp of each stretch's first record, or noRecord or unknownStamp.
 	stamps []int64
 	// watermark is the batch's Watermarks.Sent.
@@ -133,7 +133,7 @@ func (p *progress) admit(b *parcel, now time.Time) (sequence uint64, admitted bo
 		return 0, false
 	}
 	p.sequence++
-	p.window, p.bytes = append(p.window, sentBatch{p.sequence, now, len(b.data), b.Stretches, b.stamps, b.Watermarks.GetSent()}), p.bytes+len(b.data)
+	p.window, p.bytes = append(p.window, sentBatch{p.sequence, now, len(b.data), b.Partitions, b.stamps, b.Watermarks.GetSent()}), p.bytes+len(b.data)
 	return p.sequence, true
 }
 

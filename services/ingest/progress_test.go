@@ -10,7 +10,7 @@ import (
 )
 
 func parcelOf(from int64, size int) *parcel {
-	return &parcel{Fetched: &flowv1.Fetched{Stretches: []*flowv1.Stretch{{Topic: "t", From: from, Until: from + 10}}}, data: make([]byte, size)}
+	return &parcel{Fetched: &flowv1.Fetched{Partitions: []*flowv1.PartitionData{{Topic: "t", From: from, Until: from + 10}}}, data: make([]byte, size)}
 }
 
 func TestOnlyAckedRangesAreCommitted(t *testing.T) {

@@ -13,7 +13,9 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/config"
 	"github.com/shunt-cdc/shunt/services/internal/kafkaconn"
 	"github.com/shunt-cdc/shunt/services/internal/mark"
-	"github.com/shunt-cdc/shunt/services/internal/reserved"
+	"github.com/shunt-cdc/shunt/services/internal/rediskey"
+	"github.com/shunt-cdc/shunt/services/sinks"
+	"github.com/shunt-cdc/shunt/services/sinks/sink"
 )
 
 // rebuilds says which rebuilds of Redis a stream waits for, because its routes read Redis.
@@ -45,7 +47,7 @@ func (s *service) checkWriters(ctx context.Context, groups []string) error {
 			return from(config.OffsetKeeper, err)
 		case len(resp.Partitions) == 0:
 			return fmt.Errorf("a lookup reads rows that Redis has lost, and waits for group %[1]s to write them again; start that pipeline, or if it is gone for good, run: redis-cli HDEL %[2]s %[1]s",
-				group, reserved.WritersKey(s.cfg.Kafka.Group))
+				group, rediskey.Writers(s.cfg.Kafka.Group))
 		case slices.ContainsFunc(resp.Partitions, isRebuilding):
 			return fmt.Errorf("a lookup waits until group %s has rebuilt its rows in Redis", group)
 		}
@@ -59,7 +61,9 @@ func (o *opening) findRebuilds(ctx context.Context, opened *flowv1.Opened, own *
 	for p, t := range own.tracks {
 		stored[p] = t.opened
 	}
-	keepsStateAcrossPartitions := opened.FirstSeen || slices.Contains(opened.Sinks, mark.OpenSearch)
+	keepsStateAcrossPartitions := opened.FirstSeen || slices.ContainsFunc(sinks.Stores, func(store sink.Connector) bool {
+		return store.SurvivesRedisLoss() && slices.Contains(opened.Sinks, store.Name())
+	})
 	if !keepsStateAcrossPartitions || !slices.ContainsFunc(slices.Collect(maps.Values(stored)), isRebuilding) {
 		return found, nil
 	}

@@ -24,7 +24,7 @@ func (s *service) GetStatus(ctx context.Context, _ *ingestv1.GetStatusRequest) (
 
 	// The broker is asked now, since a stream that is held up sees nothing of the end.
 	// It is asked first, so that a flowing stream has all up to that end in its window.
-	ctx, cancel := context.WithTimeout(ctx, kafkaconn.Patience/2)
+	ctx, cancel := context.WithTimeout(ctx, kafkaconn.RequestTimeout/2)
 	defer cancel()
 	ends, err := kafkaconn.ListOffsets(ctx, kadm.NewClient(s.kafka).ListCommittedOffsets, current.partitions())
 	if err != nil {

@@ -59,7 +59,7 @@ type flow struct {
 	// room gets a signal when the window shrinks.
 	room    chan struct{}
 	healthy atomic.Bool
-	// orderStamps is how many stamps Redis held at the last ack. Package publisher/ordering says what a stamp is.
+	// orderStamps is how many stamps Redis held at the last ack. Package sinks/ordering says what a stamp is.
 	orderStamps atomic.Int64
 }
 

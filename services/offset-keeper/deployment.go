@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	keeperv1 "github.com/shunt-cdc/shunt/gen/shunt/offsetkeeper/v1"
+	"github.com/shunt-cdc/shunt/services/internal/rediskey"
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
 	"github.com/shunt-cdc/shunt/services/internal/statecopy"
 )
@@ -19,7 +20,7 @@ var errNoPipeline = rpc.Errorf(codes.FailedPrecondition, "NO_KAFKA", "this needs
 
 // copyScope is a statecopy.Scope.
 func (s *service) copyScope() (keys []statecopy.Key, outputs []string) {
-	return []statecopy.Key{{Name: pauseKey(s.cfg.Kafka.Group), Kind: statecopy.String}}, s.cfg.OutputTopics()
+	return []statecopy.Key{{Name: rediskey.Paused(s.cfg.Kafka.Group), Kind: statecopy.String}}, s.cfg.OutputTopics()
 }
 
 func (s *service) Attach(ctx context.Context, _ *keeperv1.AttachRequest) (*keeperv1.AttachResponse, error) {
@@ -30,7 +31,7 @@ func (s *service) Attach(ctx context.Context, _ *keeperv1.AttachRequest) (*keepe
 	if err != nil {
 		return nil, rpc.Status(err)
 	}
-	since, err := decodePause(s.cfg.Kafka.Group, state[pauseKey(s.cfg.Kafka.Group)][""])
+	since, err := decodePause(s.cfg.Kafka.Group, state[rediskey.Paused(s.cfg.Kafka.Group)][""])
 	return &keeperv1.AttachResponse{PausedSince: since}, err
 }
 

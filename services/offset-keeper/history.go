@@ -14,6 +14,7 @@ import (
 
 	keeperv1 "github.com/shunt-cdc/shunt/gen/shunt/offsetkeeper/v1"
 	"github.com/shunt-cdc/shunt/services/internal/mark"
+	"github.com/shunt-cdc/shunt/services/internal/rediskey"
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
 )
 
@@ -51,8 +52,8 @@ func (s *service) ListHistory(ctx context.Context, req *keeperv1.ListHistoryRequ
 		return nil, errPageToken
 	}
 	// One more than a page, to know whether another follows.
-	if err = s.store.fill(ctx, others, eventsKey(group), size+1); err == nil && !req.SkipCommits {
-		err = s.store.fill(ctx, commits, commitsKey(group), size+1)
+	if err = s.store.fill(ctx, others, rediskey.Events(group), size+1); err == nil && !req.SkipCommits {
+		err = s.store.fill(ctx, commits, rediskey.Commits(group), size+1)
 	}
 	if err != nil {
 		return nil, rpc.Status(err)

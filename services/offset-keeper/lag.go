@@ -16,7 +16,7 @@ func (s *service) GetLag(ctx context.Context, req *keeperv1.GetLagRequest) (*kee
 	if err := s.checkNames(group, req.Topics...); err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, kafkaconn.Patience/2)
+	ctx, cancel := context.WithTimeout(ctx, kafkaconn.RequestTimeout/2)
 	defer cancel()
 	topics, err := s.groupTopics(ctx, group, req.Topics)
 	if err != nil {

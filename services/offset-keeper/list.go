@@ -12,7 +12,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	keeperv1 "github.com/shunt-cdc/shunt/gen/shunt/offsetkeeper/v1"
-	"github.com/shunt-cdc/shunt/services/internal/reserved"
+	"github.com/shunt-cdc/shunt/services/internal/rediskey"
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
 )
 
@@ -31,7 +31,7 @@ func (s *service) ListGroups(ctx context.Context, req *keeperv1.ListGroupsReques
 	if err != nil {
 		return nil, errPageToken
 	}
-	names, err := s.store.redis.SMembers(ctx, reserved.GroupsKey).Result()
+	names, err := s.store.redis.SMembers(ctx, rediskey.Groups).Result()
 	if err != nil {
 		return nil, rpc.Status(fmt.Errorf("reading the groups from Redis: %w", err))
 	}
@@ -43,7 +43,7 @@ func (s *service) ListGroups(ctx context.Context, req *keeperv1.ListGroupsReques
 	}
 	pipe, topics := s.store.redis.Pipeline(), []*redis.StringSliceCmd{}
 	for _, name := range names {
-		topics = append(topics, pipe.SMembers(ctx, topicsKey(name)))
+		topics = append(topics, pipe.SMembers(ctx, rediskey.Topics(name)))
 	}
 	if _, err := pipe.Exec(ctx); err != nil {
 		return nil, rpc.Status(fmt.Errorf("reading the groups' topics from Redis: %w", err))

@@ -19,7 +19,7 @@ import (
 // locate fills in a seek's destinations. A pipeline's are always held against
 // Kafka. Another group's offsets are taken as given, since its source may be anything.
 func (s *service) locate(ctx context.Context, k *seek) error {
-	ctx, cancel := context.WithTimeout(ctx, 2*kafkaconn.Patience)
+	ctx, cancel := context.WithTimeout(ctx, 2*kafkaconn.RequestTimeout)
 	defer cancel()
 	switch pipeline := s.isPipeline(k.group); {
 	case k.To == current, !pipeline && k.to.offset != nil:

@@ -14,6 +14,7 @@ import (
 
 	keeperv1 "github.com/shunt-cdc/shunt/gen/shunt/offsetkeeper/v1"
 	"github.com/shunt-cdc/shunt/services/internal/mark"
+	"github.com/shunt-cdc/shunt/services/internal/rediskey"
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
 )
 
@@ -57,7 +58,7 @@ func (s *service) setPause(ctx context.Context, group, text string, kind keeperv
 			return "", rpc.Status(err)
 		}
 	}
-	before, err := pauseScript.Run(ctx, s.store.redis, []string{pauseKey(group), eventsKey(group)},
+	before, err := pauseScript.Run(ctx, s.store.redis, []string{rediskey.Paused(group), rediskey.Events(group)},
 		text, historyLength, mark.FormatVersion, encodeEvent(&keeperv1.Move{Kind: kind})).Text()
 	if err != nil {
 		return "", rpc.Status(fmt.Errorf("writing the pause to Redis: %w", err))
@@ -75,7 +76,7 @@ func (s *service) setPause(ctx context.Context, group, text string, kind keeperv
 
 // pausedSince returns nil for a group that is not paused.
 func (st *store) pausedSince(ctx context.Context, group string) (*timestamppb.Timestamp, error) {
-	text, err := st.redis.Get(ctx, pauseKey(group)).Result()
+	text, err := st.redis.Get(ctx, rediskey.Paused(group)).Result()
 	if err != nil && !errors.Is(err, redis.Nil) {
 		return nil, fmt.Errorf("reading the pause from Redis: %w", err)
 	}
@@ -89,7 +90,7 @@ func decodePause(group, text string) (*timestamppb.Timestamp, error) {
 	}
 	var p pause
 	if err := json.Unmarshal([]byte(text), &p); err != nil || p.Version != mark.FormatVersion {
-		return nil, rpc.Errorf(codes.DataLoss, "UNKNOWN_FORMAT", "%v; to remove it, run: shunt resume", mark.UnknownFormat(pauseKey(group)))
+		return nil, rpc.Errorf(codes.DataLoss, "UNKNOWN_FORMAT", "%v; to remove it, run: shunt resume", mark.UnknownFormat(rediskey.Paused(group)))
 	}
 	return timestamppb.New(p.Since), nil
 }

@@ -20,6 +20,7 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/config"
 	"github.com/shunt-cdc/shunt/services/internal/kafkaconn"
 	"github.com/shunt-cdc/shunt/services/internal/mark"
+	"github.com/shunt-cdc/shunt/services/internal/rediskey"
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
 	"github.com/shunt-cdc/shunt/services/internal/statecopy"
 	"github.com/shunt-cdc/shunt/services/offset-keeper/ledger"
@@ -36,7 +37,7 @@ type service struct {
 	moves *prometheus.CounterVec
 	// kafka is nil for a keeper that stands alone.
 	kafka  *kgo.Client
-	stamps kafkaconn.Stamps
+	stamps kafkaconn.Timestamps
 	// copier keeps the pipeline's pause in Kafka. It is nil for a file without sources.
 	copier *statecopy.Copier
 	// stopping is closed when the service is asked to stop.
@@ -79,7 +80,7 @@ func (s *service) isPipeline(group string) bool {
 // knownTopics returns those of a group's topics that are known without Kafka.
 // A source counts before it was opened, as its hash may be another job's.
 func (s *service) knownTopics(ctx context.Context, group string) ([]string, error) {
-	topics, err := s.store.redis.SMembers(ctx, topicsKey(group)).Result()
+	topics, err := s.store.redis.SMembers(ctx, rediskey.Topics(group)).Result()
 	if err != nil {
 		return nil, fmt.Errorf("reading the group's topics from Redis: %w", err)
 	}

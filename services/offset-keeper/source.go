@@ -73,8 +73,8 @@ func (s *service) spans(ctx context.Context, topics kadm.TopicDetails) map[mark.
 	topics.EachPartition(func(detail kadm.PartitionDetail) {
 		p, id := mark.Partition{Topic: detail.Topic, Number: detail.Partition}, topics[detail.Topic].ID
 		sp := span{topicID: hex.EncodeToString(id[:])}
-		if sp.earliest, sp.err = kafkaconn.Listed(starts, startErr, p); sp.err == nil {
-			sp.end, sp.err = kafkaconn.Listed(ends, endErr, p)
+		if sp.earliest, sp.err = kafkaconn.ListedOffsets(starts, startErr, p); sp.err == nil {
+			sp.end, sp.err = kafkaconn.ListedOffsets(ends, endErr, p)
 		}
 		spans[p] = sp
 	})

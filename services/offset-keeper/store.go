@@ -17,22 +17,10 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/config"
 	"github.com/shunt-cdc/shunt/services/internal/kafkaconn"
 	"github.com/shunt-cdc/shunt/services/internal/mark"
-	"github.com/shunt-cdc/shunt/services/internal/reserved"
+	"github.com/shunt-cdc/shunt/services/internal/rediskey"
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
 	"github.com/shunt-cdc/shunt/services/offset-keeper/ledger"
 )
-
-// The keeper's own keys. A topic has no colon, so no two pairs of names share one.
-
-func entriesKey(topic, group string) string { return "shunt:positions:" + topic + ":" + group }
-func pauseKey(group string) string          { return "shunt:paused:" + group }
-func topicsKey(group string) string         { return "shunt:topics:" + group }
-
-func requestKey(group, id string) string { return fmt.Sprintf("shunt:request:%x:%s", id, group) }
-
-// Commits have a history of their own, or they would soon push the seeks out.
-func commitsKey(group string) string { return "shunt:commits:" + group }
-func eventsKey(group string) string  { return "shunt:events:" + group }
 
 const (
 	historyLength  = 1000
@@ -114,7 +102,7 @@ func (st *store) read(ctx context.Context, group string, topics []string) (map[m
 	replies := map[string][2]*redis.MapStringStringCmd{}
 	for _, topic := range topics {
 		replies[topic] = [2]*redis.MapStringStringCmd{
-			tx.HGetAll(ctx, entriesKey(topic, group)), tx.HGetAll(ctx, st.cfg.OffsetsKey(topic, group)),
+			tx.HGetAll(ctx, rediskey.Positions(topic, group)), tx.HGetAll(ctx, rediskey.Offsets(st.cfg, topic, group)),
 		}
 	}
 	if _, err := tx.Exec(ctx); err != nil {
@@ -132,7 +120,7 @@ func (st *store) read(ctx context.Context, group string, topics []string) (map[m
 			}
 			p := mark.Partition{Topic: topic, Number: int32(number)}
 			if states[p], err = decode(lookup(entries, field), lookup(hash, field)); err != nil {
-				return nil, rpc.Errorf(codes.DataLoss, "UNKNOWN_FORMAT", "%s, field %s: %v", entriesKey(topic, group), field, err)
+				return nil, rpc.Errorf(codes.DataLoss, "UNKNOWN_FORMAT", "%s, field %s: %v", rediskey.Positions(topic, group), field, err)
 			}
 		}
 	}
@@ -216,9 +204,9 @@ func allChange(before, after []stored) bool {
 const swapDone, swapRepeated = 1, 2
 
 func (st *store) swap(ctx context.Context, u update, before, after []stored, moves []*keeperv1.Move) (bool, error) {
-	history, event := commitsKey(u.group), []byte{}
+	history, event := rediskey.Commits(u.group), []byte{}
 	if slices.ContainsFunc(moves, func(m *keeperv1.Move) bool { return m.Kind != keeperv1.MoveKind_MOVE_KIND_COMMIT }) {
-		history = eventsKey(u.group)
+		history = rediskey.Events(u.group)
 	}
 	if len(moves) > 0 {
 		event = encodeEvent(moves...)
@@ -227,12 +215,12 @@ func (st *store) swap(ctx context.Context, u update, before, after []stored, mov
 	if u.requestID != "" {
 		remember = requestSeconds
 	}
-	keys := []string{reserved.GroupsKey, topicsKey(u.group), history, requestKey(u.group, u.requestID)}
+	keys := []string{rediskey.Groups, rediskey.Topics(u.group), history, rediskey.SeekResult(u.group, u.requestID)}
 	args := []any{u.group, historyLength, mark.FormatVersion, event, remember}
 	changed := false
 	for i, p := range u.partitions {
 		if old, next := before[i].texts(), after[i].texts(); old != next {
-			keys = append(keys, entriesKey(p.Topic, u.group), st.cfg.OffsetsKey(p.Topic, u.group))
+			keys = append(keys, rediskey.Positions(p.Topic, u.group), rediskey.Offsets(st.cfg, p.Topic, u.group))
 			args = append(args, p.Topic, p.Number, old[0], old[1], *after[i].entry, *after[i].Hash)
 			changed = true
 		}

@@ -11,7 +11,9 @@ import (
 	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
 	"github.com/shunt-cdc/shunt/services/internal/config"
 	"github.com/shunt-cdc/shunt/services/internal/mark"
+	"github.com/shunt-cdc/shunt/services/internal/rediskey"
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
+	"github.com/shunt-cdc/shunt/services/sinks"
 )
 
 // The limits of one request.
@@ -25,15 +27,12 @@ const (
 	maxNumber = 1 << 62
 )
 
-// PipelineSinks lists the sinks that a pipeline may have.
-var PipelineSinks = []string{mark.Kafka, mark.Redis, mark.OpenSearch}
-
 var errPageToken = rpc.Invalidf("page_token: expected the next_page_token of an earlier response")
 
 var legalSink = regexp.MustCompile(`^[a-z0-9_-]{1,64}$`)
 
 // checkRequest checks what Open, Commit and Seek share, then each entry with check. It returns the entries' partitions.
-func checkRequest[E mark.Named](s *service, group string, entries []E, check func(E) error) ([]mark.Partition, error) {
+func checkRequest[E mark.PartitionMessage](s *service, group string, entries []E, check func(E) error) ([]mark.Partition, error) {
 	if len(entries) == 0 || len(entries) > maxPartitions {
 		return nil, rpc.Invalidf("partitions: expected 1 to %d, found %d", maxPartitions, len(entries))
 	}
@@ -56,16 +55,16 @@ func checkRequest[E mark.Named](s *service, group string, entries []E, check fun
 }
 
 // checkSinks also keeps a typo, or a consumer that forgot its group, from becoming a sink of the pipeline.
-func (s *service) checkSinks(group string, sinks []string) error {
-	if len(sinks) > maxSinks {
+func (s *service) checkSinks(group string, names []string) error {
+	if len(names) > maxSinks {
 		return rpc.Invalidf("sinks: expected at most %d", maxSinks)
 	}
-	for _, sink := range sinks {
+	for _, sink := range names {
 		if !legalSink.MatchString(sink) {
 			return rpc.Invalidf("sinks: expected names of at most 64 lower-case letters, digits, hyphens and underscores")
 		}
-		if s.isPipeline(group) && !slices.Contains(PipelineSinks, sink) {
-			return rpc.Invalidf("sinks: group %s is the pipeline's, which has no sink %q; expected %s, or another group", group, sink, strings.Join(PipelineSinks, ", "))
+		if s.isPipeline(group) && !slices.Contains(sinks.Names(), sink) {
+			return rpc.Invalidf("sinks: group %s is the pipeline's, which has no sink %q; expected %s, or another group", group, sink, strings.Join(sinks.Names(), ", "))
 		}
 	}
 	return nil
@@ -82,7 +81,7 @@ func (s *service) checkNames(group string, topics ...string) error {
 		if !config.LegalTopic(topic) {
 			return rpc.Invalidf("topic %.300q: expected 1 to 249 letters, digits, dots, hyphens and underscores", topic)
 		}
-		if key := s.cfg.OffsetsKey(topic, group); strings.HasPrefix(key, "shunt:") {
+		if key := rediskey.Offsets(s.cfg, topic, group); strings.HasPrefix(key, rediskey.Prefix) {
 			return rpc.Invalidf("the offsets hash would be %q, but keys that start with shunt: are Shunt's own", key)
 		}
 	}

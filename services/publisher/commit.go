@@ -7,8 +7,8 @@ import (
 	"time"
 
 	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
-	"github.com/shunt-cdc/shunt/services/publisher/kafkasink"
-	"github.com/shunt-cdc/shunt/services/publisher/sink"
+	"github.com/shunt-cdc/shunt/services/sinks/kafkasink"
+	"github.com/shunt-cdc/shunt/services/sinks/sink"
 )
 
 // confirmDelay is how long a stream may be idle before it makes sure that Kafka has completed its last transaction.

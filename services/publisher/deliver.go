@@ -11,10 +11,10 @@ import (
 	routerv1 "github.com/shunt-cdc/shunt/gen/shunt/router/v1"
 	"github.com/shunt-cdc/shunt/services/internal/redisconn"
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
-	"github.com/shunt-cdc/shunt/services/publisher/kafkasink"
-	"github.com/shunt-cdc/shunt/services/publisher/redissink"
-	"github.com/shunt-cdc/shunt/services/publisher/searchsink"
-	"github.com/shunt-cdc/shunt/services/publisher/sink"
+	"github.com/shunt-cdc/shunt/services/sinks/kafkasink"
+	"github.com/shunt-cdc/shunt/services/sinks/redissink"
+	"github.com/shunt-cdc/shunt/services/sinks/searchsink"
+	"github.com/shunt-cdc/shunt/services/sinks/sink"
 )
 
 // courier delivers one stream's parcels. Nothing that it can reach moves a mark.
@@ -35,7 +35,7 @@ func (s *service) withCourier(use func(*courier) error) error {
 
 func (s *service) Write(peer publisherv1.Publisher_WriteServer) error {
 	return s.withCourier(func(c *courier) error {
-		return rpc.Answer(peer, func(sequence uint64, request *publisherv1.WriteRequest) (*publisherv1.WriteResponse, error) {
+		return rpc.RespondToEach(peer, func(sequence uint64, request *publisherv1.WriteRequest) (*publisherv1.WriteResponse, error) {
 			parcel, err := c.inspector.parcelOf(request)
 			if err != nil {
 				return nil, err
@@ -48,21 +48,21 @@ func (s *service) Write(peer publisherv1.Publisher_WriteServer) error {
 
 func (s *service) Deliver(peer publisherv1.Publisher_DeliverServer) error {
 	return s.withCourier(func(c *courier) error {
-		return rpc.Answer(peer, func(_ uint64, request *publisherv1.DeliverRequest) (*publisherv1.DeliverResponse, error) {
+		return rpc.RespondToEach(peer, func(_ uint64, request *publisherv1.DeliverRequest) (*publisherv1.DeliverResponse, error) {
 			switch {
 			case request.GetFence() != nil:
 				return c.replay(peer, request.GetFence())
-			case request.GetParcel() == nil:
+			case request.GetWrites() == nil:
 				return nil, rpc.Invalidf("expected a parcel or a fence")
 			}
-			rejections, err := c.deliver(peer.Context(), request.GetParcel())
+			rejections, err := c.deliver(peer.Context(), request.GetWrites())
 			return &publisherv1.DeliverResponse{Rejections: rejections}, err
 		})
 	})
 }
 
 // deliver writes to the stores and then to Kafka, as a pipeline's stream does.
-func (c *courier) deliver(ctx context.Context, parcel *publisherv1.Parcel) ([]*routerv1.Rejection, error) {
+func (c *courier) deliver(ctx context.Context, parcel *publisherv1.DirectWrites) ([]*routerv1.Rejection, error) {
 	writes, err := c.inspector.unpack(parcel)
 	if err != nil {
 		return nil, err

@@ -10,7 +10,7 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/config"
 	"github.com/shunt-cdc/shunt/services/internal/mark"
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
-	"github.com/shunt-cdc/shunt/services/publisher/sink"
+	"github.com/shunt-cdc/shunt/services/sinks/sink"
 )
 
 func checkOpen(open *flowv1.Open, group string) error {

@@ -19,7 +19,7 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/mark"
 	"github.com/shunt-cdc/shunt/services/internal/reserved"
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
-	"github.com/shunt-cdc/shunt/services/publisher/sink"
+	"github.com/shunt-cdc/shunt/services/sinks/sink"
 )
 
 const maxTTLMillis = math.MaxInt64 / int64(time.Millisecond)
@@ -38,11 +38,11 @@ func newInspector(cfg *config.Config) *inspector {
 }
 
 // parcelOf converts another service's request.
-func (in *inspector) parcelOf(request *publisherv1.WriteRequest) (*publisherv1.Parcel, error) {
+func (in *inspector) parcelOf(request *publisherv1.WriteRequest) (*publisherv1.DirectWrites, error) {
 	if n := len(request.Writes); n == 0 || n > rpc.MaxEntries {
 		return nil, rpc.Invalidf("expected 1 to %d writes, got %d", rpc.MaxEntries, n)
 	}
-	parcel := &publisherv1.Parcel{}
+	parcel := &publisherv1.DirectWrites{}
 	for i, out := range request.Writes {
 		if fault := faultOf(out); fault != "" {
 			return nil, rpc.Invalidf("writes[%d]: %s", i, fault)
@@ -50,13 +50,13 @@ func (in *inspector) parcelOf(request *publisherv1.WriteRequest) (*publisherv1.P
 		if out.Sink == mark.Redis && in.keys.Resembles(out.GetKey()) {
 			return nil, errReservedKey(i)
 		}
-		parcel.Items = append(parcel.Items, &publisherv1.Item{Destination: destinationOf(out), Key: rpc.Bytes(out.Key), Value: rpc.Bytes(out.Value)})
+		parcel.Items = append(parcel.Items, &publisherv1.DirectWrite{Destination: destinationOf(out), Key: rpc.Bytes(out.Key), Value: rpc.Bytes(out.Value)})
 	}
 	return parcel, nil
 }
 
 func faultOf(out *routerv1.Output) string {
-	switch kafka, redis, search := out.Sink == mark.Kafka, out.Sink == mark.Redis, out.Sink == mark.OpenSearch; {
+	switch kafka, redis, search := out.Sink == mark.Kafka, out.Sink == mark.Redis, out.Sink == "opensearch"; {
 	case !kafka && !redis && !search:
 		return "sink must be kafka, redis or opensearch"
 	case !kafka && (out.Topic != "" || len(out.Headers) > 0):
@@ -87,7 +87,7 @@ func destinationOf(out *routerv1.Output) *flowv1.Destination {
 	switch out.Sink {
 	case mark.Redis:
 		return &flowv1.Destination{Sink: &flowv1.Destination_Redis{Redis: &flowv1.RedisDestination{TtlMs: out.Ttl.AsDuration().Milliseconds()}}}
-	case mark.OpenSearch:
+	case "opensearch":
 		return &flowv1.Destination{Sink: &flowv1.Destination_Opensearch{Opensearch: &flowv1.OpenSearchDestination{Index: out.Index}}}
 	}
 	to := &flowv1.KafkaDestination{Topic: out.Topic}
@@ -98,7 +98,7 @@ func destinationOf(out *routerv1.Output) *flowv1.Destination {
 }
 
 // unpack checks a parcel. Each write has its item's index for an offset.
-func (in *inspector) unpack(parcel *publisherv1.Parcel) ([]*sink.Write, error) {
+func (in *inspector) unpack(parcel *publisherv1.DirectWrites) ([]*sink.Write, error) {
 	var writes []*sink.Write
 	for i, item := range parcel.GetItems() {
 		if err := cmp.Or(in.checkForm(i, item), in.checkRight(i, item)); err != nil {
@@ -111,7 +111,7 @@ func (in *inspector) unpack(parcel *publisherv1.Parcel) ([]*sink.Write, error) {
 	return writes, nil
 }
 
-func (in *inspector) checkForm(i int, item *publisherv1.Item) error {
+func (in *inspector) checkForm(i int, item *publisherv1.DirectWrite) error {
 	var fault string
 	switch kafka, redis := item.Destination.GetKafka(), item.Destination.GetRedis(); {
 	case mark.SinkOf(item.Destination) == "":
@@ -130,7 +130,7 @@ func (in *inspector) checkForm(i int, item *publisherv1.Item) error {
 	return rpc.Invalidf("items[%d]: %s", i, fault)
 }
 
-func (in *inspector) checkRight(i int, item *publisherv1.Item) error {
+func (in *inspector) checkRight(i int, item *publisherv1.DirectWrite) error {
 	if to := item.Destination.GetKafka(); to != nil {
 		if why := reserved.Topic(in.cfg, to.Topic); why != "" {
 			return rpc.Errorf(codes.PermissionDenied, "RESERVED_TOPIC", "writes[%d]: %s", i, why)

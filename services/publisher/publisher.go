@@ -20,7 +20,7 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/metrics"
 	"github.com/shunt-cdc/shunt/services/internal/redisconn"
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
-	"github.com/shunt-cdc/shunt/services/publisher/searchsink"
+	"github.com/shunt-cdc/shunt/services/sinks/searchsink"
 )
 
 type service struct {
@@ -33,7 +33,7 @@ type service struct {
 	search *searchsink.Client
 	// draining is closed at shutdown.
 	draining <-chan struct{}
-	trouble  logs.Trouble
+	trouble  logs.RepeatedError
 	meters   *meters
 }
 
@@ -51,7 +51,7 @@ func Run(ctx context.Context, cfg *config.Config, log *slog.Logger) error {
 	}
 	defer s.kafka.Close()
 	if cfg.Opensearch != nil {
-		if s.search, err = searchsink.Dial(cfg); err != nil {
+		if s.search, err = searchsink.Dial(cfg, s.redis); err != nil {
 			return err
 		}
 		defer s.search.Close()

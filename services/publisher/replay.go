@@ -10,9 +10,9 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/deadletter"
 	"github.com/shunt-cdc/shunt/services/internal/redisconn"
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
-	"github.com/shunt-cdc/shunt/services/publisher/kafkasink"
-	"github.com/shunt-cdc/shunt/services/publisher/searchsink"
-	"github.com/shunt-cdc/shunt/services/publisher/sink"
+	"github.com/shunt-cdc/shunt/services/sinks/kafkasink"
+	"github.com/shunt-cdc/shunt/services/sinks/searchsink"
+	"github.com/shunt-cdc/shunt/services/sinks/sink"
 )
 
 // errOvertaken means that nothing was written, as the pipeline may have written something newer since the watch.
@@ -32,7 +32,7 @@ func (c *courier) replay(peer publisherv1.Publisher_DeliverServer, fence *publis
 		return nil, err
 	}
 	defer client.Close()
-	for answer := (&publisherv1.DeliverResponse{}); ; answer = (&publisherv1.DeliverResponse{Overtaken: true}) {
+	for answer := (&publisherv1.DeliverResponse{}); ; answer = (&publisherv1.DeliverResponse{Conflict: true}) {
 		request, err := answerAndReceive(peer, answer)
 		if err != nil {
 			return nil, err
@@ -80,7 +80,7 @@ func (c *courier) writeLetters(ctx context.Context, producer *kafkasink.Replay, 
 	var writes []*sink.Write
 	notes := map[string]deadletter.Note{}
 	for i, l := range letters {
-		own, err := c.inspector.unpack(l.Parcel)
+		own, err := c.inspector.unpack(l.Writes)
 		if err != nil {
 			return nil, err
 		} else if l.Note == "" {

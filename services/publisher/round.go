@@ -23,7 +23,7 @@ type round struct {
 	sequence       uint64
 	bytes          int
 	// throttling keeps the log of a long throttle short.
-	throttling logs.Trouble
+	throttling logs.RepeatedError
 }
 
 func (r *round) empty() bool { return r.start.IsZero() }

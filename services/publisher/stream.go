@@ -15,11 +15,11 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/redisconn"
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
 	"github.com/shunt-cdc/shunt/services/internal/wire"
-	"github.com/shunt-cdc/shunt/services/publisher/kafkasink"
 	"github.com/shunt-cdc/shunt/services/publisher/lateletters"
-	"github.com/shunt-cdc/shunt/services/publisher/redissink"
-	"github.com/shunt-cdc/shunt/services/publisher/searchsink"
-	"github.com/shunt-cdc/shunt/services/publisher/sink"
+	"github.com/shunt-cdc/shunt/services/sinks/kafkasink"
+	"github.com/shunt-cdc/shunt/services/sinks/redissink"
+	"github.com/shunt-cdc/shunt/services/sinks/searchsink"
+	"github.com/shunt-cdc/shunt/services/sinks/sink"
 )
 
 const (
@@ -132,7 +132,7 @@ func (s *stream) reply(reply *flowv1.Reply) error {
 }
 
 func (s *stream) receive(ctx context.Context, next frontier, out chan<- *sink.Batch) error {
-	var destinations wire.Expander
+	var destinations wire.DestinationDecoder
 	for {
 		req, err := s.peer.Recv()
 		if errors.Is(err, io.EOF) {
@@ -145,7 +145,7 @@ func (s *stream) receive(ctx context.Context, next frontier, out chan<- *sink.Ba
 		if writes == nil {
 			return rpc.Invalidf("expected writes after begin")
 		}
-		if err = destinations.Expand(writes); err == nil {
+		if err = destinations.Decode(writes); err == nil {
 			err = wire.CheckWrites(writes, req.Data)
 		}
 		if err != nil {

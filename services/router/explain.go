@@ -14,7 +14,6 @@ import (
 	routerv1 "github.com/shunt-cdc/shunt/gen/shunt/router/v1"
 	"github.com/shunt-cdc/shunt/services/internal/config"
 	"github.com/shunt-cdc/shunt/services/internal/kafkaconn"
-	"github.com/shunt-cdc/shunt/services/internal/lines"
 	"github.com/shunt-cdc/shunt/services/internal/mark"
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
 )
@@ -33,8 +32,8 @@ func (s *server) Explain(ctx context.Context, request *routerv1.ExplainRequest) 
 	switch at := request.GetPosition(); {
 	case request.Record == nil:
 		err = rpc.Invalidf("expected a message or a position")
-	case len(record.Key)+len(record.Value) > lines.MaxBytes:
-		err = rpc.Invalidf("the message is larger than %d MiB", lines.MaxBytes>>20)
+	case len(record.Key)+len(record.Value) > rpc.MaxExplainBytes:
+		err = rpc.Invalidf("the message is larger than %d MiB", rpc.MaxExplainBytes>>20)
 	case at.GetPartition() < 0 || at.GetOffset() < 0:
 		err = rpc.Invalidf("the position is negative")
 	case at != nil:

@@ -58,12 +58,12 @@ func (r *recalling) age(now time.Time) {
 	}
 }
 
-func (r *recalling) Members(ctx context.Context, queries []route.SetQuery) ([][]bool, error) {
-	return recall(r.members, queries, func() ([][]bool, error) { return r.rehearsal.Members(ctx, queries) })
+func (r *recalling) SetMembers(ctx context.Context, queries []route.SetQuery) ([][]bool, error) {
+	return recall(r.members, queries, func() ([][]bool, error) { return r.rehearsal.SetMembers(ctx, queries) })
 }
 
-func (r *recalling) Claim(ctx context.Context, claims []route.Claim) ([]string, error) {
-	owners, err := recall(r.claims, claims, func() ([]string, error) { return r.rehearsal.Claim(ctx, claims) })
+func (r *recalling) ClaimOwners(ctx context.Context, claims []route.OwnerClaim) ([]string, error) {
+	owners, err := recall(r.claims, claims, func() ([]string, error) { return r.rehearsal.ClaimOwners(ctx, claims) })
 	for i := range owners {
 		owners[i] = r.owners[claims[i].Pattern] // A later line may have claimed keys that were free.
 	}

@@ -9,12 +9,12 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/shunt-cdc/shunt/services/internal/reserved"
+	"github.com/shunt-cdc/shunt/services/internal/rediskey"
 	"github.com/shunt-cdc/shunt/services/router/route"
 )
 
-// Claim returns only once each claim is in Kafka too, so that no loss of Redis can give the keys to another table.
-func (r redisState) Claim(ctx context.Context, claims []route.Claim) ([]string, error) {
+// ClaimOwners returns only once each claim is in Kafka too, so that no loss of Redis can give the keys to another table.
+func (r redisState) ClaimOwners(ctx context.Context, claims []route.OwnerClaim) ([]string, error) {
 	// Of two tables, the one that came first in the stream gets the keys.
 	select {
 	case <-r.turn:
@@ -33,8 +33,8 @@ func (r redisState) Claim(ctx context.Context, claims []route.Claim) ([]string, 
 }
 
 // settled says whether the entries equal their copy in Kafka, and leave nothing to claim.
-func (r redisState) settled(claims []route.Claim, entries []route.OwnerEntries) bool {
-	copied := r.copier.Last()[route.OwnersKey(r.group)]
+func (r redisState) settled(claims []route.OwnerClaim, entries []route.OwnerEntries) bool {
+	copied := r.copier.Last()[rediskey.Owners(r.group)]
 	for i, c := range claims {
 		if own := entries[i].Own; own != copied[c.Pattern] || own == "" && c.Claimant != "" {
 			return false
@@ -43,13 +43,13 @@ func (r redisState) settled(claims []route.Claim, entries []route.OwnerEntries) 
 	return true
 }
 
-func (r redisState) claimAndCopy(ctx context.Context, claims []route.Claim) (entries []route.OwnerEntries, err error) {
+func (r redisState) claimAndCopy(ctx context.Context, claims []route.OwnerClaim) (entries []route.OwnerEntries, err error) {
 	// The owners that Redis has lost come back first.
 	state, err := r.copier.Sync(ctx)
 	if err != nil {
 		return nil, err
 	}
-	key := route.OwnersKey(r.group)
+	key := rediskey.Owners(r.group)
 	for err = redis.TxFailedErr; errors.Is(err, redis.TxFailedErr); {
 		err = r.client.Watch(ctx, func(tx *redis.Tx) (err error) {
 			if entries, err = r.readOwners(ctx, tx, claims); err != nil {
@@ -67,7 +67,7 @@ func (r redisState) claimAndCopy(ctx context.Context, claims []route.Claim) (ent
 			}
 			_, err = pipe.Exec(ctx)
 			return err
-		}, reserved.GroupsKey)
+		}, rediskey.Groups)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("claiming keys in the Redis hash %s: %w", key, err)
@@ -77,15 +77,15 @@ func (r redisState) claimAndCopy(ctx context.Context, claims []route.Claim) (ent
 }
 
 // readOwners reads the claims' entries in every group's hash. Within a transaction, it also watches those hashes.
-func (r redisState) readOwners(ctx context.Context, client redis.Cmdable, claims []route.Claim) ([]route.OwnerEntries, error) {
-	groups, err := client.SMembers(ctx, reserved.GroupsKey).Result()
+func (r redisState) readOwners(ctx context.Context, client redis.Cmdable, claims []route.OwnerClaim) ([]route.OwnerEntries, error) {
+	groups, err := client.SMembers(ctx, rediskey.Groups).Result()
 	if err != nil {
 		return nil, fmt.Errorf("reading the groups from Redis: %w", err)
 	}
 	groups = append(slices.DeleteFunc(groups, func(group string) bool { return group == r.group }), r.group)
 	keys, patterns := make([]string, len(groups)), make([]string, len(claims))
 	for i, group := range groups {
-		keys[i] = route.OwnersKey(group)
+		keys[i] = rediskey.Owners(group)
 	}
 	for i, c := range claims {
 		patterns[i] = c.Pattern

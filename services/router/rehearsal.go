@@ -23,7 +23,7 @@ type rehearsal struct {
 	seen map[[3]string]bool
 }
 
-func (r *rehearsal) Members(ctx context.Context, queries []route.SetQuery) ([][]bool, error) {
+func (r *rehearsal) SetMembers(ctx context.Context, queries []route.SetQuery) ([][]bool, error) {
 	answers := make([][]bool, len(queries))
 	for i, q := range queries {
 		given, isGiven := r.sets[q.Set]
@@ -34,7 +34,7 @@ func (r *rehearsal) Members(ctx context.Context, queries []route.SetQuery) ([][]
 			continue
 		}
 		err := r.ask("every table is in "+q.Set, func() error {
-			stored, err := r.redis.Members(ctx, queries[i:i+1])
+			stored, err := r.redis.SetMembers(ctx, queries[i:i+1])
 			copy(answers[i:], stored)
 			return err
 		})
@@ -45,7 +45,7 @@ func (r *rehearsal) Members(ctx context.Context, queries []route.SetQuery) ([][]
 	return answers, nil
 }
 
-func (r *rehearsal) Claim(ctx context.Context, claims []route.Claim) ([]string, error) {
+func (r *rehearsal) ClaimOwners(ctx context.Context, claims []route.OwnerClaim) ([]string, error) {
 	owners := make([]string, len(claims))
 	err := r.ask("no other table owns the Redis keys", func() error {
 		entries, err := r.redis.readOwners(ctx, r.redis.client, claims)
@@ -61,7 +61,7 @@ func (r *rehearsal) Claim(ctx context.Context, claims []route.Claim) ([]string, 
 	return owners, err
 }
 
-func (r *rehearsal) FirstSeen(ctx context.Context, days []*route.Day) error {
+func (r *rehearsal) ClaimFirstSeen(ctx context.Context, days []*route.FirstSeenDay) error {
 	if r.seen == nil {
 		r.seen = map[[3]string]bool{}
 	}
@@ -69,10 +69,10 @@ func (r *rehearsal) FirstSeen(ctx context.Context, days []*route.Day) error {
 		if err := r.ask("first_seen has seen no key", func() error { return r.redis.peek(ctx, day, r.placeOf) }); err != nil {
 			return err
 		}
-		for i, s := range day.Sightings {
+		for i, s := range day.Claims {
 			name := [3]string{day.Route, day.Date, string(s.Key[:])}
 			if r.seen[name] {
-				day.Sightings[i].At = route.Elsewhere
+				day.Claims[i].At = route.OtherRecord
 			}
 			r.seen[name] = true
 		}
@@ -80,17 +80,17 @@ func (r *rehearsal) FirstSeen(ctx context.Context, days []*route.Day) error {
 	return nil
 }
 
-func (r *rehearsal) placeOf(holder string, asker route.Place) route.Place {
+func (r *rehearsal) placeOf(holder string, asker route.RecordID) route.RecordID {
 	if holder == r.holder {
 		return asker
 	}
-	return route.Elsewhere
+	return route.OtherRecord
 }
 
-func (r *rehearsal) Rows(ctx context.Context, keys []string) ([][]byte, error) {
+func (r *rehearsal) LookUpRows(ctx context.Context, keys []string) ([][]byte, error) {
 	rows := make([][]byte, len(keys))
 	return rows, r.ask("every lookup misses", func() error {
-		stored, err := r.redis.Rows(ctx, keys)
+		stored, err := r.redis.LookUpRows(ctx, keys)
 		copy(rows, stored)
 		return err
 	})

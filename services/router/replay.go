@@ -147,7 +147,7 @@ func (r *retrial) deliver(ctx context.Context, down delivery, cases []*retried) 
 		answer, err := down.ask(&publisherv1.DeliverRequest{Kind: &publisherv1.DeliverRequest_Letters{Letters: letters}})
 		if err != nil {
 			return nil, err
-		} else if !answer.Overtaken {
+		} else if !answer.Conflict {
 			return resultsOf(cases, answer.Rejections), nil
 		}
 	}
@@ -161,9 +161,9 @@ func (r *retrial) settle(cases []*retried) *publisherv1.Letters {
 	for _, c := range cases {
 		c.attempt.Settle()
 		items, _ := c.attempt.Items()
-		entry := &publisherv1.Letter{Note: r.reader.NoteKey(c.ID), Parcel: &publisherv1.Parcel{Items: items}, Failure: c.attempt.Failure}
+		entry := &publisherv1.Letter{Note: r.reader.NoteKey(c.ID), Writes: &publisherv1.DirectWrites{Items: items}, Failure: c.attempt.Failure}
 		if c.attempt.Rows != "" {
-			open = append(open, &publisherv1.Letter{Note: entry.Note, Parcel: &publisherv1.Parcel{}, Failure: entry.Failure})
+			open = append(open, &publisherv1.Letter{Note: entry.Note, Writes: &publisherv1.DirectWrites{}, Failure: entry.Failure})
 			entry.Note, entry.Failure = r.reader.RowsNoteKey(c.ID, c.attempt.Rows), nil
 		}
 		entries = append(entries, entry)

@@ -33,7 +33,7 @@ type retried struct {
 func (r *retrial) route(ctx context.Context, letters []*deadletter.Stored) ([]*retried, error) {
 	cases := make([]*retried, len(letters))
 	for i, l := range letters {
-		record := route.Record{Place: placeOf(l), Timestamp: l.Time.UnixMilli(), Key: l.Key, Value: l.Value}
+		record := route.Record{RecordID: placeOf(l), Timestamp: l.Time.UnixMilli(), Key: l.Key, Value: l.Value}
 		cases[i] = &retried{Stored: l, record: record, attempt: r.obstacle(l)}
 	}
 	err := r.fetch(ctx, cases, "the letter leaves it out", func(c *retried) bool { return c.attempt == nil && c.Omitted })
@@ -56,15 +56,15 @@ func (r *retrial) route(ctx context.Context, letters []*deadletter.Stored) ([]*r
 		if err != nil {
 			return nil, err
 		}
-		c.attempt = replay.Choose(among(c.Stored, siblings[c.record.Place]), record)
+		c.attempt = replay.Choose(among(c.Stored, siblings[c.record.RecordID]), record)
 	}
 	return cases, r.fetch(ctx, cases, "a newer row may be stored", func(c *retried) bool { return c.attempt.Overwrites() && !c.fetched })
 }
 
 // siblings returns, for the records of some letters, all letters that may have held back a route.
 // It reads the whole topic, but only if a route yields to the route of one of the letters.
-func (r *retrial) siblings(ctx context.Context, letters []*deadletter.Stored) (map[route.Place][]*deadletter.Stored, error) {
-	found := map[route.Place][]*deadletter.Stored{}
+func (r *retrial) siblings(ctx context.Context, letters []*deadletter.Stored) (map[route.RecordID][]*deadletter.Stored, error) {
+	found := map[route.RecordID][]*deadletter.Stored{}
 	for _, l := range letters {
 		if len(r.heldBackBy(l)) > 0 {
 			found[placeOf(l)] = []*deadletter.Stored{}
@@ -93,11 +93,11 @@ func (r *retrial) heldBackBy(l *deadletter.Stored) []string {
 	if !replay.MayHoldBack(l.Letter) {
 		return nil
 	}
-	return r.plan.Yielding(l.Route)
+	return r.plan.HeldBackBy(l.Route)
 }
 
-func placeOf(l *deadletter.Stored) route.Place {
-	return route.Place{Source: l.Source, Offset: l.Offset}
+func placeOf(l *deadletter.Stored) route.RecordID {
+	return route.RecordID{Source: l.Source, Offset: l.Offset}
 }
 
 // among returns the letter as package replay takes it, given the letters with the same source position.
@@ -203,7 +203,7 @@ func (r *retrial) stateFor(l *deadletter.Stored, currentID [16]byte) letterState
 	return state
 }
 
-// FirstSeen claims nothing for the routes that are not replayed.
-func (s letterState) FirstSeen(ctx context.Context, days []*route.Day) error {
-	return s.redisState.FirstSeen(ctx, slices.DeleteFunc(days, func(d *route.Day) bool { return s.routes != nil && !slices.Contains(s.routes, d.Route) }))
+// ClaimFirstSeen claims nothing for the routes that are not replayed.
+func (s letterState) ClaimFirstSeen(ctx context.Context, days []*route.FirstSeenDay) error {
+	return s.redisState.ClaimFirstSeen(ctx, slices.DeleteFunc(days, func(d *route.FirstSeenDay) bool { return s.routes != nil && !slices.Contains(s.routes, d.Route) }))
 }

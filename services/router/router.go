@@ -40,7 +40,7 @@ type server struct {
 	routes  *liveRoutes
 	taps    taps
 	stats   route.Stats
-	trouble logs.Trouble
+	trouble logs.RepeatedError
 }
 
 // Check reports the first mistake in a pipeline's routes, as a *config.Error.
@@ -82,7 +82,7 @@ func Run(ctx context.Context, cfg *config.Config, log *slog.Logger) error {
 	watching, stopWatching := context.WithCancel(ctx)
 	defer stopWatching()
 	go s.routes.watch(watching)
-	tasks.Go(func() error { return metrics.Serve(ctx, cfg, config.Router, log, metrics.Reader(s.readMetrics)) })
+	tasks.Go(func() error { return metrics.Serve(ctx, cfg, config.Router, log, metrics.Collector(s.readMetrics)) })
 	tasks.Go(func() error {
 		return rpc.Serve(ctx, cfg, config.Router, log, func(g *grpc.Server) { routerv1.RegisterRouterServer(g, s) })
 	})

@@ -21,10 +21,10 @@ import (
 	publisherv1 "github.com/shunt-cdc/shunt/gen/shunt/publisher/v1"
 	routerv1 "github.com/shunt-cdc/shunt/gen/shunt/router/v1"
 	"github.com/shunt-cdc/shunt/services/internal/config"
-	"github.com/shunt-cdc/shunt/services/internal/embedded"
+	"github.com/shunt-cdc/shunt/services/internal/demo/embedded"
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
-	"github.com/shunt-cdc/shunt/services/internal/testbed"
-	"github.com/shunt-cdc/shunt/services/internal/testbed/stored"
+	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
+	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed/stored"
 	"github.com/shunt-cdc/shunt/services/internal/wire"
 	"github.com/shunt-cdc/shunt/services/router/route"
 )
@@ -52,7 +52,7 @@ type publisher struct {
 }
 
 func (p *publisher) Publish(stream publisherv1.Publisher_PublishServer) error {
-	var destinations wire.Expander
+	var destinations wire.DestinationDecoder
 	for {
 		request, err := stream.Recv()
 		switch {
@@ -63,11 +63,11 @@ func (p *publisher) Publish(stream publisherv1.Publisher_PublishServer) error {
 		case request.GetOpen() != nil:
 			return rpc.Errorf(codes.Aborted, "FENCED", "fenced")
 		}
-		if err := destinations.Expand(request.GetWrites()); err != nil {
+		if err := destinations.Decode(request.GetWrites()); err != nil {
 			return err
 		}
 		for _, w := range route.Unpack(request.GetWrites(), request.Data) {
-			p.writes <- fmt.Sprint(w.Offset, " ", w.Output().Topic, w.To.GetDeadLetter().GetReason())
+			p.writes <- fmt.Sprint(w.Offset, " ", w.Output().Topic, w.Destination.GetDeadLetter().GetReason())
 		}
 		ack := &flowv1.Reply{Kind: &flowv1.Reply_Ack{Ack: &flowv1.Ack{Sequence: request.GetWrites().Sequence}}}
 		if err := stream.Send(&publisherv1.PublishResponse{Reply: ack}); err != nil {
@@ -134,9 +134,9 @@ func (f *fixture) batch(database string, n int) *routerv1.SplitRequest {
 		values[i] = fmt.Sprintf(`{"database":%q,"table":"t","type":"insert","data":{"id":%d}}`, database, f.sent+int64(i))
 	}
 	data := stored.Of(f.sent, values...).Bytes()
-	stretch := &flowv1.Stretch{Topic: "in", From: f.sent, Until: f.sent + int64(n), Size: uint32(len(data))}
+	stretch := &flowv1.PartitionData{Topic: "in", From: f.sent, Until: f.sent + int64(n), Size: uint32(len(data))}
 	f.sent = stretch.Until
-	return &routerv1.SplitRequest{Kind: &routerv1.SplitRequest_Fetched{Fetched: &flowv1.Fetched{Sequence: uint64(f.sent), Stretches: []*flowv1.Stretch{stretch}}}, Data: data}
+	return &routerv1.SplitRequest{Kind: &routerv1.SplitRequest_Fetched{Fetched: &flowv1.Fetched{Sequence: uint64(f.sent), Partitions: []*flowv1.PartitionData{stretch}}}, Data: data}
 }
 
 // exchange sends a request on a new stream, and returns the error of the first reply.
@@ -203,7 +203,7 @@ func TestWhatLiesBeforeADamagedBatchIsPublishedAndNotAcked(t *testing.T) {
 	request, damaged := f.batch("d", 3), f.batch("d", 2)
 	damaged.Data[len(damaged.Data)-1]++
 	request.Data = append(request.Data, damaged.Data...)
-	stretch := request.GetFetched().Stretches[0]
+	stretch := request.GetFetched().Partitions[0]
 	stretch.Until, stretch.Size = 5, uint32(len(request.Data))
 	err := f.exchange(request)
 	expectStatus(t, err, codes.DataLoss, "UNREADABLE_SOURCE")
@@ -221,8 +221,8 @@ func TestStreamEndsWithTheCause(t *testing.T) {
 	expectStatus(t, f.exchange(&routerv1.SplitRequest{Kind: &routerv1.SplitRequest_Open{Open: &flowv1.Open{}}}), codes.Aborted, "FENCED")
 	expectStatus(t, f.exchange(&routerv1.SplitRequest{}), codes.InvalidArgument, "INVALID_REQUEST")
 	lying, foreign := f.batch("d", 1), f.batch("d", 1)
-	lying.GetFetched().Stretches[0].Size++
-	foreign.GetFetched().Stretches[0].Topic = "other"
+	lying.GetFetched().Partitions[0].Size++
+	foreign.GetFetched().Partitions[0].Topic = "other"
 	expectStatus(t, f.exchange(lying), codes.InvalidArgument, "INVALID_REQUEST")
 	expectStatus(t, f.exchange(foreign), codes.FailedPrecondition, "UNKNOWN_SOURCE")
 	expectStatus(t, f.exchange(f.batch("d", 1)), codes.FailedPrecondition, "TABLE_SET_MISSING")

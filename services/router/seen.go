@@ -13,6 +13,7 @@ import (
 
 	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
 	"github.com/shunt-cdc/shunt/services/internal/mark"
+	"github.com/shunt-cdc/shunt/services/internal/rediskey"
 	"github.com/shunt-cdc/shunt/services/router/route"
 )
 
@@ -46,23 +47,22 @@ func newHolders(partitions []*flowv1.Partition) holders {
 	return h
 }
 
-func (h holders) place(holder string) route.Place {
+func (h holders) place(holder string) route.RecordID {
 	tag := holder[:min(len(holder), tagLength)]
 	p, ours := h.partitions[tag]
 	offset, err := strconv.ParseInt(holder[len(tag):], 10, 64)
 	if !ours || err != nil {
-		return route.Elsewhere
+		return route.OtherRecord
 	}
-	return route.Place{Source: p, Offset: offset}
+	return route.RecordID{Source: p, Offset: offset}
 }
 
 // seenKeys names a route's clock and its list of days, and starts the name of each day's hash.
 func (r redisState) seenKeys(routeName string) (clock, days, dayPrefix string) {
-	name := routeName + ":" + r.group
-	return "shunt:seen-clock:" + name, "shunt:seen-days:" + name, "shunt:seen:" + name + ":"
+	return rediskey.FirstSeenClock(routeName, r.group), rediskey.FirstSeenDays(routeName, r.group), rediskey.FirstSeenDayPrefix(routeName, r.group)
 }
 
-func (r redisState) FirstSeen(ctx context.Context, days []*route.Day) error {
+func (r redisState) ClaimFirstSeen(ctx context.Context, days []*route.FirstSeenDay) error {
 	// Of two records, the one that came first in the stream gets the key.
 	select {
 	case <-r.sightings.turn:
@@ -88,17 +88,17 @@ func (r redisState) FirstSeen(ctx context.Context, days []*route.Day) error {
 		}
 		for j, answer := range answers {
 			if holder, another := answer.(string); another {
-				day.Sightings[j].At = r.holders.place(holder)
+				day.Claims[j].At = r.holders.place(holder)
 			}
 		}
 	}
 	return nil
 }
 
-func (r redisState) seenArguments(day *route.Day, prefix string) ([]any, error) {
+func (r redisState) seenArguments(day *route.FirstSeenDay, prefix string) ([]any, error) {
 	var packed []byte
-	ends := make([]int, 0, 2*len(day.Sightings))
-	for _, s := range day.Sightings {
+	ends := make([]int, 0, 2*len(day.Claims))
+	for _, s := range day.Claims {
 		tag, opened := r.holders.tags[s.At.Source]
 		if !opened {
 			return nil, fmt.Errorf("a batch has records of %.300s, which the stream did not open", s.At.Source)
@@ -119,10 +119,10 @@ func (r redisState) seenArguments(day *route.Day, prefix string) ([]any, error) 
 }
 
 // peek is FirstSeen without claiming. place says where a holder lies, given the record that asks.
-func (r redisState) peek(ctx context.Context, day *route.Day, place func(holder string, asker route.Place) route.Place) error {
+func (r redisState) peek(ctx context.Context, day *route.FirstSeenDay, place func(holder string, asker route.RecordID) route.RecordID) error {
 	clock, list, prefix := r.seenKeys(day.Route)
-	keys := make([]string, len(day.Sightings))
-	for i, s := range day.Sightings {
+	keys := make([]string, len(day.Claims))
+	for i, s := range day.Claims {
 		keys[i] = string(s.Key[:])
 	}
 	pipe := r.client.Pipeline()
@@ -134,13 +134,13 @@ func (r redisState) peek(ctx context.Context, day *route.Day, place func(holder 
 	day.Forgotten = due.Val()[0] == 0 && day.Date <= forgotten
 	for i, answer := range held.Val() {
 		if holder, found := answer.(string); found {
-			day.Sightings[i].At = place(holder, day.Sightings[i].At)
+			day.Claims[i].At = place(holder, day.Claims[i].At)
 		}
 	}
 	return nil
 }
 
-func (r redisState) Rows(ctx context.Context, keys []string) ([][]byte, error) {
+func (r redisState) LookUpRows(ctx context.Context, keys []string) ([][]byte, error) {
 	values, err := r.client.MGet(ctx, keys...).Result()
 	if err != nil {
 		return nil, fmt.Errorf("looking up rows in Redis: %w", err)

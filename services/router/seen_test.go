@@ -39,15 +39,15 @@ func (f *seenFixture) useTopic(id string) {
 // claim asks for n keys of a day of March, and says how many the record holds, or -1 for a forgotten day.
 func (f *seenFixture) claim(date, n int, partition int32, offset int64) (held int) {
 	f.store.SetTime(f.now)
-	at := route.Place{Source: mark.Partition{Topic: "t", Number: partition}, Offset: offset}
-	day := &route.Day{Route: "r", Date: fmt.Sprint(date), End: time.Date(2026, 3, date+1, 0, 0, 0, 0, time.UTC), Keep: time.Hour}
+	at := route.RecordID{Source: mark.Partition{Topic: "t", Number: partition}, Offset: offset}
+	day := &route.FirstSeenDay{Route: "r", Date: fmt.Sprint(date), End: time.Date(2026, 3, date+1, 0, 0, 0, 0, time.UTC), Keep: time.Hour}
 	for i := range n {
-		day.Sightings = append(day.Sightings, route.Sighting{Key: [16]byte{byte(i), byte(i >> 8)}, At: at})
+		day.Claims = append(day.Claims, route.FirstSeenClaim{Key: [16]byte{byte(i), byte(i >> 8)}, At: at})
 	}
-	if check(f, f.state.FirstSeen(f.Context(), []*route.Day{day})); day.Forgotten {
+	if check(f, f.state.ClaimFirstSeen(f.Context(), []*route.FirstSeenDay{day})); day.Forgotten {
 		return -1
 	}
-	return len(slices.DeleteFunc(day.Sightings, func(s route.Sighting) bool { return s.At != at }))
+	return len(slices.DeleteFunc(day.Claims, func(s route.FirstSeenClaim) bool { return s.At != at }))
 }
 
 func (f *seenFixture) expect(what string, got, want int) {
@@ -87,8 +87,8 @@ func TestADayIsForgottenOnlyWhileItsRouteRunsAndNeverStartsAgain(t *testing.T) {
 	f.expect("a late record", f.claim(1, 2, 0, 8), -1)
 	f.expect("a day before the forgotten one", f.claim(0, 1, 0, 9), -1)
 	for date, want := range map[string]bool{"0": true, "1": true, "11": false, "12": false} {
-		day := &route.Day{Route: "r", Date: date, Sightings: make([]route.Sighting, 1)}
-		if check(t, f.state.peek(t.Context(), day, func(_ string, asker route.Place) route.Place { return asker })); day.Forgotten != want {
+		day := &route.FirstSeenDay{Route: "r", Date: date, Claims: make([]route.FirstSeenClaim, 1)}
+		if check(t, f.state.peek(t.Context(), day, func(_ string, asker route.RecordID) route.RecordID { return asker })); day.Forgotten != want {
 			t.Errorf("a look at day %s: forgotten is %v", date, day.Forgotten)
 		}
 	}

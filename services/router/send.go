@@ -47,7 +47,7 @@ func (d delivery) ask(request *publisherv1.DeliverRequest) (*publisherv1.Deliver
 // guestState lets another service's records read the pipeline's state, and claim none of it.
 type guestState struct{ *rehearsal }
 
-func (guestState) FirstSeen(_ context.Context, days []*route.Day) error {
+func (guestState) ClaimFirstSeen(_ context.Context, days []*route.FirstSeenDay) error {
 	return rpc.Errorf(codes.FailedPrecondition, "FIRST_SEEN",
 		"a record reached route %s, whose first_seen knows records by their place in the source; produce it to the source topic", days[0].Route)
 }
@@ -61,7 +61,7 @@ func (s *server) Send(up routerv1.Router_SendServer) error {
 	if err != nil {
 		return err
 	}
-	return rpc.Answer(up, func(sequence uint64, request *routerv1.SendRequest) (*routerv1.SendResponse, error) {
+	return rpc.RespondToEach(up, func(sequence uint64, request *routerv1.SendRequest) (*routerv1.SendResponse, error) {
 		rejections, err := s.send(up.Context(), down, request)
 		return &routerv1.SendResponse{Sequence: sequence, Rejections: rejections}, err
 	})
@@ -77,17 +77,17 @@ func (s *server) send(ctx context.Context, down delivery, request *routerv1.Send
 	}
 	records := make([]route.Record, len(request.Records))
 	for i, r := range request.Records {
-		records[i] = route.Record{Place: route.Place{Source: mark.Partition{Topic: topic}, Offset: int64(i)}, Key: rpc.Bytes(r.Key), Value: []byte(r.Value)}
+		records[i] = route.Record{RecordID: route.RecordID{Source: mark.Partition{Topic: topic}, Offset: int64(i)}, Key: rpc.Bytes(r.Key), Value: []byte(r.Value)}
 	}
-	parcel := &publisherv1.Parcel{}
+	parcel := &publisherv1.DirectWrites{}
 	var recordOf []uint32
 	size := 0
 	// A splitter that lasted would not notice the pipeline claiming keys that were free.
-	err = s.routes.plan().NewSplitter(&route.Stats{}).SplitLoose(ctx, records, guestState{s.rehearsal()}, func(record int, w route.Write) {
-		if letter := w.To.GetDeadLetter(); letter != nil {
-			rejections = append(rejections, &routerv1.Rejection{Index: uint32(record), Route: w.To.Route, Reason: letter.Reason, Detail: letter.Detail})
+	err = s.routes.plan().NewSplitter(&route.Stats{}).RouteRecords(ctx, records, guestState{s.rehearsal()}, func(record int, w route.Write) {
+		if letter := w.Destination.GetDeadLetter(); letter != nil {
+			rejections = append(rejections, &routerv1.Rejection{Index: uint32(record), Route: w.Destination.Route, Reason: letter.Reason, Detail: letter.Detail})
 		} else if size <= wire.MaxOutputBytes {
-			item := w.Item()
+			item := w.Direct()
 			parcel.Items, recordOf, size = append(parcel.Items, item), append(recordOf, uint32(record)), size+proto.Size(item)
 		}
 	})
@@ -97,7 +97,7 @@ func (s *server) send(ctx context.Context, down delivery, request *routerv1.Send
 	if size > wire.MaxOutputBytes {
 		return nil, rpc.Errorf(codes.ResourceExhausted, route.ReasonOutputLimit, "the outputs of the request pass %d MiB, so none was written; send fewer records in a request", wire.MaxOutputBytes>>20)
 	}
-	answer, err := down.ask(&publisherv1.DeliverRequest{Kind: &publisherv1.DeliverRequest_Parcel{Parcel: parcel}})
+	answer, err := down.ask(&publisherv1.DeliverRequest{Kind: &publisherv1.DeliverRequest_Writes{Writes: parcel}})
 	for _, r := range answer.GetRejections() {
 		r.Index = recordOf[r.Index]
 		rejections = append(rejections, r)

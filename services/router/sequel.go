@@ -75,7 +75,7 @@ func (s *sequel) read(ctx context.Context) error {
 					records[i].Source, r.Offset, recordbatch.MaxWholeBytes>>20)
 			}
 		}
-		return s.splitter.SplitLoose(ctx, records, state, func(i int, w route.Write) { s.contest.Observe(records[i], w.To, w.Key()) })
+		return s.splitter.RouteRecords(ctx, records, state, func(i int, w route.Write) { s.contest.Observe(records[i], w.Destination, w.Key()) })
 	})
 }
 
@@ -106,8 +106,8 @@ func (s *sequel) advance(ctx context.Context, partitions []mark.Partition) (span
 }
 
 func looseRecord(r *kgo.Record) route.Record {
-	place := route.Place{Source: mark.Partition{Topic: r.Topic, Number: r.Partition}, Offset: r.Offset}
-	return route.Record{Place: place, Timestamp: r.Timestamp.UnixMilli(), Key: r.Key, Value: r.Value}
+	place := route.RecordID{Source: mark.Partition{Topic: r.Topic, Number: r.Partition}, Offset: r.Offset}
+	return route.Record{RecordID: place, Timestamp: r.Timestamp.UnixMilli(), Key: r.Key, Value: r.Value}
 }
 
 // sequelState answers as Redis answered the pipeline, and claims nothing.
@@ -116,9 +116,9 @@ type sequelState struct {
 	holders holders
 }
 
-func (s sequelState) FirstSeen(ctx context.Context, days []*route.Day) error {
+func (s sequelState) ClaimFirstSeen(ctx context.Context, days []*route.FirstSeenDay) error {
 	for _, day := range days {
-		if err := s.redis.peek(ctx, day, func(holder string, _ route.Place) route.Place { return s.holders.place(holder) }); err != nil {
+		if err := s.redis.peek(ctx, day, func(holder string, _ route.RecordID) route.RecordID { return s.holders.place(holder) }); err != nil {
 			return err
 		}
 	}

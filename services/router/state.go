@@ -8,7 +8,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/shunt-cdc/shunt/services/internal/config"
-	"github.com/shunt-cdc/shunt/services/internal/reserved"
+	"github.com/shunt-cdc/shunt/services/internal/rediskey"
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
 	"github.com/shunt-cdc/shunt/services/internal/statecopy"
 	"github.com/shunt-cdc/shunt/services/router/route"
@@ -46,13 +46,13 @@ func (s *server) copyScope() (keys []statecopy.Key, outputs []string) {
 		keys = append(keys, statecopy.Key{Name: set, Kind: statecopy.Set})
 	}
 	if plan.HasLookups() {
-		keys = append(keys, statecopy.Key{Name: reserved.WritersKey(s.cfg.Kafka.Group), Kind: statecopy.Hash})
+		keys = append(keys, statecopy.Key{Name: rediskey.Writers(s.cfg.Kafka.Group), Kind: statecopy.Hash})
 	}
-	return append(keys, statecopy.Key{Name: route.OwnersKey(s.cfg.Kafka.Group), Kind: statecopy.Hash}), plan.OutputTopics()
+	return append(keys, statecopy.Key{Name: rediskey.Owners(s.cfg.Kafka.Group), Kind: statecopy.Hash}), plan.OutputTopics()
 }
 
-// Members routes by no answer that differs from the copy in Kafka: Redis may have lost a part of a set.
-func (r redisState) Members(ctx context.Context, queries []route.SetQuery) ([][]bool, error) {
+// SetMembers routes by no answer that differs from the copy in Kafka: Redis may have lost a part of a set.
+func (r redisState) SetMembers(ctx context.Context, queries []route.SetQuery) ([][]bool, error) {
 	answers, err := r.readMembers(ctx, queries)
 	if r.copier == nil || err == nil && agree(r.copier.Last(), queries, answers) {
 		return answers, err

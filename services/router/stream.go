@@ -157,7 +157,7 @@ func (st *stream) take(ctx context.Context, source *unpack.Unpacker, fetched *fl
 	if err := wire.CheckFetched(fetched, data); err != nil {
 		return rpc.Invalidf("request %d: %v", fetched.Sequence, err)
 	}
-	last, fault := source.Unpack(fetched, data, st.routes.plan().BatchBytes(), func(batch *unpack.Batch) error {
+	last, fault := source.Unpack(fetched, data, st.routes.plan().InputBytes(), func(batch *unpack.Input) error {
 		return st.start(ctx, batch, origin{fetched, false}, state)
 	})
 	if err := st.start(ctx, last, origin{fetched, fault == nil}, state); err != nil {
@@ -178,7 +178,7 @@ type origin struct {
 
 // start routes a batch in the background, as soon as there is room and a splitter is free.
 // The batch is done only after the one before it, whose done channel is next.turn.
-func (st *stream) start(ctx context.Context, batch *unpack.Batch, from origin, next *redisState) error {
+func (st *stream) start(ctx context.Context, batch *unpack.Input, from origin, next *redisState) error {
 	j := &job{parts: make(chan part, 1), weight: int64(min(batch.Bytes, roomBytes))}
 	if err := st.room.Acquire(ctx, j.weight); err != nil {
 		return err
@@ -192,7 +192,7 @@ func (st *stream) start(ctx context.Context, batch *unpack.Batch, from origin, n
 	state.sightings.pass = sync.OnceFunc(func() { close(sighted) })
 	next.turn, next.sightings.turn = done, sighted
 	go func() {
-		j.err = st.split(ctx, j, splitter, &batch.Batch, from, state)
+		j.err = st.split(ctx, j, splitter, &batch.Input, from, state)
 		close(j.parts)
 		batch.Release()
 		st.idle <- splitter
@@ -205,8 +205,8 @@ func (st *stream) start(ctx context.Context, batch *unpack.Batch, from origin, n
 }
 
 // split gives a job its parts. It waits while the part before has not been taken, which bounds the memory of a batch's writes.
-func (st *stream) split(ctx context.Context, j *job, splitter *route.Splitter, batch *route.Batch, from origin, state redisState) error {
-	err := splitter.Split(ctx, batch, state, func(piece route.Piece) error {
+func (st *stream) split(ctx context.Context, j *job, splitter *route.Splitter, batch *route.Input, from origin, state redisState) error {
+	err := splitter.Split(ctx, batch, state, func(piece route.Batch) error {
 		p := part{request: &publisherv1.PublishRequest{Kind: &publisherv1.PublishRequest_Writes{Writes: piece.Writes}, Data: piece.Data}}
 		piece.Backlog, piece.Watermarks = true, from.Watermarks
 		if piece.Last && from.ends {
@@ -225,7 +225,7 @@ func (st *stream) split(ctx context.Context, j *job, splitter *route.Splitter, b
 		}
 		return routingStatus(err)
 	}
-	if len(batch.Entries) > 0 {
+	if len(batch.Records) > 0 {
 		st.trouble.End(st.log, "routing again")
 	}
 	return nil
@@ -240,7 +240,7 @@ func routingStatus(err error) error {
 
 // forward sends the queue to the publisher, and half-closes after its end.
 func (st *stream) forward(ctx context.Context) {
-	var destinations wire.Abbreviator
+	var destinations wire.DestinationEncoder
 	for {
 		select {
 		case <-ctx.Done():
@@ -262,13 +262,13 @@ func (st *stream) forward(ctx context.Context) {
 	}
 }
 
-func (st *stream) sendJob(j *job, destinations *wire.Abbreviator) error {
+func (st *stream) sendJob(j *job, destinations *wire.DestinationEncoder) error {
 	defer st.room.Release(j.weight)
 	for p := range j.parts {
 		if writes := p.request.GetWrites(); writes != nil {
 			writes.Sequence = st.ledger.next(p.completes)
 			st.taps.offer(writes, p.request.Data)
-			destinations.Abbreviate(writes)
+			destinations.Encode(writes)
 		}
 		if err := st.down.Send(p.request); err != nil {
 			return err

@@ -45,7 +45,7 @@ func (ts *taps) offer(writes *flowv1.Writes, data []byte) {
 	}
 	for _, w := range route.Unpack(writes, data) {
 		for _, t := range ts.open {
-			if t.route == w.To.Route && w.To.GetDeadLetter() == nil {
+			if t.route == w.Destination.Route && w.Destination.GetDeadLetter() == nil {
 				t.take(w)
 			}
 		}

@@ -8,8 +8,7 @@ import (
 	"time"
 
 	"github.com/shunt-cdc/shunt/services/internal/logs"
-	"github.com/shunt-cdc/shunt/services/internal/reserved"
-	"github.com/shunt-cdc/shunt/services/router/route"
+	"github.com/shunt-cdc/shunt/services/internal/rediskey"
 )
 
 // A writer is another group whose pipeline writes rows that a lookup reads. After a
@@ -22,7 +21,7 @@ const writersInterval = 2 * time.Second
 
 // followWriters keeps the list of writers up to date until ctx ends.
 func (s *server) followWriters(ctx context.Context) {
-	var trouble logs.Trouble
+	var trouble logs.RepeatedError
 	for tick := time.Tick(writersInterval); ; {
 		select {
 		case <-ctx.Done():
@@ -43,7 +42,7 @@ func (s *server) listWriters(ctx context.Context) error {
 	if !plan.HasLookups() {
 		return nil
 	}
-	groups, err := s.redis.SMembers(ctx, reserved.GroupsKey).Result()
+	groups, err := s.redis.SMembers(ctx, rediskey.Groups).Result()
 	if err != nil {
 		return fmt.Errorf("reading the groups from Redis: %w", err)
 	}
@@ -51,9 +50,9 @@ func (s *server) listWriters(ctx context.Context) error {
 		if group == own {
 			continue
 		}
-		owners, err := s.redis.HGetAll(ctx, route.OwnersKey(group)).Result()
+		owners, err := s.redis.HGetAll(ctx, rediskey.Owners(group)).Result()
 		if err == nil && slices.ContainsFunc(slices.Collect(maps.Keys(owners)), plan.MayLookUp) {
-			err = s.redis.HSet(ctx, reserved.WritersKey(own), group, "").Err()
+			err = s.redis.HSet(ctx, rediskey.Writers(own), group, "").Err()
 		}
 		if err != nil {
 			return fmt.Errorf("noting in Redis which rows group %s writes: %w", group, err)
@@ -78,7 +77,7 @@ func (s *server) writersToAwait(ctx context.Context) ([]string, error) {
 		if _, read := writersOf[unread[0]]; read {
 			continue
 		}
-		listed, err := s.redis.HGetAll(ctx, reserved.WritersKey(unread[0])).Result()
+		listed, err := s.redis.HGetAll(ctx, rediskey.Writers(unread[0])).Result()
 		if err != nil {
 			return nil, fmt.Errorf("reading the writers of looked-up rows from Redis: %w", err)
 		}

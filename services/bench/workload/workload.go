@@ -12,7 +12,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/shunt-cdc/shunt/services/internal/shop"
+	"github.com/shunt-cdc/shunt/services/internal/demo/shop"
 )
 
 // The jobs that a contestant can be asked to run.

@@ -8,8 +8,7 @@ import (
 
 	"github.com/shunt-cdc/shunt/services/cmd/shunt/preflight"
 	"github.com/shunt-cdc/shunt/services/ingest"
-	"github.com/shunt-cdc/shunt/services/internal/output"
-	"github.com/shunt-cdc/shunt/services/publisher/searchsink"
+	"github.com/shunt-cdc/shunt/services/internal/cli/output"
 	"github.com/shunt-cdc/shunt/services/router"
 )
 
@@ -30,14 +29,6 @@ func checkCommand(g *globals) *cobra.Command {
 			o.Config, o.Keeper = k.cfg, k
 			if o.Instance, err = ingest.InstanceName(k.cfg); err != nil {
 				return err
-			}
-			if k.cfg.Opensearch != nil {
-				search, err := searchsink.Dial(k.cfg)
-				if err != nil {
-					return err
-				}
-				defer search.Close()
-				o.PingSearch = search.Ping
 			}
 			results, err := preflight.Run(cmd.Context(), o)
 			if err != nil {

@@ -8,10 +8,11 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/shunt-cdc/shunt/services/internal/cli/output"
 	"github.com/shunt-cdc/shunt/services/internal/config"
 	"github.com/shunt-cdc/shunt/services/internal/kafkaconn"
-	"github.com/shunt-cdc/shunt/services/internal/output"
 	keeper "github.com/shunt-cdc/shunt/services/offset-keeper"
+	"github.com/shunt-cdc/shunt/services/sinks"
 )
 
 // completionPatience is how long a person at the tab key waits for Kafka.
@@ -25,7 +26,7 @@ func (g *globals) addCompletion(cmd *cobra.Command) {
 		"to":     cobra.FixedCompletions(keeper.Targets, cobra.ShellCompDirectiveNoFileComp),
 		"config": cobra.FixedCompletions([]string{"yaml", "yml"}, cobra.ShellCompDirectiveFilterFileExt),
 		"sinks": func(_ *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
-			return completeList(keeper.PipelineSinks, typed)
+			return completeList(sinks.Names(), typed)
 		},
 		"topic": g.fromFile(sourceTopics),
 		"route": g.fromFile(routeNames),

@@ -10,8 +10,8 @@ import (
 	"google.golang.org/grpc"
 
 	routerv1 "github.com/shunt-cdc/shunt/gen/shunt/router/v1"
+	"github.com/shunt-cdc/shunt/services/internal/cli/output"
 	"github.com/shunt-cdc/shunt/services/internal/config"
-	"github.com/shunt-cdc/shunt/services/internal/output"
 )
 
 func deadCommand(g *globals) *cobra.Command {

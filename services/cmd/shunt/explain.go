@@ -18,9 +18,9 @@ import (
 	"google.golang.org/grpc"
 
 	routerv1 "github.com/shunt-cdc/shunt/gen/shunt/router/v1"
+	"github.com/shunt-cdc/shunt/services/internal/cli/lines"
+	"github.com/shunt-cdc/shunt/services/internal/cli/output"
 	"github.com/shunt-cdc/shunt/services/internal/config"
-	"github.com/shunt-cdc/shunt/services/internal/lines"
-	"github.com/shunt-cdc/shunt/services/internal/output"
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
 	"github.com/shunt-cdc/shunt/services/router"
 )

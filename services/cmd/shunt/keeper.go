@@ -11,8 +11,8 @@ import (
 	healthv1 "google.golang.org/grpc/health/grpc_health_v1"
 
 	keeperv1 "github.com/shunt-cdc/shunt/gen/shunt/offsetkeeper/v1"
+	"github.com/shunt-cdc/shunt/services/internal/cli/overview"
 	"github.com/shunt-cdc/shunt/services/internal/config"
-	"github.com/shunt-cdc/shunt/services/internal/overview"
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
 	keeper "github.com/shunt-cdc/shunt/services/offset-keeper"
 )

@@ -9,8 +9,8 @@ import (
 	"github.com/spf13/cobra"
 
 	keeperv1 "github.com/shunt-cdc/shunt/gen/shunt/offsetkeeper/v1"
+	"github.com/shunt-cdc/shunt/services/internal/cli/output"
 	"github.com/shunt-cdc/shunt/services/internal/mark"
-	"github.com/shunt-cdc/shunt/services/internal/output"
 )
 
 // selection holds the flags that choose some of a group's partitions.

@@ -10,8 +10,8 @@ import (
 	"github.com/spf13/cobra"
 
 	keeperv1 "github.com/shunt-cdc/shunt/gen/shunt/offsetkeeper/v1"
-	"github.com/shunt-cdc/shunt/services/internal/output"
-	"github.com/shunt-cdc/shunt/services/internal/overview"
+	"github.com/shunt-cdc/shunt/services/internal/cli/output"
+	"github.com/shunt-cdc/shunt/services/internal/cli/overview"
 )
 
 func pauseCommand(g *globals) *cobra.Command {

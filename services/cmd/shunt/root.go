@@ -9,8 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/shunt-cdc/shunt/services/internal/cli/output"
 	"github.com/shunt-cdc/shunt/services/internal/config"
-	"github.com/shunt-cdc/shunt/services/internal/output"
 )
 
 // version is set when a release is built.

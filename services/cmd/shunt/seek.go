@@ -4,12 +4,14 @@ import (
 	"crypto/rand"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	keeperv1 "github.com/shunt-cdc/shunt/gen/shunt/offsetkeeper/v1"
+	"github.com/shunt-cdc/shunt/services/internal/cli/output"
 	"github.com/shunt-cdc/shunt/services/internal/mark"
-	"github.com/shunt-cdc/shunt/services/internal/output"
+	"github.com/shunt-cdc/shunt/services/sinks"
 )
 
 // seekOptions holds the flags that seek and import share.
@@ -42,7 +44,7 @@ func seekCommand(g *globals) *cobra.Command {
 		}),
 	}
 	cmd.Flags().StringVar(&req.To, "to", "", "the `TARGET`: earliest, latest, an offset, an RFC 3339 time, a time ago, or current to undo an edit of the hash")
-	cmd.Flags().StringSliceVar(&req.Sinks, "sinks", nil, "only these `SINKS`: kafka, redis, opensearch")
+	cmd.Flags().StringSliceVar(&req.Sinks, "sinks", nil, "only these `SINKS`: "+strings.Join(sinks.Names(), ", "))
 	cobra.CheckErr(cmd.MarkFlagRequired("to"))
 	s.addFlags(cmd)
 	o.addFlags(cmd)

@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/shunt-cdc/shunt/services/internal/output"
-	"github.com/shunt-cdc/shunt/services/internal/overview"
+	"github.com/shunt-cdc/shunt/services/internal/cli/output"
+	"github.com/shunt-cdc/shunt/services/internal/cli/overview"
 )
 
 const (

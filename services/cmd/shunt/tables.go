@@ -12,8 +12,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	routerv1 "github.com/shunt-cdc/shunt/gen/shunt/router/v1"
+	"github.com/shunt-cdc/shunt/services/internal/cli/output"
 	"github.com/shunt-cdc/shunt/services/internal/config"
-	"github.com/shunt-cdc/shunt/services/internal/output"
 )
 
 // tablesCall makes a call, and returns its response both as it is and as text.

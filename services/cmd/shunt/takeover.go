@@ -4,7 +4,7 @@ import (
 	"github.com/spf13/cobra"
 
 	keeperv1 "github.com/shunt-cdc/shunt/gen/shunt/offsetkeeper/v1"
-	"github.com/shunt-cdc/shunt/services/internal/output"
+	"github.com/shunt-cdc/shunt/services/internal/cli/output"
 )
 
 func takeOverCommand(g *globals) *cobra.Command {

@@ -7,9 +7,9 @@ import (
 	"github.com/spf13/cobra"
 
 	routerv1 "github.com/shunt-cdc/shunt/gen/shunt/router/v1"
+	"github.com/shunt-cdc/shunt/services/internal/cli/output"
+	"github.com/shunt-cdc/shunt/services/internal/cli/overview"
 	"github.com/shunt-cdc/shunt/services/internal/config"
-	"github.com/shunt-cdc/shunt/services/internal/output"
-	"github.com/shunt-cdc/shunt/services/internal/overview"
 )
 
 type tapOptions struct {

@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/shunt-cdc/shunt/services/internal/output"
+	"github.com/shunt-cdc/shunt/services/internal/cli/output"
 )
 
 func isTerminal(stream any) bool {

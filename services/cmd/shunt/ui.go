@@ -5,9 +5,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/shunt-cdc/shunt/services/internal/cli/ui"
 	"github.com/shunt-cdc/shunt/services/internal/config"
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
-	"github.com/shunt-cdc/shunt/services/internal/ui"
 )
 
 func uiCommand(g *globals) *cobra.Command {

@@ -9,8 +9,8 @@ import (
 	"github.com/spf13/cobra"
 
 	keeperv1 "github.com/shunt-cdc/shunt/gen/shunt/offsetkeeper/v1"
+	"github.com/shunt-cdc/shunt/services/internal/cli/overview"
 	"github.com/shunt-cdc/shunt/services/internal/mark"
-	"github.com/shunt-cdc/shunt/services/internal/overview"
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
 )
 

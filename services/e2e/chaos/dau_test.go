@@ -10,7 +10,7 @@ import (
 
 	"github.com/shunt-cdc/shunt/services/e2e/chaos"
 	"github.com/shunt-cdc/shunt/services/e2e/dau"
-	"github.com/shunt-cdc/shunt/services/internal/testbed"
+	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
 // The faults strike the last pipeline of the chain, and the servers that all three share.

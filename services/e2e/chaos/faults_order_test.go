@@ -11,7 +11,7 @@ import (
 
 	"github.com/shunt-cdc/shunt/services/e2e/chaos"
 	"github.com/shunt-cdc/shunt/services/e2e/chaos/history"
-	"github.com/shunt-cdc/shunt/services/internal/testbed"
+	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
 const roamingRows = 30

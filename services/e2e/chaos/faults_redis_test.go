@@ -8,7 +8,7 @@ import (
 
 	"github.com/shunt-cdc/shunt/services/e2e/chaos"
 	"github.com/shunt-cdc/shunt/services/e2e/chaos/history"
-	"github.com/shunt-cdc/shunt/services/internal/testbed"
+	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
 // harm is something done to Redis, with the load running or not.

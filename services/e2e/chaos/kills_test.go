@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/shunt-cdc/shunt/services/e2e/chaos"
-	"github.com/shunt-cdc/shunt/services/internal/testbed"
+	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
 func TestKillsOfALoneBrokerNeedNoOperator(t *testing.T) {

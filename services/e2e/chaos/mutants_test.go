@@ -12,7 +12,7 @@ import (
 
 	"github.com/shunt-cdc/shunt/services/e2e/chaos"
 	"github.com/shunt-cdc/shunt/services/e2e/chaos/history"
-	"github.com/shunt-cdc/shunt/services/internal/testbed"
+	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
 // mutant is Shunt with one safeguard taken out, by replacing a text in a file under services/.
@@ -25,7 +25,7 @@ type mutant struct {
 
 var mutants = []mutant{
 	{
-		name: "no transaction", file: "publisher/kafkasink/lot.go",
+		name: "no transaction", file: "sinks/kafkasink/lot.go",
 		old: "l.records = append(l.records, *record)",
 		new: `if err := s.topics.admin.ProduceSync(ctx, new(*record)).FirstErr(); err != nil {
 			return err
@@ -34,12 +34,12 @@ var mutants = []mutant{
 		faults: "kill publisher at TxnOffsetCommit", promise: history.NoRepeat,
 	},
 	{
-		name: "no Redis mark", file: "publisher/redissink/transaction.go",
+		name: "no Redis mark", file: "sinks/redissink/transaction.go",
 		old: "pipe.Do(ctx, watch...)", new: "",
 		faults: "stale publisher writes to Redis", promise: history.NoOlderRow,
 	},
 	{
-		name: "no fencing", file: "publisher/kafkasink/transaction.go",
+		name: "no fencing", file: "sinks/kafkasink/transaction.go",
 		old: "= s.open.MemberId, s.open.Generation, &s.open.Instance", new: `= "", -1, nil`,
 		faults: "stale ingest commits", promise: history.NoRepeat,
 	},

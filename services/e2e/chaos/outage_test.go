@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/shunt-cdc/shunt/services/e2e/chaos"
-	"github.com/shunt-cdc/shunt/services/internal/testbed"
+	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
 var outage = flag.Duration("outage", 5*time.Minute, "how long the sink stays down")

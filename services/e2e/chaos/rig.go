@@ -14,7 +14,7 @@ import (
 	"time"
 
 	ingestv1 "github.com/shunt-cdc/shunt/gen/shunt/ingest/v1"
-	"github.com/shunt-cdc/shunt/services/internal/testbed"
+	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
 // ShortSession is a session timeout that keeps faults short.

@@ -17,7 +17,7 @@ import (
 	"testing"
 
 	"github.com/shunt-cdc/shunt/services/internal/deadletter"
-	"github.com/shunt-cdc/shunt/services/internal/testbed"
+	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
 // table describes a table to the generator of SQL.

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/shunt-cdc/shunt/services/internal/testbed"
+	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
 var mariaDBTables = []table{

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/shunt-cdc/shunt/services/internal/testbed"
+	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
 // large makes a value that is too long and too random to stay inside its row, of n terms over the number g.

@@ -12,8 +12,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/shunt-cdc/shunt/services/internal/embedded"
-	"github.com/shunt-cdc/shunt/services/internal/testbed"
+	"github.com/shunt-cdc/shunt/services/internal/demo/embedded"
+	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
 var realTables = flag.Int("real-tables", 30, "how many new tables a real broker gets in one batch; 850 exceed its limit for one request")

@@ -14,9 +14,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/shunt-cdc/shunt/services/internal/embedded"
-	"github.com/shunt-cdc/shunt/services/internal/testbed"
-	"github.com/shunt-cdc/shunt/services/internal/testbed/stored"
+	"github.com/shunt-cdc/shunt/services/internal/demo/embedded"
+	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
+	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed/stored"
 )
 
 func wantValuesInAnyOrder(t *testing.T, bed *testbed.Bed, want []string) {

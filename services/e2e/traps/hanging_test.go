@@ -15,7 +15,7 @@ import (
 
 	publisherv1 "github.com/shunt-cdc/shunt/gen/shunt/publisher/v1"
 	"github.com/shunt-cdc/shunt/services/internal/kafkaconn"
-	"github.com/shunt-cdc/shunt/services/internal/testbed"
+	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
 // hang is a transaction that is open in OUT with the record "hanging". Until a marker is

@@ -18,7 +18,7 @@ import (
 	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
 	publisherv1 "github.com/shunt-cdc/shunt/gen/shunt/publisher/v1"
 	"github.com/shunt-cdc/shunt/services/internal/kafkaconn"
-	"github.com/shunt-cdc/shunt/services/internal/testbed"
+	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
 const split = `

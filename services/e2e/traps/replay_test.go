@@ -15,7 +15,7 @@ import (
 	routerv1 "github.com/shunt-cdc/shunt/gen/shunt/router/v1"
 	"github.com/shunt-cdc/shunt/services/internal/deadletter"
 	"github.com/shunt-cdc/shunt/services/internal/mark"
-	"github.com/shunt-cdc/shunt/services/internal/testbed"
+	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
 // replayer is the test in the place of a router that replays one letter.
@@ -47,7 +47,7 @@ func (r replayer) watch() {
 }
 
 func (r replayer) write(value string) (*publisherv1.DeliverResponse, error) {
-	letter := &publisherv1.Letter{Note: "n", Parcel: &publisherv1.Parcel{Items: []*publisherv1.Item{
+	letter := &publisherv1.Letter{Note: "n", Writes: &publisherv1.DirectWrites{Items: []*publisherv1.DirectWrite{
 		{Key: []byte("DIM:1"), Value: []byte(value), Destination: &flowv1.Destination{Sink: &flowv1.Destination_Redis{Redis: &flowv1.RedisDestination{}}}},
 		{Value: []byte(value), Destination: &flowv1.Destination{Sink: &flowv1.Destination_Kafka{Kafka: &flowv1.KafkaDestination{Topic: r.Name + "OUT"}}}},
 	}}}
@@ -59,7 +59,7 @@ func TestAKeyWrittenAndRemovedDuringAReplayIsNotRevived(t *testing.T) {
 	r.watch()
 	must(r.Redis.Set(t.Context(), "DIM:1", "newer", 0).Result())
 	must(r.Redis.Del(t.Context(), "DIM:1").Result())
-	if answer := must(r.write("older")); !answer.Overtaken || must(r.Redis.Exists(t.Context(), "DIM:1").Result()) > 0 {
+	if answer := must(r.write("older")); !answer.Conflict || must(r.Redis.Exists(t.Context(), "DIM:1").Result()) > 0 {
 		t.Errorf("the answer is %v, and the key has %q", answer, r.Redis.Get(t.Context(), "DIM:1").Val())
 	}
 	r.watch()
@@ -125,7 +125,7 @@ func TestAReplayReadsTheSourceAgainAfterEachWatch(t *testing.T) {
 	}
 	must(peer.Recv())
 	for round, want := range [][]string{{"DIM:1", "DIM:2"}, {"DIM:2"}} {
-		_ = peer.Send(&publisherv1.DeliverResponse{Overtaken: round > 0})
+		_ = peer.Send(&publisherv1.DeliverResponse{Conflict: round > 0})
 		if watched := must(peer.Recv()).GetWatch().GetKeys(); len(watched) != len(want)+1 {
 			t.Errorf("round %d watches %q", round, watched)
 		}
@@ -133,7 +133,7 @@ func TestAReplayReadsTheSourceAgainAfterEachWatch(t *testing.T) {
 		_ = peer.Send(&publisherv1.DeliverResponse{})
 		var keys []string
 		for _, letter := range must(peer.Recv()).GetLetters().GetLetters() {
-			for _, item := range letter.Parcel.GetItems() {
+			for _, item := range letter.Writes.GetItems() {
 				keys = append(keys, string(item.Key))
 			}
 		}

@@ -31,8 +31,8 @@ func parsed(t *testing.T, text string) *Config {
 
 func TestDefaults(t *testing.T) {
 	c := parsed(t, shop)
-	got := fmt.Sprintln(c.Kafka.Group, c.OffsetsKey("ODS", "a:b"), c.DeadTopic(), c.Service(OffsetKeeper).Listen, c.Addresses(Publisher), c.Routes[0].Select[0].Name)
-	if want := "shop offsets:ODS:a:b shunt.shop.dead 127.0.0.1:7403 [127.0.0.1:7404] z\n"; got != want {
+	got := fmt.Sprintln(c.Kafka.Group, c.Redis.OffsetsKey, c.DeadTopic(), c.Service(OffsetKeeper).Listen, c.Addresses(Publisher), c.Routes[0].Select[0].Name)
+	if want := "shop offsets:{topic}:{group} shunt.shop.dead 127.0.0.1:7403 [127.0.0.1:7404] z\n"; got != want {
 		t.Errorf("got  %swant %s", got, want)
 	}
 }

@@ -75,8 +75,3 @@ func (c *Config) RedisLocation() string {
 	}
 	return fmt.Sprintf("%s/%d", options.Standalone.Addr, options.Standalone.DB)
 }
-
-// OffsetsKey names the offsets hash of a topic and group.
-func (c *Config) OffsetsKey(topic, group string) string {
-	return strings.NewReplacer("{topic}", topic, "{group}", group).Replace(c.Redis.OffsetsKey)
-}

@@ -77,9 +77,9 @@ func TopicIDs(partitions []*flowv1.Partition) map[string]string {
 	return ids
 }
 
-// RecordThat returns the fullest form of the letter that fits. It gives up the
+// RecordThatFits returns the fullest form of the letter that fits. It gives up the
 // original first, which a replay finds in the source, and then the lists.
-func (l Letter) RecordThat(fits func(*kgo.Record) bool) kgo.Record {
+func (l Letter) RecordThatFits(fits func(*kgo.Record) bool) kgo.Record {
 	if r := l.Record(); fits(&r) {
 		return r
 	}

@@ -57,7 +57,7 @@ func TestALetterGivesUpItsRecordAndThenItsListsToFit(t *testing.T) {
 			}
 			return size <= limit
 		}
-		record := l.RecordThat(fits)
+		record := l.RecordThatFits(fits)
 		got, err := Parse(&record)
 		if err != nil || !fits(&record) || got.Omitted != want.Omitted || got.Rows != want.Rows || got.Outputs != want.Outputs {
 			t.Errorf("within %d bytes: omitted %v, rows %.10q, outputs %.10q, error %v", limit, got.Omitted, got.Rows, got.Outputs, err)

@@ -9,7 +9,7 @@ import (
 
 	"github.com/shunt-cdc/shunt/services/internal/kafkaconn"
 	"github.com/shunt-cdc/shunt/services/internal/mark"
-	"github.com/shunt-cdc/shunt/services/internal/testbed"
+	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
 func TestAFetchOfHighlyCompressedBatchesComesInBoundedParts(t *testing.T) {
@@ -45,7 +45,7 @@ func TestAFetchOfHighlyCompressedBatchesComesInBoundedParts(t *testing.T) {
 		}
 	}
 	p, cfg := mark.Partition{Topic: topic, Number: 1}, configFor(t, bed, "")
-	var stamps kafkaconn.Stamps
+	var stamps kafkaconn.Timestamps
 	testbed.Eventually(t, "the timestamp", func() error {
 		if stamps.At(t.Context(), cfg, map[mark.Partition]int64{p: 2})[p].IsZero() {
 			return errors.New("none yet")

@@ -13,8 +13,8 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/recordbatch"
 )
 
-// Patience is how long a broker may stay silent, beyond the time that a request asks it to wait.
-const Patience = 5 * time.Second
+// RequestTimeout is how long a broker may stay silent, beyond the time that a request asks it to wait.
+const RequestTimeout = 5 * time.Second
 
 // MetadataAge is how long a client may answer from what it last learned of a topic.
 const MetadataAge = 250 * time.Millisecond
@@ -29,8 +29,8 @@ func Open(cfg *config.Config, options ...kgo.Opt) (*kgo.Client, error) {
 		kgo.SeedBrokers(cfg.Kafka.Brokers...),
 		kgo.ClientID(ClientID(cfg)),
 		kgo.DisableClientMetrics(),
-		kgo.DialTimeout(Patience),
-		kgo.RequestTimeoutOverhead(Patience),
+		kgo.DialTimeout(RequestTimeout),
+		kgo.RequestTimeoutOverhead(RequestTimeout),
 		// The defaults, 5 s each, would be added to every recovery.
 		kgo.MetadataMinAge(MetadataAge),
 		kgo.RetryBackoffFn(func(failures int) time.Duration {

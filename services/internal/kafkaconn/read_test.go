@@ -18,7 +18,7 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/config"
 	"github.com/shunt-cdc/shunt/services/internal/kafkaconn"
 	"github.com/shunt-cdc/shunt/services/internal/mark"
-	"github.com/shunt-cdc/shunt/services/internal/testbed"
+	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
 type offsets = map[mark.Partition][]int64

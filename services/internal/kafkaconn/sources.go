@@ -55,15 +55,15 @@ func ListOffsets(ctx context.Context, list Lister, partitions []mark.Partition) 
 	listed, listErr := list(ctx, Topics(partitions)...)
 	for _, p := range partitions {
 		var err error
-		if offsets[p], err = Listed(listed, listErr, p); err != nil {
+		if offsets[p], err = ListedOffsets(listed, listErr, p); err != nil {
 			return nil, err
 		}
 	}
 	return offsets, nil
 }
 
-// Listed picks one partition's offset out of what a Lister returned.
-func Listed(listed kadm.ListedOffsets, listErr error, p mark.Partition) (int64, error) {
+// ListedOffsets picks one partition's offset out of what a Lister returned.
+func ListedOffsets(listed kadm.ListedOffsets, listErr error, p mark.Partition) (int64, error) {
 	answer, found := listed.Lookup(p.Topic, p.Number)
 	if !found {
 		answer.Err = cmp.Or[error](listErr, kerr.UnknownTopicOrPartition)

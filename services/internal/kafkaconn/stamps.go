@@ -19,9 +19,9 @@ const (
 	stampFetchBytes, stampPartitionBytes = 4 << 20, 32 << 10
 )
 
-// Stamps finds the timestamps of records, and remembers the latest answer for
+// Timestamps finds the timestamps of records, and remembers the latest answer for
 // each partition. The zero value is ready, and goroutines may share it.
-type Stamps struct{ known sync.Map }
+type Timestamps struct{ known sync.Map }
 
 type stamp struct {
 	offset int64
@@ -30,7 +30,7 @@ type stamp struct {
 
 // At returns the timestamp of the first record at or after each offset. It
 // leaves out those that it couldn't fetch in time.
-func (s *Stamps) At(ctx context.Context, cfg *config.Config, offsets map[mark.Partition]int64) map[mark.Partition]time.Time {
+func (s *Timestamps) At(ctx context.Context, cfg *config.Config, offsets map[mark.Partition]int64) map[mark.Partition]time.Time {
 	times, missing := map[mark.Partition]time.Time{}, map[mark.Partition]int64{}
 	for p, offset := range offsets {
 		if known, ok := s.known.Load(p); ok && known.(stamp).offset == offset {

@@ -15,8 +15,8 @@ const (
 	remindAfter    = 30 * time.Second
 )
 
-// Trouble is a spell of repeated failures. The zero value is ready, and goroutines may share it.
-type Trouble struct {
+// RepeatedError is a spell of repeated failures. The zero value is ready, and goroutines may share it.
+type RepeatedError struct {
 	mu       sync.Mutex
 	latest   string
 	failures int
@@ -26,7 +26,7 @@ type Trouble struct {
 }
 
 // Warn notes a failure, and logs it if it is news or the last line is old.
-func (t *Trouble) Warn(log *slog.Logger, message string, err error) {
+func (t *RepeatedError) Warn(log *slog.Logger, message string, err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	text, now := status.Convert(err).Message(), time.Now()
@@ -42,7 +42,7 @@ func (t *Trouble) Warn(log *slog.Logger, message string, err error) {
 }
 
 // End closes the spell, and logs message if there was one.
-func (t *Trouble) End(log *slog.Logger, message string) {
+func (t *RepeatedError) End(log *slog.Logger, message string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.failures > 0 {
@@ -52,7 +52,7 @@ func (t *Trouble) End(log *slog.Logger, message string) {
 }
 
 // Latest returns the last failure of the current spell, or "".
-func (t *Trouble) Latest() string {
+func (t *RepeatedError) Latest() string {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return t.latest

@@ -13,7 +13,7 @@ func TestALongOutageStaysReadable(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var out strings.Builder
 		log := slog.New(slog.NewTextHandler(&out, nil))
-		var trouble Trouble
+		var trouble RepeatedError
 		for port := range 3000 {
 			trouble.Warn(log, "held", fmt.Errorf("connection from port %d reset", port))
 			time.Sleep(100 * time.Millisecond)

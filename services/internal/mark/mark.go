@@ -5,28 +5,28 @@ import (
 	"cmp"
 	"fmt"
 	"strings"
+	"sync"
 
 	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
+	"google.golang.org/protobuf/reflect/protoreflect"
 )
 
-// The pipeline's sinks.
+// The two sinks that every pipeline has. Package sinks lists all sinks.
 const (
-	Kafka      = "kafka"
-	Redis      = "redis"
-	OpenSearch = "opensearch"
+	Kafka = "kafka"
+	Redis = "redis"
 )
 
-// SinkOf names a destination's sink. A dead letter has none.
+var sinkOneof = sync.OnceValue(func() protoreflect.OneofDescriptor {
+	return (*flowv1.Destination)(nil).ProtoReflect().Descriptor().Oneofs().ByName("sink")
+})
+
+// SinkOf returns the name of a destination's sink, which is the name of the field that is set in the oneof. It returns "" for a dead letter.
 func SinkOf(d *flowv1.Destination) string {
-	switch d.GetSink().(type) {
-	case *flowv1.Destination_Kafka:
-		return Kafka
-	case *flowv1.Destination_Redis:
-		return Redis
-	case *flowv1.Destination_Opensearch:
-		return OpenSearch
+	if d.GetSink() == nil || d.GetDeadLetter() != nil {
+		return ""
 	}
-	return ""
+	return string(d.ProtoReflect().WhichOneof(sinkOneof()).Name())
 }
 
 // Partition is one partition of a source topic.
@@ -35,14 +35,14 @@ type Partition struct {
 	Number int32
 }
 
-// Named is a message that names a partition.
-type Named interface {
+// PartitionMessage is a message that names a partition.
+type PartitionMessage interface {
 	GetTopic() string
 	GetPartition() int32
 }
 
 // PartitionOf returns the partition that a message names.
-func PartitionOf(m Named) Partition { return Partition{m.GetTopic(), m.GetPartition()} }
+func PartitionOf(m PartitionMessage) Partition { return Partition{m.GetTopic(), m.GetPartition()} }
 
 func (p Partition) String() string { return fmt.Sprintf("%s/%d", p.Topic, p.Number) }
 

@@ -2,27 +2,27 @@ package metrics
 
 import "github.com/prometheus/client_golang/prometheus"
 
-// Reading is a metric whose values a service keeps anyway. They are read at
+// Metric is a metric whose values a service keeps anyway. They are read at
 // each scrape, so they cost the flow nothing.
-type Reading struct {
+type Metric struct {
 	desc *prometheus.Desc
 	kind prometheus.ValueType
 }
 
 // Counter declares a reading that only rises.
-func Counter(name, help string, labels ...string) *Reading {
-	return &Reading{prometheus.NewDesc(name, help, labels, nil), prometheus.CounterValue}
+func Counter(name, help string, labels ...string) *Metric {
+	return &Metric{prometheus.NewDesc(name, help, labels, nil), prometheus.CounterValue}
 }
 
 // Gauge declares a reading that may also fall.
-func Gauge(name, help string, labels ...string) *Reading {
-	return &Reading{prometheus.NewDesc(name, help, labels, nil), prometheus.GaugeValue}
+func Gauge(name, help string, labels ...string) *Metric {
+	return &Metric{prometheus.NewDesc(name, help, labels, nil), prometheus.GaugeValue}
 }
 
 const maxLabels = 3
 
 type series struct {
-	reading *Reading
+	reading *Metric
 	count   int
 	labels  [maxLabels]string
 }
@@ -31,28 +31,28 @@ type series struct {
 type Scrape map[series]float64
 
 // Add adds to the value with these labels, so that counts kept under finer names can be summed.
-func (s Scrape) Add(r *Reading, value float64, labels ...string) {
+func (s Scrape) Add(r *Metric, value float64, labels ...string) {
 	key := series{reading: r, count: len(labels)}
 	copy(key.labels[:], labels)
 	s[key] += value
 }
 
 // Flag records a state as 1 or 0.
-func (s Scrape) Flag(r *Reading, set bool, labels ...string) {
+func (s Scrape) Flag(r *Metric, set bool, labels ...string) {
 	s.Add(r, 0, labels...)
 	if set {
 		s.Add(r, 1, labels...)
 	}
 }
 
-// Reader is a collector that fills in a Scrape.
-type Reader func(Scrape)
+// Collector is a collector that fills in a Scrape.
+type Collector func(Scrape)
 
 // Describe names nothing. Else the registry would take a reading before the service has started.
-func (Reader) Describe(chan<- *prometheus.Desc) {}
+func (Collector) Describe(chan<- *prometheus.Desc) {}
 
 // Collect implements prometheus.Collector.
-func (read Reader) Collect(out chan<- prometheus.Metric) {
+func (read Collector) Collect(out chan<- prometheus.Metric) {
 	scrape := Scrape{}
 	read(scrape)
 	for key, value := range scrape {

@@ -7,7 +7,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/shunt-cdc/shunt/services/internal/testbed/stored"
+	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed/stored"
 )
 
 func TestRecordsPastTheLimitKeepTheirOffsetsAndTimestamps(t *testing.T) {

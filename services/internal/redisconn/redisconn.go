@@ -83,7 +83,7 @@ func checkEviction(policy string, expires bool) error {
 
 // Await waits until Redis answers or ctx ends. It fails only for an unsuitable Redis.
 func Await(ctx context.Context, client *redis.Client, expires bool, log *slog.Logger) error {
-	var trouble logs.Trouble
+	var trouble logs.RepeatedError
 	for {
 		err := Check(ctx, client, expires)
 		if err == nil || errors.Is(err, ErrUnsuitable) {

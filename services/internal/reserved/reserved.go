@@ -8,16 +8,8 @@ import (
 	"strings"
 
 	"github.com/shunt-cdc/shunt/services/internal/config"
+	"github.com/shunt-cdc/shunt/services/internal/rediskey"
 )
-
-// KeyPrefix starts the name of every key that Shunt keeps for itself, but for the offsets hashes.
-const KeyPrefix = "shunt:"
-
-// GroupsKey names the set of all groups that keep their offsets in this Redis.
-const GroupsKey = KeyPrefix + "groups"
-
-// WritersKey names the hash whose fields are the groups that write the rows which a group's lookups read.
-func WritersKey(group string) string { return KeyPrefix + "writers:" + group }
 
 // Keys are the keys that no row may overwrite.
 type Keys struct {
@@ -29,7 +21,7 @@ type Keys struct {
 
 // NewKeys returns those of a pipeline that has the given table sets.
 func NewKeys(cfg *config.Config, sets []string) Keys {
-	around := strings.Split(cfg.OffsetsKey("\x00", cfg.Kafka.Group), "\x00")
+	around := strings.Split(rediskey.Offsets(cfg, "\x00", cfg.Kafka.Group), "\x00")
 	return Keys{cfg, around[0], around[len(around)-1], sets}
 }
 
@@ -45,7 +37,7 @@ func TableSets(cfg *config.Config) (sets []string) {
 
 // Has says whether a key is one of the pipeline's own.
 func (k *Keys) Has(key []byte) bool {
-	if bytes.HasPrefix(key, []byte(KeyPrefix)) || slices.ContainsFunc(k.sets, func(set string) bool { return set == string(key) }) {
+	if bytes.HasPrefix(key, []byte(rediskey.Prefix)) || slices.ContainsFunc(k.sets, func(set string) bool { return set == string(key) }) {
 		return true
 	}
 	topic, starts := bytes.CutPrefix(key, []byte(k.offsetsPrefix))
@@ -55,7 +47,7 @@ func (k *Keys) Has(key []byte) bool {
 
 // Resembles says whether a text starts as Shunt's keys do, those of other groups included.
 func (k *Keys) Resembles(text string) bool {
-	return strings.HasPrefix(text, KeyPrefix) || k.offsetsPrefix != "" && strings.HasPrefix(text, k.offsetsPrefix)
+	return strings.HasPrefix(text, rediskey.Prefix) || k.offsetsPrefix != "" && strings.HasPrefix(text, k.offsetsPrefix)
 }
 
 // Topic says why no output may go to a topic, or is empty. It doesn't quote the name, which may be made of a row's values.

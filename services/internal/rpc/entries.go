@@ -20,9 +20,9 @@ func Bytes(text *string) []byte {
 // Text makes bytes from outside fit for a string field, which must be UTF-8.
 func Text(s string) string { return strings.ToValidUTF8(s, "\uFFFD") }
 
-// Answer gives each request of a stream its response, in order, until the
+// RespondToEach gives each request of a stream its response, in order, until the
 // caller has sent all or a request fails. The sequence counts from 1.
-func Answer[Request, Response any](stream interface {
+func RespondToEach[Request, Response any](stream interface {
 	Recv() (*Request, error)
 	Send(*Response) error
 }, answer func(sequence uint64, request *Request) (*Response, error)) error {
@@ -42,3 +42,6 @@ func Answer[Request, Response any](stream interface {
 		}
 	}
 }
+
+// MaxExplainBytes is the size of the largest message that Router.Explain takes.
+const MaxExplainBytes = 16 << 20

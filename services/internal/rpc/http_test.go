@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
-	"github.com/shunt-cdc/shunt/services/internal/testbed"
+	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
 func TestHTTPHasTheSameAccessRules(t *testing.T) {

@@ -13,16 +13,8 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/shunt-cdc/shunt/services/internal/mark"
-	"github.com/shunt-cdc/shunt/services/internal/reserved"
+	"github.com/shunt-cdc/shunt/services/internal/rediskey"
 )
-
-// deploymentKey names the string that holds the deployment's id.
-func (c *Copier) deploymentKey() string {
-	return reserved.KeyPrefix + "deployment:" + c.cfg.Kafka.Group
-}
-
-// basesKey names the hash that holds each copied key's base.
-func (c *Copier) basesKey() string { return reserved.KeyPrefix + "copied:" + c.cfg.Kafka.Group }
 
 // storedBase is a field of that hash.
 type storedBase struct {
@@ -43,7 +35,7 @@ type snapshot struct {
 
 // read takes a snapshot of Redis, and reads the topic to its end. An edit after the snapshot is for the next Sync.
 func (c *Copier) read(ctx context.Context, tx *redis.Tx) (*snapshot, error) {
-	s, own := &snapshot{bases: map[string]base{}}, []Key{{c.deploymentKey(), String}, {c.basesKey(), Hash}}
+	s, own := &snapshot{bases: map[string]base{}}, []Key{{rediskey.Deployment(c.cfg.Kafka.Group), String}, {rediskey.Copied(c.cfg.Kafka.Group), Hash}}
 	s.keys, s.outputs = c.scope()
 	var err error
 	if s.contents, err = readKeys(ctx, tx, slices.Concat(own, s.keys)); err != nil {
@@ -60,11 +52,11 @@ func (c *Copier) read(ctx context.Context, tx *redis.Tx) (*snapshot, error) {
 	if slices.ContainsFunc(own, func(key Key) bool { return !maps.Equal(again[key.Name], s.contents[key.Name]) }) {
 		return nil, errAgain
 	}
-	s.id = s.contents[c.deploymentKey()][""]
-	for name, text := range s.contents[c.basesKey()] {
+	s.id = s.contents[rediskey.Deployment(c.cfg.Kafka.Group)][""]
+	for name, text := range s.contents[rediskey.Copied(c.cfg.Kafka.Group)] {
 		var b storedBase
 		if json.Unmarshal([]byte(text), &b) != nil || b.Version != mark.FormatVersion {
-			return nil, mark.UnknownFormat(fmt.Sprintf("field %s of %s", name, c.basesKey()))
+			return nil, mark.UnknownFormat(fmt.Sprintf("field %s of %s", name, rediskey.Copied(c.cfg.Kafka.Group)))
 		}
 		s.bases[name] = b.base
 	}
@@ -128,7 +120,7 @@ func contentOf(reply redis.Cmder) Content {
 func (c *Copier) write(ctx context.Context, tx *redis.Tx, s *snapshot, id string, plans map[Key]plan) error {
 	pipe := tx.TxPipeline()
 	if s.id != id {
-		pipe.Set(ctx, c.deploymentKey(), id, 0)
+		pipe.Set(ctx, rediskey.Deployment(c.cfg.Kafka.Group), id, 0)
 	}
 	for key, p := range plans {
 		for _, restored := range p.toRedis {
@@ -136,7 +128,7 @@ func (c *Copier) write(ctx context.Context, tx *redis.Tx, s *snapshot, id string
 		}
 		if p.rebase {
 			text, _ := json.Marshal(storedBase{mark.FormatVersion, base{p.content, c.topic.next}}) // It has only numbers and strings.
-			pipe.HSet(ctx, c.basesKey(), key.Name, text)
+			pipe.HSet(ctx, rediskey.Copied(c.cfg.Kafka.Group), key.Name, text)
 		}
 	}
 	if _, err := pipe.Exec(ctx); err != nil {

@@ -23,6 +23,7 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/config"
 	"github.com/shunt-cdc/shunt/services/internal/kafkaconn"
 	"github.com/shunt-cdc/shunt/services/internal/logs"
+	"github.com/shunt-cdc/shunt/services/internal/rediskey"
 )
 
 // Kind is the Redis type of a key.
@@ -74,7 +75,7 @@ func New(cfg *config.Config, kafka *kgo.Client, client *redis.Client, scope Scop
 // Last returns the state that the latest Sync left in both Redis and Kafka.
 func (c *Copier) Last() State { return *c.last.Load() }
 
-const syncTimeout = 2 * kafkaconn.Patience
+const syncTimeout = 2 * kafkaconn.RequestTimeout
 
 // errAgain means that another replica changed Redis or the topic during a step, or that the step did only a part of the work.
 var errAgain = errors.New("the state keeps changing")
@@ -105,7 +106,7 @@ func (c *Copier) repeat(ctx context.Context, step func(context.Context, *redis.T
 	defer c.busy.Release(1)
 	for {
 		err := c.redis.Watch(ctx, func(tx *redis.Tx) error {
-			if err := tx.Watch(ctx, c.deploymentKey(), c.basesKey()).Err(); err != nil {
+			if err := tx.Watch(ctx, rediskey.Deployment(c.cfg.Kafka.Group), rediskey.Copied(c.cfg.Kafka.Group)).Err(); err != nil {
 				return fmt.Errorf("reading the pipeline's state from Redis: %w", err)
 			}
 			s, err := c.read(ctx, tx)
@@ -125,7 +126,7 @@ func (c *Copier) syncOnce(ctx context.Context, tx *redis.Tx, s *snapshot) error 
 	if err != nil {
 		return err
 	}
-	state, plans := State{c.deploymentKey(): {"": owner.ID}}, map[Key]plan{}
+	state, plans := State{rediskey.Deployment(c.cfg.Kafka.Group): {"": owner.ID}}, map[Key]plan{}
 	var changes []change
 	for _, key := range s.keys {
 		p := merge(key, s.contents[key.Name], s.bases[key.Name], c.topic.entries[key.Name], owner.ID, c.topic.next)
@@ -153,7 +154,7 @@ const pollInterval = time.Second
 
 // Follow calls Sync whenever Redis differs from the last state, until ctx ends. While nothing changes, it asks nothing of Kafka.
 func (c *Copier) Follow(ctx context.Context) {
-	var trouble logs.Trouble
+	var trouble logs.RepeatedError
 	for tick := time.Tick(pollInterval); ; {
 		err := c.poll(ctx)
 		if err == nil {
@@ -171,7 +172,7 @@ func (c *Copier) Follow(ctx context.Context) {
 
 func (c *Copier) poll(ctx context.Context) error {
 	keys, _ := c.scope()
-	now, err := readKeys(ctx, c.redis, append(keys, Key{c.deploymentKey(), String}))
+	now, err := readKeys(ctx, c.redis, append(keys, Key{rediskey.Deployment(c.cfg.Kafka.Group), String}))
 	if err == nil && !maps.EqualFunc(now, c.Last(), maps.Equal) {
 		_, err = c.Sync(ctx)
 	}

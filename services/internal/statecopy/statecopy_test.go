@@ -13,7 +13,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/shunt-cdc/shunt/services/internal/config"
-	"github.com/shunt-cdc/shunt/services/internal/testbed"
+	"github.com/shunt-cdc/shunt/services/internal/rediskey"
+	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
 func check(t *testing.T, err error) {
@@ -70,12 +71,12 @@ func TestEveryCopiedEditSurvivesWipesSnapshotsAndALostTopic(t *testing.T) {
 				case "wipe":
 					check(t, bed.Redis.FlushAll(ctx).Err())
 				case "snapshot":
-					oldSet, oldBases = bed.Redis.SMembers(ctx, "set").Val(), bed.Redis.HGetAll(ctx, replicas[0].basesKey()).Val()
+					oldSet, oldBases = bed.Redis.SMembers(ctx, "set").Val(), bed.Redis.HGetAll(ctx, rediskey.Copied(replicas[0].cfg.Kafka.Group)).Val()
 				case "roll back":
 					if oldSet != nil {
-						check(t, bed.Redis.Del(ctx, "set", replicas[0].basesKey()).Err())
+						check(t, bed.Redis.Del(ctx, "set", rediskey.Copied(replicas[0].cfg.Kafka.Group)).Err())
 						check(t, bed.Redis.SAdd(ctx, "set", oldSet).Err())
-						check(t, bed.Redis.HSet(ctx, replicas[0].basesKey(), oldBases).Err())
+						check(t, bed.Redis.HSet(ctx, rediskey.Copied(replicas[0].cfg.Kafka.Group), oldBases).Err())
 					}
 				case "restart":
 					replicas[0] = newCopier(t, bed)

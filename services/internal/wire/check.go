@@ -11,7 +11,7 @@ import (
 // CheckFetched says whether the stretches have sound ranges and use up the data.
 func CheckFetched(f *flowv1.Fetched, data []byte) error {
 	total := 0
-	for _, s := range f.Stretches {
+	for _, s := range f.Partitions {
 		if s.From < 0 || s.Until <= s.From {
 			return fmt.Errorf("a stretch covers [%d, %d)", s.From, s.Until)
 		}

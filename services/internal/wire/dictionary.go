@@ -13,47 +13,47 @@ import (
 // maxRemembered bounds that list. Dead letters make destinations without end.
 const maxRemembered = 1 << 14
 
-// Abbreviator is the sending end. It tells destinations apart by address, so they must never change.
-type Abbreviator struct {
+// DestinationEncoder is the sending end. It tells destinations apart by address, so they must never change.
+type DestinationEncoder struct {
 	places map[*flowv1.Destination]uint32
 }
 
-// Abbreviate leaves out of a batch the destinations that the stream has sent before.
-func (a *Abbreviator) Abbreviate(b *flowv1.Writes) {
+// Encode leaves out of a batch the destinations that the stream has sent before.
+func (a *DestinationEncoder) Encode(b *flowv1.Writes) {
 	if a.places == nil || len(a.places) > maxRemembered {
-		a.places, b.Forget = map[*flowv1.Destination]uint32{}, true
+		a.places, b.ResetDictionary = map[*flowv1.Destination]uint32{}, true
 	}
 	all := b.Destinations
-	b.Destinations, b.Remembered = nil, make([]uint32, len(all))
+	b.Destinations, b.DictionaryIndexes = nil, make([]uint32, len(all))
 	for i, d := range all {
 		place, sent := a.places[d]
 		if !sent {
 			place = uint32(len(a.places))
 			a.places[d], b.Destinations = place, append(b.Destinations, d)
 		}
-		b.Remembered[i] = place
+		b.DictionaryIndexes[i] = place
 	}
 }
 
-// Expander is the receiving end.
-type Expander struct {
+// DestinationDecoder is the receiving end.
+type DestinationDecoder struct {
 	list []*flowv1.Destination
 }
 
-// Expand gives a batch all its destinations back.
-func (e *Expander) Expand(b *flowv1.Writes) error {
-	if b.Forget {
+// Decode gives a batch all its destinations back.
+func (e *DestinationDecoder) Decode(b *flowv1.Writes) error {
+	if b.ResetDictionary {
 		e.list = nil
 	}
-	if len(b.Remembered) == 0 {
+	if len(b.DictionaryIndexes) == 0 {
 		return nil
 	}
 	if len(e.list) > maxRemembered {
 		return fmt.Errorf("the stream has sent more than %d destinations, and must forget them", maxRemembered)
 	}
 	e.list = append(e.list, b.Destinations...)
-	b.Destinations = make([]*flowv1.Destination, len(b.Remembered))
-	for i, place := range b.Remembered {
+	b.Destinations = make([]*flowv1.Destination, len(b.DictionaryIndexes))
+	for i, place := range b.DictionaryIndexes {
 		if int(place) >= len(e.list) {
 			return fmt.Errorf("it names destination %d of the %d remembered", place, len(e.list))
 		}

@@ -17,8 +17,8 @@ func TestDestinationsTravelOnceAndComeBackInPlace(t *testing.T) {
 	for i := range 50 {
 		usual = append(usual, &flowv1.Destination{Route: strconv.Itoa(i)})
 	}
-	var sender Abbreviator
-	var receiver Expander
+	var sender DestinationEncoder
+	var receiver DestinationDecoder
 	resent, forgotten := 0, 0
 	for range 200 {
 		var want []*flowv1.Destination
@@ -26,19 +26,19 @@ func TestDestinationsTravelOnceAndComeBackInPlace(t *testing.T) {
 			want = append(want, usual[rng.IntN(len(usual))], &flowv1.Destination{Route: "once" + strconv.Itoa(rng.Int())})
 		}
 		sent := &flowv1.Writes{Destinations: slices.Clone(want)}
-		sender.Abbreviate(sent)
-		if resent += len(sent.Destinations) - len(want)/2; sent.Forget {
+		sender.Encode(sent)
+		if resent += len(sent.Destinations) - len(want)/2; sent.ResetDictionary {
 			forgotten++
 		}
 		got := proto.CloneOf(sent)
-		if err := receiver.Expand(got); err != nil || !slices.EqualFunc(got.Destinations, want, func(a, b *flowv1.Destination) bool { return a.Route == b.Route }) {
+		if err := receiver.Decode(got); err != nil || !slices.EqualFunc(got.Destinations, want, func(a, b *flowv1.Destination) bool { return a.Route == b.Route }) {
 			t.Fatalf("the destinations differ, error %v", err)
 		}
 	}
 	if forgotten < 3 || resent > forgotten*len(usual) {
 		t.Errorf("the usual destinations were sent %d times, in %d lists", resent, forgotten)
 	}
-	if receiver.Expand(&flowv1.Writes{Forget: true, Remembered: []uint32{0}}) == nil {
+	if receiver.Decode(&flowv1.Writes{ResetDictionary: true, DictionaryIndexes: []uint32{0}}) == nil {
 		t.Error("a forgotten destination was accepted")
 	}
 }

@@ -36,7 +36,7 @@ func TestPartsComeBackAsPacked(t *testing.T) {
 
 func validFetched() *routerv1.SplitRequest {
 	return &routerv1.SplitRequest{Data: []byte("batches"), Kind: &routerv1.SplitRequest_Fetched{Fetched: &flowv1.Fetched{
-		Stretches: []*flowv1.Stretch{{Topic: "t", From: 3, Until: 9, Size: 3}, {Topic: "t", Partition: 1, From: 5, Until: 6, Size: 4}},
+		Partitions: []*flowv1.PartitionData{{Topic: "t", From: 3, Until: 9, Size: 3}, {Topic: "t", Partition: 1, From: 5, Until: 6, Size: 4}},
 	}}}
 }
 
@@ -44,14 +44,14 @@ func TestLyingStretchesAreRefused(t *testing.T) {
 	if valid := validFetched(); CheckFetched(valid.GetFetched(), valid.Data) != nil {
 		t.Fatal("the valid request is refused")
 	}
-	for name, spoil := range map[string]func(*flowv1.Stretch){
-		"a size past the data":       func(s *flowv1.Stretch) { s.Size++ },
-		"data left over":             func(s *flowv1.Stretch) { s.Size-- },
-		"a negative start":           func(s *flowv1.Stretch) { s.From = -1 },
-		"a range that runs backward": func(s *flowv1.Stretch) { s.Until = 2 },
+	for name, spoil := range map[string]func(*flowv1.PartitionData){
+		"a size past the data":       func(s *flowv1.PartitionData) { s.Size++ },
+		"data left over":             func(s *flowv1.PartitionData) { s.Size-- },
+		"a negative start":           func(s *flowv1.PartitionData) { s.From = -1 },
+		"a range that runs backward": func(s *flowv1.PartitionData) { s.Until = 2 },
 	} {
 		req := validFetched()
-		if spoil(req.GetFetched().Stretches[0]); CheckFetched(req.GetFetched(), req.Data) == nil {
+		if spoil(req.GetFetched().Partitions[0]); CheckFetched(req.GetFetched(), req.Data) == nil {
 			t.Errorf("%s: accepted", name)
 		}
 	}

@@ -6,7 +6,7 @@ import (
 	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
 	"github.com/shunt-cdc/shunt/services/internal/deadletter"
 	"github.com/shunt-cdc/shunt/services/internal/mark"
-	"github.com/shunt-cdc/shunt/services/publisher/sink"
+	"github.com/shunt-cdc/shunt/services/sinks/sink"
 )
 
 // A stream can end after Kafka has committed a letter and before the letter has left Redis's outbox.

@@ -33,7 +33,7 @@ type Attempt struct {
 }
 
 type write struct {
-	*publisherv1.Item
+	*publisherv1.DirectWrite
 	superseded bool
 }
 
@@ -43,10 +43,10 @@ func Fail(reason, format string, args ...any) *Attempt {
 }
 
 // Items returns what is to be written, and how much was left out for a later change.
-func (a *Attempt) Items() (items []*publisherv1.Item, superseded int) {
+func (a *Attempt) Items() (items []*publisherv1.DirectWrite, superseded int) {
 	for _, w := range a.writes {
 		if !w.superseded {
-			items = append(items, w.Item)
+			items = append(items, w.DirectWrite)
 		}
 	}
 	return items, len(a.writes) - len(items)
@@ -70,8 +70,8 @@ func Choose(l Letter, record route.Analysis) *Attempt {
 	outputs, outputsKnown := l.Outputs.Set()
 	a, kafkaOutputs := &Attempt{}, 0
 	stored := map[place][]*write{}
-	for _, part := range record.Parts {
-		sink, lacking := mark.SinkOf(part.Item.Destination), scopes[part.Row].routes[part.Route]
+	for _, part := range record.Outputs {
+		sink, lacking := mark.SinkOf(part.Write.Destination), scopes[part.Row].routes[part.Route]
 		chosen := lacking != notMissing && own.wants(sink)
 		// The removal of a key settles a row too, though the route does not take the row.
 		scopes[part.Row].settled = scopes[part.Row].settled || chosen
@@ -82,8 +82,8 @@ func Choose(l Letter, record route.Analysis) *Attempt {
 			chosen = outputs.Has(kafkaOutputs)
 			kafkaOutputs++
 		}
-		at, overwrites := placeOf(part.Item.Destination, part.Item.Key)
-		w := &write{Item: part.Item}
+		at, overwrites := placeOf(part.Write.Destination, part.Write.Key)
+		w := &write{DirectWrite: part.Write}
 		if chosen {
 			a.writes = append(a.writes, w)
 		}
@@ -110,7 +110,7 @@ func obstacle(row rowScope, verdicts []route.Verdict) (route.Verdict, bool) {
 	for _, v := range verdicts {
 		cause := v
 		for _, name := range v.Unless {
-			if earlier, found := undecided[name]; found && v.Yields {
+			if earlier, found := undecided[name]; found && v.KeptOutByUnless {
 				cause = earlier
 			}
 		}

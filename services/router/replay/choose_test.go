@@ -31,7 +31,7 @@ func dissect(text string) (d route.Analysis) {
 			d.Rows = append(d.Rows, verdicts)
 		}
 		v, to := &d.Rows[row][strings.Index("abuvw", name)], &flowv1.Destination{}
-		v.Takes, v.Yields, v.Filtered = !slices.Contains([]string{"removal", "unless", "filtered", "WHEN"}, kind), kind == "unless", kind == "filtered"
+		v.Takes, v.KeptOutByUnless, v.Filtered = !slices.Contains([]string{"removal", "unless", "filtered", "WHEN"}, kind), kind == "unless", kind == "filtered"
 		switch {
 		case kind == "kafka":
 			to.Sink = &flowv1.Destination_Kafka{Kafka: &flowv1.KafkaDestination{}}
@@ -41,7 +41,7 @@ func dissect(text string) (d route.Analysis) {
 			v.Failure = &flowv1.DeadLetter{Reason: kind}
 		}
 		if to.Sink != nil {
-			d.Parts = append(d.Parts, route.Part{Route: name, Row: row, Item: &publisherv1.Item{Value: []byte(word), Destination: to}})
+			d.Outputs = append(d.Outputs, route.AnalyzedOutput{Route: name, Row: row, Write: &publisherv1.DirectWrite{Value: []byte(word), Destination: to}})
 		}
 	}
 	return d

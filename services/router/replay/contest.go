@@ -4,18 +4,22 @@ import (
 	"slices"
 
 	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
+	"github.com/shunt-cdc/shunt/services/internal/mark"
 	"github.com/shunt-cdc/shunt/services/router/route"
+	"github.com/shunt-cdc/shunt/services/sinks"
 )
 
-// place is a Redis key, or a document of an index.
-type place struct{ index, key string }
+// place is a key in a store, such as a Redis key or a document of an index.
+type place struct{ store, namespace, key string }
 
 // placeOf reports false for a write that replaces nothing.
 func placeOf(to *flowv1.Destination, key []byte) (place, bool) {
-	if search := to.GetOpensearch(); to.GetRedis() != nil || search != nil && !search.KeepFirst {
-		return place{search.GetIndex(), string(key)}, true
+	store := sinks.StoreOf(to)
+	if store == nil {
+		return place{}, false
 	}
-	return place{}, false
+	namespace, replaces := store.Replaces(to)
+	return place{store.Name(), namespace, string(key)}, replaces
 }
 
 // Overwrites says whether the attempt would replace a key or a document, and so must enter a Contest.
@@ -32,17 +36,17 @@ type Contest map[place][]entry
 type entry struct {
 	*write
 	attempt   *Attempt
-	record    route.Place
+	record    route.RecordID
 	timestamp int64
 	// beaten are other letters' records with the same time, one of which must be written.
-	beaten []route.Place
+	beaten []route.RecordID
 }
 
 // Enter adds the attempt for a record.
 func (c Contest) Enter(a *Attempt, record route.Record) {
 	for _, w := range a.writes {
 		if at, overwrites := placeOf(w.Destination, w.Key); overwrites && !w.superseded {
-			e := entry{write: w, attempt: a, record: record.Place, timestamp: record.Timestamp}
+			e := entry{write: w, attempt: a, record: record.RecordID, timestamp: record.Timestamp}
 			for _, other := range c[at] {
 				if other.timestamp == e.timestamp && other.record.Source != e.record.Source {
 					e.beaten = append(e.beaten, other.record)
@@ -61,7 +65,7 @@ func (c Contest) Observe(record route.Record, to *flowv1.Destination, key []byte
 	}
 	c[at] = slices.DeleteFunc(c[at], func(e entry) bool {
 		// Partitions share no order but time. A tie keeps what is stored.
-		later := record.Timestamp >= e.timestamp && !slices.Contains(e.beaten, record.Place)
+		later := record.Timestamp >= e.timestamp && !slices.Contains(e.beaten, record.RecordID)
 		if record.Source == e.record.Source {
 			later = record.Offset > e.record.Offset
 		}
@@ -103,7 +107,7 @@ func (a *Attempt) Settle() {
 // RedisKeys lists the keys that are still to be written.
 func (c Contest) RedisKeys() (keys [][]byte) {
 	for at := range c {
-		if at.index == "" {
+		if at.store == mark.Redis {
 			keys = append(keys, []byte(at.key))
 		}
 	}

@@ -10,8 +10,8 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/shunt-cdc/shunt/services/internal/demo/shop"
 	"github.com/shunt-cdc/shunt/services/internal/jsonscan"
-	"github.com/shunt-cdc/shunt/services/internal/shop"
 	"github.com/shunt-cdc/shunt/services/internal/wire"
 )
 
@@ -30,15 +30,15 @@ func cpuTime() time.Duration {
 
 // measure routes the records in batches and encodes the writes, and reports the cost in CPU time.
 func (b *bench) measure(timer *testing.B, records []record) {
-	var batches []*Batch
+	var batches []*Input
 	for i := 0; i < len(records); i += batchRecords {
 		batches = append(batches, pack(records[i:i+batchRecords]))
 	}
 	var encoded []byte
-	var destinations wire.Abbreviator
-	split := func(batch *Batch) {
-		err := b.Split(b.Context(), batch, b.redis, func(p Piece) (err error) {
-			destinations.Abbreviate(p.Writes)
+	var destinations wire.DestinationEncoder
+	split := func(batch *Input) {
+		err := b.Split(b.Context(), batch, b.redis, func(p Batch) (err error) {
+			destinations.Encode(p.Writes)
 			encoded, err = proto.MarshalOptions{}.MarshalAppend(encoded[:0], p.Writes)
 			wire.Release(p.Data)
 			return err

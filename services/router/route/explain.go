@@ -6,14 +6,12 @@ import (
 	"iter"
 	"slices"
 	"strings"
-	"time"
-
-	"google.golang.org/protobuf/types/known/durationpb"
 
 	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
 	routerv1 "github.com/shunt-cdc/shunt/gen/shunt/router/v1"
 	"github.com/shunt-cdc/shunt/services/internal/mark"
 	"github.com/shunt-cdc/shunt/services/internal/wire"
+	"github.com/shunt-cdc/shunt/services/sinks"
 )
 
 // trace records why a Splitter did what it did with one record. A nil one records nothing.
@@ -31,11 +29,11 @@ func (p *Plan) Explain(ctx context.Context, topic string, key, value []byte, sta
 	s.trace = &trace{}
 	response := &routerv1.ExplainResponse{Topic: topic}
 	names, i := p.Names(), 0
-	err := s.SplitLoose(ctx, []Record{{Place: Place{Source: mark.Partition{Topic: topic}}, Key: key, Value: value}}, state, func(_ int, w Write) {
-		if letter := w.To.GetDeadLetter(); letter == nil {
-			route := s.trace.rows[s.trace.rowOf[i]].Routes[slices.Index(names, w.To.Route)]
+	err := s.RouteRecords(ctx, []Record{{RecordID: RecordID{Source: mark.Partition{Topic: topic}}, Key: key, Value: value}}, state, func(_ int, w Write) {
+		if letter := w.Destination.GetDeadLetter(); letter == nil {
+			route := s.trace.rows[s.trace.rowOf[i]].Routes[slices.Index(names, w.Destination.Route)]
 			route.Outputs = append(route.Outputs, w.Output())
-		} else if w.To.Route == "" {
+		} else if w.Destination.Route == "" {
 			response.Invalid = letter.Detail
 		}
 		i++
@@ -122,9 +120,9 @@ func (s *Splitter) explainFilter(r *route) (setting, detail string) {
 
 // Write is one entry of a batch of writes. It points into the batch.
 type Write struct {
-	To     *flowv1.Destination
-	Range  *flowv1.Range
-	Offset int64
+	Destination *flowv1.Destination
+	Range       *flowv1.Range
+	Offset      int64
 	// Timestamp is the source record's, as wire.Timestamp gives it.
 	Timestamp int64
 	// parts is at the write's key.
@@ -153,16 +151,11 @@ func Unpack(writes *flowv1.Writes, data []byte) iter.Seq2[int, Write] {
 // Output copies a write as text.
 func (w Write) Output() *routerv1.Output {
 	out := &routerv1.Output{Key: textOf(w.parts.Next()), Value: textOf(w.parts.Next())}
-	if to := w.To.GetRedis(); to != nil {
-		out.Sink, out.KeepColumns = SinkRedis, to.KeepColumns
-		if to.TtlMs > 0 && out.Value != nil {
-			out.Ttl = durationpb.New(time.Duration(to.TtlMs) * time.Millisecond)
-		}
+	if store := sinks.StoreOf(w.Destination); store != nil {
+		out.Sink = store.Name()
+		store.FillOutput(out, w.Destination)
 	}
-	if to := w.To.GetOpensearch(); to != nil {
-		out.Sink, out.Index = SinkOpenSearch, to.Index
-	}
-	if to := w.To.GetKafka(); to != nil {
+	if to := w.Destination.GetKafka(); to != nil {
 		out.Sink, out.Topic, out.Headers = SinkKafka, to.Topic, map[string]string{}
 		for _, h := range to.Headers {
 			out.Headers[h.Name] = string(h.Value)

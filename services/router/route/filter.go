@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	pipelinev1 "github.com/shunt-cdc/shunt/gen/shunt/pipeline/v1"
+	"github.com/shunt-cdc/shunt/services/internal/rediskey"
 	"github.com/shunt-cdc/shunt/services/router/format"
 )
 
@@ -30,8 +31,8 @@ func (p *Plan) compileFilter(r *route, at place) error {
 			return at.at("from").item(i).errorf("no source has the name or reads the topic %q", name)
 		}
 	}
-	if strings.HasPrefix(r.TablesFrom, ownKeyPrefix) {
-		return at.at("tables_from").errorf("keys that start with %q are Shunt's own", ownKeyPrefix)
+	if strings.HasPrefix(r.TablesFrom, rediskey.Prefix) {
+		return at.at("tables_from").errorf("keys that start with %q are Shunt's own", rediskey.Prefix)
 	}
 	r.set = slices.Index(p.sets, r.TablesFrom)
 	return cmp.Or(

@@ -32,29 +32,29 @@ var (
 	failTooLate = failf(ReasonTooLate, "first_seen no longer remembers the record's day, so it cannot tell whether the key is new; see first_seen.keep")
 )
 
-// Place is where a record lies in its source.
-type Place struct {
+// RecordID is where a record lies in its source.
+type RecordID struct {
 	Source mark.Partition
 	Offset int64
 }
 
-// Sighting is a key of first_seen in a record.
-type Sighting struct {
+// FirstSeenClaim is a key of first_seen in a record.
+type FirstSeenClaim struct {
 	Key [16]byte
 	// At is the batch's first record with the key. State.FirstSeen replaces it
 	// with the record that holds the key, or with Elsewhere.
-	At Place
+	At RecordID
 }
 
-// Elsewhere is a place in no partition of the stream.
-var Elsewhere = Place{Offset: -1}
+// OtherRecord is a place in no partition of the stream.
+var OtherRecord = RecordID{Offset: -1}
 
-// Day is one batch's keys of one route and calendar day.
-type Day struct {
+// FirstSeenDay is one batch's keys of one route and calendar day.
+type FirstSeenDay struct {
 	Route, Date string
 	End         time.Time
 	Keep        time.Duration
-	Sightings   []Sighting
+	Claims      []FirstSeenClaim
 	// Forgotten is set by State.FirstSeen if the day's keys have expired.
 	Forgotten bool
 }
@@ -98,7 +98,7 @@ func (p *Plan) compileFirstSeen(r *route, at place) (err error) {
 
 // day is a Day with what the Splitter needs to use it.
 type day struct {
-	Day
+	FirstSeenDay
 	quoted []byte
 	index  map[[16]byte]int
 	// passed holds, for each sighting, the last pass in which its record went through.
@@ -116,8 +116,8 @@ type sighting struct {
 	i   int
 }
 
-func (at sighting) heldBy(record Place) bool {
-	return at.day == nil || !at.day.Forgotten && at.day.Sightings[at.i].At == record
+func (at sighting) heldBy(record RecordID) bool {
+	return at.day == nil || !at.day.Forgotten && at.day.Claims[at.i].At == record
 }
 
 // sight finds the key and day of the row or item in hand among the batch's, and adds them if they are new.
@@ -138,8 +138,8 @@ func (s *Splitter) sight(to *target) (sighting, *failure) {
 	d, key := s.dayOf(t), [16]byte(sum[:])
 	i, known := d.index[key]
 	if !known {
-		i, d.index[key] = len(d.Sightings), len(d.Sightings)
-		d.Sightings, d.passed = append(d.Sightings, Sighting{key, s.place()}), append(d.passed, 0)
+		i, d.index[key] = len(d.Claims), len(d.Claims)
+		d.Claims, d.passed = append(d.Claims, FirstSeenClaim{key, s.place()}), append(d.passed, 0)
 	}
 	return sighting{d, i}, nil
 }
@@ -169,8 +169,8 @@ func (s *Splitter) dayOf(t time.Time) *day {
 	if d == nil {
 		text := t.Format(time.DateOnly)
 		d = &day{
-			Day:    Day{Route: s.route.Name, Date: text, End: time.Date(year, month, date+1, 0, 0, 0, 0, t.Location()), Keep: s.route.firstSeen.keep},
-			quoted: jsonscan.AppendQuoted(nil, text), index: map[[16]byte]int{},
+			FirstSeenDay: FirstSeenDay{Route: s.route.Name, Date: text, End: time.Date(year, month, date+1, 0, 0, 0, 0, t.Location()), Keep: s.route.firstSeen.keep},
+			quoted:       jsonscan.AppendQuoted(nil, text), index: map[[16]byte]int{},
 		}
 		s.days[key] = d
 	}
@@ -181,11 +181,11 @@ func (s *Splitter) askFirstSeen(ctx context.Context, state State) error {
 	if len(s.days) == 0 {
 		return nil
 	}
-	days := make([]*Day, 0, len(s.days))
+	days := make([]*FirstSeenDay, 0, len(s.days))
 	for _, d := range s.days {
-		days = append(days, &d.Day)
+		days = append(days, &d.FirstSeenDay)
 	}
-	return state.FirstSeen(ctx, days)
+	return state.ClaimFirstSeen(ctx, days)
 }
 
 // isFirst says whether the row or item in hand is the first with its key that day, and if so sets the date.

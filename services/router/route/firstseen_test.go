@@ -11,25 +11,25 @@ import (
 	"github.com/google/go-cmp/cmp"
 )
 
-func (m *memory) FirstSeen(_ context.Context, days []*Day) error {
+func (m *memory) ClaimFirstSeen(_ context.Context, days []*FirstSeenDay) error {
 	m.calls++
 	if m.holders == nil {
-		m.holders = map[string]Place{}
+		m.holders = map[string]RecordID{}
 	}
 	for _, day := range days {
 		day.Forgotten = day.Date == m.forgotten
-		for i, s := range day.Sightings {
+		for i, s := range day.Claims {
 			name := fmt.Sprint(day.Route, day.Date, s.Key)
 			if _, held := m.holders[name]; !held {
 				m.holders[name] = s.At
 			}
-			day.Sightings[i].At = m.holders[name]
+			day.Claims[i].At = m.holders[name]
 		}
 	}
 	return nil
 }
 
-func (m *memory) Rows(_ context.Context, keys []string) ([][]byte, error) {
+func (m *memory) LookUpRows(_ context.Context, keys []string) ([][]byte, error) {
 	m.calls++
 	m.asked = append(m.asked, keys...)
 	rows := make([][]byte, len(keys))

@@ -38,11 +38,11 @@ type memory struct {
 	rows  map[string]string
 	asked []string
 	// holders are by route, date and key.
-	holders   map[string]Place
+	holders   map[string]RecordID
 	forgotten string
 }
 
-func (m *memory) Members(_ context.Context, queries []SetQuery) ([][]bool, error) {
+func (m *memory) SetMembers(_ context.Context, queries []SetQuery) ([][]bool, error) {
 	m.calls++
 	answers := make([][]bool, len(queries))
 	for i, q := range queries {
@@ -54,7 +54,7 @@ func (m *memory) Members(_ context.Context, queries []SetQuery) ([][]bool, error
 	return answers, nil
 }
 
-func (m *memory) Claim(_ context.Context, claims []Claim) (owners []string, _ error) {
+func (m *memory) ClaimOwners(_ context.Context, claims []OwnerClaim) (owners []string, _ error) {
 	m.calls++
 	for _, c := range claims {
 		if m.owners[c.Pattern] == "" {
@@ -69,13 +69,13 @@ func (m *memory) Claim(_ context.Context, claims []Claim) (owners []string, _ er
 
 type record struct{ topic, key, value string }
 
-func pack(records []record) *Batch {
-	batch := &Batch{}
+func pack(records []record) *Input {
+	batch := &Input{}
 	for i, r := range records {
 		if i == 0 || r.topic != records[i-1].topic {
 			batch.Ranges = append(batch.Ranges, &flowv1.Range{Topic: r.topic, From: int64(i)})
 		}
-		batch.Add(Entry{Offset: int64(i), Key: []byte(r.key), Value: []byte(r.value)})
+		batch.Add(InputRecord{Offset: int64(i), Key: []byte(r.key), Value: []byte(r.value)})
 	}
 	return batch
 }
@@ -124,8 +124,8 @@ func newBenchOf(t testing.TB, text string) *bench {
 }
 
 // splitWhole routes a batch whose writes fit one piece.
-func (b *bench) splitWhole(batch *Batch) (writes *flowv1.Writes, data []byte, err error) {
-	err = b.Split(b.Context(), batch, b.redis, func(p Piece) error {
+func (b *bench) splitWhole(batch *Input) (writes *flowv1.Writes, data []byte, err error) {
+	err = b.Split(b.Context(), batch, b.redis, func(p Batch) error {
 		if writes, data = p.Writes, p.Data; !p.Last {
 			return errors.New("the writes take several pieces")
 		}
@@ -149,9 +149,9 @@ func (b *bench) run(records ...record) (lines []string) {
 	for _, w := range Unpack(writes, out) {
 		o := w.Output()
 		var words []string
-		switch letter := w.To.GetDeadLetter(); {
+		switch letter := w.Destination.GetDeadLetter(); {
 		case letter != nil:
-			words, b.details = []string{"dead", w.To.Route, letter.Reason}, append(b.details, letter.Detail)
+			words, b.details = []string{"dead", w.Destination.Route, letter.Reason}, append(b.details, letter.Detail)
 			if o.GetValue() != records[w.Offset].value {
 				words = append(words, "without the record"+o.GetKey()+o.GetValue())
 			}
@@ -167,7 +167,7 @@ func (b *bench) run(records ...record) (lines []string) {
 			words = []string{"DELETE", o.Index + "/" + o.GetKey()}
 		case o.Index != "":
 			words = []string{"PUT", o.Index + "/" + o.GetKey(), o.GetValue()}
-			if w.To.GetOpensearch().KeepFirst {
+			if w.Destination.GetOpensearch().KeepFirst {
 				words[0] = "CREATE"
 			}
 		case o.Value == nil:

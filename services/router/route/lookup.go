@@ -61,7 +61,7 @@ func (p *Plan) HasLookups() bool {
 	return slices.ContainsFunc(p.routes, func(r *route) bool { return len(r.lookups) > 0 })
 }
 
-// MayLookUp says whether a lookup may read keys of a pattern, which is a field of the hash that OwnersKey names.
+// MayLookUp says whether a lookup may read keys of a pattern, which is a field of the hash that rediskey.Owners names.
 func (p *Plan) MayLookUp(pattern string) bool {
 	var written template
 	for i, text := range strings.Split(pattern, "{*}") {
@@ -112,7 +112,7 @@ func (t template) mayEqual(other template) bool {
 // wantedRow is a key that a record will look up, if it holds its key of first_seen.
 type wantedRow struct {
 	sighting
-	record Place
+	record RecordID
 	// end is where the key ends in Splitter.wantedKeys.
 	end int
 }
@@ -143,7 +143,7 @@ func (s *Splitter) askRows(ctx context.Context, state State) error {
 	if len(keys) == 0 {
 		return nil
 	}
-	rows, err := state.Rows(ctx, keys)
+	rows, err := state.LookUpRows(ctx, keys)
 	for i, row := range rows {
 		if row != nil && jsonscan.Validate(row) != nil {
 			row = notJSON

@@ -14,21 +14,21 @@ import (
 
 // Record is a source record that comes outside a pipeline's stream.
 type Record struct {
-	Place
+	RecordID
 	// Timestamp is in milliseconds. 0 stands for the present.
 	Timestamp  int64
 	Key, Value []byte
 }
 
-// SplitLoose routes records as one batch. It calls take with each write and its record's index. A write is good only during the call.
-func (s *Splitter) SplitLoose(ctx context.Context, records []Record, state State, take func(record int, w Write)) error {
-	batch := &Batch{}
+// RouteRecords routes records as one batch. It calls take with each write and its record's index. A write is good only during the call.
+func (s *Splitter) RouteRecords(ctx context.Context, records []Record, state State, take func(record int, w Write)) error {
+	batch := &Input{}
 	for _, r := range records {
 		batch.Ranges = append(batch.Ranges, &flowv1.Range{Topic: r.Source.Topic, Partition: r.Source.Number, From: r.Offset})
-		batch.Add(Entry{Offset: r.Offset, Timestamp: r.Timestamp, Key: r.Key, Value: r.Value})
+		batch.Add(InputRecord{Offset: r.Offset, Timestamp: r.Timestamp, Key: r.Key, Value: r.Value})
 	}
 	first := 0 // Each record has a range of its own.
-	return s.Split(ctx, batch, state, func(p Piece) error {
+	return s.Split(ctx, batch, state, func(p Batch) error {
 		defer wire.Release(p.Data)
 		i := 0
 		for _, w := range Unpack(p.Writes, p.Data) {
@@ -45,17 +45,17 @@ func (s *Splitter) SplitLoose(ctx context.Context, records []Record, state State
 // Key returns the write's key, which points into the batch.
 func (w Write) Key() []byte { return w.parts.Next() }
 
-// Item copies a write, so that it stands alone.
-func (w Write) Item() *publisherv1.Item {
-	item := &publisherv1.Item{Destination: w.To, Partition: w.Range.Partition, Timestamp: w.Timestamp, Key: bytes.Clone(w.parts.Next()), Value: bytes.Clone(w.parts.Next())}
-	if to := w.To.GetKafka(); len(to.GetHeaderNames()) > 0 {
+// Direct copies a write, so that it stands alone.
+func (w Write) Direct() *publisherv1.DirectWrite {
+	item := &publisherv1.DirectWrite{Destination: w.Destination, Partition: w.Range.Partition, Timestamp: w.Timestamp, Key: bytes.Clone(w.parts.Next()), Value: bytes.Clone(w.parts.Next())}
+	if to := w.Destination.GetKafka(); len(to.GetHeaderNames()) > 0 {
 		own := &flowv1.KafkaDestination{Topic: to.Topic, Headers: slices.Clone(to.Headers), Partitions: to.Partitions, Replicas: to.Replicas}
 		for _, name := range to.HeaderNames {
 			if value := w.parts.Next(); value != nil {
 				own.Headers = append(own.Headers, &flowv1.Header{Name: name, Value: bytes.Clone(value)})
 			}
 		}
-		item.Destination = &flowv1.Destination{Route: w.To.Route, Sink: &flowv1.Destination_Kafka{Kafka: own}}
+		item.Destination = &flowv1.Destination{Route: w.Destination.Route, Sink: &flowv1.Destination_Kafka{Kafka: own}}
 	}
 	return item
 }
@@ -66,15 +66,15 @@ type Analysis struct {
 	Invalid *flowv1.DeadLetter
 	// Rows holds, for each row, the verdicts of all routes in the file's order.
 	Rows [][]Verdict
-	// Parts are the outputs, in order.
-	Parts []Part
+	// Outputs are the outputs, in order.
+	Outputs []AnalyzedOutput
 }
 
-// Part is an output, with the route and the row of its record that it came from.
-type Part struct {
+// AnalyzedOutput is an output, with the route and the row of its record that it came from.
+type AnalyzedOutput struct {
 	Row   int
 	Route string
-	Item  *publisherv1.Item
+	Write *publisherv1.DirectWrite
 }
 
 // Verdict is what one route made of one row.
@@ -84,7 +84,7 @@ type Verdict struct {
 	// Takes is also true if an output failed, or if first_seen had seen the key.
 	Takes bool
 	// Filtered says that the route does not read the row's table or operation, and Yields that `unless` kept the row out.
-	Filtered, Yields bool
+	Filtered, KeptOutByUnless bool
 	// Why names the setting that kept the row out, and says how.
 	Why     string
 	Failure *flowv1.DeadLetter
@@ -94,10 +94,10 @@ type Verdict struct {
 func (p *Plan) Analyze(ctx context.Context, record Record, state State) (d Analysis, err error) {
 	s := p.NewSplitter(&Stats{})
 	s.trace = &trace{}
-	err = s.SplitLoose(ctx, []Record{record}, state, func(_ int, w Write) {
-		if letter := w.To.GetDeadLetter(); letter == nil {
-			d.Parts = append(d.Parts, Part{Row: s.trace.rowOf[len(d.Parts)], Route: w.To.Route, Item: w.Item()})
-		} else if w.To.Route == "" {
+	err = s.RouteRecords(ctx, []Record{record}, state, func(_ int, w Write) {
+		if letter := w.Destination.GetDeadLetter(); letter == nil {
+			d.Outputs = append(d.Outputs, AnalyzedOutput{Row: s.trace.rowOf[len(d.Outputs)], Route: w.Destination.Route, Write: w.Direct()})
+		} else if w.Destination.Route == "" {
 			d.Invalid = letter
 		}
 	})
@@ -122,7 +122,7 @@ func (v *Verdict) fill(e *routerv1.RouteExplanation) {
 	case e.Verdict == routerv1.Verdict_VERDICT_TAKEN, e.Reason == "first_seen":
 		v.Takes = true
 	default:
-		v.Yields, v.Filtered, v.Why = e.Reason == skipUnless, e.Reason != skipUnless && e.Reason != skipWhen, e.Reason+": "+e.Detail
+		v.KeptOutByUnless, v.Filtered, v.Why = e.Reason == skipUnless, e.Reason != skipUnless && e.Reason != skipWhen, e.Reason+": "+e.Detail
 	}
 }
 
@@ -134,8 +134,8 @@ func IsConditionFailure(reason, detail string) bool {
 	return (reason == ReasonExpressionFailed || reason == ReasonUnavailableValue) && conditionDetail.MatchString(detail)
 }
 
-// Yielding lists the routes that name a route in `unless`, directly or through a chain.
-func (p *Plan) Yielding(to string) (names []string) {
+// HeldBackBy lists the routes that name a route in `unless`, directly or through a chain.
+func (p *Plan) HeldBackBy(to string) (names []string) {
 	for _, r := range p.routes {
 		if slices.ContainsFunc(r.Unless, func(name string) bool { return name == to || slices.Contains(names, name) }) {
 			names = append(names, r.Name)

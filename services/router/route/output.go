@@ -41,13 +41,13 @@ type output struct {
 }
 
 // restart begins a pass, with room for as many writes as the last one had.
-func (o *output) restart(batch *Batch) {
+func (o *output) restart(batch *Input) {
 	o.pass++
 	if o.Data == nil {
 		o.Data = wire.Buffer(batch.Bytes)
 	}
-	if o.withTimestamps && len(batch.Entries) > 0 {
-		o.baseTimestamp = batch.Entries[0].Timestamp
+	if o.withTimestamps && len(batch.Records) > 0 {
+		o.baseTimestamp = batch.Records[0].Timestamp
 	}
 	o.timestampDeltas = like(o.timestampDeltas)
 	o.Data, o.used = o.Data[:0], o.used[:0]

@@ -6,12 +6,11 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+
+	"github.com/shunt-cdc/shunt/services/internal/rediskey"
 )
 
-// OwnersKey names the hash that says, for one group's pipeline, which table writes which keys.
-func OwnersKey(group string) string { return ownKeyPrefix + "owners:" + group }
-
-// owner is a value of that hash.
+// owner is a value of the hash that rediskey.Owners names.
 type owner struct {
 	Version  int    `json:"v"`
 	Database string `json:"database"`
@@ -65,7 +64,7 @@ func (s *Splitter) checkOwner(c *claim, stored string) (*failure, error) {
 		return nil, nil
 	}
 	releaseIn := func(group string) string {
-		return fmt.Sprintf("redis-cli HDEL %s %s", ShellQuote(OwnersKey(group)), ShellQuote(clip(c.Pattern)))
+		return fmt.Sprintf("redis-cli HDEL %s %s", ShellQuote(rediskey.Owners(group)), ShellQuote(clip(c.Pattern)))
 	}
 	release := releaseIn(s.plan.cfg.Kafka.Group)
 	o, known := parseOwner(stored)

@@ -23,10 +23,10 @@ func amplified(table string, id, user, items int) record {
 }
 
 // describePieces checks the pieces of a batch, and counts their writes by record, route, reason and size.
-func (b *bench) describePieces(batch *Batch, writes map[string]int) (pieces int) {
+func (b *bench) describePieces(batch *Input, writes map[string]int) (pieces int) {
 	b.Helper()
 	ranges, frontier, ended := batch.Ranges, batch.Ranges[0].From, false
-	err := b.Split(b.Context(), batch, b.redis, func(p Piece) error {
+	err := b.Split(b.Context(), batch, b.redis, func(p Batch) error {
 		if pieces++; ended || len(p.Data) > 2*pieceBytes {
 			b.Fatalf("piece %d has %d bytes, and follows the last: %t", pieces, len(p.Data), ended)
 		}
@@ -45,7 +45,7 @@ func (b *bench) describePieces(batch *Batch, writes map[string]int) (pieces int)
 		}
 		for _, w := range Unpack(p.Writes, p.Data) {
 			w.parts.Next()
-			writes[fmt.Sprint(w.Offset, w.To.Route, w.To.GetDeadLetter().GetReason(), len(w.parts.Next()))]++
+			writes[fmt.Sprint(w.Offset, w.Destination.Route, w.Destination.GetDeadLetter().GetReason(), len(w.parts.Next()))]++
 		}
 		wire.Release(p.Data)
 		return nil
@@ -62,15 +62,15 @@ func TestARecordsWritesDoNotDependOnItsNeighbours(t *testing.T) {
 		together, alone := newBench(t, amplifyingRoutes), newBench(t, amplifyingRoutes)
 		together.redis.sets["S"] = map[string]bool{"t0": true, "t1": true, "t3": true}
 		alone.redis.sets = together.redis.sets
-		batch, got, want, offset := &Batch{}, map[string]int{}, map[string]int{}, int64(0)
+		batch, got, want, offset := &Input{}, map[string]int{}, map[string]int{}, int64(0)
 		for partition := range int32(12) {
 			r := &flowv1.Range{Topic: "maxwell", Partition: partition, From: offset}
 			batch.Ranges = append(batch.Ranges, r)
 			for range rng.IntN(6) {
 				in := amplified(fmt.Sprint("t", rng.IntN(1+int(partition)/2)), int(offset), rng.IntN(10), rng.IntN(1500))
-				entry := Entry{Offset: offset, Epoch: int32(offset + 1), Value: []byte(in.value)}
+				entry := InputRecord{Offset: offset, Epoch: int32(offset + 1), Value: []byte(in.value)}
 				batch.Add(entry)
-				single := &Batch{Ranges: []*flowv1.Range{{Topic: r.Topic, Partition: partition, From: offset}}}
+				single := &Input{Ranges: []*flowv1.Range{{Topic: r.Topic, Partition: partition, From: offset}}}
 				single.Add(entry)
 				alone.describePieces(single, want)
 				offset += 1 + rng.Int64N(2)
@@ -92,11 +92,11 @@ func TestLooseRecordsKeepTheirIndexesAcrossPieces(t *testing.T) {
 	b := newBench(t, `- {name: items, each: row.items, select: {pad: row.pad}, kafka: {topic: out}}`)
 	var records []Record
 	for i := range 120 { // Their outputs pass maxRecordOutput together.
-		records = append(records, Record{Place: Place{Source: mark.Partition{Topic: "maxwell"}, Offset: int64(i)}, Value: []byte(amplified("t", i, 0, 999).value)})
+		records = append(records, Record{RecordID: RecordID{Source: mark.Partition{Topic: "maxwell"}, Offset: int64(i)}, Value: []byte(amplified("t", i, 0, 999).value)})
 	}
 	counts := make([]int, len(records))
-	err := b.SplitLoose(t.Context(), records, b.redis, func(record int, w Write) {
-		if w.Offset == int64(record) && w.To.GetKafka() != nil {
+	err := b.RouteRecords(t.Context(), records, b.redis, func(record int, w Write) {
+		if w.Offset == int64(record) && w.Destination.GetKafka() != nil {
 			counts[record]++
 		}
 	})

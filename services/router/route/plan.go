@@ -131,7 +131,7 @@ func (p *Plan) sinksLacking(l letter, src *source) (sinks []string) {
 	names := []string{l.route}
 	// A failed condition also holds back the routes that yield. A letter of several rows gives only the first row's cause.
 	if IsConditionFailure(l.reason, l.detail) || l.rows != "" {
-		names = append(names, p.Yielding(l.route)...)
+		names = append(names, p.HeldBackBy(l.route)...)
 	}
 	for _, r := range p.routes {
 		if slices.Contains(names, r.Name) || l.route == "" && r.reads(src) {

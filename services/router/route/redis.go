@@ -6,11 +6,8 @@ import (
 	"time"
 
 	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
-	"github.com/shunt-cdc/shunt/services/internal/reserved"
 	"github.com/shunt-cdc/shunt/services/router/format"
 )
-
-const ownKeyPrefix = reserved.KeyPrefix
 
 var failReservedKey = failf(ReasonReservedKey, "the key would overwrite Shunt's own state: a shunt:* key, an offsets hash or a tables_from set")
 

@@ -39,7 +39,7 @@ func (s *Splitter) bindQuestions(to *target, t *table, op format.Op) {
 
 // scout reads a batch for the questions of first_seen and lookup, and asks them.
 // Their answers can't be guessed, and a claim can't be taken back, so this comes before the real pass.
-func (s *Splitter) scout(ctx context.Context, batch *Batch, state State) error {
+func (s *Splitter) scout(ctx context.Context, batch *Input, state State) error {
 	if s.rows == nil {
 		s.days, s.rows = map[dayKey]*day{}, map[string][]byte{}
 	}
@@ -49,7 +49,7 @@ func (s *Splitter) scout(ctx context.Context, batch *Batch, state State) error {
 		clear(s.days)
 		clear(s.rows)
 		s.wanted, s.wantedKeys = s.wanted[:0], s.wantedKeys[:0]
-		_, _, err := s.pass(batch, len(batch.Entries))
+		_, _, err := s.pass(batch, len(batch.Records))
 		if err == nil {
 			changed, err = s.askMembers(ctx, state)
 		}
@@ -96,11 +96,11 @@ func (s *Splitter) scoutItem(to *target) *failure {
 // position is where the record in hand lies in its batch.
 type position struct {
 	within *flowv1.Range
-	entry  *Entry
+	entry  *InputRecord
 }
 
-func (p *position) place() Place {
-	return Place{mark.Partition{Topic: p.within.Topic, Number: p.within.Partition}, p.entry.Offset}
+func (p *position) place() RecordID {
+	return RecordID{mark.Partition{Topic: p.within.Topic, Number: p.within.Partition}, p.entry.Offset}
 }
 
 // timestamp is the record's time in Kafka, or the present for one that has none.

@@ -8,6 +8,7 @@ import (
 	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
 	"github.com/shunt-cdc/shunt/services/internal/config"
 	"github.com/shunt-cdc/shunt/services/internal/jsonscan"
+	"github.com/shunt-cdc/shunt/services/internal/rediskey"
 	"github.com/shunt-cdc/shunt/services/router/format"
 )
 
@@ -72,7 +73,7 @@ func (s *Splitter) bindSearch(r *route, t *table, op format.Op) (store, *failure
 }
 
 // documentsPrefix starts a claim on documents. No route can claim Redis keys that start so.
-const documentsPrefix = ownKeyPrefix + "opensearch:"
+var documentsPrefix = rediskey.OwnerPatternPrefix(SinkOpenSearch)
 
 // locate returns the index of the row in hand, and appends its id to dst.
 func (t *searchTarget) locate(s *Splitter, dst []byte) (to *destination, id []byte, f *failure) {

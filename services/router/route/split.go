@@ -73,8 +73,8 @@ func (p *Plan) NewSplitter(stats *Stats) *Splitter {
 // Plan returns the routes that the Splitter applies.
 func (s *Splitter) Plan() *Plan { return s.plan }
 
-// Piece is the writes of some of a batch's records. Its ranges go on where those of the piece before ended.
-type Piece struct {
+// Batch is the writes of some of a batch's records. Its ranges go on where those of the piece before ended.
+type Batch struct {
 	*flowv1.Writes
 	Data []byte
 	// Last says that the piece ends its batch.
@@ -83,7 +83,7 @@ type Piece struct {
 
 // Split routes a batch, and passes its writes to take in one or more pieces,
 // which take then owns. An error of take stops it. All writes of a record are in one piece.
-func (s *Splitter) Split(ctx context.Context, batch *Batch, state State, take func(Piece) error) error {
+func (s *Splitter) Split(ctx context.Context, batch *Input, state State, take func(Batch) error) error {
 	if s.cacheBytes > maxCacheBytes {
 		*s = *s.plan.NewSplitter(s.stats)
 	}
@@ -103,13 +103,13 @@ func (s *Splitter) Split(ctx context.Context, batch *Batch, state State, take fu
 		if err != nil {
 			return err
 		}
-		last, bytes := routed == len(batch.Entries), batch.Bytes
+		last, bytes := routed == len(batch.Records), batch.Bytes
 		if !last {
 			batch = batch.after(routed)
 			bytes -= batch.Bytes
 		}
 		s.publishCounts(bytes)
-		if err := take(Piece{writes, s.out.finish(writes), last}); err != nil || last {
+		if err := take(Batch{writes, s.out.finish(writes), last}); err != nil || last {
 			return err
 		}
 	}
@@ -121,8 +121,8 @@ func (s *Splitter) Split(ctx context.Context, batch *Batch, state State, take fu
 // pass routes them by the last batch's answers, and then the questions are
 // asked. If an answer has changed, which is rare, the pass is made again. That
 // pass goes no further than the one before, as nothing was asked for later records.
-func (s *Splitter) routePiece(ctx context.Context, batch *Batch, state State) (writes *flowv1.Writes, routed int, err error) {
-	writes, routed, err = s.pass(batch, len(batch.Entries))
+func (s *Splitter) routePiece(ctx context.Context, batch *Input, state State) (writes *flowv1.Writes, routed int, err error) {
+	writes, routed, err = s.pass(batch, len(batch.Records))
 	for _, ask := range []func(context.Context, State) (bool, error){s.askMembers, s.askOwners} {
 		var changed bool
 		if err == nil {
@@ -136,7 +136,7 @@ func (s *Splitter) routePiece(ctx context.Context, batch *Batch, state State) (w
 }
 
 // pass routes a batch's records until it has routed the most, or has filled a piece.
-func (s *Splitter) pass(batch *Batch, most int) (writes *flowv1.Writes, routed int, err error) {
+func (s *Splitter) pass(batch *Input, most int) (writes *flowv1.Writes, routed int, err error) {
 	s.out.restart(batch)
 	s.dropCounts()
 	s.trace.restart()
@@ -153,7 +153,7 @@ func (s *Splitter) pass(batch *Batch, most int) (writes *flowv1.Writes, routed i
 		}
 		before := len(s.out.targets)
 		s.within = r
-		n := s.records(src, batch.Entries[routed:min(routed+int(r.Count), most)])
+		n := s.records(src, batch.Records[routed:min(routed+int(r.Count), most)])
 		s.count(src.records, uint64(n))
 		routed += n
 		covered := &flowv1.Range{Topic: r.Topic, Partition: r.Partition, From: r.From, Until: r.Until, Epoch: r.Epoch, Count: uint32(len(s.out.targets) - before)}
@@ -170,7 +170,7 @@ func (s *Splitter) pass(batch *Batch, most int) (writes *flowv1.Writes, routed i
 }
 
 // records routes entries until the piece is full, and returns how many.
-func (s *Splitter) records(src *source, entries []Entry) int {
+func (s *Splitter) records(src *source, entries []InputRecord) int {
 	if s.scouting && !src.scouted {
 		return len(entries)
 	}

@@ -8,15 +8,15 @@ import (
 // State is what routing must know of Redis. A Splitter puts a batch's
 // questions together, and calls a method only when it has one.
 type State interface {
-	// Members answers, for each set, which of the tables are in it now.
-	Members(ctx context.Context, queries []SetQuery) ([][]bool, error)
-	// Claim gives each pattern of keys to its claimant, if it has one and no
+	// SetMembers answers, for each set, which of the tables are in it now.
+	SetMembers(ctx context.Context, queries []SetQuery) ([][]bool, error)
+	// ClaimOwners gives each pattern of keys to its claimant, if it has one and no
 	// owner yet. It then returns the owners, with "" for none.
-	Claim(ctx context.Context, claims []Claim) ([]string, error)
-	// FirstSeen gives each key that nobody holds to its record, and fills in the days with who holds each.
-	FirstSeen(ctx context.Context, days []*Day) error
-	// Rows returns the keys' values, with nil for a key that has none.
-	Rows(ctx context.Context, keys []string) ([][]byte, error)
+	ClaimOwners(ctx context.Context, claims []OwnerClaim) ([]string, error)
+	// ClaimFirstSeen gives each key that nobody holds to its record, and fills in the days with who holds each.
+	ClaimFirstSeen(ctx context.Context, days []*FirstSeenDay) error
+	// LookUpRows returns the keys' values, with nil for a key that has none.
+	LookUpRows(ctx context.Context, keys []string) ([][]byte, error)
 }
 
 // SetQuery asks about some members of a tables_from set.
@@ -25,13 +25,13 @@ type SetQuery struct {
 	Tables []string
 }
 
-// Claim is a field and a value for the hash that OwnersKey names.
-type Claim struct{ Pattern, Claimant string }
+// OwnerClaim is a field and a value for the hash that rediskey.Owners names.
+type OwnerClaim struct{ Pattern, Claimant string }
 
 // claim is a table's hold on a pattern of keys. One that is not granted yet is
 // asked again with each batch that needs it, so a mend takes effect at once.
 type claim struct {
-	Claim
+	OwnerClaim
 	table   *table
 	granted bool
 	refusal *failure
@@ -50,7 +50,7 @@ func (t *table) claimOn(key template) *claim {
 	if i := slices.IndexFunc(t.claims, func(c *claim) bool { return c.Pattern == pattern.String() }); i >= 0 {
 		return t.claims[i]
 	}
-	t.claims = append(t.claims, &claim{Claim: Claim{pattern.String(), t.asOwner().text()}, table: t})
+	t.claims = append(t.claims, &claim{OwnerClaim: OwnerClaim{pattern.String(), t.asOwner().text()}, table: t})
 	return t.claims[len(t.claims)-1]
 }
 
@@ -86,7 +86,7 @@ func (s *Splitter) askMembers(ctx context.Context, state State) (changed bool, e
 	if len(queries) == 0 {
 		return false, nil
 	}
-	answers, err := state.Members(ctx, queries)
+	answers, err := state.SetMembers(ctx, queries)
 	if err != nil {
 		return false, err
 	}
@@ -104,13 +104,13 @@ func (s *Splitter) askOwners(ctx context.Context, state State) (changed bool, er
 	if len(s.claims) == 0 {
 		return false, nil
 	}
-	claims := make([]Claim, len(s.claims))
+	claims := make([]OwnerClaim, len(s.claims))
 	for i, c := range s.claims {
-		if claims[i] = c.Claim; c.wanted != s.out.pass {
+		if claims[i] = c.OwnerClaim; c.wanted != s.out.pass {
 			claims[i].Claimant = ""
 		}
 	}
-	owners, err := state.Claim(ctx, claims)
+	owners, err := state.ClaimOwners(ctx, claims)
 	if err != nil {
 		return false, err
 	}

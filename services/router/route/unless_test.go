@@ -56,11 +56,11 @@ func TestWaitingRowClaimsNoKeyOfFirstSeen(t *testing.T) {
 func TestExplainAndAnalyzeNameOnlyTheFailedRoute(t *testing.T) {
 	in := maxwell("d.t", "insert", `{"id":1,"tel":"SECRET","local":false}`)
 	dissect := func(b *bench) (got []string) {
-		d, err := b.plan.Analyze(t.Context(), Record{Place: Place{Source: mark.Partition{Topic: in.topic}}, Value: []byte(in.value)}, b.redis)
+		d, err := b.plan.Analyze(t.Context(), Record{RecordID: RecordID{Source: mark.Partition{Topic: in.topic}}, Value: []byte(in.value)}, b.redis)
 		if err != nil {
 			t.Fatal(err)
 		}
-		for _, part := range d.Parts {
+		for _, part := range d.Outputs {
 			got = append(got, part.Route)
 		}
 		for _, verdict := range d.Rows[0] {

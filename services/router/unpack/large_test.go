@@ -17,7 +17,7 @@ import (
 
 	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
 	"github.com/shunt-cdc/shunt/services/internal/recordbatch"
-	"github.com/shunt-cdc/shunt/services/internal/testbed/stored"
+	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed/stored"
 )
 
 // withZstdHeader gives a frame other flags and what follows them, and keeps its blocks and checksum.
@@ -59,14 +59,14 @@ func allocatedMiB(do func()) uint64 {
 }
 
 func requestOf(until int64, data []byte, aborted ...*flowv1.AbortedTransaction) *flowv1.Fetched {
-	return &flowv1.Fetched{Stretches: []*flowv1.Stretch{{Topic: "t", Until: until, Size: uint32(len(data)), Aborted: aborted}}}
+	return &flowv1.Fetched{Partitions: []*flowv1.PartitionData{{Topic: "t", Until: until, Size: uint32(len(data)), Aborted: aborted}}}
 }
 
 func valuesOf(t *testing.T, fetched *flowv1.Fetched, data []byte) (values []string) {
 	t.Helper()
 	batches, err := unpackAll(New(), fetched, data)
 	entries, end := walk(t, batches)
-	if err != nil || end != fetched.Stretches[0].Until {
+	if err != nil || end != fetched.Partitions[0].Until {
 		t.Fatalf("read up to %d, error %v", end, err)
 	}
 	for _, e := range entries {
@@ -134,7 +134,7 @@ func TestFirstBatchIsHandedOnBeforeTheRestIsDecompressed(t *testing.T) {
 		stop := errors.New("stop")
 		var err error
 		allocated := allocatedMiB(func() {
-			_, err = New().Unpack(requestOf(500_000, data), data, batchBytes, func(*Batch) error { return stop })
+			_, err = New().Unpack(requestOf(500_000, data), data, batchBytes, func(*Input) error { return stop })
 		})
 		if !errors.Is(err, stop) || allocated > 8 {
 			t.Errorf("%s: took %d MiB, error %v", name, allocated, err)
@@ -148,7 +148,7 @@ func TestRangesEndWithTheEpochOfTheirLastRecord(t *testing.T) {
 	first.LeaderEpoch, second.LeaderEpoch = 3, 4
 	data := append(first.Bytes(), second.Bytes()...)
 	fetched := requestOf(3, data)
-	fetched.Stretches[0].Epoch = 9
+	fetched.Partitions[0].Epoch = 9
 	batches, err := unpackAll(New(), fetched, data)
 	var got []int32
 	for _, b := range batches {
@@ -212,7 +212,7 @@ func TestACutStretchLeavesOutTheRestOfItsLastBatch(t *testing.T) {
 	if _, err := unpackAll(New(), fetched, slices.Clone(data)); err == nil {
 		t.Error("a record beyond a stretch that is not cut gave no error")
 	}
-	fetched.Stretches[0].Cut = true
+	fetched.Partitions[0].Cut = true
 	if got := valuesOf(t, fetched, data); !slices.Equal(got, []string{"a", "b"}) {
 		t.Errorf("got %q", got)
 	}

@@ -80,7 +80,7 @@ func (u *Unpacker) readBatch(stored []byte, aborted aborts) (end int64, err erro
 		if b.Attributes&recordbatch.AppendTimeBit != 0 {
 			timestamp = b.MaxTimestamp
 		}
-		if err := u.add(route.Entry{Offset: b.FirstOffset + int64(r.OffsetDelta), Timestamp: timestamp, Epoch: epoch, Key: r.Key, Value: r.Value}); err != nil {
+		if err := u.add(route.InputRecord{Offset: b.FirstOffset + int64(r.OffsetDelta), Timestamp: timestamp, Epoch: epoch, Key: r.Key, Value: r.Value}); err != nil {
 			return 0, err
 		}
 	}
@@ -99,7 +99,7 @@ func (u *Unpacker) readOldFormat(stored []byte) (end int64, err error) {
 	read, end := kgo.ProcessFetchPartition(kgo.ProcessFetchPartitionOpts{Offset: u.stretch.From},
 		&kmsg.FetchResponseTopicPartition{RecordBatches: stored}, wholeDecompressor{&u.records}, nil)
 	for _, r := range read.Records {
-		if err := u.add(route.Entry{Offset: r.Offset, Timestamp: r.Timestamp.UnixMilli(), Key: r.Key, Value: r.Value}); err != nil {
+		if err := u.add(route.InputRecord{Offset: r.Offset, Timestamp: r.Timestamp.UnixMilli(), Key: r.Key, Value: r.Value}); err != nil {
 			return 0, err
 		}
 	}

@@ -20,26 +20,26 @@ import (
 // batchRecords is the most that a batch holds.
 const batchRecords = 4096
 
-// Batch is a batch to route. Its ranges leave no gap, though compaction,
+// Input is a batch to route. Its ranges leave no gap, though compaction,
 // aborted transactions and markers leave many between its entries.
-type Batch struct {
-	route.Batch
+type Input struct {
+	route.Input
 	// data holds the entries' keys and values. It has its full capacity from the first entry on.
 	data []byte
 }
 
-var spare = sync.Pool{New: func() any { return &Batch{} }}
+var spare = sync.Pool{New: func() any { return &Input{} }}
 
 // Release recycles a batch.
-func (b *Batch) Release() {
+func (b *Input) Release() {
 	wire.Release(b.data)
-	clear(b.Entries)
-	*b = Batch{Batch: route.Batch{Entries: b.Entries[:0]}}
+	clear(b.Records)
+	*b = Input{Input: route.Input{Records: b.Records[:0]}}
 	spare.Put(b)
 }
 
 // keep copies a key or value into the batch.
-func (b *Batch) keep(part []byte) []byte {
+func (b *Input) keep(part []byte) []byte {
 	if part == nil {
 		return nil
 	}
@@ -55,10 +55,10 @@ type Unpacker struct {
 
 	// The request in hand.
 	batchBytes int
-	take       func(*Batch) error
-	batch      *Batch
+	take       func(*Input) error
+	batch      *Input
 	// The stretch in hand, and its range in batch.
-	stretch *flowv1.Stretch
+	stretch *flowv1.PartitionData
 	within  *flowv1.Range
 }
 
@@ -70,16 +70,16 @@ func New() *Unpacker { return &Unpacker{} }
 // Each batch has at most batchBytes, or one record. Unpack passes all but the
 // last to take, whose error stops it, and always returns the last, which may be
 // empty. With an error, the batches hold all that lies before the fault.
-func (u *Unpacker) Unpack(fetched *flowv1.Fetched, data []byte, batchBytes int, take func(*Batch) error) (last *Batch, err error) {
+func (u *Unpacker) Unpack(fetched *flowv1.Fetched, data []byte, batchBytes int, take func(*Input) error) (last *Input, err error) {
 	defer wire.Release(data)
 	defer u.records.Release()
-	if !fetched.SameAnswer {
+	if !fetched.SameResponse {
 		u.answers++
 	}
 	u.batchBytes, u.take = batchBytes, take
 	u.newBatch()
 	rest := data
-	for _, u.stretch = range fetched.Stretches {
+	for _, u.stretch = range fetched.Partitions {
 		u.newRange(u.stretch.From)
 		if err := u.readStretch(rest[:u.stretch.Size]); err != nil {
 			return u.batch, fmt.Errorf("%s cannot be read from offset %d: %w; to go on without those records, move it past them with shunt offsets seek",
@@ -91,7 +91,7 @@ func (u *Unpacker) Unpack(fetched *flowv1.Fetched, data []byte, batchBytes int, 
 }
 
 func (u *Unpacker) newBatch() {
-	u.batch = spare.Get().(*Batch)
+	u.batch = spare.Get().(*Input)
 	u.batch.Fetch = u.answers
 }
 
@@ -101,7 +101,7 @@ func (u *Unpacker) newRange(from int64) {
 }
 
 // add copies a committed record into the batch in hand, or into a new one if that is full.
-func (u *Unpacker) add(e route.Entry) error {
+func (u *Unpacker) add(e route.InputRecord) error {
 	switch {
 	case e.Offset < u.stretch.From: // A broker starts with the record batch that holds the offset.
 		return nil
@@ -111,7 +111,7 @@ func (u *Unpacker) add(e route.Entry) error {
 		return errors.New("a record's offset lies outside its batch")
 	}
 	size := len(e.Key) + len(e.Value)
-	if n := len(u.batch.Entries); n >= batchRecords || n > 0 && u.batch.Bytes+size > u.batchBytes {
+	if n := len(u.batch.Records); n >= batchRecords || n > 0 && u.batch.Bytes+size > u.batchBytes {
 		full := u.batch
 		u.newBatch()
 		u.newRange(u.within.Until)

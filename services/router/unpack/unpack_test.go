@@ -11,15 +11,15 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
-	"github.com/shunt-cdc/shunt/services/internal/testbed/stored"
+	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed/stored"
 	"github.com/shunt-cdc/shunt/services/router/route"
 )
 
 const batchBytes = 256 << 10
 
 // randomStretch makes committed, aborted and plain batches from an offset on, and returns the entries that they must give.
-func randomStretch(rng *rand.Rand, from int64) (s *flowv1.Stretch, data []byte, want []route.Entry) {
-	s = &flowv1.Stretch{Topic: "t", From: from, Until: max(from-rng.Int64N(3), 0)}
+func randomStretch(rng *rand.Rand, from int64) (s *flowv1.PartitionData, data []byte, want []route.InputRecord) {
+	s = &flowv1.PartitionData{Topic: "t", From: from, Until: max(from-rng.Int64N(3), 0)}
 	for s.Until <= from || rng.IntN(4) > 0 {
 		b := stored.Batch{First: s.Until, Last: s.Until, Codec: stored.Codecs[rng.IntN(len(stored.Codecs))], Producer: rng.Int64N(2)}
 		aborted, size := b.Producer > 0 && rng.IntN(2) == 0, []int{2, 3000, batchBytes}[rng.IntN(3)]
@@ -27,7 +27,7 @@ func randomStretch(rng *rand.Rand, from int64) (s *flowv1.Stretch, data []byte, 
 			r := stored.Record{Offset: b.Last, Key: [][]byte{nil, {}, []byte("k")}[rng.IntN(3)], Value: bytes.Repeat([]byte{byte(b.Last)}, rng.IntN(size))}
 			b.Records, b.Last = append(b.Records, r), b.Last+1+rng.Int64N(2)
 			if !aborted && r.Offset >= from {
-				want = append(want, route.Entry{Offset: r.Offset, Timestamp: stored.Epoch + r.Offset, Key: r.Key, Value: r.Value})
+				want = append(want, route.InputRecord{Offset: r.Offset, Timestamp: stored.Epoch + r.Offset, Key: r.Key, Value: r.Value})
 			}
 		}
 		data, s.Until = append(data, b.Bytes()...), b.Last+1
@@ -45,28 +45,28 @@ func randomStretch(rng *rand.Rand, from int64) (s *flowv1.Stretch, data []byte, 
 	return s, data, want
 }
 
-func unpackAll(u *Unpacker, fetched *flowv1.Fetched, data []byte) (batches []*Batch, err error) {
-	last, err := u.Unpack(fetched, data, batchBytes, func(b *Batch) error {
+func unpackAll(u *Unpacker, fetched *flowv1.Fetched, data []byte) (batches []*Input, err error) {
+	last, err := u.Unpack(fetched, data, batchBytes, func(b *Input) error {
 		batches = append(batches, b)
 		return nil
 	})
 	return append(batches, last), err
 }
 
-func sameEntry(a, b route.Entry) bool {
+func sameEntry(a, b route.InputRecord) bool {
 	return a.Offset == b.Offset && a.Timestamp == b.Timestamp && bytes.Equal(a.Key, b.Key) && (a.Key == nil) == (b.Key == nil) && bytes.Equal(a.Value, b.Value)
 }
 
 // walk checks the batches' limits and that their ranges leave no gap.
-func walk(t *testing.T, batches []*Batch) (entries []route.Entry, frontier int64) {
+func walk(t *testing.T, batches []*Input) (entries []route.InputRecord, frontier int64) {
 	t.Helper()
 	for _, b := range batches {
-		if len(b.Entries) > batchRecords || b.Bytes > batchBytes && len(b.Entries) > 1 {
-			t.Fatalf("a batch has %d records in %d bytes", len(b.Entries), b.Bytes)
+		if len(b.Records) > batchRecords || b.Bytes > batchBytes && len(b.Records) > 1 {
+			t.Fatalf("a batch has %d records in %d bytes", len(b.Records), b.Bytes)
 		}
-		rest := b.Entries
+		rest := b.Records
 		for _, r := range b.Ranges {
-			if r.From != frontier || slices.ContainsFunc(rest[:r.Count], func(e route.Entry) bool { return e.Offset < r.From || e.Offset >= r.Until }) {
+			if r.From != frontier || slices.ContainsFunc(rest[:r.Count], func(e route.InputRecord) bool { return e.Offset < r.From || e.Offset >= r.Until }) {
 				t.Fatalf("range %v follows %d, or lacks its entries", r, frontier)
 			}
 			entries, rest, frontier = append(entries, rest[:r.Count]...), rest[r.Count:], r.Until
@@ -78,17 +78,17 @@ func walk(t *testing.T, batches []*Batch) (entries []route.Entry, frontier int64
 func TestExactlyTheCommittedRecordsComeOut(t *testing.T) {
 	for seed := range uint64(8) {
 		rng, u := rand.New(rand.NewPCG(seed, 0)), New()
-		var held []*Batch // All requests are in flight at once, so that any sharing of memory shows.
-		var want []route.Entry
+		var held []*Input // All requests are in flight at once, so that any sharing of memory shows.
+		var want []route.InputRecord
 		var end int64
 		for range 4 {
-			var stretches []*flowv1.Stretch
+			var stretches []*flowv1.PartitionData
 			var data []byte
 			for range 1 + rng.IntN(2) {
 				s, stored, entries := randomStretch(rng, end)
 				stretches, data, want, end = append(stretches, s), append(data, stored...), append(want, entries...), s.Until
 			}
-			batches, err := unpackAll(u, &flowv1.Fetched{Stretches: stretches}, data)
+			batches, err := unpackAll(u, &flowv1.Fetched{Partitions: stretches}, data)
 			if err != nil {
 				t.Fatalf("seed %d: %v", seed, err)
 			}
@@ -115,7 +115,7 @@ func TestNothingIsSkippedAtADamagedBatch(t *testing.T) {
 			}
 			data := slices.Concat(before, sound, after)
 			data[len(before)+at] ^= 0x41
-			batches, err := unpackAll(New(), &flowv1.Fetched{Stretches: []*flowv1.Stretch{{Topic: "t", Until: 5, Size: uint32(len(data))}}}, data)
+			batches, err := unpackAll(New(), &flowv1.Fetched{Partitions: []*flowv1.PartitionData{{Topic: "t", Until: 5, Size: uint32(len(data))}}}, data)
 			if entries, reached := walk(t, batches); len(entries) != 2 || reached != 2 || !strings.Contains(fmt.Sprint(err), "t/0 cannot be read from offset 2") {
 				t.Fatalf("byte %d: %d entries up to %d, error %v", at, len(entries), reached, err)
 			}

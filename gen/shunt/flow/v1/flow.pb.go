@@ -582,12 +582,12 @@ func (x *Watermarks) GetCommitted() int64 {
 type Fetched struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Counts the stream's requests of this kind from 1.
-	Sequence  uint64     `protobuf:"varint,1,opt,name=sequence,proto3" json:"sequence,omitempty"`
-	Stretches []*Stretch `protobuf:"bytes,2,rep,name=stretches,proto3" json:"stretches,omitempty"`
+	Sequence   uint64           `protobuf:"varint,1,opt,name=sequence,proto3" json:"sequence,omitempty"`
+	Partitions []*PartitionData `protobuf:"bytes,2,rep,name=partitions,proto3" json:"partitions,omitempty"`
 	// More records were waiting at the source, so throughput matters more than latency.
 	Backlog bool `protobuf:"varint,3,opt,name=backlog,proto3" json:"backlog,omitempty"`
 	// These records came in the same answer of a broker as those of the request before.
-	SameAnswer bool `protobuf:"varint,4,opt,name=same_answer,json=sameAnswer,proto3" json:"same_answer,omitempty"`
+	SameResponse bool `protobuf:"varint,4,opt,name=same_response,json=sameResponse,proto3" json:"same_response,omitempty"`
 	// An idle stream sends requests that hold only these.
 	Watermarks    *Watermarks `protobuf:"bytes,5,opt,name=watermarks,proto3" json:"watermarks,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -631,9 +631,9 @@ func (x *Fetched) GetSequence() uint64 {
 	return 0
 }
 
-func (x *Fetched) GetStretches() []*Stretch {
+func (x *Fetched) GetPartitions() []*PartitionData {
 	if x != nil {
-		return x.Stretches
+		return x.Partitions
 	}
 	return nil
 }
@@ -645,9 +645,9 @@ func (x *Fetched) GetBacklog() bool {
 	return false
 }
 
-func (x *Fetched) GetSameAnswer() bool {
+func (x *Fetched) GetSameResponse() bool {
 	if x != nil {
-		return x.SameAnswer
+		return x.SameResponse
 	}
 	return false
 }
@@ -662,7 +662,7 @@ func (x *Fetched) GetWatermarks() *Watermarks {
 // Whole Kafka record batches that cover the source offsets [from, until) of one
 // partition. It starts where the partition's last stretch ended, which may be
 // inside its first record batch.
-type Stretch struct {
+type PartitionData struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Topic     string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
 	Partition int32                  `protobuf:"varint,2,opt,name=partition,proto3" json:"partition,omitempty"`
@@ -680,20 +680,20 @@ type Stretch struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Stretch) Reset() {
-	*x = Stretch{}
+func (x *PartitionData) Reset() {
+	*x = PartitionData{}
 	mi := &file_shunt_flow_v1_flow_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Stretch) String() string {
+func (x *PartitionData) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Stretch) ProtoMessage() {}
+func (*PartitionData) ProtoMessage() {}
 
-func (x *Stretch) ProtoReflect() protoreflect.Message {
+func (x *PartitionData) ProtoReflect() protoreflect.Message {
 	mi := &file_shunt_flow_v1_flow_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -705,61 +705,61 @@ func (x *Stretch) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Stretch.ProtoReflect.Descriptor instead.
-func (*Stretch) Descriptor() ([]byte, []int) {
+// Deprecated: Use PartitionData.ProtoReflect.Descriptor instead.
+func (*PartitionData) Descriptor() ([]byte, []int) {
 	return file_shunt_flow_v1_flow_proto_rawDescGZIP(), []int{9}
 }
 
-func (x *Stretch) GetTopic() string {
+func (x *PartitionData) GetTopic() string {
 	if x != nil {
 		return x.Topic
 	}
 	return ""
 }
 
-func (x *Stretch) GetPartition() int32 {
+func (x *PartitionData) GetPartition() int32 {
 	if x != nil {
 		return x.Partition
 	}
 	return 0
 }
 
-func (x *Stretch) GetFrom() int64 {
+func (x *PartitionData) GetFrom() int64 {
 	if x != nil {
 		return x.From
 	}
 	return 0
 }
 
-func (x *Stretch) GetUntil() int64 {
+func (x *PartitionData) GetUntil() int64 {
 	if x != nil {
 		return x.Until
 	}
 	return 0
 }
 
-func (x *Stretch) GetSize() uint32 {
+func (x *PartitionData) GetSize() uint32 {
 	if x != nil {
 		return x.Size
 	}
 	return 0
 }
 
-func (x *Stretch) GetAborted() []*AbortedTransaction {
+func (x *PartitionData) GetAborted() []*AbortedTransaction {
 	if x != nil {
 		return x.Aborted
 	}
 	return nil
 }
 
-func (x *Stretch) GetEpoch() int32 {
+func (x *PartitionData) GetEpoch() int32 {
 	if x != nil {
 		return x.Epoch
 	}
 	return 0
 }
 
-func (x *Stretch) GetCut() bool {
+func (x *PartitionData) GetCut() bool {
 	if x != nil {
 		return x.Cut
 	}
@@ -839,9 +839,9 @@ type Writes struct {
 	// A stream may send each destination once. Both its ends then keep a list, to
 	// which each batch appends its destinations, and this gives the places in
 	// that list of all that the batch uses. targets are indexes into it.
-	Remembered []uint32 `protobuf:"varint,8,rep,packed,name=remembered,proto3" json:"remembered,omitempty"`
+	DictionaryIndexes []uint32 `protobuf:"varint,8,rep,packed,name=dictionary_indexes,json=dictionaryIndexes,proto3" json:"dictionary_indexes,omitempty"`
 	// Empties that list first.
-	Forget bool `protobuf:"varint,9,opt,name=forget,proto3" json:"forget,omitempty"`
+	ResetDictionary bool `protobuf:"varint,9,opt,name=reset_dictionary,json=resetDictionary,proto3" json:"reset_dictionary,omitempty"`
 	// Those of the Fetched that the batch came from.
 	Watermarks *Watermarks `protobuf:"bytes,10,opt,name=watermarks,proto3" json:"watermarks,omitempty"`
 	// A write's source record has the Kafka timestamp base_timestamp + its delta,
@@ -932,16 +932,16 @@ func (x *Writes) GetLengths() []int32 {
 	return nil
 }
 
-func (x *Writes) GetRemembered() []uint32 {
+func (x *Writes) GetDictionaryIndexes() []uint32 {
 	if x != nil {
-		return x.Remembered
+		return x.DictionaryIndexes
 	}
 	return nil
 }
 
-func (x *Writes) GetForget() bool {
+func (x *Writes) GetResetDictionary() bool {
 	if x != nil {
-		return x.Forget
+		return x.ResetDictionary
 	}
 	return false
 }
@@ -1669,17 +1669,18 @@ const file_shunt_flow_v1_flow_proto_rawDesc = "" +
 	"\n" +
 	"Watermarks\x12\x12\n" +
 	"\x04sent\x18\x01 \x01(\x03R\x04sent\x12\x1c\n" +
-	"\tcommitted\x18\x02 \x01(\x03R\tcommitted\"\xd1\x01\n" +
+	"\tcommitted\x18\x02 \x01(\x03R\tcommitted\"\xdd\x01\n" +
 	"\aFetched\x12\x1a\n" +
-	"\bsequence\x18\x01 \x01(\x04R\bsequence\x124\n" +
-	"\tstretches\x18\x02 \x03(\v2\x16.shunt.flow.v1.StretchR\tstretches\x12\x18\n" +
-	"\abacklog\x18\x03 \x01(\bR\abacklog\x12\x1f\n" +
-	"\vsame_answer\x18\x04 \x01(\bR\n" +
-	"sameAnswer\x129\n" +
+	"\bsequence\x18\x01 \x01(\x04R\bsequence\x12<\n" +
+	"\n" +
+	"partitions\x18\x02 \x03(\v2\x1c.shunt.flow.v1.PartitionDataR\n" +
+	"partitions\x12\x18\n" +
+	"\abacklog\x18\x03 \x01(\bR\abacklog\x12#\n" +
+	"\rsame_response\x18\x04 \x01(\bR\fsameResponse\x129\n" +
 	"\n" +
 	"watermarks\x18\x05 \x01(\v2\x19.shunt.flow.v1.WatermarksR\n" +
-	"watermarks\"\xe0\x01\n" +
-	"\aStretch\x12\x14\n" +
+	"watermarks\"\xe6\x01\n" +
+	"\rPartitionData\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x1c\n" +
 	"\tpartition\x18\x02 \x01(\x05R\tpartition\x12\x12\n" +
 	"\x04from\x18\x03 \x01(\x03R\x04from\x12\x14\n" +
@@ -1691,7 +1692,7 @@ const file_shunt_flow_v1_flow_proto_rawDesc = "" +
 	"\x12AbortedTransaction\x12\x1f\n" +
 	"\vproducer_id\x18\x01 \x01(\x03R\n" +
 	"producerId\x12!\n" +
-	"\ffirst_offset\x18\x02 \x01(\x03R\vfirstOffset\"\xbf\x03\n" +
+	"\ffirst_offset\x18\x02 \x01(\x03R\vfirstOffset\"\xe1\x03\n" +
 	"\x06Writes\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x04R\bsequence\x12,\n" +
 	"\x06ranges\x18\x02 \x03(\v2\x14.shunt.flow.v1.RangeR\x06ranges\x12\x18\n" +
@@ -1699,11 +1700,9 @@ const file_shunt_flow_v1_flow_proto_rawDesc = "" +
 	"\fdestinations\x18\x04 \x03(\v2\x1a.shunt.flow.v1.DestinationR\fdestinations\x12\x18\n" +
 	"\atargets\x18\x05 \x03(\rR\atargets\x12\x18\n" +
 	"\aoffsets\x18\x06 \x03(\x03R\aoffsets\x12\x18\n" +
-	"\alengths\x18\a \x03(\x11R\alengths\x12\x1e\n" +
-	"\n" +
-	"remembered\x18\b \x03(\rR\n" +
-	"remembered\x12\x16\n" +
-	"\x06forget\x18\t \x01(\bR\x06forget\x129\n" +
+	"\alengths\x18\a \x03(\x11R\alengths\x12-\n" +
+	"\x12dictionary_indexes\x18\b \x03(\rR\x11dictionaryIndexes\x12)\n" +
+	"\x10reset_dictionary\x18\t \x01(\bR\x0fresetDictionary\x129\n" +
 	"\n" +
 	"watermarks\x18\n" +
 	" \x01(\v2\x19.shunt.flow.v1.WatermarksR\n" +
@@ -1780,7 +1779,7 @@ var file_shunt_flow_v1_flow_proto_goTypes = []any{
 	(*Range)(nil),                 // 6: shunt.flow.v1.Range
 	(*Watermarks)(nil),            // 7: shunt.flow.v1.Watermarks
 	(*Fetched)(nil),               // 8: shunt.flow.v1.Fetched
-	(*Stretch)(nil),               // 9: shunt.flow.v1.Stretch
+	(*PartitionData)(nil),         // 9: shunt.flow.v1.PartitionData
 	(*AbortedTransaction)(nil),    // 10: shunt.flow.v1.AbortedTransaction
 	(*Writes)(nil),                // 11: shunt.flow.v1.Writes
 	(*Destination)(nil),           // 12: shunt.flow.v1.Destination
@@ -1799,9 +1798,9 @@ var file_shunt_flow_v1_flow_proto_depIdxs = []int32{
 	2,  // 1: shunt.flow.v1.Open.partitions:type_name -> shunt.flow.v1.Partition
 	1,  // 2: shunt.flow.v1.Opened.marks:type_name -> shunt.flow.v1.PartitionPositions
 	1,  // 3: shunt.flow.v1.Begin.starts:type_name -> shunt.flow.v1.PartitionPositions
-	9,  // 4: shunt.flow.v1.Fetched.stretches:type_name -> shunt.flow.v1.Stretch
+	9,  // 4: shunt.flow.v1.Fetched.partitions:type_name -> shunt.flow.v1.PartitionData
 	7,  // 5: shunt.flow.v1.Fetched.watermarks:type_name -> shunt.flow.v1.Watermarks
-	10, // 6: shunt.flow.v1.Stretch.aborted:type_name -> shunt.flow.v1.AbortedTransaction
+	10, // 6: shunt.flow.v1.PartitionData.aborted:type_name -> shunt.flow.v1.AbortedTransaction
 	6,  // 7: shunt.flow.v1.Writes.ranges:type_name -> shunt.flow.v1.Range
 	12, // 8: shunt.flow.v1.Writes.destinations:type_name -> shunt.flow.v1.Destination
 	7,  // 9: shunt.flow.v1.Writes.watermarks:type_name -> shunt.flow.v1.Watermarks

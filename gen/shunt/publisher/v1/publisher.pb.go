@@ -278,7 +278,7 @@ type DeliverRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Kind:
 	//
-	//	*DeliverRequest_Parcel
+	//	*DeliverRequest_Writes
 	//	*DeliverRequest_Fence
 	//	*DeliverRequest_Watch
 	//	*DeliverRequest_Letters
@@ -324,10 +324,10 @@ func (x *DeliverRequest) GetKind() isDeliverRequest_Kind {
 	return nil
 }
 
-func (x *DeliverRequest) GetParcel() *Parcel {
+func (x *DeliverRequest) GetWrites() *DirectWrites {
 	if x != nil {
-		if x, ok := x.Kind.(*DeliverRequest_Parcel); ok {
-			return x.Parcel
+		if x, ok := x.Kind.(*DeliverRequest_Writes); ok {
+			return x.Writes
 		}
 	}
 	return nil
@@ -364,8 +364,8 @@ type isDeliverRequest_Kind interface {
 	isDeliverRequest_Kind()
 }
 
-type DeliverRequest_Parcel struct {
-	Parcel *Parcel `protobuf:"bytes,1,opt,name=parcel,proto3,oneof"`
+type DeliverRequest_Writes struct {
+	Writes *DirectWrites `protobuf:"bytes,1,opt,name=writes,proto3,oneof"`
 }
 
 type DeliverRequest_Fence struct {
@@ -380,7 +380,7 @@ type DeliverRequest_Letters struct {
 	Letters *Letters `protobuf:"bytes,4,opt,name=letters,proto3,oneof"`
 }
 
-func (*DeliverRequest_Parcel) isDeliverRequest_Kind() {}
+func (*DeliverRequest_Writes) isDeliverRequest_Kind() {}
 
 func (*DeliverRequest_Fence) isDeliverRequest_Kind() {}
 
@@ -389,27 +389,27 @@ func (*DeliverRequest_Watch) isDeliverRequest_Kind() {}
 func (*DeliverRequest_Letters) isDeliverRequest_Kind() {}
 
 // Writes that belong to no source range.
-type Parcel struct {
+type DirectWrites struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Items         []*Item                `protobuf:"bytes,1,rep,name=items,proto3" json:"items,omitempty"`
+	Items         []*DirectWrite         `protobuf:"bytes,1,rep,name=items,proto3" json:"items,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Parcel) Reset() {
-	*x = Parcel{}
+func (x *DirectWrites) Reset() {
+	*x = DirectWrites{}
 	mi := &file_shunt_publisher_v1_publisher_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Parcel) String() string {
+func (x *DirectWrites) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Parcel) ProtoMessage() {}
+func (*DirectWrites) ProtoMessage() {}
 
-func (x *Parcel) ProtoReflect() protoreflect.Message {
+func (x *DirectWrites) ProtoReflect() protoreflect.Message {
 	mi := &file_shunt_publisher_v1_publisher_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -421,12 +421,12 @@ func (x *Parcel) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Parcel.ProtoReflect.Descriptor instead.
-func (*Parcel) Descriptor() ([]byte, []int) {
+// Deprecated: Use DirectWrites.ProtoReflect.Descriptor instead.
+func (*DirectWrites) Descriptor() ([]byte, []int) {
 	return file_shunt_publisher_v1_publisher_proto_rawDescGZIP(), []int{5}
 }
 
-func (x *Parcel) GetItems() []*Item {
+func (x *DirectWrites) GetItems() []*DirectWrite {
 	if x != nil {
 		return x.Items
 	}
@@ -434,7 +434,7 @@ func (x *Parcel) GetItems() []*Item {
 }
 
 // One write.
-type Item struct {
+type DirectWrite struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A Kafka destination has all its headers in `headers`.
 	Destination *v1.Destination `protobuf:"bytes,1,opt,name=destination,proto3" json:"destination,omitempty"`
@@ -449,20 +449,20 @@ type Item struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Item) Reset() {
-	*x = Item{}
+func (x *DirectWrite) Reset() {
+	*x = DirectWrite{}
 	mi := &file_shunt_publisher_v1_publisher_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Item) String() string {
+func (x *DirectWrite) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Item) ProtoMessage() {}
+func (*DirectWrite) ProtoMessage() {}
 
-func (x *Item) ProtoReflect() protoreflect.Message {
+func (x *DirectWrite) ProtoReflect() protoreflect.Message {
 	mi := &file_shunt_publisher_v1_publisher_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -474,40 +474,40 @@ func (x *Item) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Item.ProtoReflect.Descriptor instead.
-func (*Item) Descriptor() ([]byte, []int) {
+// Deprecated: Use DirectWrite.ProtoReflect.Descriptor instead.
+func (*DirectWrite) Descriptor() ([]byte, []int) {
 	return file_shunt_publisher_v1_publisher_proto_rawDescGZIP(), []int{6}
 }
 
-func (x *Item) GetDestination() *v1.Destination {
+func (x *DirectWrite) GetDestination() *v1.Destination {
 	if x != nil {
 		return x.Destination
 	}
 	return nil
 }
 
-func (x *Item) GetKey() []byte {
+func (x *DirectWrite) GetKey() []byte {
 	if x != nil {
 		return x.Key
 	}
 	return nil
 }
 
-func (x *Item) GetValue() []byte {
+func (x *DirectWrite) GetValue() []byte {
 	if x != nil {
 		return x.Value
 	}
 	return nil
 }
 
-func (x *Item) GetPartition() int32 {
+func (x *DirectWrite) GetPartition() int32 {
 	if x != nil {
 		return x.Partition
 	}
 	return 0
 }
 
-func (x *Item) GetTimestamp() int64 {
+func (x *DirectWrite) GetTimestamp() int64 {
 	if x != nil {
 		return x.Timestamp
 	}
@@ -657,7 +657,7 @@ type Letter struct {
 	// The key of its note.
 	Note string `protobuf:"bytes,1,opt,name=note,proto3" json:"note,omitempty"`
 	// Has no items if failure is set.
-	Parcel        *Parcel        `protobuf:"bytes,2,opt,name=parcel,proto3" json:"parcel,omitempty"`
+	Writes        *DirectWrites  `protobuf:"bytes,2,opt,name=writes,proto3" json:"writes,omitempty"`
 	Failure       *v1.DeadLetter `protobuf:"bytes,3,opt,name=failure,proto3" json:"failure,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -700,9 +700,9 @@ func (x *Letter) GetNote() string {
 	return ""
 }
 
-func (x *Letter) GetParcel() *Parcel {
+func (x *Letter) GetWrites() *DirectWrites {
 	if x != nil {
-		return x.Parcel
+		return x.Writes
 	}
 	return nil
 }
@@ -719,7 +719,7 @@ type DeliverResponse struct {
 	// Of the parcel's items, or of the letters.
 	Rejections []*v11.Rejection `protobuf:"bytes,1,rep,name=rejections,proto3" json:"rejections,omitempty"`
 	// A watched key was written, so the letters were not. Watch again.
-	Overtaken     bool `protobuf:"varint,2,opt,name=overtaken,proto3" json:"overtaken,omitempty"`
+	Conflict      bool `protobuf:"varint,2,opt,name=conflict,proto3" json:"conflict,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -761,9 +761,9 @@ func (x *DeliverResponse) GetRejections() []*v11.Rejection {
 	return nil
 }
 
-func (x *DeliverResponse) GetOvertaken() bool {
+func (x *DeliverResponse) GetConflict() bool {
 	if x != nil {
-		return x.Overtaken
+		return x.Conflict
 	}
 	return false
 }
@@ -787,16 +787,16 @@ const file_shunt_publisher_v1_publisher_proto_rawDesc = "" +
 	"\bsequence\x18\x01 \x01(\x04R\bsequence\x12:\n" +
 	"\n" +
 	"rejections\x18\x02 \x03(\v2\x1a.shunt.router.v1.RejectionR\n" +
-	"rejections\"\xed\x01\n" +
-	"\x0eDeliverRequest\x124\n" +
-	"\x06parcel\x18\x01 \x01(\v2\x1a.shunt.publisher.v1.ParcelH\x00R\x06parcel\x121\n" +
+	"rejections\"\xf3\x01\n" +
+	"\x0eDeliverRequest\x12:\n" +
+	"\x06writes\x18\x01 \x01(\v2 .shunt.publisher.v1.DirectWritesH\x00R\x06writes\x121\n" +
 	"\x05fence\x18\x02 \x01(\v2\x19.shunt.publisher.v1.FenceH\x00R\x05fence\x121\n" +
 	"\x05watch\x18\x03 \x01(\v2\x19.shunt.publisher.v1.WatchH\x00R\x05watch\x127\n" +
 	"\aletters\x18\x04 \x01(\v2\x1b.shunt.publisher.v1.LettersH\x00R\alettersB\x06\n" +
-	"\x04kind\"8\n" +
-	"\x06Parcel\x12.\n" +
-	"\x05items\x18\x01 \x03(\v2\x18.shunt.publisher.v1.ItemR\x05items\"\xc4\x01\n" +
-	"\x04Item\x12<\n" +
+	"\x04kind\"E\n" +
+	"\fDirectWrites\x125\n" +
+	"\x05items\x18\x01 \x03(\v2\x1f.shunt.publisher.v1.DirectWriteR\x05items\"\xcb\x01\n" +
+	"\vDirectWrite\x12<\n" +
 	"\vdestination\x18\x01 \x01(\v2\x1a.shunt.flow.v1.DestinationR\vdestination\x12\x15\n" +
 	"\x03key\x18\x02 \x01(\fH\x00R\x03key\x88\x01\x01\x12\x19\n" +
 	"\x05value\x18\x03 \x01(\fH\x01R\x05value\x88\x01\x01\x12\x1c\n" +
@@ -809,16 +809,16 @@ const file_shunt_publisher_v1_publisher_proto_rawDesc = "" +
 	"\x05Watch\x12\x12\n" +
 	"\x04keys\x18\x01 \x03(\fR\x04keys\"?\n" +
 	"\aLetters\x124\n" +
-	"\aletters\x18\x01 \x03(\v2\x1a.shunt.publisher.v1.LetterR\aletters\"\x85\x01\n" +
+	"\aletters\x18\x01 \x03(\v2\x1a.shunt.publisher.v1.LetterR\aletters\"\x8b\x01\n" +
 	"\x06Letter\x12\x12\n" +
-	"\x04note\x18\x01 \x01(\tR\x04note\x122\n" +
-	"\x06parcel\x18\x02 \x01(\v2\x1a.shunt.publisher.v1.ParcelR\x06parcel\x123\n" +
-	"\afailure\x18\x03 \x01(\v2\x19.shunt.flow.v1.DeadLetterR\afailure\"k\n" +
+	"\x04note\x18\x01 \x01(\tR\x04note\x128\n" +
+	"\x06writes\x18\x02 \x01(\v2 .shunt.publisher.v1.DirectWritesR\x06writes\x123\n" +
+	"\afailure\x18\x03 \x01(\v2\x19.shunt.flow.v1.DeadLetterR\afailure\"i\n" +
 	"\x0fDeliverResponse\x12:\n" +
 	"\n" +
 	"rejections\x18\x01 \x03(\v2\x1a.shunt.router.v1.RejectionR\n" +
-	"rejections\x12\x1c\n" +
-	"\tovertaken\x18\x02 \x01(\bR\tovertaken2\x8d\x02\n" +
+	"rejections\x12\x1a\n" +
+	"\bconflict\x18\x02 \x01(\bR\bconflict2\x8d\x02\n" +
 	"\tPublisher\x12V\n" +
 	"\aPublish\x12\".shunt.publisher.v1.PublishRequest\x1a#.shunt.publisher.v1.PublishResponse(\x010\x01\x12P\n" +
 	"\x05Write\x12 .shunt.publisher.v1.WriteRequest\x1a!.shunt.publisher.v1.WriteResponse(\x010\x01\x12V\n" +
@@ -844,8 +844,8 @@ var file_shunt_publisher_v1_publisher_proto_goTypes = []any{
 	(*WriteRequest)(nil),    // 2: shunt.publisher.v1.WriteRequest
 	(*WriteResponse)(nil),   // 3: shunt.publisher.v1.WriteResponse
 	(*DeliverRequest)(nil),  // 4: shunt.publisher.v1.DeliverRequest
-	(*Parcel)(nil),          // 5: shunt.publisher.v1.Parcel
-	(*Item)(nil),            // 6: shunt.publisher.v1.Item
+	(*DirectWrites)(nil),    // 5: shunt.publisher.v1.DirectWrites
+	(*DirectWrite)(nil),     // 6: shunt.publisher.v1.DirectWrite
 	(*Fence)(nil),           // 7: shunt.publisher.v1.Fence
 	(*Watch)(nil),           // 8: shunt.publisher.v1.Watch
 	(*Letters)(nil),         // 9: shunt.publisher.v1.Letters
@@ -867,14 +867,14 @@ var file_shunt_publisher_v1_publisher_proto_depIdxs = []int32{
 	15, // 3: shunt.publisher.v1.PublishResponse.reply:type_name -> shunt.flow.v1.Reply
 	16, // 4: shunt.publisher.v1.WriteRequest.writes:type_name -> shunt.router.v1.Output
 	17, // 5: shunt.publisher.v1.WriteResponse.rejections:type_name -> shunt.router.v1.Rejection
-	5,  // 6: shunt.publisher.v1.DeliverRequest.parcel:type_name -> shunt.publisher.v1.Parcel
+	5,  // 6: shunt.publisher.v1.DeliverRequest.writes:type_name -> shunt.publisher.v1.DirectWrites
 	7,  // 7: shunt.publisher.v1.DeliverRequest.fence:type_name -> shunt.publisher.v1.Fence
 	8,  // 8: shunt.publisher.v1.DeliverRequest.watch:type_name -> shunt.publisher.v1.Watch
 	9,  // 9: shunt.publisher.v1.DeliverRequest.letters:type_name -> shunt.publisher.v1.Letters
-	6,  // 10: shunt.publisher.v1.Parcel.items:type_name -> shunt.publisher.v1.Item
-	18, // 11: shunt.publisher.v1.Item.destination:type_name -> shunt.flow.v1.Destination
+	6,  // 10: shunt.publisher.v1.DirectWrites.items:type_name -> shunt.publisher.v1.DirectWrite
+	18, // 11: shunt.publisher.v1.DirectWrite.destination:type_name -> shunt.flow.v1.Destination
 	10, // 12: shunt.publisher.v1.Letters.letters:type_name -> shunt.publisher.v1.Letter
-	5,  // 13: shunt.publisher.v1.Letter.parcel:type_name -> shunt.publisher.v1.Parcel
+	5,  // 13: shunt.publisher.v1.Letter.writes:type_name -> shunt.publisher.v1.DirectWrites
 	19, // 14: shunt.publisher.v1.Letter.failure:type_name -> shunt.flow.v1.DeadLetter
 	17, // 15: shunt.publisher.v1.DeliverResponse.rejections:type_name -> shunt.router.v1.Rejection
 	0,  // 16: shunt.publisher.v1.Publisher.Publish:input_type -> shunt.publisher.v1.PublishRequest
@@ -901,7 +901,7 @@ func file_shunt_publisher_v1_publisher_proto_init() {
 		(*PublishRequest_Writes)(nil),
 	}
 	file_shunt_publisher_v1_publisher_proto_msgTypes[4].OneofWrappers = []any{
-		(*DeliverRequest_Parcel)(nil),
+		(*DeliverRequest_Writes)(nil),
 		(*DeliverRequest_Fence)(nil),
 		(*DeliverRequest_Watch)(nil),
 		(*DeliverRequest_Letters)(nil),

@@ -21,10 +21,11 @@ import (
 
 	ingestv1 "github.com/shunt-cdc/shunt/gen/shunt/ingest/v1"
 	routerv1 "github.com/shunt-cdc/shunt/gen/shunt/router/v1"
+	"github.com/shunt-cdc/shunt/services/internal/cli/lines"
 	"github.com/shunt-cdc/shunt/services/internal/config"
-	"github.com/shunt-cdc/shunt/services/internal/embedded"
+	"github.com/shunt-cdc/shunt/services/internal/demo/embedded"
 	"github.com/shunt-cdc/shunt/services/internal/kafkaconn"
-	"github.com/shunt-cdc/shunt/services/internal/lines"
+	"github.com/shunt-cdc/shunt/services/internal/rediskey"
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
 )
 
@@ -120,7 +121,7 @@ func (s *stage) stats(ctx context.Context) (*routerv1.GetStatsResponse, error) {
 
 // position is how many of a topic's records every sink holds, as the offsets hash tells.
 func (s *stage) position(topic string) (n int) {
-	_, _ = fmt.Sscan(s.servers.Redis.HGet(s.cfg.OffsetsKey(topic, s.cfg.Kafka.Group), "0"), &n) // No field yet means 0.
+	_, _ = fmt.Sscan(s.servers.Redis.HGet(rediskey.Offsets(s.cfg, topic, s.cfg.Kafka.Group), "0"), &n) // No field yet means 0.
 	return n
 }
 

@@ -14,8 +14,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	pipelinev1 "github.com/shunt-cdc/shunt/gen/shunt/pipeline/v1"
+	"github.com/shunt-cdc/shunt/services/internal/cli/lines"
 	"github.com/shunt-cdc/shunt/services/internal/config"
-	"github.com/shunt-cdc/shunt/services/internal/lines"
 	"github.com/shunt-cdc/shunt/services/router"
 	"github.com/shunt-cdc/shunt/services/router/format"
 )

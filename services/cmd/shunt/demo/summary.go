@@ -17,6 +17,7 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/config"
 	"github.com/shunt-cdc/shunt/services/internal/deadletter"
 	"github.com/shunt-cdc/shunt/services/internal/kafkaconn"
+	"github.com/shunt-cdc/shunt/services/internal/rediskey"
 )
 
 const (
@@ -134,7 +135,7 @@ var placeholder = regexp.MustCompile(`\\\{.*?\\\}`)
 // redisRows counts the keys that are left under each pattern that the routes wrote to.
 func (s *stage) redisRows(stats *routerv1.GetStatsResponse) (rows [][]string) {
 	keys := slices.DeleteFunc(s.servers.Redis.Keys(), func(key string) bool {
-		return strings.HasPrefix(key, "shunt:") || s.servers.Redis.Type(key) != "string"
+		return strings.HasPrefix(key, rediskey.Prefix) || s.servers.Redis.Type(key) != "string"
 	})
 	for _, o := range stats.Outputs {
 		// A name that the router has clipped may not be valid, and then matches nothing anyway.

@@ -14,10 +14,10 @@ import (
 
 	pipelinev1 "github.com/shunt-cdc/shunt/gen/shunt/pipeline/v1"
 	"github.com/shunt-cdc/shunt/services/internal/config"
+	"github.com/shunt-cdc/shunt/services/internal/demo/shop"
 	"github.com/shunt-cdc/shunt/services/internal/kafkaconn"
 	"github.com/shunt-cdc/shunt/services/internal/logs"
 	"github.com/shunt-cdc/shunt/services/internal/redisconn"
-	"github.com/shunt-cdc/shunt/services/internal/shop"
 )
 
 const factSet, dimensionSet = "FACT:TABLES", "DIM:TABLES"
@@ -59,7 +59,7 @@ func (t Traffic) Write(ctx context.Context, cfg *config.Config, log *slog.Logger
 	}
 	defer redis.Close()
 
-	var trouble logs.Trouble
+	var trouble logs.RepeatedError
 	for ctx.Err() == nil {
 		err := createTopic(ctx, kafka, topic, brokerDefault, nil)
 		for set, tables := range sets {

@@ -14,6 +14,7 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/config"
 	"github.com/shunt-cdc/shunt/services/internal/kafkaconn"
 	"github.com/shunt-cdc/shunt/services/internal/mark"
+	"github.com/shunt-cdc/shunt/services/internal/rediskey"
 )
 
 const (
@@ -39,7 +40,7 @@ func (c *checker) offsetsFound(ctx context.Context) (string, error) {
 	scanEnd := time.Now().Add(scanTime)
 	for _, topic := range c.sources.Names() {
 		if slices.ContainsFunc(byTopic[topic], func(lag *keeperv1.PartitionLag) bool { return lag.Offsets.Etag != "" }) {
-			c.checkHash(c.Config.OffsetsKey(topic, c.Config.Kafka.Group), byTopic[topic])
+			c.checkHash(rediskey.Offsets(c.Config, topic, c.Config.Kafka.Group), byTopic[topic])
 		} else if err := c.explainMissingHash(ctx, topic, scanEnd); err != nil {
 			return "", err
 		}
@@ -70,7 +71,7 @@ func (c *checker) checkHash(key string, partitions []*keeperv1.PartitionLag) {
 // explainMissingHash tells a first start from a wrong name, which would repeat or skip records.
 func (c *checker) explainMissingHash(ctx context.Context, topic string, scanEnd time.Time) error {
 	group, start := c.Config.Kafka.Group, c.Config.SourceOf(topic).Start
-	key, id := c.Config.OffsetsKey(topic, group), c.sources[topic].ID
+	key, id := rediskey.Offsets(c.Config, topic, group), c.sources[topic].ID
 	var partitions []*flowv1.Partition
 	for number := range c.sources[topic].Partitions {
 		partitions = append(partitions, &flowv1.Partition{Topic: topic, Partition: number, TopicId: id[:]})
@@ -105,7 +106,7 @@ func (c *checker) nearMisses(ctx context.Context, topic string, end time.Time) (
 		if len(found) == maxNearMisses {
 			break
 		}
-		if !strings.HasPrefix(key, "shunt:") && !slices.Contains(found, key) && holdsOffsets(c.redis.HGetAll(ctx, key).Val()) {
+		if !strings.HasPrefix(key, rediskey.Prefix) && !slices.Contains(found, key) && holdsOffsets(c.redis.HGetAll(ctx, key).Val()) {
 			found = append(found, key)
 		}
 	}
@@ -140,7 +141,7 @@ func (c *checker) nobodyElseWrites(ctx context.Context) (string, error) {
 		for _, offsets := range resp.Partitions {
 			p := mark.PartitionOf(offsets)
 			if now[p] = offsets.Etag; before != nil && offsets.Edited && now[p] != before[p] {
-				return "", fmt.Errorf("something else is still writing %s; stop the old job first", c.Config.OffsetsKey(p.Topic, c.Config.Kafka.Group))
+				return "", fmt.Errorf("something else is still writing %s; stop the old job first", rediskey.Offsets(c.Config, p.Topic, c.Config.Kafka.Group))
 			}
 		}
 		if before = now; time.Now().After(end) {

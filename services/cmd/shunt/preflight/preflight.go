@@ -14,8 +14,10 @@ import (
 	keeperv1 "github.com/shunt-cdc/shunt/gen/shunt/offsetkeeper/v1"
 	"github.com/shunt-cdc/shunt/services/internal/config"
 	"github.com/shunt-cdc/shunt/services/internal/kafkaconn"
+	"github.com/shunt-cdc/shunt/services/internal/mark"
 	"github.com/shunt-cdc/shunt/services/internal/redisconn"
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
+	"github.com/shunt-cdc/shunt/services/sinks"
 )
 
 // The verdicts. Only Fail is a finding.
@@ -40,11 +42,9 @@ type Options struct {
 	Instance string
 	// Watch is how long to watch the offsets hash for another writer.
 	Watch time.Duration
-	// PingSearch, if set, asks OpenSearch whether it lets us in.
-	PingSearch func(context.Context) error
 }
 
-const stepTimeout = 2 * kafkaconn.Patience
+const stepTimeout = 2 * kafkaconn.RequestTimeout
 
 type checker struct {
 	Options
@@ -91,8 +91,16 @@ func Run(ctx context.Context, options Options) ([]Result, error) {
 			c.step(ctx, "old job", func(context.Context) (string, error) { return c.nobodyElseWrites(ctx) })
 		}
 	}
-	if c.PingSearch != nil {
-		c.step(ctx, "opensearch", func(ctx context.Context) (string, error) { return "it answers", c.PingSearch(ctx) })
+	for _, store := range sinks.Stores {
+		if store.Name() == mark.Redis || store.RequireSettings(c.Config) != nil {
+			continue // Redis has been checked above, and the pipeline does not use a store without settings.
+		}
+		client, err := store.Connect(c.Config, c.redis)
+		if err != nil {
+			return nil, err
+		}
+		c.step(ctx, store.Name(), func(ctx context.Context) (string, error) { return "it answers", client.Ping(ctx) })
+		client.Close()
 	}
 	return c.results, ctx.Err()
 }

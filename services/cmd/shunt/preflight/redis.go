@@ -10,6 +10,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/shunt-cdc/shunt/services/internal/redisconn"
+	"github.com/shunt-cdc/shunt/services/internal/rediskey"
 )
 
 func (c *checker) redisAnswers(ctx context.Context) (string, error) {
@@ -38,10 +39,10 @@ end
 return -1`)
 
 func (c *checker) redisAllows(ctx context.Context) (string, error) {
-	const own = "shunt:check"
+	const own = rediskey.PermissionCheck
 	needed := [][]string{{"WATCH", own}, {"MGET", own}, {"MSET", own, "0"}, {"SET", own, "0"}, {"HSET", own, "0", "0"}, {"SADD", own, "0"}, {"XADD", own, "*", "0", "0"}}
 	for _, topic := range c.sources.Names() {
-		key := c.Config.OffsetsKey(topic, c.Config.Kafka.Group)
+		key := rediskey.Offsets(c.Config, topic, c.Config.Kafka.Group)
 		needed = append(needed, []string{"HGETALL", key}, []string{"HSET", key, "0", "0"})
 	}
 	for _, route := range c.Config.Routes {

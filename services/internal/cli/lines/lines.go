@@ -1,0 +1,50 @@
+// Package lines reads a file of messages, one a line, as people save it.
+package lines
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+
+	"github.com/shunt-cdc/shunt/services/internal/rpc"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// MaxBytes is the longest line, with its line ending, that Read accepts.
+const MaxBytes = rpc.MaxExplainBytes
+
+// Line is one message.
+type Line struct {
+	// Number counts from 1 and includes blank lines, as an editor does.
+	Number int
+	// Text has no white space around it. It belongs to the caller.
+	Text []byte
+}
+
+// Read yields the lines of r that are not blank. A byte order mark picks UTF-8
+// or UTF-16. Without one the bytes pass unchanged, so that invalid UTF-8 is
+// refused by whoever parses the message, not repaired here. An error ends the
+// sequence.
+func Read(r io.Reader) iter.Seq2[Line, error] {
+	return func(yield func(Line, error) bool) {
+		scanner := bufio.NewScanner(transform.NewReader(r, unicode.BOMOverride(transform.Nop)))
+		scanner.Buffer(make([]byte, 64<<10), MaxBytes)
+		number := 1
+		for ; scanner.Scan(); number++ {
+			text := bytes.TrimSpace(scanner.Bytes())
+			if len(text) > 0 && !yield(Line{Number: number, Text: bytes.Clone(text)}, nil) {
+				return
+			}
+		}
+		switch err := scanner.Err(); {
+		case errors.Is(err, bufio.ErrTooLong):
+			yield(Line{}, fmt.Errorf("line %d is longer than %d MiB; the file must hold one message a line", number, MaxBytes>>20))
+		case err != nil:
+			yield(Line{}, fmt.Errorf("reading line %d: %w", number, err))
+		}
+	}
+}

@@ -1,0 +1,146 @@
+// Package testbed runs the real shunt binary against Kafka and Redis, for
+// end-to-end tests, fault tests and benchmarks.
+//
+//	bed := testbed.New(t)
+//	source := bed.CreateTopic("ODS", 4)
+//	p := bed.Pipeline(`
+//	sources: [{topic: "{bed}ODS", format: maxwell}]
+//	routes: [{name: all, kafka: {topic: "{bed}DWD_{TABLE}"}}]`)
+//	p.Start()
+//	bed.ProduceValues(source, message)
+//	p.WaitCaughtUp(source)
+//	records := bed.Read(bed.Name + "DWD_ORDER_INFO")
+//
+// Whatever goes wrong fails the test, so call it from the test's goroutine
+// unless a comment says otherwise. Everything is stopped when the test ends, and
+// a failed test shows the end of each process's log. It reads these variables:
+//
+//	SHUNT_TEST_SERVERS=real           Apache Kafka and Redis from deploy/servers.sh, not the embedded ones
+//	SHUNT_TEST_TRANSACTION_VERSION=1  the real broker's transaction protocol (default 2)
+//	SHUNT_TEST_PATIENCE=20s           how long a wait lasts before it fails the test (default 2m)
+//	SHUNT_BIN=PATH                    this binary, not one built from the source
+package testbed
+
+import (
+	"cmp"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/shunt-cdc/shunt/services/internal/demo/embedded"
+)
+
+// Patience is how long any wait lasts before it fails the test. It is generous
+// because only a failing test uses it up.
+var Patience = patience()
+
+func patience() time.Duration {
+	given, err := time.ParseDuration(cmp.Or(os.Getenv("SHUNT_TEST_PATIENCE"), "2m"))
+	if err != nil {
+		panic("SHUNT_TEST_PATIENCE: " + err.Error())
+	}
+	return given
+}
+
+// Bed is one test's Kafka and Redis. The Redis is the test's own. A real broker
+// is shared with the other tests of the binary, so topics and groups must start
+// with Name.
+type Bed struct {
+	// Name is unique, and the start of no other bed's, such as "t7_".
+	Name     string
+	Brokers  []string
+	RedisURL string
+
+	// Kafka produces to the partition that a record names, in batches of up to 1 MB.
+	Kafka *kgo.Client
+	Admin *kadm.Client
+	Redis *redis.Client
+	// Embedded is nil on real servers.
+	Embedded *embedded.Servers
+
+	t       testing.TB
+	options []kgo.Opt
+}
+
+var beds atomic.Int64
+
+// Real says whether New gives real servers.
+func Real() bool { return os.Getenv("SHUNT_TEST_SERVERS") == "real" }
+
+// NeedReal skips a test that means nothing on the embedded servers.
+func NeedReal(t testing.TB) {
+	t.Helper()
+	if !Real() {
+		t.Skip("needs real servers: set SHUNT_TEST_SERVERS=real")
+	}
+}
+
+// New returns a bed on embedded or real servers, as SHUNT_TEST_SERVERS says.
+func New(t testing.TB) *Bed {
+	t.Helper()
+	if Real() {
+		return On(t, SharedKafka(t), StartRedis(t).URL())
+	}
+	if choice := os.Getenv("SHUNT_TEST_SERVERS"); choice != "" && choice != "embedded" {
+		t.Fatalf("SHUNT_TEST_SERVERS is %q; the choices are embedded and real", choice)
+	}
+	servers, err := embedded.Start()
+	check(t, err)
+	t.Cleanup(servers.Close)
+	b := On(t, servers.Brokers(), servers.RedisURL())
+	b.Embedded = servers
+	return b
+}
+
+// On returns a bed on servers that the test has started itself. The options go
+// to each of the bed's Kafka clients, for example to let them log in.
+func On(t testing.TB, brokers []string, redisURL string, options ...kgo.Opt) *Bed {
+	t.Helper()
+	b := &Bed{Name: fmt.Sprintf("t%d_", beds.Add(1)), Brokers: brokers, RedisURL: redisURL, t: t, options: options}
+	b.Kafka = b.producer()
+	b.Admin = kadm.NewClient(b.Kafka)
+	redisOptions, err := redis.ParseURL(redisURL)
+	check(t, err)
+	redisOptions.ReadTimeout = Patience
+	b.Redis = redis.NewClient(redisOptions)
+	t.Cleanup(func() { _ = b.Redis.Close() })
+	return b
+}
+
+// Eventually calls condition until it returns nil. After Patience it fails the
+// test with the last error, which should say what was seen instead.
+func Eventually(t testing.TB, what string, condition func() error) {
+	t.Helper()
+	deadline := time.Now().Add(Patience)
+	for pause := 5 * time.Millisecond; ; pause = min(2*pause, 100*time.Millisecond) {
+		err := condition()
+		if err == nil {
+			return
+		}
+		if time.Now().After(deadline) {
+			t.Fatalf("waited %v for %s: %v", Patience, what, err)
+		}
+		time.Sleep(pause)
+	}
+}
+
+func check(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// Noise returns n bytes that depend only on the seed, and that no codec can compress.
+func Noise(seed, n int) []byte {
+	noise := make([]byte, n)
+	_, _ = rand.NewChaCha8([32]byte{byte(seed), byte(seed >> 8), byte(seed >> 16)}).Read(noise) // It never fails.
+	return noise
+}
