@@ -49,7 +49,7 @@ routes: [{name: all, kafka: {topic: "{bed}DWD", headers: {database: "{database}"
 
 	var records []*kgo.Record
 	var wantRows, wantDead []string
-	for _, line := range readLines(t, "../router/format/testdata/maxwell.jsonl") {
+	for _, line := range readLines(t, "../internal/format/testdata/maxwell.jsonl") {
 		var c struct {
 			Key, Value *string
 			Expect     struct {

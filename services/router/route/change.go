@@ -1,8 +1,8 @@
 package route
 
 import (
+	"github.com/shunt-cdc/shunt/services/internal/format"
 	"github.com/shunt-cdc/shunt/services/internal/jsonscan"
-	"github.com/shunt-cdc/shunt/services/router/format"
 )
 
 // The most that one route's `each` may make of one row.

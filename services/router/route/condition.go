@@ -6,9 +6,9 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/shunt-cdc/shunt/services/internal/format"
 	"github.com/shunt-cdc/shunt/services/internal/jsonscan"
 	"github.com/shunt-cdc/shunt/services/router/expr"
-	"github.com/shunt-cdc/shunt/services/router/format"
 )
 
 const (

@@ -7,8 +7,8 @@ import (
 	"strings"
 
 	pipelinev1 "github.com/shunt-cdc/shunt/gen/shunt/pipeline/v1"
+	"github.com/shunt-cdc/shunt/services/internal/format"
 	"github.com/shunt-cdc/shunt/services/internal/rediskey"
-	"github.com/shunt-cdc/shunt/services/router/format"
 )
 
 // rowOps are the operations that carry a row, which are those that `ops` can name.

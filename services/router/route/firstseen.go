@@ -10,10 +10,10 @@ import (
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/shunt-cdc/shunt/services/internal/format"
 	"github.com/shunt-cdc/shunt/services/internal/jsonscan"
 	"github.com/shunt-cdc/shunt/services/internal/mark"
 	"github.com/shunt-cdc/shunt/services/router/expr"
-	"github.com/shunt-cdc/shunt/services/router/format"
 )
 
 const (

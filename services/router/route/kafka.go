@@ -6,8 +6,8 @@ import (
 
 	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
 	"github.com/shunt-cdc/shunt/services/internal/config"
+	"github.com/shunt-cdc/shunt/services/internal/format"
 	"github.com/shunt-cdc/shunt/services/internal/reserved"
-	"github.com/shunt-cdc/shunt/services/router/format"
 )
 
 // The sinks, by the names that counts and positions use.

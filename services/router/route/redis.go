@@ -6,7 +6,7 @@ import (
 	"time"
 
 	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
-	"github.com/shunt-cdc/shunt/services/router/format"
+	"github.com/shunt-cdc/shunt/services/internal/format"
 )
 
 var failReservedKey = failf(ReasonReservedKey, "the key would overwrite Shunt's own state: a shunt:* key, an offsets hash or a tables_from set")

@@ -3,8 +3,8 @@ package route
 import (
 	"slices"
 
+	"github.com/shunt-cdc/shunt/services/internal/format"
 	"github.com/shunt-cdc/shunt/services/internal/jsonscan"
-	"github.com/shunt-cdc/shunt/services/router/format"
 )
 
 // scope is what a route sees of the change in hand.

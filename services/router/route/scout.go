@@ -6,8 +6,8 @@ import (
 	"time"
 
 	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
+	"github.com/shunt-cdc/shunt/services/internal/format"
 	"github.com/shunt-cdc/shunt/services/internal/mark"
-	"github.com/shunt-cdc/shunt/services/router/format"
 )
 
 // scouted is what first_seen and lookup know of the batch in hand.

@@ -7,9 +7,9 @@ import (
 
 	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
 	"github.com/shunt-cdc/shunt/services/internal/config"
+	"github.com/shunt-cdc/shunt/services/internal/format"
 	"github.com/shunt-cdc/shunt/services/internal/jsonscan"
 	"github.com/shunt-cdc/shunt/services/internal/rediskey"
-	"github.com/shunt-cdc/shunt/services/router/format"
 )
 
 // searchOutput is a route's `opensearch`, compiled.

@@ -7,8 +7,8 @@ import (
 	"strings"
 
 	"github.com/shunt-cdc/shunt/services/internal/config"
+	"github.com/shunt-cdc/shunt/services/internal/format"
 	"github.com/shunt-cdc/shunt/services/internal/jsonscan"
-	"github.com/shunt-cdc/shunt/services/router/format"
 )
 
 // A Splitter forgets all that it has worked out once that takes about

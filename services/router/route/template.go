@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/shunt-cdc/shunt/services/router/format"
+	"github.com/shunt-cdc/shunt/services/internal/format"
 )
 
 // A template is a topic, key or header with placeholders. Binding it to a table

@@ -16,8 +16,8 @@ import (
 	pipelinev1 "github.com/shunt-cdc/shunt/gen/shunt/pipeline/v1"
 	"github.com/shunt-cdc/shunt/services/internal/cli/lines"
 	"github.com/shunt-cdc/shunt/services/internal/config"
+	"github.com/shunt-cdc/shunt/services/internal/format"
 	"github.com/shunt-cdc/shunt/services/router"
-	"github.com/shunt-cdc/shunt/services/router/format"
 )
 
 // Input is a file of the user's own messages, and how to route them.
