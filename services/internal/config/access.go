@@ -53,7 +53,7 @@ func (c *Config) checkAccess() error {
 			err = cmp.Or(err, c.CheckListener(path+".http", service.Http))
 		}
 		for _, address := range c.Addresses(name) {
-			err = cmp.Or(err, c.checkTokenRoute(path+".address", address))
+			err = cmp.Or(err, c.checkCleartextToken(path+".address", address))
 		}
 		if err != nil {
 			return err
@@ -68,10 +68,10 @@ func (c *Config) CheckListener(path, address string) error {
 		return c.Errorf(path, "other machines can reach %s, and callers need no credentials; "+
 			"set services.token or services.mutual_tls, or services.allow_unauthenticated: true if that is wanted", address)
 	}
-	return c.checkTokenRoute(path, address)
+	return c.checkCleartextToken(path, address)
 }
 
-func (c *Config) checkTokenRoute(path, address string) error {
+func (c *Config) checkCleartextToken(path, address string) error {
 	if s := c.Services; !isLoopback(address) && s.Token != "" && s.Tls == nil && !s.AllowCleartextToken {
 		return c.Errorf(path, "the token would travel to %s in clear text; "+
 			"set services.tls, or services.allow_cleartext_token: true on a network that you trust", address)

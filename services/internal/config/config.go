@@ -50,14 +50,14 @@ func (e *Error) Error() string {
 
 // Load reads and checks a pipeline file. Every error is an *Error.
 func Load(file string) (*Config, error) {
-	text, err := read(file)
+	text, err := readFile(file)
 	if err != nil {
 		return nil, &Error{File: file, Message: "cannot read the pipeline file: " + err.Error()}
 	}
 	return Parse(file, text)
 }
 
-func read(file string) ([]byte, error) {
+func readFile(file string) ([]byte, error) {
 	f, err := os.Open(file)
 	if err != nil {
 		return nil, err

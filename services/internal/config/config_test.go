@@ -10,7 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 )
 
-const shop = `pipeline: shop
+const shopPipeline = `pipeline: shop
 sources:
   - {topic: ODS, format: maxwell}
 routes:
@@ -20,7 +20,7 @@ routes:
     kafka: {topic: "DWD_{TABLE}"}
 `
 
-func parsed(t *testing.T, text string) *Config {
+func mustParse(t *testing.T, text string) *Config {
 	t.Helper()
 	c, err := Parse("f.yaml", []byte(text))
 	if err != nil {
@@ -30,30 +30,30 @@ func parsed(t *testing.T, text string) *Config {
 }
 
 func TestDefaults(t *testing.T) {
-	c := parsed(t, shop)
+	c := mustParse(t, shopPipeline)
 	got := fmt.Sprintln(c.Kafka.Group, c.Redis.OffsetsKey, c.DeadTopic(), c.Service(OffsetKeeper).Listen, c.Addresses(Publisher), c.Routes[0].Select[0].Name)
 	if want := "shop offsets:{topic}:{group} shunt.shop.dead 127.0.0.1:7403 [127.0.0.1:7404] z\n"; got != want {
 		t.Errorf("got  %swant %s", got, want)
 	}
 }
 
-func TestAFileAsPeopleSaveItIsTheSame(t *testing.T) {
+func TestLineEndingsAndMarkersDoNotChangeTheResult(t *testing.T) {
 	for name, text := range map[string]string{
-		"CRLF":             strings.ReplaceAll(shop, "\n", "\r\n"),
-		"BOM":              "\ufeff" + shop,
-		"BOM and CRLF":     "\ufeff# Shop\r\n" + strings.ReplaceAll(shop, "\n", "\r\n"),
-		"blank lines":      "\n\n" + strings.ReplaceAll(shop, "\n", "  \n\n"),
-		"no final newline": strings.TrimSpace(shop),
-		"document markers": "---\n" + shop + "---\n",
+		"CRLF":             strings.ReplaceAll(shopPipeline, "\n", "\r\n"),
+		"BOM":              "\ufeff" + shopPipeline,
+		"BOM and CRLF":     "\ufeff# Shop\r\n" + strings.ReplaceAll(shopPipeline, "\n", "\r\n"),
+		"blank lines":      "\n\n" + strings.ReplaceAll(shopPipeline, "\n", "  \n\n"),
+		"no final newline": strings.TrimSpace(shopPipeline),
+		"document markers": "---\n" + shopPipeline + "---\n",
 	} {
-		if !proto.Equal(parsed(t, text).Pipeline, parsed(t, shop).Pipeline) {
+		if !proto.Equal(mustParse(t, text).Pipeline, mustParse(t, shopPipeline).Pipeline) {
 			t.Errorf("%s changes the result", name)
 		}
 	}
 }
 
 func TestAnchorsAndMergeKeys(t *testing.T) {
-	c := parsed(t, `
+	c := mustParse(t, `
 x-base: &base {name: base, tables: &tables [a, b], ops: insert}
 x-more: &more {ops: delete, merge: true}
 pipeline: p
@@ -70,7 +70,7 @@ routes:
 func TestAVariableIsOnlyText(t *testing.T) {
 	t.Setenv("GROUP", "a: [b] #c\n${OTHER}")
 	t.Setenv("BROKERS", "h1:1, h2:2")
-	c := parsed(t, "pipeline: ${SHUNT_UNSET:-p}\nkafka:\n  group: ${GROUP}$${GROUP}\n  brokers: ${BROKERS}")
+	c := mustParse(t, "pipeline: ${SHUNT_UNSET:-p}\nkafka:\n  group: ${GROUP}$${GROUP}\n  brokers: ${BROKERS}")
 	if c.Name() != "p" || c.Kafka.Group != "a: [b] #c\n${OTHER}${GROUP}" || fmt.Sprint(c.Kafka.Brokers) != "[h1:1 h2:2]" {
 		t.Errorf("got %v", c.Pipeline)
 	}
@@ -109,7 +109,7 @@ func TestAMistakeNamesItsLineAndWhatWasExpected(t *testing.T) {
 	}
 }
 
-func TestAWrongURLKeepsItsPassword(t *testing.T) {
+func TestAnInvalidURLsErrorHidesThePassword(t *testing.T) {
 	for _, url := range []string{"redis://u:hunter2/x@h:1", "redis://u:hunter2%zz@h:1", "hunter2://h", "redis://h:1/hunter2"} {
 		if _, err := Parse("f.yaml", []byte("pipeline: p\nredis:\n  url: "+url)); err == nil || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%s: got %v", url, err)
@@ -131,7 +131,7 @@ func TestAFileThatExpandsWithoutEndIsRefused(t *testing.T) {
 }
 
 func TestAPatternMatchesWholeNamesAndNoInternalTopic(t *testing.T) {
-	c := parsed(t, "pipeline: p\nsources: [{topic_pattern: 'db|db\\.\\w+|_.*|shunt.*', format: json}]")
+	c := mustParse(t, "pipeline: p\nsources: [{topic_pattern: 'db|db\\.\\w+|_.*|shunt.*', format: json}]")
 	for topic, want := range map[string]bool{"db": true, "db.t": true, "xdb": false, "db.t.x": false, "__consumer_offsets": false, "shunt.p.dead": false} {
 		if got := c.SourceOf(topic) != nil; got != want {
 			t.Errorf("%s: matched is %v", topic, got)
@@ -140,7 +140,7 @@ func TestAPatternMatchesWholeNamesAndNoInternalTopic(t *testing.T) {
 }
 
 func FuzzParse(f *testing.F) {
-	f.Add([]byte(shop))
+	f.Add([]byte(shopPipeline))
 	f.Add([]byte("pipeline: &p p\nroutes: [{<<: {name: *p}, mask: {a: {keep_last: 4}}}]\n? [a]\n: b"))
 	f.Fuzz(func(t *testing.T, text []byte) {
 		if c, err := Parse("f.yaml", text); err != nil && !errors.As(err, new(*Error)) || err == nil && c.Kafka.Group == "" {

@@ -23,8 +23,8 @@ const (
 
 // decoder fills a proto message from YAML nodes, noting each setting's line.
 type decoder struct {
-	cfg  *Config
-	seen int
+	cfg     *Config
+	visited int
 }
 
 type member struct{ key, value *yaml.Node }
@@ -46,7 +46,7 @@ func decode(c *Config, text []byte) error {
 		return syntaxError(c.File, text, err)
 	}
 	c.lines[""] = doc.Content[0].Line
-	return (&decoder{cfg: c}).message(doc.Content[0], c.ProtoReflect(), "")
+	return (&decoder{cfg: c}).decodeMessage(doc.Content[0], c.ProtoReflect(), "")
 }
 
 var (
@@ -65,8 +65,8 @@ func syntaxError(file string, text []byte, err error) error {
 	return &Error{File: file, Line: max(line, 1), Message: "not valid YAML: " + parts[2]}
 }
 
-func (d *decoder) message(n *yaml.Node, m protoreflect.Message, path string) error {
-	members, err := d.members(n, path, 0)
+func (d *decoder) decodeMessage(n *yaml.Node, m protoreflect.Message, path string) error {
+	members, err := d.mappingMembers(n, path, 0)
 	if err != nil {
 		return err
 	}
@@ -76,7 +76,7 @@ func (d *decoder) message(n *yaml.Node, m protoreflect.Message, path string) err
 		if path == "" && strings.HasPrefix(mem.key.Value, "x-") {
 			continue // A place for anchors, as in Compose files.
 		}
-		at := d.note(mem.key, join(path, mem.key.Value))
+		at := d.recordLine(mem.key, joinPath(path, mem.key.Value))
 		index := slices.Index(names, mem.key.Value)
 		if index < 0 && mem.value.ShortTag() == "!!null" && holdsSecret(fields) {
 			// In {password: a,b} the unknown name is a part of the password.
@@ -85,7 +85,7 @@ func (d *decoder) message(n *yaml.Node, m protoreflect.Message, path string) err
 		if index < 0 {
 			return d.cfg.Errorf(at, "unknown setting; expected one of %s", strings.Join(names, ", "))
 		}
-		if err := d.field(mem.value, m, fields.Get(index), at); err != nil {
+		if err := d.decodeField(mem.value, m, fields.Get(index), at); err != nil {
 			return err
 		}
 	}
@@ -101,34 +101,34 @@ func holdsSecret(fields protoreflect.FieldDescriptors) bool {
 	return false
 }
 
-func (d *decoder) field(n *yaml.Node, m protoreflect.Message, field protoreflect.FieldDescriptor, path string) error {
-	n = resolve(n)
+func (d *decoder) decodeField(n *yaml.Node, m protoreflect.Message, decodeField protoreflect.FieldDescriptor, path string) error {
+	n = resolveAlias(n)
 	// An empty filter would otherwise mean "all", and an empty mask "none".
-	if n.ShortTag() == "!!null" || field.IsList() && n.Kind != yaml.ScalarNode && len(n.Content) == 0 {
+	if n.ShortTag() == "!!null" || decodeField.IsList() && n.Kind != yaml.ScalarNode && len(n.Content) == 0 {
 		return d.cfg.Errorf(path, "is empty; give it a value or remove it")
 	}
-	if isTLS(field) && n.Kind == yaml.ScalarNode {
-		return d.toggle(n, m, field, path)
+	if isTLS(decodeField) && n.Kind == yaml.ScalarNode {
+		return d.decodeToggle(n, m, decodeField, path)
 	}
-	if !field.IsList() {
-		v, err := d.value(n, m.NewField(field), field, path)
+	if !decodeField.IsList() {
+		v, err := d.decodeValue(n, m.NewField(decodeField), decodeField, path)
 		if err == nil {
-			m.Set(field, v)
+			m.Set(decodeField, v)
 		}
 		return err
 	}
-	list := m.Mutable(field).List()
-	if isOrderedMapping(field) {
-		return d.orderedMapping(n, list, path)
+	list := m.Mutable(decodeField).List()
+	if isOrderedMapping(decodeField) {
+		return d.decodeOrderedMapping(n, list, path)
 	}
 	items := n.Content
-	if n.Kind == yaml.ScalarNode && field.Message() == nil {
+	if n.Kind == yaml.ScalarNode && decodeField.Message() == nil {
 		items = []*yaml.Node{n}
 	} else if n.Kind != yaml.SequenceNode {
-		return d.cfg.Errorf(path, "expected a list, found %s", kindOf(n))
+		return d.cfg.Errorf(path, "expected a list, found %s", describeKind(n))
 	}
 	for i, item := range items {
-		v, err := d.value(resolve(item), list.NewElement(), field, d.note(item, fmt.Sprintf("%s[%d]", path, i)))
+		v, err := d.decodeValue(resolveAlias(item), list.NewElement(), decodeField, d.recordLine(item, fmt.Sprintf("%s[%d]", path, i)))
 		if err != nil {
 			return err
 		}
@@ -141,9 +141,9 @@ func isTLS(field protoreflect.FieldDescriptor) bool {
 	return field.Message() != nil && field.Message().FullName() == "shunt.pipeline.v1.TLS"
 }
 
-// toggle reads true as a message with its defaults, and false as no message.
-func (d *decoder) toggle(n *yaml.Node, m protoreflect.Message, field protoreflect.FieldDescriptor, path string) error {
-	text, err := expand(n.Value)
+// decodeToggle reads true as a message with its defaults, and false as no message.
+func (d *decoder) decodeToggle(n *yaml.Node, m protoreflect.Message, field protoreflect.FieldDescriptor, path string) error {
+	text, err := expandEnv(n.Value)
 	if err != nil {
 		return d.cfg.Errorf(path, "%v", err)
 	}
@@ -163,8 +163,8 @@ func isOrderedMapping(field protoreflect.FieldDescriptor) bool {
 	return field.Message() != nil && slices.Equal(settingNames(field.Message().Fields()), []string{"name", "value"})
 }
 
-func (d *decoder) orderedMapping(n *yaml.Node, list protoreflect.List, path string) error {
-	members, err := d.members(n, path, 0)
+func (d *decoder) decodeOrderedMapping(n *yaml.Node, list protoreflect.List, path string) error {
+	members, err := d.mappingMembers(n, path, 0)
 	if err != nil {
 		return err
 	}
@@ -172,58 +172,58 @@ func (d *decoder) orderedMapping(n *yaml.Node, list protoreflect.List, path stri
 		pair := list.AppendMutable().Message()
 		fields := pair.Descriptor().Fields()
 		pair.Set(fields.Get(0), protoreflect.ValueOfString(mem.key.Value))
-		if err := d.field(mem.value, pair, fields.Get(1), d.note(mem.key, join(path, mem.key.Value))); err != nil {
+		if err := d.decodeField(mem.value, pair, fields.Get(1), d.recordLine(mem.key, joinPath(path, mem.key.Value))); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// value decodes one value of a field. blank is a new value of the field's type.
-func (d *decoder) value(n *yaml.Node, blank protoreflect.Value, field protoreflect.FieldDescriptor, path string) (protoreflect.Value, error) {
-	if err := d.count(); err != nil {
-		return blank, err
+// decodeValue decodes one value of a field. blank is a new value of the field's type.
+func (d *decoder) decodeValue(n *yaml.Node, newValue protoreflect.Value, field protoreflect.FieldDescriptor, path string) (protoreflect.Value, error) {
+	if err := d.countSetting(); err != nil {
+		return newValue, err
 	}
 	if field.Message() != nil && !isDuration(field) {
-		return blank, d.message(n, blank.Message(), path)
+		return newValue, d.decodeMessage(n, newValue.Message(), path)
 	}
 	if n.Kind != yaml.ScalarNode || n.ShortTag() == "!!null" {
 		hint := ""
 		if n.Kind == yaml.MappingNode && n.Style == yaml.FlowStyle {
 			hint = "; text that starts with { needs quotes"
 		}
-		return blank, d.cfg.Errorf(path, "expected a single value, found %s%s", kindOf(n), hint)
+		return newValue, d.cfg.Errorf(path, "expected a single value, found %s%s", describeKind(n), hint)
 	}
-	v, err := scalar(n.Value, field)
+	v, err := parseScalar(n.Value, field)
 	if err != nil {
-		return blank, d.cfg.Errorf(path, "%v", err)
+		return newValue, d.cfg.Errorf(path, "%v", err)
 	}
 	return v, nil
 }
 
-// members lists a mapping's members, with those of its merge keys in their place.
-func (d *decoder) members(n *yaml.Node, path string, depth int) ([]member, error) {
-	if n = resolve(n); n.Kind != yaml.MappingNode {
-		return nil, d.cfg.Errorf(path, "expected a mapping, found %s", kindOf(n))
+// mappingMembers lists a mapping's members, with those of its merge keys in their place.
+func (d *decoder) mappingMembers(n *yaml.Node, path string, depth int) ([]member, error) {
+	if n = resolveAlias(n); n.Kind != yaml.MappingNode {
+		return nil, d.cfg.Errorf(path, "expected a mapping, found %s", describeKind(n))
 	}
 	if depth > maxMergeDepth {
 		return nil, d.cfg.Errorf(path, "merge keys nest deeper than %d", maxMergeDepth)
 	}
-	taken := map[string]bool{}
+	defined := map[string]bool{}
 	for pair := range slices.Chunk(n.Content, 2) {
-		key := resolve(pair[0])
-		if taken[key.Value] {
-			return nil, d.cfg.Errorf(d.note(key, join(path, key.Value)), "is given twice")
+		key := resolveAlias(pair[0])
+		if defined[key.Value] {
+			return nil, d.cfg.Errorf(d.recordLine(key, joinPath(path, key.Value)), "is given twice")
 		}
-		taken[key.Value] = true
+		defined[key.Value] = true
 	}
 	var all []member
 	for pair := range slices.Chunk(n.Content, 2) {
-		if err := d.count(); err != nil {
+		if err := d.countSetting(); err != nil {
 			return nil, err
 		}
 		if pair[0].ShortTag() != "!!merge" {
-			all = append(all, member{resolve(pair[0]), pair[1]})
+			all = append(all, member{resolveAlias(pair[0]), pair[1]})
 			continue
 		}
 		bases := []*yaml.Node{pair[1]}
@@ -231,43 +231,43 @@ func (d *decoder) members(n *yaml.Node, path string, depth int) ([]member, error
 			bases = pair[1].Content
 		}
 		for _, base := range bases {
-			inherited, err := d.members(base, path, depth+1)
+			inherited, err := d.mappingMembers(base, path, depth+1)
 			if err != nil {
 				return nil, err
 			}
 			for _, mem := range inherited {
-				if !taken[mem.key.Value] {
-					taken[mem.key.Value] = true
+				if !defined[mem.key.Value] {
+					defined[mem.key.Value] = true
 					all = append(all, mem)
 				}
 			}
 		}
 	}
-	return all, d.count()
+	return all, d.countSetting()
 }
 
-func (d *decoder) count() error {
-	if d.seen++; d.seen > maxSettings {
+func (d *decoder) countSetting() error {
+	if d.visited++; d.visited > maxSettings {
 		return d.cfg.Errorf("", "the file's aliases expand to more than %d settings", maxSettings)
 	}
 	return nil
 }
 
-func (d *decoder) note(n *yaml.Node, path string) string {
+func (d *decoder) recordLine(n *yaml.Node, path string) string {
 	d.cfg.lines[path] = n.Line
 	return path
 }
 
-func resolve(n *yaml.Node) *yaml.Node {
+func resolveAlias(n *yaml.Node) *yaml.Node {
 	if n.Kind == yaml.AliasNode {
 		return n.Alias
 	}
 	return n
 }
 
-func join(path, name string) string { return strings.TrimPrefix(path+"."+name, ".") }
+func joinPath(path, name string) string { return strings.TrimPrefix(path+"."+name, ".") }
 
-func kindOf(n *yaml.Node) string {
+func describeKind(n *yaml.Node) string {
 	switch {
 	case n.Kind == yaml.MappingNode:
 		return "a mapping"

@@ -19,19 +19,19 @@ type RedisOptions struct {
 
 // RedisOptions parses redis.url afresh, and adds the login and TLS settings.
 func (c *Config) RedisOptions() (RedisOptions, error) {
-	options, err := c.redisLogin()
+	options, err := c.redisOptionsWithLogin()
 	if err != nil {
 		return options, err
 	}
 	// Even for a bare rediss://, since the URL's parser would expect the first Sentinel's name of every server.
-	if _, _, secured := options.fields(); *secured != nil || c.Redis.Tls != nil {
-		*secured, err = c.TLS("redis.tls", c.Redis.Tls)
+	if _, _, tlsConfig := options.commonFields(); *tlsConfig != nil || c.Redis.Tls != nil {
+		*tlsConfig, err = c.TLS("redis.tls", c.Redis.Tls)
 	}
 	return options, err
 }
 
-// redisLogin is the part of RedisOptions that reads no file.
-func (c *Config) redisLogin() (RedisOptions, error) {
+// redisOptionsWithLogin is the part of RedisOptions that reads no file.
+func (c *Config) redisOptionsWithLogin() (RedisOptions, error) {
 	var options RedisOptions
 	u, err := url.Parse(c.Redis.Url)
 	switch {
@@ -48,7 +48,7 @@ func (c *Config) redisLogin() (RedisOptions, error) {
 		// The parsers' errors quote parts of the URL, which may be parts of a password.
 		return options, c.Errorf("redis.url", "expected redis://[user:password@]host:port/db, with special characters in the password percent-encoded")
 	}
-	username, password, _ := options.fields()
+	username, password, _ := options.commonFields()
 	if *password != "" && c.Redis.Password != "" {
 		return options, c.Errorf("redis.password", "redis.url has a password too; keep one of them")
 	}
@@ -59,8 +59,8 @@ func (c *Config) redisLogin() (RedisOptions, error) {
 	return options, nil
 }
 
-// fields points at the settings that both kinds of options have for the Redis with the data.
-func (o RedisOptions) fields() (username, password *string, secured **tls.Config) {
+// commonFields points at the settings that both kinds of options have for the Redis with the data.
+func (o RedisOptions) commonFields() (username, password *string, tlsConfig **tls.Config) {
 	if s := o.Sentinel; s != nil {
 		return &s.Username, &s.Password, &s.TLSConfig
 	}
@@ -69,7 +69,7 @@ func (o RedisOptions) fields() (username, password *string, secured **tls.Config
 
 // RedisLocation names the server and database that redis.url leads to, without any secret.
 func (c *Config) RedisLocation() string {
-	options, _ := c.redisLogin() // Loading has checked it.
+	options, _ := c.redisOptionsWithLogin() // Loading has checked it.
 	if s := options.Sentinel; s != nil {
 		return fmt.Sprintf("%s/%d (master %s)", strings.Join(slices.Sorted(slices.Values(s.SentinelAddrs)), ","), s.DB, s.MasterName)
 	}

@@ -13,9 +13,9 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 )
 
-// scalar converts the text of one value. Its errors never quote the text, which may be a secret.
-func scalar(text string, field protoreflect.FieldDescriptor) (protoreflect.Value, error) {
-	text, err := expand(text)
+// parseScalar converts the text of one value. Its errors never quote the text, which may be a secret.
+func parseScalar(text string, field protoreflect.FieldDescriptor) (protoreflect.Value, error) {
+	text, err := expandEnv(text)
 	if err != nil {
 		return protoreflect.Value{}, err
 	}
@@ -59,14 +59,14 @@ func ParseDuration(text string) (time.Duration, error) {
 	return time.ParseDuration(text)
 }
 
-var variable = regexp.MustCompile(`\$(\$?)\{([A-Za-z_][A-Za-z0-9_]*)(:-[^}]*)?\}`)
+var envReference = regexp.MustCompile(`\$(\$?)\{([A-Za-z_][A-Za-z0-9_]*)(:-[^}]*)?\}`)
 
-// expand replaces ${NAME} and ${NAME:-default}; $${NAME} stays as ${NAME}. It
+// expandEnv replaces ${NAME} and ${NAME:-default}; $${NAME} stays as ${NAME}. It
 // runs after the YAML is parsed, so a variable's value is always plain text.
-func expand(text string) (string, error) {
+func expandEnv(text string) (string, error) {
 	var err error
-	return variable.ReplaceAllStringFunc(text, func(ref string) string {
-		parts := variable.FindStringSubmatch(ref)
+	return envReference.ReplaceAllStringFunc(text, func(ref string) string {
+		parts := envReference.FindStringSubmatch(ref)
 		escaped, name, fallback := parts[1] != "", parts[2], parts[3]
 		value, set := os.LookupEnv(name)
 		switch {

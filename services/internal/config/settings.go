@@ -33,9 +33,9 @@ const firstPort = 7401
 var Compressions = []string{"snappy", "lz4", "zstd", "gzip", "none"}
 
 // Service returns the settings of one of ServiceNames.
-func (c *Config) Service(name string) *pipelinev1.Service { return *c.serviceSlot(name) }
+func (c *Config) Service(name string) *pipelinev1.Service { return *c.serviceField(name) }
 
-func (c *Config) serviceSlot(name string) **pipelinev1.Service {
+func (c *Config) serviceField(name string) **pipelinev1.Service {
 	s := c.Services
 	return []**pipelinev1.Service{&s.Ingest, &s.Router, &s.OffsetKeeper, &s.Publisher}[slices.Index(ServiceNames, name)]
 }
@@ -71,7 +71,7 @@ func (c *Config) setDefaults() {
 		s := cmp.Or(c.Service(name), &pipelinev1.Service{})
 		s.Listen = cmp.Or(s.Listen, fmt.Sprintf("127.0.0.1:%d", firstPort+i))
 		s.Address = cmp.Or(s.Address, Dialable(s.Listen))
-		*c.serviceSlot(name) = s
+		*c.serviceField(name) = s
 	}
 }
 
@@ -85,8 +85,8 @@ func Dialable(listen string) string {
 }
 
 var (
-	legalName   = regexp.MustCompile(`^[A-Za-z0-9._-]{1,200}$`)
-	placeholder = regexp.MustCompile(`\{[^{}]*\}`)
+	legalName        = regexp.MustCompile(`^[A-Za-z0-9._-]{1,200}$`)
+	templateVariable = regexp.MustCompile(`\{[^{}]*\}`)
 )
 
 const legalNameRule = "expected at most 200 letters, digits, dots, hyphens and underscores"
@@ -117,10 +117,10 @@ func (c *Config) checkKafka() error {
 }
 
 func (c *Config) checkRedis() error {
-	if _, err := c.redisLogin(); err != nil {
+	if _, err := c.redisOptionsWithLogin(); err != nil {
 		return err
 	}
-	names := placeholder.FindAllString(c.Redis.OffsetsKey, -1)
+	names := templateVariable.FindAllString(c.Redis.OffsetsKey, -1)
 	if slices.Sort(names); !slices.Equal(names, []string{"{group}", "{topic}"}) {
 		return c.Errorf("redis.offsets_key", "expected a name with {topic} and {group}, such as offsets:{topic}:{group}")
 	}

@@ -10,8 +10,8 @@ import (
 
 type record struct{ key, value []byte }
 
-// order is one invented row. Its lengths vary, so that a branch predictor cannot learn a workload by heart.
-func order(rng *rand.Rand, id int, number, money func(int) string) string {
+// orderRow is one invented row. Its lengths vary, so that a branch predictor cannot learn a workload by heart.
+func orderRow(rng *rand.Rand, id int, number, money func(int) string) string {
 	n := func(digits int) string { return number(1 + rng.IntN(9<<(3*rng.IntN(digits)))) }
 	return fmt.Sprintf(`{"id":%s,"consignee":"%s","consignee_tel":"13%09d","total_amount":%s,"order_status":"100%d",`+
 		`"user_id":%s,"payment_way":null,"delivery_address":"%s","order_comment":"%s","out_trade_no":"%d",`+
@@ -21,8 +21,8 @@ func order(rng *rand.Rand, id int, number, money func(int) string) string {
 		rng.IntN(60), n(2), money(128+rng.IntN(2000)))
 }
 
-func bare(n int) string        { return fmt.Sprint(n) }
-func quoted(n int) string      { return fmt.Sprintf(`"%d"`, n) }
+func bareInt(n int) string     { return fmt.Sprint(n) }
+func quotedInt(n int) string   { return fmt.Sprintf(`"%d"`, n) }
 func cents(n int) string       { return fmt.Sprintf("%d.%02d", n/100, n%100) }
 func quotedCents(n int) string { return `"` + cents(n) + `"` }
 func base64Cents(n int) string {
@@ -43,7 +43,7 @@ func eachColumn(format string) string {
 func canalOrders(rng *rand.Rand, id, rows int) record {
 	var data []string
 	for i := range rows {
-		data = append(data, order(rng, id+i, quoted, quotedCents))
+		data = append(data, orderRow(rng, id+i, quotedInt, quotedCents))
 	}
 	return record{nil, fmt.Appendf(nil, `{"data":[%s],"database":"shop","es":1767225600000,"gtid":"","id":%d,"isDdl":false,`+
 		`"mysqlType":{%s},"old":null,"pkNames":["id"],"sql":"","sqlType":{%s},"table":"order_info","ts":1767225600321,"type":"INSERT"}`,
@@ -55,7 +55,7 @@ func debeziumOrder(rng *rand.Rand, id int) record {
 		`"connector":"postgresql","name":"shopsrv","ts_ms":1767225600123,"snapshot":"false","db":"shop",`+
 		`"sequence":"[\"30011000\",\"30011240\"]","ts_us":1767225600123456,"ts_ns":1767225600123456000,"schema":"public",`+
 		`"table":"order_info","txId":771,"lsn":30011240,"xmin":null},"transaction":null,"op":"c","ts_ms":1767225600456,`+
-		`"ts_us":1767225600456789,"ts_ns":1767225600456789012}`, order(rng, id, bare, base64Cents))}
+		`"ts_us":1767225600456789,"ts_ns":1767225600456789012}`, orderRow(rng, id, bareInt, base64Cents))}
 }
 
 func wrappedOrder(rng *rand.Rand, id int) record {
@@ -66,7 +66,7 @@ func wrappedOrder(rng *rand.Rand, id int) record {
 	}
 	keySchema := fmt.Sprintf(`{"type":"struct","fields":[{"type":"int64","optional":false,"field":"id"}],"name":"t%d.Key"}`, table)
 	schema := strings.ReplaceAll(envelopeSchema(columns), "t.Value", fmt.Sprintf("t%d.Value", table))
-	return record{[]byte(wrap(keySchema, string(r.key))), []byte(wrap(schema, string(r.value)))}
+	return record{[]byte(withSchema(keySchema, string(r.key))), []byte(withSchema(schema, string(r.value)))}
 }
 
 var workloads = []struct {
@@ -77,17 +77,17 @@ var workloads = []struct {
 		return record{
 			fmt.Appendf(nil, `{"database":"shop","table":"order_info","pk.id":%d}`, id),
 			fmt.Appendf(nil, `{"database":"shop","table":"order_info","type":"insert","ts":1767225600,"xid":%d,"commit":true,"data":%s}`,
-				id, order(rng, id, bare, cents)),
+				id, orderRow(rng, id, bareInt, cents)),
 		}
 	}},
 	{"canal", "canal", func(rng *rand.Rand, id int) record { return canalOrders(rng, id, 1) }},
 	{"canal_10_rows", "canal", func(rng *rand.Rand, id int) record { return canalOrders(rng, id, 10) }},
 	{"debezium", "debezium", debeziumOrder},
 	{"debezium_with_schema", "debezium", wrappedOrder},
-	{"json", "json", func(rng *rand.Rand, id int) record { return record{nil, []byte(order(rng, id, bare, cents))} }},
+	{"json", "json", func(rng *rand.Rand, id int) record { return record{nil, []byte(orderRow(rng, id, bareInt, cents))} }},
 }
 
-func generate(n int, one func(*rand.Rand, int) record) (records []record, valueBytes int) {
+func generateRecords(n int, one func(*rand.Rand, int) record) (records []record, valueBytes int) {
 	rng := rand.New(rand.NewPCG(1, 2))
 	for id := range n {
 		records = append(records, one(rng, 100000+id))
@@ -110,8 +110,8 @@ func readWithKeys(t testing.TB, r Reader, rec record) {
 func BenchmarkRead(b *testing.B) {
 	for _, w := range workloads {
 		b.Run(w.name, func(b *testing.B) {
-			records, size := generate(2048, w.make)
-			r := reader(b, w.format)
+			records, size := generateRecords(2048, w.make)
+			r := newTestReader(b, w.format)
 			b.SetBytes(int64(size / len(records)))
 			b.ReportAllocs()
 			for i := 0; b.Loop(); i++ {
@@ -124,7 +124,7 @@ func BenchmarkRead(b *testing.B) {
 
 func TestReadingAllocatesNothing(t *testing.T) {
 	check := func(name, format string, records ...record) {
-		r := reader(t, format)
+		r := newTestReader(t, format)
 		if n := testing.AllocsPerRun(5, func() {
 			for _, rec := range records {
 				readWithKeys(t, r, rec)
@@ -134,16 +134,16 @@ func TestReadingAllocatesNothing(t *testing.T) {
 		}
 	}
 	for _, w := range workloads {
-		records, _ := generate(50, w.make)
+		records, _ := generateRecords(50, w.make)
 		check(w.name, w.format, records...)
 	}
 	for _, format := range cdcFormats {
-		for _, s := range samples(t, format) {
+		for _, s := range readSamples(t, format) {
 			if s.Expect.Kind != "invalid" {
-				check(s.Name, format, record{nullable(s.Key), nullable(s.Value)})
+				check(s.Name, format, record{bytesOrNil(s.Key), bytesOrNil(s.Value)})
 			}
 		}
 	}
-	check("a long decimal and placeholders", "debezium", record{nil, []byte(wrap(envelopeSchema(decimalField("n", 10)),
-		postgres("u", `{"n":null,"a":"`+large+`"}`, `{"n":"AY7pD/bDc+DuTj8K0g==","a":`+toasted+`,"b":`+toasted+`}`)))})
+	check("a long decimal and placeholders", "debezium", record{nil, []byte(withSchema(envelopeSchema(decimalField("n", 10)),
+		postgresMessage("u", `{"n":null,"a":"`+largeValue+`"}`, `{"n":"AY7pD/bDc+DuTj8K0g==","a":`+placeholderToken+`,"b":`+placeholderToken+`}`)))})
 }

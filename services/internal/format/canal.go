@@ -12,11 +12,11 @@ var (
 	errCanalNoRows = errors.New("the change carries no rows; MySQL needs binlog_format=ROW")
 )
 
-// canal reads Canal's flat JSON: many rows per message, all of one table and operation.
-type canal struct {
-	envelope
-	msg       canalMessage
-	data, old [][]byte
+// canalReader reads Canal's flat JSON: many rows per message, all of one table and operation.
+type canalReader struct {
+	baseReader
+	msg               canalMessage
+	dataRows, oldRows [][]byte
 }
 
 // canalMessage holds the tokens of the members that matter.
@@ -26,7 +26,7 @@ type canalMessage struct {
 	keyRead, keyKnown bool // pkNames is read once for all rows
 }
 
-func (r *canal) Read(_, value []byte) ([]Change, string, error) {
+func (r *canalReader) Read(_, value []byte) ([]Change, string, error) {
 	if value == nil {
 		return nil, ControlTombstone, nil
 	}
@@ -34,8 +34,8 @@ func (r *canal) Read(_, value []byte) ([]Change, string, error) {
 		return nil, "", err
 	}
 	m := &r.msg
-	c := r.only()
-	switch string(r.name("type", m.kind)) {
+	c := r.startChange()
+	switch string(r.requiredText("type", m.kind)) {
 	case "INSERT":
 		c.Op = Insert
 	case "UPDATE":
@@ -58,11 +58,11 @@ func (r *canal) Read(_, value []byte) ([]Change, string, error) {
 	default:
 		r.fail(errCanalType)
 	}
-	c.Database, c.Table = r.optionalName("database", m.database), r.name("table", m.table)
+	c.Database, c.Table = r.optionalText("database", m.database), r.requiredText("table", m.table)
 	c.Time, _ = jsonscan.Int(m.es)
 	c.Textual, c.keys = true, r
 	if c.Op != Truncate {
-		r.spread()
+		r.expandRows()
 	}
 	return r.result()
 }
@@ -70,66 +70,66 @@ func (r *canal) Read(_, value []byte) ([]Change, string, error) {
 // maxCanalRows bounds a message's memory, since a change takes far more than the shortest row.
 const maxCanalRows = 1_000_000
 
-// spread repeats the one change so far for each row of the message.
-func (r *canal) spread() {
-	paired := r.changes[0].Op == Update && !isNothing(r.msg.old)
+// expandRows repeats the one change so far for each row of the message.
+func (r *canalReader) expandRows() {
+	hasOld := r.changes[0].Op == Update && !isNullOrAbsent(r.msg.old)
 	switch {
-	case jsonscan.KindOf(r.msg.data) != jsonscan.Array && !isNothing(r.msg.data):
-		r.fail(wrongKind("data", r.msg.data, jsonscan.Array))
-	case len(r.data) > maxCanalRows:
+	case jsonscan.KindOf(r.msg.data) != jsonscan.Array && !isNullOrAbsent(r.msg.data):
+		r.fail(wrongKindError("data", r.msg.data, jsonscan.Array))
+	case len(r.dataRows) > maxCanalRows:
 		r.fail(fmt.Errorf("data has more than %d rows", maxCanalRows))
-	case len(r.data) == 0:
+	case len(r.dataRows) == 0:
 		r.fail(errCanalNoRows)
-	case paired && jsonscan.KindOf(r.msg.old) != jsonscan.Array:
-		r.fail(wrongKind("old", r.msg.old, jsonscan.Array))
-	case paired && len(r.old) != len(r.data):
-		r.fail(fmt.Errorf("data has %d rows but old has %d", len(r.data), len(r.old)))
+	case hasOld && jsonscan.KindOf(r.msg.old) != jsonscan.Array:
+		r.fail(wrongKindError("old", r.msg.old, jsonscan.Array))
+	case hasOld && len(r.oldRows) != len(r.dataRows):
+		r.fail(fmt.Errorf("data has %d rows but old has %d", len(r.dataRows), len(r.oldRows)))
 	}
-	for i := 0; i < len(r.data) && r.problem == nil; i++ {
+	for i := 0; i < len(r.dataRows) && r.err == nil; i++ {
 		if i > 0 {
 			r.changes = append(r.changes, r.changes[0])
 		}
-		r.changes[i].Row = r.row("a row of data", r.data[i])
-		if paired {
-			r.changes[i].Old = r.optionalRow("a row of old", r.old[i])
+		r.changes[i].Row = r.requiredObject("a row of data", r.dataRows[i])
+		if hasOld {
+			r.changes[i].Old = r.optionalObject("a row of old", r.oldRows[i])
 		}
 	}
 }
 
-func (r *canal) scanMessage(value []byte) error {
+func (r *canalReader) scanMessage(value []byte) error {
 	r.reset(value)
-	r.msg, r.data, r.old = canalMessage{}, r.data[:0], r.old[:0]
-	if !r.enter("the message") {
-		return r.finish()
+	r.msg, r.dataRows, r.oldRows = canalMessage{}, r.dataRows[:0], r.oldRows[:0]
+	if !r.enterObject("the message") {
+		return r.finishScan()
 	}
 	for m := &r.msg; r.scan.Member(); {
 		switch string(r.scan.Name()) {
 		case "data":
-			r.keepRows(&m.data, &r.data, func() []byte { return r.scan.IndexedValue(&r.index) })
+			r.saveRows(&m.data, &r.dataRows, func() []byte { return r.scan.IndexedValue(&r.index) })
 		case "old":
-			r.keepRows(&m.old, &r.old, r.scan.Value)
+			r.saveRows(&m.old, &r.oldRows, r.scan.Value)
 		case "database":
-			r.keep(&m.database)
+			r.saveValue(&m.database)
 		case "table":
-			r.keep(&m.table)
+			r.saveValue(&m.table)
 		case "type":
-			r.keep(&m.kind)
+			r.saveValue(&m.kind)
 		case "es":
-			r.keep(&m.es)
+			r.saveValue(&m.es)
 		case "isDdl":
-			r.keep(&m.isDDL)
+			r.saveValue(&m.isDDL)
 		case "pkNames":
-			r.keep(&m.pkNames)
+			r.saveValue(&m.pkNames)
 		default:
 			r.scan.Value()
 		}
 	}
-	return r.finish()
+	return r.finishScan()
 }
 
-// keepRows is keep that also splits an array.
-func (r *canal) keepRows(token *[]byte, rows *[][]byte, next func() []byte) {
-	r.keepOpened(token, jsonscan.Array, func() {
+// saveRows is keep that also splits an array.
+func (r *canalReader) saveRows(token *[]byte, rows *[][]byte, next func() []byte) {
+	r.saveContainer(token, jsonscan.Array, func() {
 		for r.scan.Element() {
 			if row := next(); len(*rows) <= maxCanalRows {
 				*rows = append(*rows, row)
@@ -138,16 +138,16 @@ func (r *canal) keepRows(token *[]byte, rows *[][]byte, next func() []byte) {
 	})
 }
 
-func (r *canal) findKey(row []byte) ([]KeyColumn, KeyState) {
+func (r *canalReader) findKey(row []byte) ([]KeyColumn, KeyState) {
 	m := &r.msg
 	if jsonscan.KindOf(m.pkNames) == jsonscan.Null {
 		return nil, KeyNone
 	}
 	if !m.keyRead {
-		m.keyRead, m.keyKnown = true, r.listColumns(m.pkNames)
+		m.keyRead, m.keyKnown = true, r.collectKeyNames(m.pkNames)
 	}
 	if !m.keyKnown {
 		return nil, KeyUnknown
 	}
-	return r.exactKey(row)
+	return r.lookUpKeyValues(row)
 }

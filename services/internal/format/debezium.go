@@ -12,10 +12,10 @@ var (
 	errDebeziumNoOp = errors.New("the message has no op; if a transform such as ExtractNewRecordState removed the envelope, use format json")
 )
 
-// debezium reads what Kafka Connect's JSON converter makes of Debezium's
+// debeziumReader reads what Kafka Connect's JSON converter makes of Debezium's
 // envelope: one row per message, with or without the schema wrapper.
-type debezium struct {
-	envelope
+type debeziumReader struct {
+	baseReader
 	key      []byte
 	msg      debeziumMessage
 	schemas  schemaCache
@@ -30,60 +30,60 @@ type debeziumMessage struct {
 	connector, db, dbSchema, table  []byte // in source
 	sourceTime                      []byte
 	ddl, status, eventCount         []byte // in messages without an op
-	layout                          *layout
-	hasForeignMember                bool
+	layout                          *decimalLayout
+	hasUnknownMember                bool
 }
 
-func (r *debezium) Read(key, value []byte) ([]Change, string, error) {
+func (r *debeziumReader) Read(key, value []byte) ([]Change, string, error) {
 	if value == nil {
 		return nil, ControlTombstone, nil
 	}
 	r.reset(value)
 	r.key, r.msg = key, debeziumMessage{}
-	if r.enter("the message") {
+	if r.enterObject("the message") {
 		r.scanMembers(true)
 	}
-	if err := r.finish(); err != nil {
+	if err := r.finishScan(); err != nil {
 		return nil, "", err
 	}
 	m := &r.msg
 	if m.op == nil {
-		if control := m.control(); control != "" {
+		if control := m.controlKind(); control != "" {
 			return nil, control, nil
 		}
 		return nil, "", errDebeziumNoOp
 	}
-	r.row("source", m.source)
-	c := r.only()
-	switch string(r.name("op", m.op)) {
+	r.requiredObject("source", m.source)
+	c := r.startChange()
+	switch string(r.requiredText("op", m.op)) {
 	case "c":
-		c.Op, c.Row = Insert, r.row("after", m.after)
+		c.Op, c.Row = Insert, r.requiredObject("after", m.after)
 	case "r":
-		c.Op, c.Row = Snapshot, r.row("after", m.after)
+		c.Op, c.Row = Snapshot, r.requiredObject("after", m.after)
 	case "u":
-		c.Op, c.Row, c.Old = Update, r.row("after", m.after), r.optionalRow("before", m.before)
+		c.Op, c.Row, c.Old = Update, r.requiredObject("after", m.after), r.optionalObject("before", m.before)
 	case "d":
-		c.Op, c.Row = Delete, r.row("before", m.before)
+		c.Op, c.Row = Delete, r.requiredObject("before", m.before)
 	case "t":
 		c.Op = Truncate
 	case "m":
-		if r.problem == nil {
+		if r.err == nil {
 			return nil, ControlMessage, nil
 		}
 	default:
 		r.fail(errDebeziumOp)
 	}
-	r.describe(c)
-	if r.problem == nil && c.Row != nil {
+	r.setSourceFields(c)
+	if r.err == nil && c.Row != nil {
 		r.fillToast(c)
 		r.rewriteDecimals(c)
 	}
 	return r.result()
 }
 
-// control classifies a message without an op. It is strict, because a row whose
+// controlKind classifies a message without an op. It is strict, because a row whose
 // envelope was stripped must not pass for one of these and vanish.
-func (m *debeziumMessage) control() string {
+func (m *debeziumMessage) controlKind() string {
 	if m.ddl != nil && jsonscan.KindOf(m.source) == jsonscan.Object {
 		return ControlDDL
 	}
@@ -91,7 +91,7 @@ func (m *debeziumMessage) control() string {
 		return ControlTransaction
 	}
 	switch {
-	case m.hasForeignMember, m.before != nil, m.after != nil, m.source != nil,
+	case m.hasUnknownMember, m.before != nil, m.after != nil, m.source != nil,
 		m.ddl != nil, m.status != nil, m.eventCount != nil:
 		return ""
 	case m.time != nil:
@@ -102,17 +102,17 @@ func (m *debeziumMessage) control() string {
 	return ""
 }
 
-func (r *debezium) describe(c *Change) {
+func (r *debeziumReader) setSourceFields(c *Change) {
 	m := &r.msg
-	c.Database, c.Schema = r.optionalName("source.db", m.db), r.optionalName("source.schema", m.dbSchema)
-	c.Table, c.keys = r.name("source.table", m.table), r
+	c.Database, c.Schema = r.optionalText("source.db", m.db), r.optionalText("source.schema", m.dbSchema)
+	c.Table, c.keys = r.requiredText("source.table", m.table), r
 	// Some snapshots have no database time. The connector's is then the nearest.
 	if c.Time, _ = jsonscan.Int(m.sourceTime); c.Time == 0 {
 		c.Time, _ = jsonscan.Int(m.time)
 	}
 }
 
-func (r *debezium) fillToast(c *Change) {
+func (r *debeziumReader) fillToast(c *Change) {
 	m := &r.msg
 	if c.Op != Insert && c.Op != Update {
 		return
@@ -126,7 +126,7 @@ func (r *debezium) fillToast(c *Change) {
 	}
 }
 
-func (r *debezium) rewriteDecimals(c *Change) {
+func (r *debeziumReader) rewriteDecimals(c *Change) {
 	before, after := r.msg.layout.member("before"), r.msg.layout.member("after")
 	if jsonscan.KindOf(r.msg.schema) != jsonscan.Object && bytes.Contains(r.key, []byte(`"payload"`)) {
 		// Key and value have a converter each. A schema on the key alone still makes the key columns readable.
@@ -137,32 +137,32 @@ func (r *debezium) rewriteDecimals(c *Change) {
 		after = before
 	}
 	r.decimals.reset()
-	c.Row, c.Old = r.decimals.row(c.Row, after, r.toast.placeholder), r.decimals.row(c.Old, before, r.toast.placeholder)
-	if r.decimals.problem != nil {
-		r.fail(r.decimals.problem)
+	c.Row, c.Old = r.decimals.rewriteRow(c.Row, after, r.toast.placeholder), r.decimals.rewriteRow(c.Old, before, r.toast.placeholder)
+	if r.decimals.err != nil {
+		r.fail(r.decimals.err)
 	}
 }
 
 // scanMembers reads the entered object: the whole message, or the wrapper's payload.
-func (r *debezium) scanMembers(outermost bool) {
+func (r *debeziumReader) scanMembers(outermost bool) {
 	for m := &r.msg; r.scan.Member(); {
 		switch name := r.scan.Name(); string(name) {
 		case "before":
-			r.keep(&m.before)
+			r.saveValue(&m.before)
 		case "after":
-			r.keepRow(&m.after)
+			r.saveIndexedRow(&m.after)
 		case "source":
-			r.keepOpened(&m.source, jsonscan.Object, r.scanSource)
+			r.saveContainer(&m.source, jsonscan.Object, r.scanSource)
 		case "op":
-			r.keep(&m.op)
+			r.saveValue(&m.op)
 		case "ts_ms":
-			r.keep(&m.time)
+			r.saveValue(&m.time)
 		case "ddl":
-			r.keep(&m.ddl)
+			r.saveValue(&m.ddl)
 		case "status":
-			r.keep(&m.status)
+			r.saveValue(&m.status)
 		case "event_count":
-			r.keep(&m.eventCount)
+			r.saveValue(&m.eventCount)
 		case "ts_us", "ts_ns":
 			r.scan.Value()
 		default:
@@ -171,22 +171,22 @@ func (r *debezium) scanMembers(outermost bool) {
 	}
 }
 
-func (r *debezium) scanWrapperMember(name []byte, outermost bool) {
+func (r *debeziumReader) scanWrapperMember(name []byte, outermost bool) {
 	switch m := &r.msg; {
 	case outermost && string(name) == "schema":
 		if m.schema != nil {
-			r.repeated()
+			r.failDuplicateMember()
 		}
 		m.schema, m.layout = r.schemas.scan(&r.scan)
 	case outermost && string(name) == "payload":
-		r.keepOpened(&m.payload, jsonscan.Object, func() { r.scanMembers(false) })
+		r.saveContainer(&m.payload, jsonscan.Object, func() { r.scanMembers(false) })
 	default:
-		m.hasForeignMember = true
+		m.hasUnknownMember = true
 		r.scan.Value()
 	}
 }
 
-func (r *debezium) hasPlaceholder() bool {
+func (r *debeziumReader) hasPlaceholder() bool {
 	for _, value := range r.index.Members(r.msg.after) {
 		if r.toast.placeholder.matches(value) {
 			return true
@@ -195,48 +195,48 @@ func (r *debezium) hasPlaceholder() bool {
 	return false
 }
 
-func (r *debezium) scanSource() {
+func (r *debeziumReader) scanSource() {
 	for m := &r.msg; r.scan.Member(); {
 		switch string(r.scan.Name()) {
 		case "connector":
-			r.keep(&m.connector)
+			r.saveValue(&m.connector)
 		case "db":
-			r.keep(&m.db)
+			r.saveValue(&m.db)
 		case "schema":
-			r.keep(&m.dbSchema)
+			r.saveValue(&m.dbSchema)
 		case "table":
-			r.keep(&m.table)
+			r.saveValue(&m.table)
 		case "ts_ms":
-			r.keep(&m.sourceTime)
+			r.saveValue(&m.sourceTime)
 		default:
 			r.scan.Value()
 		}
 	}
 }
 
-func (r *debezium) findKey(row []byte) ([]KeyColumn, KeyState) {
+func (r *debeziumReader) findKey(row []byte) ([]KeyColumn, KeyState) {
 	if r.key == nil {
 		return nil, KeyNone
 	}
 	if _, known := r.scanKey(); !known {
 		return nil, KeyUnknown
 	}
-	return r.exactKey(row)
+	return r.lookUpKeyValues(row)
 }
 
 // scanKey collects the column names in the Kafka key, and returns the layout in its wrapper, if any.
-func (r *debezium) scanKey() (_ *layout, known bool) {
+func (r *debeziumReader) scanKey() (_ *decimalLayout, known bool) {
 	var (
 		schema, payload []byte
-		decimals        *layout
+		decimals        *decimalLayout
 	)
-	r.columns = r.columns[:0]
+	r.keyColumns = r.keyColumns[:0]
 	r.scan.Reset(r.key)
 	if !r.scan.Enter(jsonscan.Object) {
 		return nil, false
 	}
 	for r.scan.Member() {
-		r.addKeyColumn(r.scan.Name())
+		r.addKeyField(r.scan.Name())
 		switch string(r.scan.Name()) {
 		case "schema":
 			schema, decimals = r.schemas.scan(&r.scan)
@@ -250,22 +250,22 @@ func (r *debezium) scanKey() (_ *layout, known bool) {
 		return nil, false
 	}
 	// A key of two columns that happen to have the wrapper's names holds no object.
-	if len(r.columns) != 2 || payload == nil || jsonscan.KindOf(schema) != jsonscan.Object && string(schema) != "null" {
+	if len(r.keyColumns) != 2 || payload == nil || jsonscan.KindOf(schema) != jsonscan.Object && string(schema) != "null" {
 		return nil, true
 	}
-	r.columns = r.columns[:0]
+	r.keyColumns = r.keyColumns[:0]
 	if jsonscan.KindOf(payload) != jsonscan.Object {
-		return nil, isNothing(payload)
+		return nil, isNullOrAbsent(payload)
 	}
 	for name := range jsonscan.Members(payload) {
-		r.addKeyColumn(jsonscan.Text(name, &r.text))
+		r.addKeyField(jsonscan.Text(name, &r.textBuffer))
 	}
 	return decimals, true
 }
 
-// addKeyColumn leaves out the field that Debezium's topic router adds to keys, which is no column.
-func (r *debezium) addKeyColumn(name []byte) {
+// addKeyField leaves out the field that Debezium's topic router adds to keys, which is no column.
+func (r *debeziumReader) addKeyField(name []byte) {
 	if string(name) != "__dbz__physicalTableIdentifier" {
-		r.addColumn(name)
+		r.addKeyName(name)
 	}
 }

@@ -11,15 +11,15 @@ import (
 )
 
 const (
-	toasted = `"__debezium_unavailable_value"`
-	large   = "a value that is long enough to be stored out of line"
+	placeholderToken = `"__debezium_unavailable_value"`
+	largeValue       = "a value that is long enough to be stored out of line"
 )
 
-func postgres(op, before, after string) string {
+func postgresMessage(op, before, after string) string {
 	return fmt.Sprintf(`{"before":%s,"after":%s,"source":{"connector":"postgresql","db":"d","schema":"s","table":"t"},"op":%q}`, before, after, op)
 }
 
-func wrap(schema, payload string) string {
+func withSchema(schema, payload string) string {
 	return `{"schema":` + schema + `,"payload":` + payload + `}`
 }
 
@@ -38,10 +38,10 @@ const variableField = `{"type":"struct","fields":[{"type":"int32","field":"scale
 func arrayField(items string) string { return `{"type":"array","items":` + items + `,"field":"n"}` }
 
 func insertWith(columns, row string) string {
-	return wrap(envelopeSchema(columns), postgres("c", "null", row))
+	return withSchema(envelopeSchema(columns), postgresMessage("c", "null", row))
 }
 
-func one(t *testing.T, r Reader, key []byte, value string) *Change {
+func readOneChange(t *testing.T, r Reader, key []byte, value string) *Change {
 	t.Helper()
 	changes, control, err := r.Read(key, []byte(value))
 	if len(changes) != 1 {
@@ -58,7 +58,7 @@ func encodeDecimal(n *big.Int) string {
 }
 
 func TestDecimalsBecomeExactNumbers(t *testing.T) {
-	r := reader(t, "debezium")
+	r := newTestReader(t, "debezium")
 	for _, c := range []struct{ field, value, want string }{
 		{decimalField("n", 2), `"F2Y="`, `59.90`},
 		{decimalField("n", 2), `"6Jo="`, `-59.90`},
@@ -82,11 +82,11 @@ func TestDecimalsBecomeExactNumbers(t *testing.T) {
 	} {
 		row := func(value string) string { return `{ "a":"F2Y=", "n" : ` + value + ` ,"z":1.10}` }
 		schema := envelopeSchema(c.field)
-		update := one(t, r, nil, wrap(schema, postgres("u", row(c.value), row(c.value))))
+		update := readOneChange(t, r, nil, withSchema(schema, postgresMessage("u", row(c.value), row(c.value))))
 		if string(update.Row) != row(c.want) || string(update.Old) != row(c.want) {
 			t.Errorf("%s: got row %s and old %s, want %s", c.value, update.Row, update.Old, c.want)
 		}
-		removed := one(t, r, nil, `{"payload":`+postgres("d", row(c.value), "null")+`,"schema":`+schema+`}`)
+		removed := readOneChange(t, r, nil, `{"payload":`+postgresMessage("d", row(c.value), "null")+`,"schema":`+schema+`}`)
 		if string(removed.Row) != row(c.want) {
 			t.Errorf("%s: got deleted row %s, want %s", c.value, removed.Row, c.want)
 		}
@@ -94,13 +94,13 @@ func TestDecimalsBecomeExactNumbers(t *testing.T) {
 }
 
 func TestRandomDecimalsKeepTheirValue(t *testing.T) {
-	r, rng := reader(t, "debezium"), rand.New(rand.NewPCG(3, 4))
+	r, rng := newTestReader(t, "debezium"), rand.New(rand.NewPCG(3, 4))
 	for range 3000 {
 		n := big.NewInt(rng.Int64N(2000) - 1000)
 		n.Mul(n, new(big.Int).Exp(big.NewInt(2+rng.Int64N(9)), big.NewInt(rng.Int64N(80)), nil))
 		n.Add(n, big.NewInt(rng.Int64N(3)-1))
 		scale := rng.IntN(160) - 60
-		row := one(t, r, nil, insertWith(decimalField("n", scale), `{"n":`+encodeDecimal(n)+`}`)).Row
+		row := readOneChange(t, r, nil, insertWith(decimalField("n", scale), `{"n":`+encodeDecimal(n)+`}`)).Row
 		got, ok := new(big.Rat).SetString(string(row[5 : len(row)-1]))
 		want, _ := new(big.Rat).SetString(fmt.Sprintf("%ve%d", n, -scale))
 		if !ok || got.Cmp(want) != 0 || !isObject(row) {
@@ -110,7 +110,7 @@ func TestRandomDecimalsKeepTheirValue(t *testing.T) {
 }
 
 func TestUnreadableDecimalsAreRefused(t *testing.T) {
-	r := reader(t, "debezium")
+	r := newTestReader(t, "debezium")
 	huge := encodeDecimal(new(big.Int).Lsh(big.NewInt(1), 8*maxDecimalBytes))
 	for _, c := range []struct{ field, value, want string }{
 		{decimalField("n", 2), `"59.90"`, `column "n": the decimal is not a number in base64`},
@@ -134,12 +134,12 @@ func TestUnreadableDecimalsAreRefused(t *testing.T) {
 }
 
 func TestDecimalKeyIsReadableWithASchemaOnEitherSide(t *testing.T) {
-	r := reader(t, "debezium")
-	bareKey, bareValue := `{"id":"AP8="}`, postgres("u", `{"id":"AP8="}`, `{"id":"AP8=","n":1}`)
-	wrappedKey := wrap(`{"type":"struct","fields":[`+decimalField("id", 0)+`]}`, bareKey)
-	wrappedValue := wrap(envelopeSchema(decimalField("id", 0)), bareValue)
+	r := newTestReader(t, "debezium")
+	bareKey, bareValue := `{"id":"AP8="}`, postgresMessage("u", `{"id":"AP8="}`, `{"id":"AP8=","n":1}`)
+	wrappedKey := withSchema(`{"type":"struct","fields":[`+decimalField("id", 0)+`]}`, bareKey)
+	wrappedValue := withSchema(envelopeSchema(decimalField("id", 0)), bareValue)
 	for _, pair := range [][2]string{{wrappedKey, wrappedValue}, {wrappedKey, bareValue}, {bareKey, wrappedValue}} {
-		c := one(t, r, []byte(pair[0]), pair[1])
+		c := readOneChange(t, r, []byte(pair[0]), pair[1])
 		if got := describeKey(c); got != "id=255" || string(c.Old) != `{"id":255}` || string(c.Row) != `{"id":255,"n":1}` {
 			t.Errorf("got key %s, row %s, old %s", got, c.Row, c.Old)
 		}
@@ -147,17 +147,17 @@ func TestDecimalKeyIsReadableWithASchemaOnEitherSide(t *testing.T) {
 }
 
 func TestSchemaCacheIsBoundedAndNeverMixesSchemasUp(t *testing.T) {
-	r, rng := reader(t, "debezium"), rand.New(rand.NewPCG(5, 6))
+	r, rng := newTestReader(t, "debezium"), rand.New(rand.NewPCG(5, 6))
 	padding := `{"doc":"` + strings.Repeat("x", maxSchemaBytes/100) + `"},`
 	for range 200 {
 		scale := 100 + rng.IntN(80)
-		row := one(t, r, nil, insertWith(padding+decimalField("n", scale), `{"n":"AQ=="}`)).Row
+		row := readOneChange(t, r, nil, insertWith(padding+decimalField("n", scale), `{"n":"AQ=="}`)).Row
 		if want := fmt.Sprintf(`{"n":1E-%d}`, scale); string(row) != want {
 			t.Fatalf("got %s, want %s", row, want)
 		}
 	}
 	held := 0
-	for _, e := range r.(*debezium).schemas.entries {
+	for _, e := range r.(*debeziumReader).schemas.entries {
 		held += len(e.text)
 	}
 	if held > maxSchemaBytes || held < maxSchemaBytes/2 {
@@ -165,7 +165,7 @@ func TestSchemaCacheIsBoundedAndNeverMixesSchemasUp(t *testing.T) {
 	}
 }
 
-func perByte(element func(b int64) string) string {
+func placeholderArray(element func(b int64) string) string {
 	var parts []string
 	for _, b := range []byte(DefaultPlaceholder) {
 		parts = append(parts, element(int64(b)))
@@ -175,34 +175,34 @@ func perByte(element func(b int64) string) string {
 
 func TestPlaceholderIsFoundInEveryShape(t *testing.T) {
 	const binary = `"X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ=="`
-	integers := perByte(func(b int64) string { return fmt.Sprint(b) })
-	decimals := perByte(func(b int64) string { return encodeDecimal(big.NewInt(100 * b)) })
-	r := reader(t, "debezium")
+	integers := placeholderArray(func(b int64) string { return fmt.Sprint(b) })
+	decimals := placeholderArray(func(b int64) string { return encodeDecimal(big.NewInt(100 * b)) })
+	r := newTestReader(t, "debezium")
 	for value, want := range map[string]bool{
-		toasted:                               true,
-		binary:                                true,
-		`"\u005f_debezium_unavailable_value"`: true,
-		`[` + toasted + `]`:                   true,
-		`[ ` + binary + ` ]`:                  true,
-		`["b68a35a7-17ad-35b3-af2a-ae46edb4545a"]`:     true,
-		`{` + toasted + `:` + toasted + `}`:            true,
-		fmt.Sprintf("%q", `{`+toasted+`:`+toasted+`}`): true,
+		placeholderToken:                           true,
+		binary:                                     true,
+		`"\u005f_debezium_unavailable_value"`:      true,
+		`[` + placeholderToken + `]`:               true,
+		`[ ` + binary + ` ]`:                       true,
+		`["b68a35a7-17ad-35b3-af2a-ae46edb4545a"]`: true,
+		`{` + placeholderToken + `:` + placeholderToken + `}`:            true,
+		fmt.Sprintf("%q", `{`+placeholderToken+`:`+placeholderToken+`}`): true,
 		integers: true,
 		decimals: true,
-		perByte(func(b int64) string { return fmt.Sprint(b, ".0") }):                                        true,
-		perByte(func(b int64) string { return `{"scale":0,"value":` + encodeDecimal(big.NewInt(b)) + `}` }): true,
-		perByte(func(b int64) string { return fmt.Sprint(b, ".5") }):                                        false,
-		perByte(func(b int64) string { return fmt.Sprint(b, "0") }):                                         false,
-		strings.Replace(integers, "]", ",1]", 1):                                                            false,
-		strings.Replace(integers, ",101]", "]", 1):                                                          false,
-		`"__debezium_unavailable_value!"`:                                                                   false,
-		`[` + toasted + `,` + toasted + `]`:                                                                 false,
-		`{"note":` + toasted + `}`:                                                                          false,
-		`"` + large + `"`:                                                                                   false,
+		placeholderArray(func(b int64) string { return fmt.Sprint(b, ".0") }):                                        true,
+		placeholderArray(func(b int64) string { return `{"scale":0,"value":` + encodeDecimal(big.NewInt(b)) + `}` }): true,
+		placeholderArray(func(b int64) string { return fmt.Sprint(b, ".5") }):                                        false,
+		placeholderArray(func(b int64) string { return fmt.Sprint(b, "0") }):                                         false,
+		strings.Replace(integers, "]", ",1]", 1):                                                                     false,
+		strings.Replace(integers, ",101]", "]", 1):                                                                   false,
+		`"__debezium_unavailable_value!"`:                                                                            false,
+		`[` + placeholderToken + `,` + placeholderToken + `]`:                                                        false,
+		`{"note":` + placeholderToken + `}`:                                                                          false,
+		`"` + largeValue + `"`:                                                                                       false,
 	} {
 		for _, op := range []string{"u", "c"} {
 			row := `{"id":1,"n":` + value + `}`
-			c := one(t, r, nil, postgres(op, "null", row))
+			c := readOneChange(t, r, nil, postgresMessage(op, "null", row))
 			if slices.Equal(c.Unavailable, []string{"n"}) != want || string(c.Row) != row {
 				t.Errorf("%s: got %q in %s", value, c.Unavailable, c.Row)
 			}
@@ -210,35 +210,35 @@ func TestPlaceholderIsFoundInEveryShape(t *testing.T) {
 	}
 	for field, value := range map[string]string{arrayField(decimalField("", 2)): decimals, decimalField("n", 2): binary} {
 		row := `{"n":` + value + `}`
-		if c := one(t, r, nil, insertWith(field, row)); len(c.Unavailable) != 1 || string(c.Row) != row {
+		if c := readOneChange(t, r, nil, insertWith(field, row)); len(c.Unavailable) != 1 || string(c.Row) != row {
 			t.Errorf("a decimal column's placeholder gave %q in %s", c.Unavailable, c.Row)
 		}
 	}
 }
 
 func TestPlaceholderIsFilledOnlyFromARealValue(t *testing.T) {
-	r := reader(t, "debezium")
+	r := newTestReader(t, "debezium")
 	row := func(a, b string) string { return `{"id":1,"a":` + a + `,"b":` + b + `}` }
-	for _, notReal := range []string{`null`, `""`, `[]`, `"a default"`, toasted} {
-		c := one(t, r, nil, postgres("u", row(`"`+large+`"`, notReal), row(toasted, toasted)))
-		if string(c.Row) != row(`"`+large+`"`, toasted) || !slices.Equal(c.Unavailable, []string{"b"}) {
+	for _, notReal := range []string{`null`, `""`, `[]`, `"a default"`, placeholderToken} {
+		c := readOneChange(t, r, nil, postgresMessage("u", row(`"`+largeValue+`"`, notReal), row(placeholderToken, placeholderToken)))
+		if string(c.Row) != row(`"`+largeValue+`"`, placeholderToken) || !slices.Equal(c.Unavailable, []string{"b"}) {
 			t.Errorf("before %s: got %q in %s", notReal, c.Unavailable, c.Row)
 		}
 	}
-	if c := one(t, r, nil, postgres("u", `{"other":"`+large+`"}`, `{"a":`+toasted+`}`)); len(c.Unavailable) != 1 {
+	if c := readOneChange(t, r, nil, postgresMessage("u", `{"other":"`+largeValue+`"}`, `{"a":`+placeholderToken+`}`)); len(c.Unavailable) != 1 {
 		t.Errorf("filled from another column: %s", c.Row)
 	}
 	numbers := `["F2Y=","F2Y=","F2Y=","F2Y="]`
-	c := one(t, r, nil, wrap(envelopeSchema(arrayField(decimalField("", 2))), postgres("u", `{"n":`+numbers+`}`, `{"n":[`+toasted+`]}`)))
+	c := readOneChange(t, r, nil, withSchema(envelopeSchema(arrayField(decimalField("", 2))), postgresMessage("u", `{"n":`+numbers+`}`, `{"n":[`+placeholderToken+`]}`)))
 	if string(c.Row) != `{"n":[59.90,59.90,59.90,59.90]}` || c.Unavailable != nil {
 		t.Errorf("got %q in %s", c.Unavailable, c.Row)
 	}
 }
 
 func TestPlaceholderTextIsDataWhereRowsAreWhole(t *testing.T) {
-	r, row := reader(t, "debezium"), `{"a":`+toasted+`}`
-	for _, value := range []string{postgres("r", "null", row), strings.Replace(postgres("u", "null", row), "postgresql", "mysql", 1)} {
-		if c := one(t, r, nil, value); c.Unavailable != nil {
+	r, row := newTestReader(t, "debezium"), `{"a":`+placeholderToken+`}`
+	for _, value := range []string{postgresMessage("r", "null", row), strings.Replace(postgresMessage("u", "null", row), "postgresql", "mysql", 1)} {
+		if c := readOneChange(t, r, nil, value); c.Unavailable != nil {
 			t.Errorf("%s: got %q", value, c.Unavailable)
 		}
 	}
@@ -250,7 +250,7 @@ func TestPlaceholderCanBeSet(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		c := one(t, r, nil, postgres("u", "null", `{"a":"N/A","b":`+toasted+`,"c":"Ti9B","d":[78,47,65]}`))
+		c := readOneChange(t, r, nil, postgresMessage("u", "null", `{"a":"N/A","b":`+placeholderToken+`,"c":"Ti9B","d":[78,47,65]}`))
 		if !slices.Equal(c.Unavailable, []string{"a", "c", "d"}) {
 			t.Errorf("%s: got %q", setting, c.Unavailable)
 		}

@@ -86,17 +86,17 @@ func Names() []string { return []string{"maxwell", "canal", "debezium", "json"} 
 func New(name string, opts Options) (Reader, error) {
 	switch name {
 	case "maxwell":
-		return &maxwell{}, nil
+		return &maxwellReader{}, nil
 	case "canal":
-		return &canal{}, nil
+		return &canalReader{}, nil
 	case "debezium":
 		p, err := newPlaceholder(opts.Placeholder)
 		if err != nil {
 			return nil, err
 		}
-		return &debezium{toast: toastFiller{placeholder: p}}, nil
+		return &debeziumReader{toast: toastFiller{placeholder: p}}, nil
 	case "json":
-		return &event{}, nil
+		return &jsonReader{}, nil
 	}
 	return nil, fmt.Errorf("no format named %q; formats are %s", name, strings.Join(Names(), ", "))
 }

@@ -25,11 +25,11 @@ func canalInsert(extra, rows string) string {
 
 func TestKeyIsSpelledAsInTheRow(t *testing.T) {
 	const row = `{"qty":3,"LineNo":"a:2","orderId":7,"\u00c9t\u00e9":1,"schema":"s","payload":"p"}`
-	maxwell, debezium := maxwellInsert("", row), postgres("c", "null", row)
+	maxwell, debezium := maxwellInsert("", row), postgresMessage("c", "null", row)
 	tooMany := `"primary_key_columns":[` + strings.Repeat(`"qty",`, maxKeyColumns) + `"qty"],`
 	readers := map[string]Reader{}
 	for _, name := range Names() {
-		readers[name] = reader(t, name)
+		readers[name] = newTestReader(t, name)
 	}
 	for _, c := range []struct{ format, key, value, want string }{
 		{"maxwell", `{"database":"d","table":"t","pk.orderid":7,"pk.lineno":"a:2"}`, maxwell, `orderId=7 LineNo="a:2"`},
@@ -52,14 +52,14 @@ func TestKeyIsSpelledAsInTheRow(t *testing.T) {
 		{"canal", ``, canalInsert(`"pkNames":null,`, "["+row+"]"), "none"},
 		{"canal", ``, canalInsert(``, "["+row+"]"), "unknown"},
 		{"debezium", `{"orderId":7,"LineNo":"a:2"}`, debezium, `orderId=7 LineNo="a:2"`},
-		{"debezium", wrap(`{"type":"struct"}`, `{"orderId":7,"qty":3}`), debezium, `orderId=7 qty=3`},
-		{"debezium", wrap(`null`, `{"orderId":7}`), debezium, `orderId=7`},
+		{"debezium", withSchema(`{"type":"struct"}`, `{"orderId":7,"qty":3}`), debezium, `orderId=7 qty=3`},
+		{"debezium", withSchema(`null`, `{"orderId":7}`), debezium, `orderId=7`},
 		{"debezium", `{"schema":"s","payload":"p"}`, debezium, `schema="s" payload="p"`},
 		{"debezium", `{"qty":3,"__dbz__physicalTableIdentifier":"s.t1"}`, debezium, `qty=3`},
 		{"debezium", `{"orderid":7}`, debezium, `orderid=`},
 		{"debezium", ``, debezium, "none"},
-		{"debezium", wrap(`null`, `null`), debezium, "none"},
-		{"debezium", wrap(decimalField("", 0), `"AQ=="`), debezium, "unknown"},
+		{"debezium", withSchema(`null`, `null`), debezium, "none"},
+		{"debezium", withSchema(decimalField("", 0), `"AQ=="`), debezium, "unknown"},
 		{"debezium", `Struct{orderId=7}`, debezium, "unknown"},
 		{"json", `{"qty":3}`, row, "unknown"},
 	} {
@@ -67,7 +67,7 @@ func TestKeyIsSpelledAsInTheRow(t *testing.T) {
 		if c.key != "" {
 			key = []byte(c.key)
 		}
-		change := one(t, readers[c.format], key, c.value)
+		change := readOneChange(t, readers[c.format], key, c.value)
 		for range 2 {
 			if got := describeKey(change); got != c.want {
 				t.Errorf("%s, key %s, value %s:\ngot %s, want %s", c.format, c.key, c.value, got, c.want)
@@ -77,7 +77,7 @@ func TestKeyIsSpelledAsInTheRow(t *testing.T) {
 }
 
 func TestEachCanalRowHasItsOwnKey(t *testing.T) {
-	changes, _, err := reader(t, "canal").Read(nil, []byte(canalInsert(`"pkNames":["id"],`, `[{"id":"1"},{},{"id":"3"}]`)))
+	changes, _, err := newTestReader(t, "canal").Read(nil, []byte(canalInsert(`"pkNames":["id"],`, `[{"id":"1"},{},{"id":"3"}]`)))
 	if err != nil || len(changes) != 3 {
 		t.Fatal(changes, err)
 	}
@@ -100,7 +100,7 @@ func TestChangesCarryTimeSchemaAndTyping(t *testing.T) {
 		{"debezium", source("0"), "d.s.t 9000 false"},
 		{"json", "\uFEFF" + `{"ts":5,"table":"t"}` + "\r\n", ".. 0 false"},
 	} {
-		got := one(t, reader(t, c.format), nil, c.value)
+		got := readOneChange(t, newTestReader(t, c.format), nil, c.value)
 		if got := fmt.Sprintf("%s.%s.%s %d %v", got.Database, got.Schema, got.Table, got.Time, got.Textual); got != c.want {
 			t.Errorf("%s: got %s, want %s", c.value, got, c.want)
 		}
@@ -115,11 +115,11 @@ func TestControlMessagesAreCountedByKind(t *testing.T) {
 		"heartbeat_wrapped": ControlHeartbeat, "rows_query_event": ControlQuery,
 	}
 	for _, format := range cdcFormats {
-		for _, s := range samples(t, format) {
+		for _, s := range readSamples(t, format) {
 			if strings.HasPrefix(s.Name, "ddl_") {
 				want[s.Name] = ControlDDL
 			}
-			if _, got, _ := reader(t, format).Read(nullable(s.Key), nullable(s.Value)); got != want[s.Name] {
+			if _, got, _ := newTestReader(t, format).Read(bytesOrNil(s.Key), bytesOrNil(s.Value)); got != want[s.Name] {
 				t.Errorf("%s/%s: got %q, want %q", format, s.Name, got, want[s.Name])
 			}
 		}
@@ -142,7 +142,7 @@ func TestErrorsNameTheCauseAndNoValue(t *testing.T) {
 		{"canal", canalInsert("", `{"a":"secret"}`), "data is an object, expected an array"},
 		{"debezium", `{"schema":null,"schema":null,"payload":null}`, `"schema" appears twice`},
 		{"debezium", `{"op":"c","after":{},"source":{"table":"secret","table":"t"}}`, `"table" appears twice`},
-		{"debezium", postgres("d", "null", "null"), "before is null"},
+		{"debezium", postgresMessage("d", "null", "null"), "before is null"},
 		{"debezium", `{"id":1,"op":"m"}`, "source is absent"},
 		{"debezium", `{"id":"secret","status":"END"}`, "no op"},
 		{"debezium", `{"id":"secret","ddl":"x"}`, "no op"},
@@ -150,7 +150,7 @@ func TestErrorsNameTheCauseAndNoValue(t *testing.T) {
 		{"debezium", `{"ts_ms":1,"after":{"id":"secret"}}`, "no op"},
 		{"debezium", `{}`, "no op"},
 	} {
-		_, _, err := reader(t, c.format).Read(nil, []byte(c.value))
+		_, _, err := newTestReader(t, c.format).Read(nil, []byte(c.value))
 		if err == nil || !strings.Contains(err.Error(), c.want) || strings.Contains(err.Error(), "secret") {
 			t.Errorf("%s %.80s: got %v, want %q", c.format, c.value, err, c.want)
 		}

@@ -26,8 +26,8 @@ var opNames = map[string]string{
 	"bootstrap-insert": "snapshot", "c": "insert", "u": "update", "d": "delete", "r": "snapshot", "t": "truncate",
 }
 
-// reference reads a message with encoding/json. It assumes that the message has changes.
-func reference(format string, value []byte) (out []plainChange) {
+// readWithEncodingJSON reads a message with encoding/json. It assumes that the message has changes.
+func readWithEncodingJSON(format string, value []byte) (out []plainChange) {
 	if format == "json" {
 		return []plainChange{{Op: "insert", Row: string(bytes.TrimSpace(value))}}
 	}
@@ -63,8 +63,8 @@ func reference(format string, value []byte) (out []plainChange) {
 	return out
 }
 
-func describe(changes []Change, control string, err error) string {
-	text := fmt.Sprint(plain(changes), control, err)
+func describeResult(changes []Change, control string, err error) string {
+	text := fmt.Sprint(toPlainChanges(changes), control, err)
 	for i := range changes {
 		text += fmt.Sprint(describeKey(&changes[i]), changes[i].Time, changes[i].Unavailable, string(changes[i].Schema))
 	}
@@ -75,7 +75,7 @@ func describe(changes []Change, control string, err error) string {
 func checkRead(t *testing.T, format string, used Reader, key, value []byte) {
 	t.Helper()
 	changes, control, err := used.Read(key, value)
-	if got, want := describe(changes, control, err), describe(reader(t, format).Read(key, value)); got != want {
+	if got, want := describeResult(changes, control, err), describeResult(newTestReader(t, format).Read(key, value)); got != want {
 		t.Fatalf("%q depends on earlier records:\ngot  %s\nwant %s", value, got, want)
 	}
 	kind, text := outcome(changes, control, err), bytes.TrimPrefix(value, byteOrderMark)
@@ -87,7 +87,7 @@ func checkRead(t *testing.T, format string, used Reader, key, value []byte) {
 	case value != nil && !isObject(text):
 		t.Fatalf("accepted %q", value)
 	case kind == "changes":
-		checkChanges(t, changes, reference(format, text), format == "debezium" && mayBeRewritten(key, value))
+		checkChanges(t, changes, readWithEncodingJSON(format, text), format == "debezium" && mayBeRewritten(key, value))
 	case kind != "control":
 		t.Fatalf("%q: %s", value, kind)
 	}
@@ -100,7 +100,7 @@ func mayBeRewritten(key, value []byte) bool {
 
 func checkChanges(t *testing.T, changes []Change, want []plainChange, rewritten bool) {
 	t.Helper()
-	got := plain(changes)
+	got := toPlainChanges(changes)
 	if rewritten && len(got) == 1 && len(want) == 1 {
 		sameColumns := func(a, b string) bool { return len(decode[object]([]byte(a))) == len(decode[object]([]byte(b))) }
 		if sameColumns(got[0].Row, want[0].Row) && sameColumns(got[0].Old, want[0].Old) {
@@ -117,27 +117,27 @@ func checkChanges(t *testing.T, changes []Change, want []plainChange, rewritten 
 	}
 }
 
-func seeds(t testing.TB, format string) (records []record) {
+func seedRecords(t testing.TB, format string) (records []record) {
 	if format == "json" {
 		format = "maxwell"
 	}
-	for _, s := range samples(t, format) {
-		records = append(records, record{nullable(s.Key), nullable(s.Value)})
+	for _, s := range readSamples(t, format) {
+		records = append(records, record{bytesOrNil(s.Key), bytesOrNil(s.Value)})
 	}
 	if format == "debezium" {
 		records = append(records,
 			record{nil, []byte(insertWith(arrayField(variableField), `{"n":[{"scale":2,"value":"AY7pD/bDc+DuTj8K0g=="}]}`))},
-			record{[]byte(wrap(`{"fields":[`+decimalField("id", 1)+`]}`, `{"id":"AQ=="}`)),
-				[]byte(postgres("u", `{"id":"AQ==","a":"`+large+`"}`, `{"id":"AQ==","a":`+toasted+`}`))})
+			record{[]byte(withSchema(`{"fields":[`+decimalField("id", 1)+`]}`, `{"id":"AQ=="}`)),
+				[]byte(postgresMessage("u", `{"id":"AQ==","a":"`+largeValue+`"}`, `{"id":"AQ==","a":`+placeholderToken+`}`))})
 	}
 	return records
 }
 
 func fuzzReader(f *testing.F, format string) {
-	for _, rec := range seeds(f, format) {
+	for _, rec := range seedRecords(f, format) {
 		f.Add(rec.key, rec.value)
 	}
-	used := reader(f, format)
+	used := newTestReader(f, format)
 	f.Fuzz(func(t *testing.T, key, value []byte) { checkRead(t, format, used, key, value) })
 }
 
@@ -146,8 +146,8 @@ func FuzzCanal(f *testing.F)    { fuzzReader(f, "canal") }
 func FuzzDebezium(f *testing.F) { fuzzReader(f, "debezium") }
 func FuzzJSON(f *testing.F)     { fuzzReader(f, "json") }
 
-// damage cuts, repeats or overwrites a short stretch of text.
-func damage(rng *rand.Rand, text []byte) []byte {
+// corrupt cuts, repeats or overwrites a short stretch of text.
+func corrupt(rng *rand.Rand, text []byte) []byte {
 	if len(text) == 0 {
 		return text
 	}
@@ -161,11 +161,11 @@ func damage(rng *rand.Rand, text []byte) []byte {
 func TestDamagedMessagesReadAsEncodingJSONReadsThem(t *testing.T) {
 	rng := rand.New(rand.NewPCG(7, 8))
 	for _, format := range Names() {
-		used := reader(t, format)
-		for _, rec := range seeds(t, format) {
+		used := newTestReader(t, format)
+		for _, rec := range seedRecords(t, format) {
 			for range 30 {
-				checkRead(t, format, used, rec.key, damage(rng, rec.value))
-				checkRead(t, format, used, damage(rng, rec.key), rec.value)
+				checkRead(t, format, used, rec.key, corrupt(rng, rec.value))
+				checkRead(t, format, used, corrupt(rng, rec.key), rec.value)
 			}
 		}
 	}
@@ -181,9 +181,9 @@ func TestOtherProjectsSamplesAreRead(t *testing.T) {
 		if len(paths) == 0 {
 			t.Fatalf("no %s samples in %s", format, dir)
 		}
-		r := reader(t, format)
+		r := newTestReader(t, format)
 		for _, path := range paths {
-			for i, line := range lines(t, path) {
+			for i, line := range readLines(t, path) {
 				_, control, err := r.Read(nil, line)
 				if isDDL := string(decode[object](line)["isDdl"]) == "true"; err != nil || isDDL != (control != "") {
 					t.Errorf("%s, message %d: control %q, error %v", path, i+1, control, err)

@@ -38,43 +38,43 @@ type keyFinder interface {
 	findKey(row []byte) ([]KeyColumn, KeyState)
 }
 
-// listColumns takes the key's column names from a JSON array of strings.
-func (e *envelope) listColumns(names []byte) bool {
-	e.columns = e.columns[:0]
+// collectKeyNames takes the key's column names from a JSON array of strings.
+func (e *baseReader) collectKeyNames(names []byte) bool {
+	e.keyColumns = e.keyColumns[:0]
 	for name := range jsonscan.Elements(names) {
-		if jsonscan.KindOf(name) != jsonscan.String || len(e.columns) > maxKeyColumns {
+		if jsonscan.KindOf(name) != jsonscan.String || len(e.keyColumns) > maxKeyColumns {
 			return false
 		}
-		e.columns = append(e.columns, KeyColumn{Name: jsonscan.Text(name, &e.text)})
+		e.keyColumns = append(e.keyColumns, KeyColumn{Name: jsonscan.Text(name, &e.textBuffer)})
 	}
 	return jsonscan.KindOf(names) == jsonscan.Array
 }
 
-// addColumn takes a key column's name from the scanner, which may reuse its bytes.
-func (e *envelope) addColumn(name []byte) {
-	start := len(e.text)
-	e.text = append(e.text, name...)
-	e.columns = append(e.columns, KeyColumn{Name: e.text[start:len(e.text):len(e.text)]})
+// addKeyName takes a key column's name from the scanner, which may reuse its bytes.
+func (e *baseReader) addKeyName(name []byte) {
+	start := len(e.textBuffer)
+	e.textBuffer = append(e.textBuffer, name...)
+	e.keyColumns = append(e.keyColumns, KeyColumn{Name: e.textBuffer[start:len(e.textBuffer):len(e.textBuffer)]})
 }
 
 // keyState judges the columns that were collected.
-func (e *envelope) keyState() KeyState {
+func (e *baseReader) keyState() KeyState {
 	switch {
-	case len(e.columns) == 0:
+	case len(e.keyColumns) == 0:
 		return KeyNone
-	case len(e.columns) > maxKeyColumns:
+	case len(e.keyColumns) > maxKeyColumns:
 		return KeyUnknown
 	}
 	return KeyNamed
 }
 
-// exactKey finds the collected columns in a row that spells them the same way.
-func (e *envelope) exactKey(row []byte) ([]KeyColumn, KeyState) {
+// lookUpKeyValues finds the collected columns in a row that spells them the same way.
+func (e *baseReader) lookUpKeyValues(row []byte) ([]KeyColumn, KeyState) {
 	if state := e.keyState(); state != KeyNamed {
 		return nil, state
 	}
-	for i := range e.columns {
-		e.columns[i].Value = jsonscan.LookupIn(&e.index, row, e.columns[i].Name)
+	for i := range e.keyColumns {
+		e.keyColumns[i].Value = jsonscan.LookupIn(&e.index, row, e.keyColumns[i].Name)
 	}
-	return e.columns, KeyNamed
+	return e.keyColumns, KeyNamed
 }

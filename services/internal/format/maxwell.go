@@ -15,9 +15,9 @@ var (
 	errMaxwellEncrypted = errors.New("the row is encrypted; run Maxwell with encrypt=none")
 )
 
-// maxwell reads Maxwell's JSON: one row per message, with the primary key in the Kafka key.
-type maxwell struct {
-	envelope
+// maxwellReader reads Maxwell's JSON: one row per message, with the primary key in the Kafka key.
+type maxwellReader struct {
+	baseReader
 	key []byte
 	msg maxwellMessage
 }
@@ -27,7 +27,7 @@ type maxwellMessage struct {
 	database, table, kind, ts, data, old, keyColumns, encrypted []byte
 }
 
-func (r *maxwell) Read(key, value []byte) ([]Change, string, error) {
+func (r *maxwellReader) Read(key, value []byte) ([]Change, string, error) {
 	if value == nil {
 		return nil, ControlTombstone, nil
 	}
@@ -39,12 +39,12 @@ func (r *maxwell) Read(key, value []byte) ([]Change, string, error) {
 	if m.encrypted != nil && m.data == nil {
 		return nil, "", errMaxwellEncrypted
 	}
-	c := r.only()
-	switch string(r.name("type", m.kind)) {
+	c := r.startChange()
+	switch string(r.requiredText("type", m.kind)) {
 	case "insert":
 		c.Op = Insert
 	case "update":
-		c.Op, c.Old = Update, r.optionalRow("old", m.old)
+		c.Op, c.Old = Update, r.optionalObject("old", m.old)
 	case "delete":
 		c.Op = Delete
 	case "bootstrap-insert":
@@ -56,47 +56,47 @@ func (r *maxwell) Read(key, value []byte) ([]Change, string, error) {
 	default:
 		r.fail(errMaxwellType)
 	}
-	c.Database, c.Table = r.optionalName("database", m.database), r.name("table", m.table)
-	c.Row, c.keys = r.row("data", m.data), r
+	c.Database, c.Table = r.optionalText("database", m.database), r.requiredText("table", m.table)
+	c.Row, c.keys = r.requiredObject("data", m.data), r
 	if seconds, _ := jsonscan.Int(m.ts); seconds > 0 && seconds <= math.MaxInt64/1000 {
 		c.Time = seconds * 1000
 	}
 	return r.result()
 }
 
-func (r *maxwell) scanMessage(value []byte) error {
+func (r *maxwellReader) scanMessage(value []byte) error {
 	r.reset(value)
 	r.msg = maxwellMessage{}
-	if !r.enter("the message") {
-		return r.finish()
+	if !r.enterObject("the message") {
+		return r.finishScan()
 	}
 	for m := &r.msg; r.scan.Member(); {
 		switch string(r.scan.Name()) {
 		case "database":
-			r.keep(&m.database)
+			r.saveValue(&m.database)
 		case "table":
-			r.keep(&m.table)
+			r.saveValue(&m.table)
 		case "type":
-			r.keep(&m.kind)
+			r.saveValue(&m.kind)
 		case "ts":
-			r.keep(&m.ts)
+			r.saveValue(&m.ts)
 		case "data":
-			r.keepRow(&m.data)
+			r.saveIndexedRow(&m.data)
 		case "old":
-			r.keep(&m.old)
+			r.saveValue(&m.old)
 		case "primary_key_columns", "primaryKeyColumns":
-			r.keep(&m.keyColumns)
+			r.saveValue(&m.keyColumns)
 		case "encrypted":
-			r.keep(&m.encrypted)
+			r.saveValue(&m.encrypted)
 		default:
 			r.scan.Value()
 		}
 	}
-	return r.finish()
+	return r.finishScan()
 }
 
-func (r *maxwell) findKey(row []byte) ([]KeyColumn, KeyState) {
-	if !r.listColumns(r.msg.keyColumns) && !r.scanKey() {
+func (r *maxwellReader) findKey(row []byte) ([]KeyColumn, KeyState) {
+	if !r.collectKeyNames(r.msg.keyColumns) && !r.scanKey() {
 		return nil, KeyUnknown
 	}
 	if state := r.keyState(); state != KeyNamed {
@@ -104,28 +104,28 @@ func (r *maxwell) findKey(row []byte) ([]KeyColumn, KeyState) {
 	}
 	// The Kafka key has its names in lower case, which is unambiguous in MySQL.
 	// Under underscore_to_camelcase it also keeps underscores that the row has lost.
-	for i := range r.columns {
-		column := &r.columns[i]
-		if column.Value = jsonscan.LookupIn(&r.index, row, column.Name); column.Value == nil && !r.respell(column, row, bytes.EqualFold) {
-			r.respell(column, row, equalAsCamelCase)
+	for i := range r.keyColumns {
+		column := &r.keyColumns[i]
+		if column.Value = jsonscan.LookupIn(&r.index, row, column.Name); column.Value == nil && !r.matchRowColumn(column, row, bytes.EqualFold) {
+			r.matchRowColumn(column, row, equalAsCamelCase)
 		}
 	}
-	return r.columns, KeyNamed
+	return r.keyColumns, KeyNamed
 }
 
 // scanKey collects the column names in the Kafka key, and reports whether Maxwell wrote that key.
-func (r *maxwell) scanKey() bool {
-	r.columns = r.columns[:0]
+func (r *maxwellReader) scanKey() bool {
+	r.keyColumns = r.keyColumns[:0]
 	r.scan.Reset(r.key)
 	if r.scan.Enter(jsonscan.Object) {
-		r.skipKeysNames()
+		r.skipDatabaseAndTable()
 		return r.scanHashKey() && r.scan.Finish() == nil
 	}
 	return r.scan.Enter(jsonscan.Array) && r.scanArrayKey() && r.scan.Finish() == nil
 }
 
-// skipKeysNames passes over the database and the table, if the key starts with the message's own.
-func (r *maxwell) skipKeysNames() {
+// skipDatabaseAndTable passes over the database and the table, if the key starts with the message's own.
+func (r *maxwellReader) skipDatabaseAndTable() {
 	if jsonscan.KindOf(r.msg.database) != jsonscan.String {
 		return
 	}
@@ -142,10 +142,10 @@ func (r *maxwell) skipKeysNames() {
 var databaseMember, tableMember = []byte(`"database":`), []byte(`,"table":`)
 
 // scanHashKey reads {"database":"d","table":"t","pk.a":1}, or "_uuid" in place of the columns.
-func (r *maxwell) scanHashKey() (known bool) {
+func (r *maxwellReader) scanHashKey() (known bool) {
 	for r.scan.Member() {
 		if name, ok := bytes.CutPrefix(r.scan.Name(), []byte("pk.")); ok {
-			r.addColumn(name)
+			r.addKeyName(name)
 			known = true
 		} else if string(name) == "_uuid" {
 			known = true
@@ -156,7 +156,7 @@ func (r *maxwell) scanHashKey() (known bool) {
 }
 
 // scanArrayKey reads ["d","t",[{"a":1},{"b":2}]].
-func (r *maxwell) scanArrayKey() bool {
+func (r *maxwellReader) scanArrayKey() bool {
 	s := &r.scan
 	for range 2 {
 		if !s.Element() || jsonscan.KindOf(s.Value()) != jsonscan.String {
@@ -171,22 +171,22 @@ func (r *maxwell) scanArrayKey() bool {
 			return false
 		}
 		for s.Member() {
-			r.addColumn(s.Name())
+			r.addKeyName(s.Name())
 			s.Value()
 		}
 	}
 	return !s.Element()
 }
 
-// respell gives column the name and value of the first member of row that matches it.
-func (r *maxwell) respell(column *KeyColumn, row []byte, match func(inKey, inRow []byte) bool) bool {
+// matchRowColumn gives column the name and value of the first member of row that matches it.
+func (r *maxwellReader) matchRowColumn(column *KeyColumn, row []byte, match func(inKey, inRow []byte) bool) bool {
 	for token, value := range r.index.Members(row) {
-		mark := len(r.text)
-		if name := jsonscan.Text(token, &r.text); match(column.Name, name) {
+		bufferLen := len(r.textBuffer)
+		if name := jsonscan.Text(token, &r.textBuffer); match(column.Name, name) {
 			column.Name, column.Value = name, value
 			return true
 		}
-		r.text = r.text[:mark]
+		r.textBuffer = r.textBuffer[:bufferLen]
 	}
 	return false
 }

@@ -17,10 +17,10 @@ func (e *Error) Error() string {
 }
 
 // A fault is an Error's cause in a form that fits a register.
-type fault uint8
+type errorCode uint8
 
 const (
-	sound fault = iota
+	noError errorCode = iota
 	badValue
 	badName
 	badColon
@@ -30,30 +30,30 @@ const (
 	badControl
 	badUTF8
 	tooDeep
-	trailing
+	trailingContent
 )
 
 var causes = [...]string{
-	badValue:   "expected a value",
-	badName:    "expected a member name in double quotes",
-	badColon:   "expected a colon after the member name",
-	badComma:   "expected a comma or the matching closing bracket",
-	badNumber:  "malformed number",
-	badEscape:  "malformed escape in a string",
-	badControl: "unescaped control character in a string",
-	badUTF8:    "invalid UTF-8",
-	tooDeep:    fmt.Sprintf("nested deeper than %d levels", MaxDepth),
-	trailing:   "more content after the value",
+	badValue:        "expected a value",
+	badName:         "expected a member name in double quotes",
+	badColon:        "expected a colon after the member name",
+	badComma:        "expected a comma or the matching closing bracket",
+	badNumber:       "malformed number",
+	badEscape:       "malformed escape in a string",
+	badControl:      "unescaped control character in a string",
+	badUTF8:         "invalid UTF-8",
+	tooDeep:         fmt.Sprintf("nested deeper than %d levels", MaxDepth),
+	trailingContent: "more content after the value",
 }
 
-func (f fault) at(text []byte, offset int) error {
+func (code errorCode) toError(text []byte, offset int) error {
 	switch {
-	case f == sound:
+	case code == noError:
 		return nil
 	case len(text) == 0:
 		return &Error{Cause: "the text is empty"}
 	case offset >= len(text):
 		return &Error{Cause: "the text ends too early", Offset: len(text)}
 	}
-	return &Error{Cause: causes[f], Offset: offset}
+	return &Error{Cause: causes[code], Offset: offset}
 }

@@ -16,8 +16,8 @@ import (
 
 // Multiplying a byte by ones repeats it in each lane of a word.
 const (
-	ones  = 0x0101010101010101
-	highs = 0x80 * ones
+	lowBits  = 0x0101010101010101
+	highBits = 0x80 * lowBits
 )
 
 // scanValue checks one value that lies inside depth open containers. If it
@@ -25,28 +25,28 @@ const (
 //
 // This is the router's hottest code. It is one state machine because Go spills
 // every register around a call, and the common tokens are handled without one.
-func scanValue(b []byte, i, depth int, ix *Index) (int, fault) {
+func scanValue(b []byte, i, depth int, ix *Index) (int, errorCode) {
 	var (
 		outer  [MaxDepth]byte // the closers of the containers around the current one
 		open   int
 		closer byte // of the current container; 0 outside any
-		f      fault
+		code   errorCode
 
 		nameStart, nameEnd int
 	)
 value:
-	switch c := at(b, i); {
+	switch c := byteAt(b, i); {
 	case c == '"':
-		if i = plainEnd(b, i+1); at(b, i) == '"' {
+		if i = plainEnd(b, i+1); byteAt(b, i) == '"' {
 			i++
-		} else if i, f = scanStringRest(b, i); f != sound {
-			return i, f
+		} else if i, code = scanStringRest(b, i); code != noError {
+			return i, code
 		}
 	case c-'1' < 9:
-		if j := digitsEnd(b, i+1); at(b, j) == ',' {
+		if j := digitsEnd(b, i+1); byteAt(b, j) == ',' {
 			i = j
-		} else if i, f = scanNumber(b, i); f != sound {
-			return i, f
+		} else if i, code = scanNumber(b, i); code != noError {
+			return i, code
 		}
 	case c == '{' || c == '[':
 		if depth+open >= MaxDepth {
@@ -54,17 +54,17 @@ value:
 		}
 		outer[open], closer = closer, c+2 // in ASCII, each closer is two past its opener
 		open++
-		if i = spaceEnd(b, i+1); at(b, i) == closer {
+		if i = spaceEnd(b, i+1); byteAt(b, i) == closer {
 			goto closing
 		}
 		goto item
-	case c == 'n' && hasWord(b, i, "null"), c == 't' && hasWord(b, i, "true"):
+	case c == 'n' && hasLiteral(b, i, "null"), c == 't' && hasLiteral(b, i, "true"):
 		i += 4
-	case c == 'f' && hasWord(b, i, "false"):
+	case c == 'f' && hasLiteral(b, i, "false"):
 		i += 5
 	case c == '0' || c == '-':
-		if i, f = scanNumber(b, i); f != sound {
-			return i, f
+		if i, code = scanNumber(b, i); code != noError {
+			return i, code
 		}
 	case isSpace(c):
 		i++
@@ -74,13 +74,13 @@ value:
 	}
 after:
 	if open == 0 {
-		return i, sound
+		return i, noError
 	}
-	if at(b, i) != ',' {
-		if i = spaceEnd(b, i); at(b, i) == closer {
+	if byteAt(b, i) != ',' {
+		if i = spaceEnd(b, i); byteAt(b, i) == closer {
 			goto closing
 		}
-		if at(b, i) != ',' {
+		if byteAt(b, i) != ',' {
 			return i, badComma
 		}
 	}
@@ -89,19 +89,19 @@ item:
 	if closer == ']' {
 		goto value
 	}
-	if at(b, i) != '"' {
-		if i = spaceEnd(b, i); at(b, i) != '"' {
+	if byteAt(b, i) != '"' {
+		if i = spaceEnd(b, i); byteAt(b, i) != '"' {
 			return i, badName
 		}
 	}
 	nameStart = i
-	if i = plainEnd(b, i+1); at(b, i) == '"' && at(b, i+1) == ':' {
+	if i = plainEnd(b, i+1); byteAt(b, i) == '"' && byteAt(b, i+1) == ':' {
 		nameEnd, i = i+1, i+2
-	} else if nameEnd, i, f = scanNameRest(b, i); f != sound {
-		return i, f
+	} else if nameEnd, i, code = scanNameRest(b, i); code != noError {
+		return i, code
 	}
 	if open == 1 && ix != nil {
-		ix.note(nameStart, nameEnd)
+		ix.addMember(nameStart, nameEnd)
 	}
 	goto value
 closing:
@@ -112,26 +112,26 @@ closing:
 }
 
 // scanNameRest continues from inside a member's name to just past its colon.
-func scanNameRest(b []byte, i int) (nameEnd, next int, f fault) {
-	if nameEnd, f = scanStringRest(b, i); f != sound {
-		return 0, nameEnd, f
+func scanNameRest(b []byte, i int) (nameEnd, next int, code errorCode) {
+	if nameEnd, code = scanStringRest(b, i); code != noError {
+		return 0, nameEnd, code
 	}
-	if i = spaceEnd(b, nameEnd); at(b, i) != ':' {
+	if i = spaceEnd(b, nameEnd); byteAt(b, i) != ':' {
 		return 0, i, badColon
 	}
-	return nameEnd, i + 1, sound
+	return nameEnd, i + 1, noError
 }
 
 // scanStringRest continues from inside a string to just past its closing quote.
-func scanStringRest(b []byte, i int) (int, fault) {
+func scanStringRest(b []byte, i int) (int, errorCode) {
 	for {
-		switch c := at(b, i); {
+		switch c := byteAt(b, i); {
 		case c == '"':
-			return i + 1, sound
+			return i + 1, noError
 		case c >= utf8.RuneSelf:
 			end := textEnd(b, i)
 			if !vectorised.Valid(b[i:end]) {
-				return i + validPrefix(b[i:end]), badUTF8
+				return i + validUTF8Length(b[i:end]), badUTF8
 			}
 			i = end
 		case c == '\\':
@@ -152,7 +152,7 @@ func scanStringRest(b []byte, i int) (int, fault) {
 func textEnd(b []byte, i int) int {
 	for ; i+8 <= len(b); i += 8 {
 		w := binary.LittleEndian.Uint64(b[i : i+8 : i+8])
-		if m := notPlain(w) &^ w; m != 0 {
+		if m := specialBytes(w) &^ w; m != 0 {
 			return i + bits.TrailingZeros64(m)>>3
 		}
 	}
@@ -162,7 +162,7 @@ func textEnd(b []byte, i int) int {
 	return i
 }
 
-func validPrefix(text []byte) (n int) {
+func validUTF8Length(text []byte) (n int) {
 	for {
 		r, size := utf8.DecodeRune(text[n:])
 		if r == utf8.RuneError && size <= 1 {
@@ -172,46 +172,46 @@ func validPrefix(text []byte) (n int) {
 	}
 }
 
-// notPlain sets the high bit of each lane that holds a quote, a backslash, a control or a non-ASCII byte.
+// specialBytes sets the high bit of each lane that holds a quote, a backslash, a control or a non-ASCII byte.
 // Flipping bit 1 puts the quote next to the control bytes, so that one
 // subtraction finds both. A borrow only spoils lanes above one of the first three.
-func notPlain(w uint64) uint64 {
-	return (((w ^ 0x02*ones) - 0x21*ones) | ((w ^ '\\'*ones) - ones)) & highs
+func specialBytes(w uint64) uint64 {
+	return (((w ^ 0x02*lowBits) - 0x21*lowBits) | ((w ^ '\\'*lowBits) - lowBits)) & highBits
 }
 
-func scanNumber(b []byte, i int) (int, fault) {
-	if at(b, i) == '-' {
+func scanNumber(b []byte, i int) (int, errorCode) {
+	if byteAt(b, i) == '-' {
 		i++
 	}
-	var f fault
-	if at(b, i) == '0' {
+	var code errorCode
+	if byteAt(b, i) == '0' {
 		i++
-	} else if i, f = scanDigits(b, i); f != sound {
-		return i, f
+	} else if i, code = scanDigits(b, i); code != noError {
+		return i, code
 	}
-	if at(b, i) == '.' {
-		if i, f = scanDigits(b, i+1); f != sound {
-			return i, f
+	if byteAt(b, i) == '.' {
+		if i, code = scanDigits(b, i+1); code != noError {
+			return i, code
 		}
 	}
-	if at(b, i)|0x20 != 'e' {
-		return i, sound
+	if byteAt(b, i)|0x20 != 'e' {
+		return i, noError
 	}
-	if i++; at(b, i) == '+' || at(b, i) == '-' {
+	if i++; byteAt(b, i) == '+' || byteAt(b, i) == '-' {
 		i++
 	}
 	return scanDigits(b, i)
 }
 
-func scanDigits(b []byte, start int) (int, fault) {
+func scanDigits(b []byte, start int) (int, errorCode) {
 	i := start
-	for at(b, i)-'0' < 10 {
+	for byteAt(b, i)-'0' < 10 {
 		i++
 	}
 	if i == start {
 		return i, badNumber
 	}
-	return i, sound
+	return i, noError
 }
 
 // plainEnd skips, a word at a time, string bytes that need no attention. It
@@ -219,7 +219,7 @@ func scanDigits(b []byte, start int) (int, fault) {
 // last seven bytes of b.
 func plainEnd(b []byte, i int) int {
 	for ; i+8 <= len(b); i += 8 {
-		if m := notPlain(binary.LittleEndian.Uint64(b[i : i+8 : i+8])); m != 0 {
+		if m := specialBytes(binary.LittleEndian.Uint64(b[i : i+8 : i+8])); m != 0 {
 			return i + bits.TrailingZeros64(m)>>3
 		}
 	}
@@ -230,22 +230,22 @@ func plainEnd(b []byte, i int) int {
 func digitsEnd(b []byte, i int) int {
 	for ; i+8 <= len(b); i += 8 {
 		w := binary.LittleEndian.Uint64(b[i : i+8 : i+8])
-		if m := ((w - '0'*ones) | (w + (0x7F-'9')*ones)) & highs; m != 0 {
+		if m := ((w - '0'*lowBits) | (w + (0x7F-'9')*lowBits)) & highBits; m != 0 {
 			return i + bits.TrailingZeros64(m)>>3
 		}
 	}
 	return i
 }
 
-// at reads 0, which is valid nowhere in JSON, past the end of b.
-func at(b []byte, i int) byte {
+// byteAt reads 0, which is valid nowhere in JSON, past the end of b.
+func byteAt(b []byte, i int) byte {
 	if uint(i) < uint(len(b)) {
 		return b[i]
 	}
 	return 0
 }
 
-func hasWord(b []byte, i int, word string) bool {
+func hasLiteral(b []byte, i int, word string) bool {
 	return i+len(word) <= len(b) && string(b[i:i+len(word)]) == word
 }
 

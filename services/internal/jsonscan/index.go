@@ -10,15 +10,15 @@ const maxIndexed = 512
 // before the object's bytes change. For any other token, or as nil, it just scans.
 type Index struct {
 	object []byte
-	// base is the object's offset in the text that names refer to.
-	base, count int
-	names       [maxIndexed]struct{ start, end int32 }
+	// objectOffset is the object's offset in the text that names refer to.
+	objectOffset, count int
+	names               [maxIndexed]struct{ start, end int32 }
 }
 
 // Forget empties the index.
 func (ix *Index) Forget() { ix.object = nil }
 
-func (ix *Index) note(start, end int) {
+func (ix *Index) addMember(start, end int) {
 	at := &ix.names[uint(ix.count)%maxIndexed]
 	at.start, at.end = int32(start), int32(end)
 	ix.count++
@@ -29,16 +29,16 @@ func (ix *Index) covers(object []byte) bool {
 }
 
 func (ix *Index) name(i int) []byte {
-	end := int(ix.names[i].end) - ix.base
-	return ix.object[int(ix.names[i].start)-ix.base : end : end]
+	end := int(ix.names[i].end) - ix.objectOffset
+	return ix.object[int(ix.names[i].start)-ix.objectOffset : end : end]
 }
 
 // value lies between a member's colon and the comma or brace behind it.
 func (ix *Index) value(i int) []byte {
 	b := ix.object
-	start, end := spaceEnd(b, spaceEnd(b, int(ix.names[i].end)-ix.base)+1), len(b)-1
+	start, end := spaceEnd(b, spaceEnd(b, int(ix.names[i].end)-ix.objectOffset)+1), len(b)-1
 	if i+1 < ix.count {
-		for end = int(ix.names[i+1].start) - ix.base; b[end] != ','; end-- {
+		for end = int(ix.names[i+1].start) - ix.objectOffset; b[end] != ','; end-- {
 		}
 	}
 	for isSpace(b[end-1]) {

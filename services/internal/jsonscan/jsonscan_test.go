@@ -12,7 +12,7 @@ import (
 	"unicode/utf8"
 )
 
-func TestErrorsNameTheCauseAndThePlace(t *testing.T) {
+func TestErrorsNameTheCauseAndTheOffset(t *testing.T) {
 	for text, want := range map[string]Error{
 		``:                 {"the text is empty", 0},
 		` `:                {"the text ends too early", 1},
@@ -33,13 +33,13 @@ func TestErrorsNameTheCauseAndThePlace(t *testing.T) {
 		"\"a\nb\"":         {causes[badControl], 2},
 		"\"\xed\xa0\x80\"": {causes[badUTF8], 1},
 		"{\"\xc0\xaf\":1}": {causes[badUTF8], 2},
-		`{} {}`:            {causes[trailing], 3},
+		`{} {}`:            {causes[trailingContent], 3},
 	} {
 		var got *Error
 		if err := Validate([]byte(text)); !errors.As(err, &got) || *got != want {
 			t.Errorf("%q: got %v, want %v", text, err, &want)
 		}
-		check(t, []byte(text))
+		checkAgainstEncodingJSON(t, []byte(text))
 	}
 }
 
@@ -48,7 +48,7 @@ func TestNestingIsLimited(t *testing.T) {
 		for depth, valid := range map[int]bool{MaxDepth: true, MaxDepth + 1: false, 100000: false} {
 			text := []byte(strings.Repeat(pair[0], depth) + "1" + strings.Repeat(pair[1], depth))
 			for _, levels := range []int{0, 1, MaxDepth, depth} {
-				if _, err := scanned(text, levels); (err == nil) != valid {
+				if _, err := decodeWithScanner(text, levels); (err == nil) != valid {
 					t.Errorf("depth %d, %d levels entered: %v", depth, levels, err)
 				}
 			}
@@ -57,14 +57,14 @@ func TestNestingIsLimited(t *testing.T) {
 }
 
 // The word-at-a-time code must treat every byte alike in every lane, and near the end of the text.
-func TestEveryByteIsJudgedAtEveryOffset(t *testing.T) {
+func TestEveryByteIsCheckedAtEveryOffset(t *testing.T) {
 	for _, frame := range []string{`["aaaaaaaaaaaaaaaaaaa"]`, `{"aaaaaaaaaaaaaaaaaaa":1}`, `[1111111111111111111,1]`, `["茶é🍵한\n\u00e9aaaaaaaa"]`,
 		`"` + strings.Repeat("é茶 a🍵", 7) + `"`} {
 		for i := range len(frame) {
 			for c := range 256 {
 				text := []byte(frame)
 				text[i] = byte(c)
-				check(t, text)
+				checkAgainstEncodingJSON(t, text)
 			}
 		}
 	}
@@ -90,19 +90,19 @@ func TestIntTakesOnlyIntegersThatFit(t *testing.T) {
 	}
 }
 
-// tree rebuilds a value from its token with the functions that don't validate.
-func tree(token []byte) any {
+// decodeToken rebuilds a value from its token with the functions that don't validate.
+func decodeToken(token []byte) any {
 	switch KindOf(token) {
 	case Object:
 		m := map[string]any{}
 		for name, value := range Members(token) {
-			m[string(AppendText(nil, name))] = tree(value)
+			m[string(AppendText(nil, name))] = decodeToken(value)
 		}
 		return m
 	case Array:
 		list := []any{}
 		for value := range Elements(token) {
-			list = append(list, tree(value))
+			list = append(list, decodeToken(value))
 		}
 		return list
 	case String:
@@ -113,8 +113,8 @@ func tree(token []byte) any {
 	return map[string]any{"true": true, "false": false}[string(token)]
 }
 
-// scanned rebuilds a value with a Scanner that enters so many levels.
-func scanned(text []byte, levels int) (any, error) {
+// decodeWithScanner rebuilds a value with a Scanner that enters so many levels.
+func decodeWithScanner(text []byte, levels int) (any, error) {
 	var s Scanner
 	var walk func(levels int) any
 	walk = func(levels int) any {
@@ -133,18 +133,18 @@ func scanned(text []byte, levels int) (any, error) {
 			}
 			return list
 		}
-		return tree(s.Value())
+		return decodeToken(s.Value())
 	}
 	s.Reset(text)
 	value := walk(levels)
 	return value, s.Finish()
 }
 
-// check compares everything in the package with encoding/json.
-func check(t *testing.T, text []byte) {
+// checkAgainstEncodingJSON compares everything in the package with encoding/json.
+func checkAgainstEncodingJSON(t *testing.T, text []byte) {
 	t.Helper()
 	checkQuoting(t, text)
-	tree(text) // must not panic, whatever the text
+	decodeToken(text) // must not panic, whatever the text
 	Lookup(text, "a")
 	err := Validate(text)
 	if (err == nil) != (json.Valid(text) && utf8.Valid(text)) && bytes.Count(text, []byte("["))+bytes.Count(text, []byte("{")) <= MaxDepth {
@@ -157,7 +157,7 @@ func check(t *testing.T, text []byte) {
 		t.Fatalf("%q: %v", text, decodeErr)
 	}
 	for _, levels := range []int{0, 1, 2, MaxDepth + 1} {
-		got, scanErr := scanned(text, levels)
+		got, scanErr := decodeWithScanner(text, levels)
 		if !reflect.DeepEqual(scanErr, err) || err == nil && !reflect.DeepEqual(got, want) {
 			t.Fatalf("%q, %d levels entered: got %v, %v; want %v, %v", text, levels, got, scanErr, want, err)
 		}
@@ -197,7 +197,7 @@ func TestAnObjectTooWideForTheIndexIsStillRead(t *testing.T) {
 		for i := range width {
 			text += fmt.Sprintf(`"c%d":%[1]d,`, i)
 		}
-		check(t, []byte(strings.TrimSuffix(text, ",")+"}"))
+		checkAgainstEncodingJSON(t, []byte(strings.TrimSuffix(text, ",")+"}"))
 	}
 }
 
@@ -244,21 +244,21 @@ func TestRandomTextsReadAsEncodingJSONReadsThem(t *testing.T) {
 	for range 5000 {
 		text := randomJSON(rng, 4)
 		i := rng.IntN(len(text))
-		check(t, []byte(text))
-		check(t, []byte(text[:i]))
-		check(t, []byte(text[:i]+pick(rng, "", ",", ":", `"`, `\`, "{", "}", "[", "]", "0", ".", "e", "\xe8")+text[i+rng.IntN(2):]))
+		checkAgainstEncodingJSON(t, []byte(text))
+		checkAgainstEncodingJSON(t, []byte(text[:i]))
+		checkAgainstEncodingJSON(t, []byte(text[:i]+pick(rng, "", ",", ":", `"`, `\`, "{", "}", "[", "]", "0", ".", "e", "\xe8")+text[i+rng.IntN(2):]))
 	}
 }
 
-func FuzzScan(f *testing.F) {
+func FuzzScan(code *testing.F) {
 	rng := rand.New(rand.NewPCG(3, 4))
 	for range 30 {
-		f.Add([]byte(randomJSON(rng, 3)))
+		code.Add([]byte(randomJSON(rng, 3)))
 	}
-	f.Fuzz(check)
+	code.Fuzz(checkAgainstEncodingJSON)
 }
 
-var row = []byte(`{"id":100234,"consignee":"王小明","consignee_tel":"13800138000","total_amount":259.90,"order_status":"1001",` +
+var sampleRow = []byte(`{"id":100234,"consignee":"王小明","consignee_tel":"13800138000","total_amount":259.90,"order_status":"1001",` +
 	`"user_id":4711,"payment_way":null,"delivery_address":"第12大街第7号楼3单元","order_comment":"leave it at the \"front\" desk",` +
 	`"out_trade_no":"483920174659283","tags":["gift",{"wrap":true}],"create_time":"2026-01-01 10:15:00","province_id":17}`)
 
@@ -266,10 +266,10 @@ func TestReadingAllocatesNothing(t *testing.T) {
 	var scratch []byte
 	if n := testing.AllocsPerRun(10, func() {
 		scratch = scratch[:0]
-		if _, ok := Int(Lookup(row, []byte("province_id"))); !ok || Validate(row) != nil {
+		if _, ok := Int(Lookup(sampleRow, []byte("province_id"))); !ok || Validate(sampleRow) != nil {
 			t.Fatal("misread")
 		}
-		for name, value := range Members(row) {
+		for name, value := range Members(sampleRow) {
 			scratch = AppendQuoted(scratch, Text(value, &scratch))
 			for range Elements(value) {
 				scratch = AppendText(scratch, name)
@@ -281,17 +281,17 @@ func TestReadingAllocatesNothing(t *testing.T) {
 }
 
 func BenchmarkValidate(b *testing.B) {
-	b.SetBytes(int64(len(row)))
+	b.SetBytes(int64(len(sampleRow)))
 	for b.Loop() {
-		if err := Validate(row); err != nil {
+		if err := Validate(sampleRow); err != nil {
 			b.Fatal(err)
 		}
 	}
 }
 
 func BenchmarkLookupLastMember(b *testing.B) {
-	b.SetBytes(int64(len(row)))
+	b.SetBytes(int64(len(sampleRow)))
 	for b.Loop() {
-		Lookup(row, "province_id")
+		Lookup(sampleRow, "province_id")
 	}
 }

@@ -35,57 +35,57 @@ func Validate(text []byte) error {
 // a loop that runs to its end. After a fault every loop ends and Value returns
 // nil, so nothing read may be trusted until Finish has returned nil.
 type Scanner struct {
-	text    []byte
-	pos     int
-	depth   int
-	entered bool // no item of the current container has been read yet
-	fault   fault
-	name    []byte
-	scratch []byte // holds a name that had escapes
+	text        []byte
+	pos         int
+	depth       int
+	justEntered bool // no item of the current container has been read yet
+	errCode     errorCode
+	name        []byte
+	scratch     []byte // holds a name that had escapes
 }
 
 // Reset starts on a new text.
 func (s *Scanner) Reset(text []byte) {
-	s.text, s.pos, s.depth, s.entered, s.fault = text, spaceEnd(text, 0), 0, false, sound
+	s.text, s.pos, s.depth, s.justEntered, s.errCode = text, spaceEnd(text, 0), 0, false, noError
 }
 
 // Enter steps into the next value if it is of the given kind, Object or Array.
 // Otherwise it consumes nothing.
 func (s *Scanner) Enter(kind Kind) bool {
-	if s.fault != sound || kinds[at(s.text, s.pos)] != kind {
+	if s.errCode != noError || kinds[byteAt(s.text, s.pos)] != kind {
 		return false
 	}
 	if s.depth == MaxDepth {
-		s.fault = tooDeep
+		s.errCode = tooDeep
 		return false
 	}
 	s.pos++
 	s.depth++
-	s.entered = true
+	s.justEntered = true
 	return true
 }
 
 // Element moves to the next value of the entered array, or leaves the array.
-func (s *Scanner) Element() bool { return s.next(']') }
+func (s *Scanner) Element() bool { return s.nextItem(']') }
 
 // Member moves to the next value of the entered object, or leaves the object.
 func (s *Scanner) Member() bool {
 	b, start := s.text, s.pos+1
-	if s.entered || at(b, s.pos) != ',' || at(b, start) != '"' || s.fault != sound {
-		if !s.next('}') {
+	if s.justEntered || byteAt(b, s.pos) != ',' || byteAt(b, start) != '"' || s.errCode != noError {
+		if !s.nextItem('}') {
 			return false
 		}
-		if start = s.pos; at(b, start) != '"' {
-			s.fault = badName
+		if start = s.pos; byteAt(b, start) != '"' {
+			s.errCode = badName
 			return false
 		}
 	}
 	i := plainEnd(b, start+1)
-	if at(b, i) == '"' && at(b, i+1) == ':' {
+	if byteAt(b, i) == '"' && byteAt(b, i+1) == ':' {
 		s.name, s.pos = b[start+1:i], spaceEnd(b, i+2)
 		return true
 	}
-	if i, s.pos, s.fault = scanNameRest(b, i); s.fault != sound {
+	if i, s.pos, s.errCode = scanNameRest(b, i); s.errCode != noError {
 		return false
 	}
 	s.scratch = s.scratch[:0]
@@ -93,14 +93,14 @@ func (s *Scanner) Member() bool {
 	return true
 }
 
-func (s *Scanner) next(closer byte) bool {
-	if s.fault != sound {
+func (s *Scanner) nextItem(closer byte) bool {
+	if s.errCode != noError {
 		return false
 	}
-	first := s.entered
-	s.entered = false
+	first := s.justEntered
+	s.justEntered = false
 	s.pos = spaceEnd(s.text, s.pos)
-	switch c := at(s.text, s.pos); {
+	switch c := byteAt(s.text, s.pos); {
 	case c == closer:
 		s.pos++
 		s.depth--
@@ -111,7 +111,7 @@ func (s *Scanner) next(closer byte) bool {
 		s.pos = spaceEnd(s.text, s.pos+1)
 		return true
 	}
-	s.fault = badComma
+	s.errCode = badComma
 	return false
 }
 
@@ -120,18 +120,18 @@ func (s *Scanner) Name() []byte { return s.name }
 
 // Value consumes the next value and returns its token.
 func (s *Scanner) Value() []byte {
-	if s.fault != sound {
+	if s.errCode != noError {
 		return nil
 	}
 	b, start := s.text, s.pos
-	if at(b, start) != '"' {
-		s.pos, s.fault = scanValue(b, start, s.depth, nil)
-	} else if i := plainEnd(b, start+1); at(b, i) == '"' { // most values, and not worth a call
+	if byteAt(b, start) != '"' {
+		s.pos, s.errCode = scanValue(b, start, s.depth, nil)
+	} else if i := plainEnd(b, start+1); byteAt(b, i) == '"' { // most values, and not worth a call
 		s.pos = i + 1
 	} else {
-		s.pos, s.fault = scanStringRest(b, i)
+		s.pos, s.errCode = scanStringRest(b, i)
 	}
-	if s.fault != sound {
+	if s.errCode != noError {
 		return nil
 	}
 	return s.text[start:s.pos:s.pos]
@@ -141,11 +141,11 @@ func (s *Scanner) Value() []byte {
 func (s *Scanner) IndexedValue(ix *Index) []byte {
 	ix.Forget()
 	start := s.pos
-	if s.fault != sound || at(s.text, start) != '{' || len(s.text) > math.MaxInt32 {
+	if s.errCode != noError || byteAt(s.text, start) != '{' || len(s.text) > math.MaxInt32 {
 		return s.Value()
 	}
-	ix.base, ix.count = start, 0
-	if s.pos, s.fault = scanValue(s.text, start, s.depth, ix); s.fault != sound {
+	ix.objectOffset, ix.count = start, 0
+	if s.pos, s.errCode = scanValue(s.text, start, s.depth, ix); s.errCode != noError {
 		return nil
 	}
 	token := s.text[start:s.pos:s.pos]
@@ -161,14 +161,14 @@ func (s *Scanner) Rest() []byte { return s.text[s.pos:] }
 // Skip consumes the next value without checking it. The caller has found that
 // Rest starts with the n bytes of an object, array or string that was valid at this depth before.
 // Just after Enter, they may also be whole items, without the comma behind them.
-func (s *Scanner) Skip(n int) { s.pos, s.entered = s.pos+n, false }
+func (s *Scanner) Skip(n int) { s.pos, s.justEntered = s.pos+n, false }
 
 // Finish checks that nothing follows the value, and returns the first fault as an [*Error].
 func (s *Scanner) Finish() error {
-	if s.fault == sound {
+	if s.errCode == noError {
 		if s.pos = spaceEnd(s.text, s.pos); s.pos < len(s.text) {
-			s.fault = trailing
+			s.errCode = trailingContent
 		}
 	}
-	return s.fault.at(s.text, s.pos)
+	return s.errCode.toError(s.text, s.pos)
 }

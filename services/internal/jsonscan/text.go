@@ -13,7 +13,7 @@ func Text(token []byte, scratch *[]byte) []byte {
 	if KindOf(token) != String {
 		return token
 	}
-	if body := unwrap(token); !hasEscape(body) {
+	if body := stripQuotes(token); !hasEscape(body) {
 		return body
 	}
 	start := len(*scratch)
@@ -26,7 +26,7 @@ func AppendText(dst, token []byte) []byte {
 	if KindOf(token) != String {
 		return append(dst, token...)
 	}
-	for body := unwrap(token); ; {
+	for body := stripQuotes(token); ; {
 		i := bytes.IndexByte(body, '\\')
 		if i < 0 {
 			return append(dst, body...)
@@ -42,7 +42,7 @@ func Equal[S string | []byte](token []byte, text S) bool {
 	if len(token) < len(text)+2 || token[0] != '"' { // unescaping never lengthens
 		return false
 	}
-	body, n := unwrap(token), 0
+	body, n := stripQuotes(token), 0
 	for i := 0; i < len(body); {
 		if body[i] != '\\' {
 			if n == len(text) || body[i] != text[n] {
@@ -92,8 +92,8 @@ func AppendQuoted[S string | []byte](dst []byte, text S) []byte {
 	return append(dst, '"')
 }
 
-// unwrap takes the quotes off a string token.
-func unwrap(token []byte) []byte {
+// stripQuotes takes the quotes off a string token.
+func stripQuotes(token []byte) []byte {
 	end := max(len(token)-1, 1)
 	return token[1:end:end]
 }
@@ -104,14 +104,14 @@ var shortEscapes = [256]byte{'"': '"', '\\': '\\', '/': '/', 'b': '\b', 'f': '\f
 
 // escapeAt decodes the escape whose backslash is at i. It returns -1 for a malformed one.
 func escapeAt(b []byte, i int) (r rune, size int) {
-	if c := shortEscapes[at(b, i+1)]; c != 0 {
+	if c := shortEscapes[byteAt(b, i+1)]; c != 0 {
 		return rune(c), 2
 	}
-	if at(b, i+1) != 'u' {
+	if byteAt(b, i+1) != 'u' {
 		return -1, 1
 	}
 	for j := i + 2; j < i+6; j++ {
-		switch c := at(b, j); {
+		switch c := byteAt(b, j); {
 		case c-'0' < 10:
 			r = r<<4 | rune(c-'0')
 		case (c|0x20)-'a' < 6:
@@ -126,7 +126,7 @@ func escapeAt(b []byte, i int) (r rune, size int) {
 // runeAt is escapeAt that also joins a surrogate pair.
 func runeAt(b []byte, i int) (r rune, size int) {
 	r, size = escapeAt(b, i)
-	if utf16.IsSurrogate(r) && at(b, i+size) == '\\' {
+	if utf16.IsSurrogate(r) && byteAt(b, i+size) == '\\' {
 		low, more := escapeAt(b, i+size)
 		if pair := utf16.DecodeRune(r, low); pair != utf8.RuneError {
 			return pair, size + more

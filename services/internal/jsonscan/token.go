@@ -32,7 +32,7 @@ func (k Kind) String() string {
 }
 
 // KindOf returns the type of a token.
-func KindOf(token []byte) Kind { return kinds[at(token, 0)] }
+func KindOf(token []byte) Kind { return kinds[byteAt(token, 0)] }
 
 // Int returns the value of a token that is written as an integer and fits an int64.
 func Int(token []byte) (int64, bool) {
@@ -89,7 +89,7 @@ func Elements(array []byte) iter.Seq[[]byte] {
 // memberAfter reads the member behind the brace or comma at i, and finds the next separator.
 func memberAfter(b []byte, i int) (name, value []byte, next int) {
 	start := spaceEnd(b, i+1)
-	if at(b, start) != '"' {
+	if byteAt(b, start) != '"' {
 		return nil, nil, 0
 	}
 	end := stringEnd(b, start+1)
@@ -101,7 +101,7 @@ func memberAfter(b []byte, i int) (name, value []byte, next int) {
 func valueAfter(b []byte, i int) (value []byte, next int) {
 	start := spaceEnd(b, i+1)
 	end := start
-	switch kinds[at(b, start)] {
+	switch kinds[byteAt(b, start)] {
 	case Absent:
 		return nil, 0
 	case String:
@@ -121,7 +121,7 @@ func stringEnd(b []byte, i int) int {
 	for i < len(b) {
 		if i+8 <= len(b) {
 			w := binary.LittleEndian.Uint64(b[i : i+8 : i+8])
-			m := (((w ^ '"'*ones) - ones) | ((w ^ '\\'*ones) - ones)) &^ w & highs
+			m := (((w ^ '"'*lowBits) - lowBits) | ((w ^ '\\'*lowBits) - lowBits)) &^ w & highBits
 			if m == 0 {
 				i += 8
 				continue

@@ -33,8 +33,8 @@ const (
 	MaxValueBytes = 16 << 20
 )
 
-var library = sync.OnceValues(func() (*cel.Env, error) {
-	return cel.NewEnv(append(append(functions(), timeFunctions()...),
+var baseEnv = sync.OnceValues(func() (*cel.Env, error) {
+	return cel.NewEnv(append(append(operatorFunctions(), timeFunctions()...),
 		cel.Variable(textualVariable, cel.BoolType),
 		cel.ParserExpressionSizeLimit(MaxLength),
 		cel.OptionalTypes(),
@@ -44,31 +44,31 @@ var library = sync.OnceValues(func() (*cel.Env, error) {
 // Env compiles expressions that share their reading of the variables: an object
 // is scanned once, however many plain paths lead into it.
 type Env struct {
-	variables map[string]*Variable
-	fields    int
+	variables  map[string]*Variable
+	fieldCount int
 }
 
 // Variable is a name that expressions can use. Its value is JSON.
 type Variable struct {
 	field
-	kind *cel.Type
+	celType *cel.Type
 }
 
 // Declare adds a variable. Its kind is String, Number for an integer, or Absent for any.
 func (e *Env) Declare(name string, kind jsonscan.Kind) *Variable {
-	v := &Variable{field{name: name, slot: e.fields}, cel.DynType}
+	v := &Variable{field{name: name, slot: e.fieldCount}, cel.DynType}
 	v.root = &v.field
 	switch kind {
 	case jsonscan.String:
-		v.kind = cel.StringType
+		v.celType = cel.StringType
 	case jsonscan.Number:
-		v.kind = cel.IntType
+		v.celType = cel.IntType
 	}
 	if e.variables == nil {
 		e.variables = map[string]*Variable{}
 	}
 	e.variables[name] = v
-	e.fields++
+	e.fieldCount++
 	return v
 }
 
@@ -81,23 +81,23 @@ type Expr struct {
 	// Compares lists the texts that a variable is tested against with ==, != or in.
 	Compares map[string][]string
 
-	source   string
-	kind     *cel.Type
-	program  cel.Program
-	field    *field
-	constant []byte
-	shortcut shortcut
+	source     string
+	resultType *cel.Type
+	program    cel.Program
+	field      *field
+	constant   []byte
+	fastPath   fastPath
 }
 
 // Compile compiles an expression that may use the named variables.
 func (e *Env) Compile(source string, variables ...string) (*Expr, error) {
-	env, err := library()
+	env, err := baseEnv()
 	if err != nil {
 		return nil, err
 	}
 	var declarations []cel.EnvOption
 	for _, name := range variables {
-		declarations = append(declarations, cel.Variable(name, e.variables[name].kind))
+		declarations = append(declarations, cel.Variable(name, e.variables[name].celType))
 	}
 	if env, err = env.Extend(declarations...); err != nil {
 		return nil, err
@@ -110,17 +110,17 @@ func (e *Env) Compile(source string, variables ...string) (*Expr, error) {
 	if err := checkTimeLiterals(root); err != nil {
 		return nil, err
 	}
-	x := &Expr{source: source, Path: pathOf(root), Reads: reads(root), Compares: comparisons(root)}
-	x.field, x.constant, x.shortcut = e.fieldAt(x.Path), constantOf(root), e.shortcutFor(root)
-	loops := rewrite(tree.NativeRep(), source)
+	x := &Expr{source: source, Path: pathOf(root), Reads: pathsRead(root), Compares: comparedTexts(root)}
+	x.field, x.constant, x.fastPath = e.fieldAt(x.Path), constantOf(root), e.fastPathFor(root)
+	hasLoop := rewrite(tree.NativeRep(), source)
 	if tree, issues = env.Check(tree); issues.Err() != nil {
 		return nil, compileError(issues, variables)
 	}
 	options := []cel.ProgramOption{cel.EvalOptions(cel.OptOptimize)}
-	if loops { // Without a loop each operation runs once, and counting would take longer than the work.
-		options = append(options, cel.CostTracking(costs{}), cel.CostLimit(MaxCost))
+	if hasLoop { // Without a loop each operation runs once, and counting would take longer than the work.
+		options = append(options, cel.CostTracking(costEstimator{}), cel.CostLimit(MaxCost))
 	}
-	x.kind = tree.OutputType()
+	x.resultType = tree.OutputType()
 	x.program, err = env.Program(tree, options...)
 	return x, err
 }
@@ -134,20 +134,20 @@ func compileError(issues *cel.Issues, variables []string) error {
 // May says whether the result can be of a kind, Bool or Array, as far as is known before it runs.
 func (x *Expr) May(kind jsonscan.Kind) bool {
 	want := map[jsonscan.Kind]types.Kind{jsonscan.Bool: types.BoolKind, jsonscan.Array: types.ListKind}[kind]
-	return x.kind.Kind() == types.DynKind || x.kind.Kind() == want
+	return x.resultType.Kind() == types.DynKind || x.resultType.Kind() == want
 }
 
 // IsCondition says whether the result is known to be true or false.
-func (x *Expr) IsCondition() bool { return x.kind.Kind() == types.BoolKind }
+func (x *Expr) IsCondition() bool { return x.resultType.Kind() == types.BoolKind }
 
 // Test evaluates a condition. Null counts as false.
 func (x *Expr) Test(v *Vars) (bool, error) {
-	if x.shortcut != nil {
-		if result, sure := x.shortcut(v); sure {
+	if x.fastPath != nil {
+		if result, decided := x.fastPath(v); decided {
 			return result, nil
 		}
 	}
-	result, err := x.run(v)
+	result, err := x.interpret(v)
 	if err != nil || result == types.NullValue {
 		return false, err
 	}
@@ -163,17 +163,17 @@ func (x *Expr) Test(v *Vars) (bool, error) {
 func (x *Expr) JSON(v *Vars, scratch *[]byte) ([]byte, error) {
 	switch {
 	case x.field != nil:
-		if len(x.Path) > 2 && v.lacks(x.field) {
-			return nil, unavailable(x.Path[1])
+		if len(x.Path) > 2 && v.isUnavailable(x.field) {
+			return nil, unavailableError(x.Path[1])
 		}
 		if columns := v.slots[x.field.slot].unavailable; len(columns) > 0 { // The whole row.
-			return nil, unavailable(columns[0])
+			return nil, unavailableError(columns[0])
 		}
 		return v.token(x.field), nil
 	case x.constant != nil:
 		return x.constant, nil
 	}
-	result, err := x.run(v)
+	result, err := x.interpret(v)
 	if err != nil {
 		return nil, err
 	}
@@ -190,12 +190,12 @@ func (x *Expr) JSON(v *Vars, scratch *[]byte) ([]byte, error) {
 func (x *Expr) Token(v *Vars) []byte { return v.token(x.field) }
 
 // Placeholder says whether x is a plain path to a column that the source left out.
-func (x *Expr) Placeholder(v *Vars) bool { return x.field != nil && v.lacks(x.field) }
+func (x *Expr) Placeholder(v *Vars) bool { return x.field != nil && v.isUnavailable(x.field) }
 
-func (x *Expr) run(v *Vars) (ref.Val, error) {
+func (x *Expr) interpret(v *Vars) (ref.Val, error) {
 	result, _, err := x.program.Eval((*activation)(v))
 	if err != nil {
-		return nil, x.withoutValues(err)
+		return nil, x.redactError(err)
 	}
 	return result, nil
 }
@@ -211,19 +211,19 @@ func (e *Error) Error() string { return e.message }
 
 func errorf(format string, args ...any) *Error { return &Error{message: fmt.Sprintf(format, args...)} }
 
-func unavailable(column string) *Error {
+func unavailableError(column string) *Error {
 	return &Error{fmt.Sprintf("needs column %q, which the source left out as unchanged; give the table REPLICA IDENTITY FULL", column), true}
 }
 
-// withoutValues rewords the interpreter's errors, many of which quote what they were given.
-func (x *Expr) withoutValues(err error) *Error {
+// redactError rewords the interpreter's errors, many of which quote what they were given.
+func (x *Expr) redactError(err error) *Error {
 	if own, ok := errors.AsType[*Error](err); ok {
 		return own
 	}
 	text := err.Error()
 	name, missing := strings.CutPrefix(text, "no such key: ")
 	switch {
-	case missing && x.names(name):
+	case missing && x.mentionsMember(name):
 		return errorf("%q is absent; test for it with has()", name)
 	case missing:
 		return errorf("a member is absent")
@@ -237,7 +237,7 @@ func (x *Expr) withoutValues(err error) *Error {
 	return errorf("a function was given a value that it cannot convert or use")
 }
 
-// names says whether the expression itself spells out a member's name.
-func (x *Expr) names(member string) bool {
+// mentionsMember says whether the expression itself spells out a member's name.
+func (x *Expr) mentionsMember(member string) bool {
 	return strings.Contains(x.source, "."+member) || strings.Contains(x.source, `"`+member+`"`) || strings.Contains(x.source, "'"+member+"'")
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/jsonscan"
 )
 
-func prepare(t *testing.T, source, row string, unavailable ...string) (*Expr, *Vars) {
+func compileWithRow(t *testing.T, source, row string, unavailable ...string) (*Expr, *Vars) {
 	t.Helper()
 	var env Env
 	variable := env.Declare("row", jsonscan.Absent)
@@ -31,10 +31,10 @@ func result(x *Expr, vars *Vars) string {
 	return string(token)
 }
 
-func expect(t *testing.T, row string, textual bool, cases map[string]string) {
+func checkResults(t *testing.T, row string, textual bool, cases map[string]string) {
 	t.Helper()
 	for source, want := range cases {
-		x, vars := prepare(t, source, row)
+		x, vars := compileWithRow(t, source, row)
 		vars.Textual = textual
 		if got := result(x, vars); got != want && (!strings.HasPrefix(want, "error") || !strings.HasPrefix(got, want)) {
 			t.Errorf("%s\n got %s\nwant %s", source, got, want)
@@ -43,7 +43,7 @@ func expect(t *testing.T, row string, textual bool, cases map[string]string) {
 }
 
 func TestNumbersAreExact(t *testing.T) {
-	expect(t, `{"big":9007199254740993,"huge":18446744073709551615,"price":1.10,"zero":0E-10,"n":7,"bomb":1e999999999,"中":0.1}`, false, map[string]string{
+	checkResults(t, `{"big":9007199254740993,"huge":18446744073709551615,"price":1.10,"zero":0E-10,"n":7,"bomb":1e999999999,"中":0.1}`, false, map[string]string{
 		`row.big == 9007199254740992`:                              `false`,
 		`row.big == 9007199254740993`:                              `true`,
 		`row.big == 9007199254740992.0`:                            `false`,
@@ -73,7 +73,7 @@ func TestNumbersAreExact(t *testing.T) {
 }
 
 func TestTextThatSpellsANumberIsThatNumber(t *testing.T) {
-	expect(t, `{"status":"1","ten":"10","nine":"9","price":"59.90","name":"ann","day":"2026-01-02"}`, true, map[string]string{
+	checkResults(t, `{"status":"1","ten":"10","nine":"9","price":"59.90","name":"ann","day":"2026-01-02"}`, true, map[string]string{
 		`row.status == 1`:             `true`,
 		`row.status == "1"`:           `true`,
 		`row.status == true`:          `true`,
@@ -94,7 +94,7 @@ func TestTextThatSpellsANumberIsThatNumber(t *testing.T) {
 }
 
 func TestAbsentAndNull(t *testing.T) {
-	expect(t, `{"none":null,"a":{"b":[1, 2],"s":"\u00e9"}}`, false, map[string]string{
+	checkResults(t, `{"none":null,"a":{"b":[1, 2],"s":"\u00e9"}}`, false, map[string]string{
 		`row.gone`:                     ``,
 		`row.gone.deeper`:              ``,
 		`row.?gone`:                    ``,
@@ -124,7 +124,7 @@ func TestErrorsHoldNoValues(t *testing.T) {
 		`row[row.s] == 1`, `int(row.s)`, `timestamp(row.s)`, `duration(row.s)`, `"x".matches(row.s + "(")`,
 		`row.s * 2`, `row.s.substring(4242)`, `[1][row.n]`, `timestamp(0).getHours(row.s)`, `decimal(row.s)`,
 	} {
-		got := result(prepare(t, source, `{"s":"SECRET","n":4242}`))
+		got := result(compileWithRow(t, source, `{"s":"SECRET","n":4242}`))
 		if !strings.HasPrefix(got, "error") || strings.Contains(got, "SECRET") || strings.Contains(got, "4242") {
 			t.Errorf("%s gave %s", source, got)
 		}
@@ -137,7 +137,7 @@ func TestNothingIsComputedFromAPlaceholder(t *testing.T) {
 		`row.body == "x"`, `row.body != null`, `size(row.body)`, `row.body.inner`, `has(row.body.inner)`,
 		`[row]`, `row == {"id": 1, "body": ""}`, `row.exists(name, row[name] == "x")`, `row.?body.orValue("")`,
 	} {
-		x, vars := prepare(t, source, row, "body")
+		x, vars := compileWithRow(t, source, row, "body")
 		_, err := x.JSON(vars, new([]byte))
 		if x.IsCondition() {
 			_, err = x.Test(vars)
@@ -146,13 +146,13 @@ func TestNothingIsComputedFromAPlaceholder(t *testing.T) {
 			t.Errorf("%s gave %v", source, err)
 		}
 	}
-	if got := result(prepare(t, `has(row.body) && row.id == 1`, row, "body")); got != "true" {
+	if got := result(compileWithRow(t, `has(row.body) && row.id == 1`, row, "body")); got != "true" {
 		t.Errorf("other columns gave %s", got)
 	}
 }
 
 func TestCostIsLimited(t *testing.T) {
-	expect(t, `{"s":"0123456789","a":[`+strings.Repeat("1,", 999)+`1]}`, false, map[string]string{
+	checkResults(t, `{"s":"0123456789","a":[`+strings.Repeat("1,", 999)+`1]}`, false, map[string]string{
 		`size(row.a.map(x, x + 1))`:                          `1000`,
 		`row.a.all(x, row.a.all(y, row.a.all(z, x == z)))`:   `error: costs more than`,
 		`[row.s]` + strings.Repeat(`.map(s, s + s)`, 40):     `error: costs more than`,
@@ -163,7 +163,7 @@ func TestCostIsLimited(t *testing.T) {
 
 func TestTextIsMeasuredBeforeItIsMade(t *testing.T) {
 	const tooLarge = `error: makes a value larger`
-	expect(t, `{"s":"a-b-c","long":"`+strings.Repeat("x", 100_000)+`","a":[`+strings.Repeat(`"1",`, 999)+`"1"]}`, false, map[string]string{
+	checkResults(t, `{"s":"a-b-c","long":"`+strings.Repeat("x", 100_000)+`","a":[`+strings.Repeat(`"1",`, 999)+`"1"]}`, false, map[string]string{
 		`row.s.replace("-", "+")`:                     `"a+b+c"`,
 		`row.s.replace("-", "", 1)`:                   `"ab-c"`,
 		`row.s.replace("", ".", 2)`:                   `".a.-b-c"`,
@@ -179,7 +179,7 @@ func TestTextIsMeasuredBeforeItIsMade(t *testing.T) {
 }
 
 func TestColumnsServeAsBooleans(t *testing.T) {
-	expect(t, `{"on":1,"off":"0","none":null,"two":2,"tags":[{"on":0},{"on":1}]}`, false, map[string]string{
+	checkResults(t, `{"on":1,"off":"0","none":null,"two":2,"tags":[{"on":0},{"on":1}]}`, false, map[string]string{
 		`!row.off`:                     `true`,
 		`!row.none`:                    `true`,
 		`row.on && row.two > 0`:        `true`,
@@ -211,7 +211,7 @@ func TestMistakesAreFoundWhenCompiling(t *testing.T) {
 	}
 }
 
-func TestShortcutsAgreeWithTheInterpreter(t *testing.T) {
+func TestFastPathsAgreeWithTheInterpreter(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	pick := func(from ...string) string { return from[random.IntN(len(from))] }
 	var condition func(depth int) string
@@ -226,22 +226,22 @@ func TestShortcutsAgreeWithTheInterpreter(t *testing.T) {
 	value := func() string {
 		return pick(`1`, `"1"`, `1.0`, `"01"`, `-1`, `0`, `-0`, `1e1`, `"\u0031"`, `"\"1\""`, `"x"`, `""`, `true`, `null`, `[]`, `{"c":1}`, `{"c":null}`)
 	}
-	decided := 0
+	decidedCount := 0
 	for range 300 {
 		source := condition(random.IntN(3))
-		x, vars := prepare(t, source, "{}")
+		x, vars := compileWithRow(t, source, "{}")
 		for range 40 {
 			row := fmt.Sprintf(`{%q:%s, %q : %s}`, pick("a", "a", "z"), value(), pick("b", "b", "a"), value())
 			vars.Set(vars.env.variables["row"], []byte(row))
-			if quick, sure := x.shortcut(vars); sure {
-				decided++
+			if quick, decided := x.fastPath(vars); decided {
+				decidedCount++
 				if slow := result(x, vars); slow != fmt.Sprint(quick) {
 					t.Fatalf("%s on %s: shortcut %v, interpreter %s", source, row, quick, slow)
 				}
 			}
 		}
 	}
-	if decided < 3000 {
-		t.Errorf("shortcuts decided only %d cases", decided)
+	if decidedCount < 3000 {
+		t.Errorf("shortcuts decided only %d cases", decidedCount)
 	}
 }

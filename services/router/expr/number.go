@@ -19,11 +19,11 @@ const (
 )
 
 var (
-	exactly  = &apd.Context{Precision: maxDigits, MaxExponent: maxDigits, MinExponent: -maxDigits, Traps: apd.DefaultTraps | apd.Inexact}
-	dividing = &apd.Context{Precision: quotientDigits, MaxExponent: maxDigits, MinExponent: -maxDigits, Traps: apd.DefaultTraps, Rounding: apd.RoundHalfEven}
+	exactContext    = &apd.Context{Precision: maxDigits, MaxExponent: maxDigits, MinExponent: -maxDigits, Traps: apd.DefaultTraps | apd.Inexact}
+	divisionContext = &apd.Context{Precision: quotientDigits, MaxExponent: maxDigits, MinExponent: -maxDigits, Traps: apd.DefaultTraps, Rounding: apd.RoundHalfEven}
 
-	decimalType = types.NewOpaqueType("decimal")
-	numeral     = regexp.MustCompile(`^-?\d*\.?\d+([eE][-+]?\d+)?`)
+	decimalType   = types.NewOpaqueType("decimal")
+	numberPattern = regexp.MustCompile(`^-?\d*\.?\d+([eE][-+]?\d+)?`)
 )
 
 // decimal is any number but an int64.
@@ -40,17 +40,17 @@ func parseNumber(text string) ref.Val {
 	}
 	d, ok := parseDecimal(text)
 	if !ok {
-		return failf("a number has more than %d digits", maxDigits)
+		return errorValue("a number has more than %d digits", maxDigits)
 	}
 	d.text = text
 	return d
 }
 
 func parseDecimal(text string) (decimal, bool) {
-	if text == "" || len(text) > maxDigits || numeral.FindString(text) != text {
+	if text == "" || len(text) > maxDigits || numberPattern.FindString(text) != text {
 		return decimal{}, false
 	}
-	value, _, err := exactly.NewFromString(text)
+	value, _, err := exactContext.NewFromString(text)
 	return decimal{value: value}, err == nil
 }
 
@@ -79,8 +79,8 @@ func asDecimal(v ref.Val) (decimal, bool) {
 	return decimal{}, false
 }
 
-// simplest returns an integer as an Int where it fits, which is what CEL's functions take.
-func simplest(value *apd.Decimal) ref.Val {
+// intOrDecimal returns an integer as an Int where it fits, which is what CEL's functions take.
+func intOrDecimal(value *apd.Decimal) ref.Val {
 	if value.Exponent >= 0 {
 		if n, err := value.Int64(); err == nil {
 			return types.Int(n)
@@ -95,23 +95,23 @@ func calculate(operator string, a, b decimal) ref.Val {
 	var err error
 	switch {
 	case operator == operators.Add:
-		_, err = exactly.Add(result, a.value, b.value)
+		_, err = exactContext.Add(result, a.value, b.value)
 	case operator == operators.Subtract:
-		_, err = exactly.Sub(result, a.value, b.value)
+		_, err = exactContext.Sub(result, a.value, b.value)
 	case operator == operators.Multiply:
-		_, err = exactly.Mul(result, a.value, b.value)
+		_, err = exactContext.Mul(result, a.value, b.value)
 	case b.value.IsZero():
-		return failf("divides by zero")
+		return errorValue("divides by zero")
 	case operator == operators.Modulo:
-		_, err = exactly.Rem(result, a.value, b.value)
+		_, err = exactContext.Rem(result, a.value, b.value)
 	default:
-		_, err = dividing.Quo(result, a.value, b.value)
+		_, err = divisionContext.Quo(result, a.value, b.value)
 		result.Reduce(result)
 	}
 	if err != nil {
-		return failf("a result has more than %d digits", maxDigits)
+		return errorValue("a result has more than %d digits", maxDigits)
 	}
-	return simplest(result)
+	return intOrDecimal(result)
 }
 
 func (d decimal) String() string {
@@ -148,5 +148,5 @@ func (d decimal) ConvertToType(t ref.Type) ref.Val {
 			return types.Int(n)
 		}
 	}
-	return failf("a number does not fit the type %s", t.TypeName())
+	return errorValue("a number does not fit the type %s", t.TypeName())
 }

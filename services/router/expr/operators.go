@@ -15,11 +15,11 @@ import (
 
 // Names that start with ownPrefix can't be typed in an expression. Only rewrite uses them.
 const (
-	ownPrefix       = "@row:"
+	internalPrefix  = "@row:"
 	textualVariable = "@textual"
 	pathSeparator   = "\x00"
 	decimalFunction = "decimal"
-	truthFunction   = ownPrefix + "truth"
+	truthFunction   = internalPrefix + "truth"
 )
 
 // replacement stands in for one of CEL's operators or functions.
@@ -34,8 +34,8 @@ type replacement struct {
 var replacements = map[string]replacement{
 	operators.Equals:        {cel.BoolType, 2, func(v ...ref.Val) ref.Val { return equal(v[0], v[1]) }},
 	operators.NotEquals:     {cel.BoolType, 2, func(v ...ref.Val) ref.Val { return not(equal(v[0], v[1])) }},
-	operators.In:            {cel.BoolType, 2, func(v ...ref.Val) ref.Val { return within(v[0], v[1]) }},
-	operators.Has:           {cel.BoolType, 2, func(v ...ref.Val) ref.Val { return has(v[0], string(v[1].(types.String))) }},
+	operators.In:            {cel.BoolType, 2, func(v ...ref.Val) ref.Val { return isIn(v[0], v[1]) }},
+	operators.Has:           {cel.BoolType, 2, func(v ...ref.Val) ref.Val { return hasPath(v[0], string(v[1].(types.String))) }},
 	operators.Less:          ordering(func(order int) bool { return order < 0 }),
 	operators.LessEquals:    ordering(func(order int) bool { return order <= 0 }),
 	operators.Greater:       ordering(func(order int) bool { return order > 0 }),
@@ -52,7 +52,7 @@ var replacements = map[string]replacement{
 	overloads.TypeConvertString: conversion(types.StringType),
 }
 
-func functions() []cel.EnvOption {
+func operatorFunctions() []cel.EnvOption {
 	dyn := []*cel.Type{cel.DynType, cel.DynType, cel.DynType, cel.DynType}
 	all := []cel.EnvOption{
 		cel.Function(decimalFunction, cel.Overload(decimalFunction, dyn[:1], cel.DynType, cel.UnaryBinding(toDecimal))),
@@ -61,17 +61,17 @@ func functions() []cel.EnvOption {
 	for _, group := range []map[string]replacement{replacements, textReplacements} {
 		for name, r := range group {
 			binding := cel.FunctionBinding(r.call)
-			all = append(all, cel.Function(ownPrefix+name, cel.Overload(ownPrefix+name, dyn[:r.arity], r.result, binding)))
+			all = append(all, cel.Function(internalPrefix+name, cel.Overload(internalPrefix+name, dyn[:r.arity], r.result, binding)))
 		}
 	}
 	return all
 }
 
-// costs charges the replacements by the size of their operands, as CEL does its own operators.
-type costs struct{}
+// costEstimator charges the replacements by the size of their operands, as CEL does its own operators.
+type costEstimator struct{}
 
-func (costs) CallCost(function, _ string, args []ref.Val, _ ref.Val) *uint64 {
-	if !strings.HasPrefix(function, ownPrefix) {
+func (costEstimator) CallCost(function, _ string, args []ref.Val, _ ref.Val) *uint64 {
+	if !strings.HasPrefix(function, internalPrefix) {
 		return nil
 	}
 	cost := uint64(1)
@@ -90,12 +90,12 @@ func (costs) CallCost(function, _ string, args []ref.Val, _ ref.Val) *uint64 {
 
 func toDecimal(v ref.Val) ref.Val {
 	if d, ok := asDecimal(v); ok {
-		return simplest(new(apd.Decimal).Set(d.value))
+		return intOrDecimal(new(apd.Decimal).Set(d.value))
 	}
 	if v == types.NullValue {
 		return v
 	}
-	return failf("decimal() needs a number, or text that spells one")
+	return errorValue("decimal() needs a number, or text that spells one")
 }
 
 func conversion(to *types.Type) replacement {
@@ -135,7 +135,7 @@ func toTruth(v ref.Val) ref.Val {
 	if truth, ok := asBool(v); ok || v == types.NullValue {
 		return types.Bool(truth)
 	}
-	return failf("a value of type %s is used as true or false", v.Type().TypeName())
+	return errorValue("a value of type %s is used as true or false", v.Type().TypeName())
 }
 
 // compareNumbers compares two numbers, or texts that spell them.
@@ -197,7 +197,7 @@ func equalLists(a, b traits.Lister) ref.Val {
 	return same
 }
 
-func within(element, collection ref.Val) ref.Val {
+func isIn(element, collection ref.Val) ref.Val {
 	switch c := collection.(type) {
 	case types.Null:
 		return types.False
@@ -211,11 +211,11 @@ func within(element, collection ref.Val) ref.Val {
 		}
 		return types.False
 	}
-	return failf("in needs a list or an object, not %s", collection.Type().TypeName())
+	return errorValue("in needs a list or an object, not %s", collection.Type().TypeName())
 }
 
-// has follows a whole path, where CEL's own fails if a step before the last is absent.
-func has(value ref.Val, path string) ref.Val {
+// hasPath follows a whole path, where CEL's own fails if a step before the last is absent.
+func hasPath(value ref.Val, path string) ref.Val {
 	for name := range strings.SplitSeq(path, pathSeparator) {
 		if types.IsError(value) {
 			return value
@@ -247,7 +247,7 @@ func ordering(holds func(order int) bool) replacement {
 				return types.Bool(holds(int(order)))
 			}
 		}
-		return failf("cannot order %s and %s", a.Type().TypeName(), b.Type().TypeName())
+		return errorValue("cannot order %s and %s", a.Type().TypeName(), b.Type().TypeName())
 	}}
 }
 
@@ -258,7 +258,7 @@ func add(a, b ref.Val, textualColumns bool) ref.Val {
 	}
 	if textualColumns {
 		if _, numbers := compareNumbers(a, b); numbers {
-			return failf("the source sends numbers as text, so + could add or join two columns; put decimal() or string() around one")
+			return errorValue("the source sends numbers as text, so + could add or join two columns; put decimal() or string() around one")
 		}
 	}
 	sum := adder.Add(b)
@@ -282,7 +282,7 @@ func arithmetic(operator string, a, b ref.Val) ref.Val {
 	x, xOK := asDecimal(a)
 	y, yOK := asDecimal(b)
 	if !xOK || !yOK {
-		return failf("%s needs two numbers, not %s and %s", strings.Trim(operator, "_"), a.Type().TypeName(), b.Type().TypeName())
+		return errorValue("%s needs two numbers, not %s and %s", strings.Trim(operator, "_"), a.Type().TypeName(), b.Type().TypeName())
 	}
 	return calculate(operator, x, y)
 }

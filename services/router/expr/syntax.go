@@ -38,19 +38,19 @@ func pathTo(object ast.Expr, member string) []string {
 	return nil
 }
 
-// testedPath returns the path in has(path), or nil.
-func testedPath(e ast.Expr) []string {
+// pathInHas returns the path in has(path), or nil.
+func pathInHas(e ast.Expr) []string {
 	if e.Kind() != ast.SelectKind || !e.AsSelect().IsTestOnly() {
 		return nil
 	}
 	return pathTo(e.AsSelect().Operand(), e.AsSelect().FieldName())
 }
 
-func reads(root ast.Expr) (paths [][]string) {
+func pathsRead(root ast.Expr) (paths [][]string) {
 	covered := map[int64]bool{}
 	ast.PreOrderVisit(root, ast.NewExprVisitor(func(e ast.Expr) {
 		path := pathOf(e)
-		if covered[e.ID()] || path == nil && testedPath(e) == nil {
+		if covered[e.ID()] || path == nil && pathInHas(e) == nil {
 			return
 		}
 		ast.PreOrderVisit(e, ast.NewExprVisitor(func(inner ast.Expr) { covered[inner.ID()] = true }))
@@ -61,8 +61,8 @@ func reads(root ast.Expr) (paths [][]string) {
 	return paths
 }
 
-// comparison takes apart `path == literal`, `path != literal` and `path in [literals]`. For anything else, path is nil.
-func comparison(e ast.Expr) (path []string, literals []ref.Val) {
+// splitComparison takes apart `path == literal`, `path != literal` and `path in [literals]`. For anything else, path is nil.
+func splitComparison(e ast.Expr) (path []string, literals []ref.Val) {
 	call := e.AsCall()
 	var operands []ast.Expr
 	switch name, args := call.FunctionName(), call.Args(); {
@@ -82,10 +82,10 @@ func comparison(e ast.Expr) (path []string, literals []ref.Val) {
 	return pathOf(call.Args()[0]), literals
 }
 
-func comparisons(root ast.Expr) map[string][]string {
+func comparedTexts(root ast.Expr) map[string][]string {
 	texts := map[string][]string{}
 	ast.PreOrderVisit(root, ast.NewExprVisitor(func(e ast.Expr) {
-		path, literals := comparison(e)
+		path, literals := splitComparison(e)
 		for _, literal := range literals {
 			if text, ok := literal.(types.String); ok && len(path) == 1 {
 				texts[path[0]] = append(texts[path[0]], string(text))
@@ -107,42 +107,42 @@ func constantOf(e ast.Expr) []byte {
 // rewriter changes a parsed expression to use the replacements and exact numbers.
 type rewriter struct {
 	ast.ExprFactory
-	tree   *ast.AST
-	source []rune
-	lastID int64
-	loops  bool
+	tree    *ast.AST
+	source  []rune
+	lastID  int64
+	hasLoop bool
 }
 
 // rewrite changes tree in place, and reports whether it has a loop.
-func rewrite(tree *ast.AST, source string) (loops bool) {
+func rewrite(tree *ast.AST, source string) (hasLoop bool) {
 	r := &rewriter{ExprFactory: ast.NewExprFactory(), tree: tree, source: []rune(source), lastID: ast.MaxID(tree)}
 	ast.PostOrderVisit(tree.Expr(), ast.NewExprVisitor(r.visit))
-	return r.loops
+	return r.hasLoop
 }
 
 func (r *rewriter) visit(e ast.Expr) {
 	switch e.Kind() {
 	case ast.ComprehensionKind:
-		r.loops = true
+		r.hasLoop = true
 	case ast.LiteralKind:
 		if rounded, ok := e.AsLiteral().(types.Double); ok {
-			e.SetKindCase(r.NewCall(e.ID(), decimalFunction, r.literal(types.String(r.digits(e, float64(rounded))))))
+			e.SetKindCase(r.NewCall(e.ID(), decimalFunction, r.literal(types.String(r.typedDigits(e, float64(rounded))))))
 		}
 	case ast.SelectKind:
-		if path := testedPath(e); path != nil {
+		if path := pathInHas(e); path != nil {
 			variable := r.NewIdent(r.newID(), path[0])
-			e.SetKindCase(r.NewCall(e.ID(), ownPrefix+operators.Has, variable, r.literal(types.String(strings.Join(path[1:], pathSeparator)))))
+			e.SetKindCase(r.NewCall(e.ID(), internalPrefix+operators.Has, variable, r.literal(types.String(strings.Join(path[1:], pathSeparator)))))
 		}
 	case ast.CallKind:
 		switch call := e.AsCall(); {
 		case call.IsMemberFunction():
-			r.boundText(e)
+			r.replaceTextFunction(e)
 		case call.FunctionName() == operators.Conditional:
-			r.readAsTruth(call.Args()[:1])
+			r.convertToBool(call.Args()[:1])
 		case slices.Contains([]string{operators.LogicalNot, operators.LogicalAnd, operators.LogicalOr}, call.FunctionName()):
-			r.readAsTruth(call.Args())
+			r.convertToBool(call.Args())
 		default:
-			r.replace(e)
+			r.replaceOperator(e)
 		}
 	}
 }
@@ -150,7 +150,7 @@ func (r *rewriter) visit(e ast.Expr) {
 // accumulator is a macro's own variable. It needs no replacement, and CEL grows it in place.
 const accumulator = "@result"
 
-func (r *rewriter) readAsTruth(operands []ast.Expr) {
+func (r *rewriter) convertToBool(operands []ast.Expr) {
 	for i, operand := range operands {
 		if mayBeColumn(operand) && operand.AsIdent() != accumulator {
 			operands[i] = r.NewCall(r.newID(), truthFunction, operand)
@@ -158,12 +158,12 @@ func (r *rewriter) readAsTruth(operands []ast.Expr) {
 	}
 }
 
-func (r *rewriter) boundText(e ast.Expr) {
+func (r *rewriter) replaceTextFunction(e ast.Expr) {
 	call := e.AsCall()
 	name, args := call.FunctionName(), append([]ast.Expr{call.Target()}, call.Args()...)
 	switch {
 	case name == formatFunction && len(args) == 2:
-		call.Args()[0] = r.NewCall(r.newID(), ownPrefix+name, args[1])
+		call.Args()[0] = r.NewCall(r.newID(), internalPrefix+name, args[1])
 		return
 	case name == replaceFunction && len(args) == 3:
 		args = append(args, r.literal(types.IntNegOne))
@@ -171,11 +171,11 @@ func (r *rewriter) boundText(e ast.Expr) {
 		args = append(args, r.literal(types.String("")))
 	}
 	if with, ok := textReplacements[name]; ok && name != formatFunction && len(args) == with.arity {
-		e.SetKindCase(r.NewCall(e.ID(), ownPrefix+name, args...))
+		e.SetKindCase(r.NewCall(e.ID(), internalPrefix+name, args...))
 	}
 }
 
-func (r *rewriter) replace(e ast.Expr) {
+func (r *rewriter) replaceOperator(e ast.Expr) {
 	call := e.AsCall()
 	args := call.Args()
 	with, ok := replacements[call.FunctionName()]
@@ -187,7 +187,7 @@ func (r *rewriter) replace(e ast.Expr) {
 	} else if with.arity == 3 {
 		args = append(args, r.literal(types.False))
 	}
-	e.SetKindCase(r.NewCall(e.ID(), ownPrefix+call.FunctionName(), args...))
+	e.SetKindCase(r.NewCall(e.ID(), internalPrefix+call.FunctionName(), args...))
 }
 
 // mayBeColumn says whether an operand can be a value that is passed on as it was sent.
@@ -199,10 +199,10 @@ func mayBeColumn(e ast.Expr) bool {
 	return e.Kind() == ast.SelectKind || e.Kind() == ast.IdentKind
 }
 
-// digits returns a number as it was typed, since the parser has rounded it.
-func (r *rewriter) digits(e ast.Expr, rounded float64) string {
+// typedDigits returns a number as it was typed, since the parser has rounded it.
+func (r *rewriter) typedDigits(e ast.Expr, rounded float64) string {
 	at, _ := r.tree.SourceInfo().GetOffsetRange(e.ID())
-	text := numeral.FindString(strings.TrimLeft(string(r.source[at.Start:]), "- \t\r\n"))
+	text := numberPattern.FindString(strings.TrimLeft(string(r.source[at.Start:]), "- \t\r\n"))
 	if math.Signbit(rounded) {
 		text = "-" + text
 	}

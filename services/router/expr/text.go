@@ -32,7 +32,7 @@ func replaceText(v ...ref.Val) ref.Val {
 	with, ok2 := v[2].(types.String)
 	limit, ok3 := v[3].(types.Int)
 	if !ok0 || !ok1 || !ok2 || !ok3 {
-		return failf("replace() needs three texts")
+		return errorValue("replace() needs three texts")
 	}
 	count := strings.Count(string(text), string(old))
 	if limit >= 0 {
@@ -49,14 +49,14 @@ func joinTexts(v ...ref.Val) ref.Val {
 	list, isList := v[0].(traits.Lister)
 	separator, isText := v[1].(types.String)
 	if !isList || !isText {
-		return failf(misuse)
+		return errorValue(misuse)
 	}
 	var parts []string
 	size := -len(separator)
 	for _, element := range elementsOf(list) {
 		part, ok := element.(types.String)
 		if !ok {
-			return failf(misuse)
+			return errorValue(misuse)
 		}
 		if size += len(separator) + len(part); size > MaxValueBytes {
 			return types.WrapErr(errTooLarge)

@@ -78,8 +78,8 @@ func timeIn(v, zoneName ref.Val) (t time.Time, err error) {
 	}
 	if ms, ok := asInt(v); ok {
 		t = time.UnixMilli(ms)
-	} else if stamp, ok := v.ConvertToType(types.TimestampType).(types.Timestamp); ok {
-		t = stamp.Time
+	} else if timestamp, ok := v.ConvertToType(types.TimestampType).(types.Timestamp); ok {
+		t = timestamp.Time
 	} else {
 		return t, errTime
 	}
@@ -98,8 +98,8 @@ func asInt(v ref.Val) (int64, bool) {
 	return int64(n), ok
 }
 
-// given unwraps an optional. It reports false for null or nothing, which the caller passes on as its result.
-func given(v ref.Val) (ref.Val, bool) {
+// unwrapOptional unwraps an optional. It reports false for null or nothing, which the caller passes on as its result.
+func unwrapOptional(v ref.Val) (ref.Val, bool) {
 	if optional, ok := v.(*types.Optional); ok {
 		if !optional.HasValue() {
 			return v, false
@@ -110,7 +110,7 @@ func given(v ref.Val) (ref.Val, bool) {
 }
 
 func formatTime(args ...ref.Val) ref.Val {
-	v, ok := given(args[0])
+	v, ok := unwrapOptional(args[0])
 	if !ok {
 		return v
 	}
@@ -148,11 +148,11 @@ func appendTime(dst []byte, t time.Time, layout string) ([]byte, error) {
 
 // age counts whole years. A birthday on 29 February passes on 1 March in other years.
 func age(args ...ref.Val) ref.Val {
-	birthday, ok := given(args[0])
+	birthday, ok := unwrapOptional(args[0])
 	if !ok {
 		return birthday
 	}
-	v, ok := given(args[1])
+	v, ok := unwrapOptional(args[1])
 	if !ok {
 		return v
 	}
@@ -173,9 +173,9 @@ func age(args ...ref.Val) ref.Val {
 
 // dateOf reads a date as Maxwell and Canal write it, or as Debezium does: days since 1970.
 func dateOf(v ref.Val) (time.Time, bool) {
-	const mostDays = 100_000
+	const maxDays = 100_000
 	if days, ok := v.(types.Int); ok {
-		return time.Unix(int64(days)*86400, 0).UTC(), -mostDays < days && days < mostDays
+		return time.Unix(int64(days)*86400, 0).UTC(), -maxDays < days && days < maxDays
 	}
 	text, _ := v.(types.String)
 	date, err := time.Parse(time.DateOnly, string(text[:min(len(text), len(time.DateOnly))]))

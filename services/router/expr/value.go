@@ -61,7 +61,7 @@ func (o *object) Find(key ref.Val) (ref.Val, bool) {
 		return nil, false
 	}
 	if slices.Contains(o.unavailable, string(name)) {
-		return types.WrapErr(unavailable(string(name))), true
+		return types.WrapErr(unavailableError(string(name))), true
 	}
 	if o.searches++; o.searches > searchesBeforeIndex {
 		m, found := o.indexed().index[string(name)]
@@ -121,10 +121,10 @@ func (o *object) ConvertToType(t ref.Type) ref.Val {
 	if t == types.TypeType {
 		return types.MapType
 	}
-	return failf("an object cannot be converted to %s", t.TypeName())
+	return errorValue("an object cannot be converted to %s", t.TypeName())
 }
 
-func failf(format string, args ...any) ref.Val { return types.WrapErr(errorf(format, args...)) }
+func errorValue(format string, args ...any) ref.Val { return types.WrapErr(errorf(format, args...)) }
 
 var errTooLarge = errorf("makes a value larger than %d MiB", MaxValueBytes>>20)
 
@@ -156,7 +156,7 @@ func appendJSON(dst []byte, value ref.Val) ([]byte, error) {
 		return appendJSON(dst, v.GetValue())
 	case *object:
 		if len(v.unavailable) > 0 {
-			return dst, unavailable(v.unavailable[0])
+			return dst, unavailableError(v.unavailable[0])
 		}
 		return append(dst, v.token...), nil
 	case traits.Mapper:

@@ -16,17 +16,17 @@ type field struct {
 	slot         int
 	root, parent *field
 	children     map[string]*field
-	// listed holds the children again, to search without hashing while they are few.
-	listed []*field
+	// childList holds the children again, to search without hashing while they are few.
+	childList []*field
 }
 
-const fewChildren = 16
+const maxLinearSearch = 16
 
 func (f *field) child(name []byte) *field {
-	if len(f.listed) > fewChildren {
+	if len(f.childList) > maxLinearSearch {
 		return f.children[string(name)]
 	}
-	for _, child := range f.listed {
+	for _, child := range f.childList {
 		if len(child.name) == len(name) && (len(name) == 0 || child.name[0] == name[0]) && child.name == string(name) {
 			return child
 		}
@@ -45,9 +45,9 @@ func (e *Env) fieldAt(path []string) *field {
 			f.children = map[string]*field{}
 		}
 		if f.children[name] == nil {
-			f.children[name] = &field{name: name, slot: e.fields, root: f.root, parent: f}
-			f.listed = append(f.listed, f.children[name])
-			e.fields++
+			f.children[name] = &field{name: name, slot: e.fieldCount, root: f.root, parent: f}
+			f.childList = append(f.childList, f.children[name])
+			e.fieldCount++
 		}
 		f = f.children[name]
 	}
@@ -61,63 +61,63 @@ type Vars struct {
 	// Index, if set, is that of one variable's value.
 	Index *jsonscan.Index
 
-	env   *Env
-	slots []slot
-	clock uint64
-	name  []byte
+	env         *Env
+	slots       []slot
+	lastVersion uint64
+	nameBuffer  []byte
 }
 
 // A slot's token and scan count only if made under the current value of their variable.
 type slot struct {
-	token        []byte
-	set, scanned uint64
-	unavailable  []string
+	token                     []byte
+	tokenVersion, scanVersion uint64
+	unavailable               []string
 	// value is a variable as the interpreter has seen it. Keeping it spares each element of a row another reading of the row.
 	value ref.Val
 }
 
 // NewVars returns Vars for the expressions compiled so far.
 func (e *Env) NewVars() *Vars {
-	return &Vars{env: e, slots: make([]slot, e.fields)}
+	return &Vars{env: e, slots: make([]slot, e.fieldCount)}
 }
 
 // Set gives a variable a valid JSON token, whose members named in unavailable hold a placeholder.
 func (v *Vars) Set(variable *Variable, token []byte, unavailable ...string) {
-	v.clock++
-	v.slots[variable.slot] = slot{token: token, set: v.clock, unavailable: unavailable}
+	v.lastVersion++
+	v.slots[variable.slot] = slot{token: token, tokenVersion: v.lastVersion, unavailable: unavailable}
 }
 
 // token returns a field's value, or nil if it is absent.
 func (v *Vars) token(f *field) []byte {
-	now := v.slots[f.root.slot].set
-	if f.parent != nil && v.slots[f.parent.slot].scanned != now {
-		v.scan(f.parent, now)
+	version := v.slots[f.root.slot].tokenVersion
+	if f.parent != nil && v.slots[f.parent.slot].scanVersion != version {
+		v.scanMembers(f.parent, version)
 	}
-	if s := &v.slots[f.slot]; s.set == now {
+	if s := &v.slots[f.slot]; s.tokenVersion == version {
 		return s.token
 	}
 	return nil
 }
 
-// scan finds all the wanted members of an object in one pass.
-func (v *Vars) scan(object *field, now uint64) {
+// scanMembers finds all the wanted members of an object in one pass.
+func (v *Vars) scanMembers(object *field, version uint64) {
 	wanted := len(object.children)
 	for name, value := range v.Index.Members(v.token(object)) {
-		v.name = v.name[:0]
-		child := object.child(jsonscan.Text(name, &v.name))
-		if child == nil || v.slots[child.slot].set == now {
+		v.nameBuffer = v.nameBuffer[:0]
+		child := object.child(jsonscan.Text(name, &v.nameBuffer))
+		if child == nil || v.slots[child.slot].tokenVersion == version {
 			continue
 		}
-		v.slots[child.slot].token, v.slots[child.slot].set = value, now
+		v.slots[child.slot].token, v.slots[child.slot].tokenVersion = value, version
 		if wanted--; wanted == 0 {
 			break
 		}
 	}
-	v.slots[object.slot].scanned = now
+	v.slots[object.slot].scanVersion = version
 }
 
-// lacks says whether a field is, or lies within, a column that holds a placeholder.
-func (v *Vars) lacks(f *field) bool {
+// isUnavailable says whether a field is, or lies within, a column that holds a placeholder.
+func (v *Vars) isUnavailable(f *field) bool {
 	columns := v.slots[f.root.slot].unavailable
 	if len(columns) == 0 || f.parent == nil {
 		return false

@@ -29,31 +29,31 @@ var (
 // decimalWriter copies rows, with Kafka Connect's base64 decimals as exact JSON
 // numbers. All other bytes, white space included, stay as they were.
 type decimalWriter struct {
-	out     []byte
-	rest    []byte // the part of the row in hand that is not in out yet
-	name    []byte
-	problem error
-	unscaled
+	out        []byte
+	rest       []byte // the part of the row in hand that is not in out yet
+	nameBuffer []byte
+	err        error
+	unscaledDecoder
 }
 
-func (w *decimalWriter) reset() { w.out, w.problem = w.out[:0], nil }
+func (w *decimalWriter) reset() { w.out, w.err = w.out[:0], nil }
 
-// row returns the rewritten row, which is valid until reset. Columns that hold the placeholder are left alone.
-func (w *decimalWriter) row(row []byte, l *layout, skip *placeholder) []byte {
-	if row == nil || l == nil || w.problem != nil {
-		return row
+// rewriteRow returns the rewritten row, which is valid until reset. Columns that hold the placeholder are left alone.
+func (w *decimalWriter) rewriteRow(rewriteRow []byte, l *decimalLayout, skip *placeholder) []byte {
+	if rewriteRow == nil || l == nil || w.err != nil {
+		return rewriteRow
 	}
-	if l.kind != structure {
-		w.problem = errSchema
+	if l.kind != structWithDecimals {
+		w.err = errSchema
 		return nil
 	}
 	start := len(w.out)
-	w.rest = row
-	for name, value := range jsonscan.Members(row) {
+	w.rest = rewriteRow
+	for name, value := range jsonscan.Members(rewriteRow) {
 		if column := w.memberLayout(l, name); column != nil && !skip.matches(value) {
-			if err := w.value(value, column); err != nil {
+			if err := w.rewriteValue(value, column); err != nil {
 				// The name is one from the schema, not a value.
-				w.problem = fmt.Errorf("column %.64q: %w", jsonscan.AppendText(nil, name), err)
+				w.err = fmt.Errorf("column %.64q: %w", jsonscan.AppendText(nil, name), err)
 				return nil
 			}
 		}
@@ -62,45 +62,45 @@ func (w *decimalWriter) row(row []byte, l *layout, skip *placeholder) []byte {
 	return w.out[start:len(w.out):len(w.out)]
 }
 
-func (w *decimalWriter) memberLayout(l *layout, name []byte) *layout {
-	w.name = w.name[:0]
-	return l.members[string(jsonscan.Text(name, &w.name))]
+func (w *decimalWriter) memberLayout(l *decimalLayout, name []byte) *decimalLayout {
+	w.nameBuffer = w.nameBuffer[:0]
+	return l.members[string(jsonscan.Text(name, &w.nameBuffer))]
 }
 
-func (w *decimalWriter) value(token []byte, l *layout) error {
+func (w *decimalWriter) rewriteValue(token []byte, l *decimalLayout) error {
 	switch kind := jsonscan.KindOf(token); {
 	case kind == jsonscan.Null, kind == jsonscan.Number: // a number is what decimal.format=NUMERIC writes
-	case l.kind == unreadable:
-		return l.problem
+	case l.kind == invalidSchema:
+		return l.err
 	case l.kind == fixedDecimal:
-		return w.replace(token, token, l.scale)
+		return w.replaceWithNumber(token, token, l.scale)
 	case l.kind == variableDecimal:
 		scale, ok := jsonscan.Int(jsonscan.Lookup(token, "scale"))
 		if !ok {
 			return errScale
 		}
-		return w.replace(token, jsonscan.Lookup(token, "value"), scale)
-	case l.kind == array:
-		return w.elements(token, l.element)
+		return w.replaceWithNumber(token, jsonscan.Lookup(token, "value"), scale)
+	case l.kind == arrayWithDecimals:
+		return w.rewriteElements(token, l.element)
 	default:
-		return w.members(token, l)
+		return w.rewriteMembers(token, l)
 	}
 	return nil
 }
 
-func (w *decimalWriter) elements(token []byte, l *layout) error {
+func (w *decimalWriter) rewriteElements(token []byte, l *decimalLayout) error {
 	for element := range jsonscan.Elements(token) {
-		if err := w.value(element, l); err != nil {
+		if err := w.rewriteValue(element, l); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (w *decimalWriter) members(token []byte, l *layout) error {
+func (w *decimalWriter) rewriteMembers(token []byte, l *decimalLayout) error {
 	for name, value := range jsonscan.Members(token) {
 		if member := w.memberLayout(l, name); member != nil {
-			if err := w.value(value, member); err != nil {
+			if err := w.rewriteValue(value, member); err != nil {
 				return err
 			}
 		}
@@ -108,15 +108,15 @@ func (w *decimalWriter) members(token []byte, l *layout) error {
 	return nil
 }
 
-// replace writes a number in place of token, which is a part of w.rest.
-func (w *decimalWriter) replace(token, encoded []byte, scale int64) error {
+// replaceWithNumber writes a number in place of token, which is a part of w.rest.
+func (w *decimalWriter) replaceWithNumber(token, encoded []byte, scale int64) error {
 	if scale < -maxScale || scale > maxScale {
 		return errScale
 	}
 	if err := w.decode(encoded); err != nil {
 		return err
 	}
-	before, after := around(w.rest, token)
+	before, after := splitAround(w.rest, token)
 	w.out, w.rest = append(w.out, before...), after
 	if w.negative {
 		w.out = append(w.out, '-')
@@ -142,13 +142,13 @@ func appendScaled(dst, digits []byte, scale int) []byte {
 	}
 }
 
-// unscaled decodes the integer in a decimal, reusing its memory each time.
-type unscaled struct {
+// unscaledDecoder decodes the integer in a decimal, reusing its memory each time.
+type unscaledDecoder struct {
 	negative bool
 	digits   []byte
 
-	text, raw        []byte
-	magnitude, group big.Int
+	text, raw             []byte
+	magnitude, nineDigits big.Int
 }
 
 var (
@@ -157,7 +157,7 @@ var (
 )
 
 // decode reads a string token that holds a big-endian two's complement integer in base64.
-func (u *unscaled) decode(token []byte) (err error) {
+func (u *unscaledDecoder) decode(token []byte) (err error) {
 	if jsonscan.KindOf(token) != jsonscan.String {
 		return errNotBase64
 	}
@@ -182,11 +182,11 @@ func (u *unscaled) decode(token []byte) (err error) {
 }
 
 // printMagnitude does the work of big.Int's Append, which allocates on every call.
-func (u *unscaled) printMagnitude() {
+func (u *unscaledDecoder) printMagnitude() {
 	u.digits = u.digits[:0]
 	for !u.magnitude.IsUint64() {
-		u.magnitude.QuoRem(&u.magnitude, bigBillion, &u.group)
-		for i, n := 0, u.group.Uint64(); i < 9; i, n = i+1, n/10 {
+		u.magnitude.QuoRem(&u.magnitude, bigBillion, &u.nineDigits)
+		for i, n := 0, u.nineDigits.Uint64(); i < 9; i, n = i+1, n/10 {
 			u.digits = append(u.digits, '0'+byte(n%10))
 		}
 	}

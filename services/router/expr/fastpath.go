@@ -14,50 +14,50 @@ import (
 
 // A shortcut decides a simple condition straight from the bytes. Where it is
 // not sure, as for an absent member, the interpreter decides.
-type shortcut func(*Vars) (result, sure bool)
+type fastPath func(*Vars) (result, decided bool)
 
-// shortcutFor returns nil unless e is made of has(), comparisons of a path with literals, !, && and ||.
-func (e *Env) shortcutFor(node ast.Expr) shortcut {
-	if f := e.fieldAt(testedPath(node)); f != nil {
-		return func(v *Vars) (bool, bool) { return v.token(f) != nil, !v.lacks(f) }
+// fastPathFor returns nil unless e is made of has(), comparisons of a path with literals, !, && and ||.
+func (e *Env) fastPathFor(node ast.Expr) fastPath {
+	if f := e.fieldAt(pathInHas(node)); f != nil {
+		return func(v *Vars) (bool, bool) { return v.token(f) != nil, !v.isUnavailable(f) }
 	}
 	switch call := node.AsCall(); call.FunctionName() {
 	case operators.LogicalNot:
-		return negated(e.shortcutFor(call.Args()[0]))
+		return negated(e.fastPathFor(call.Args()[0]))
 	case operators.LogicalAnd, operators.LogicalOr:
-		return either(e.shortcutFor(call.Args()[0]), e.shortcutFor(call.Args()[1]), call.FunctionName() == operators.LogicalOr)
+		return andOr(e.fastPathFor(call.Args()[0]), e.fastPathFor(call.Args()[1]), call.FunctionName() == operators.LogicalOr)
 	case operators.NotEquals:
-		return negated(e.oneOf(comparison(node)))
+		return negated(e.equalsAnyOf(splitComparison(node)))
 	}
-	return e.oneOf(comparison(node))
+	return e.equalsAnyOf(splitComparison(node))
 }
 
-func negated(inner shortcut) shortcut {
+func negated(inner fastPath) fastPath {
 	if inner == nil {
 		return nil
 	}
 	return func(v *Vars) (bool, bool) {
-		result, sure := inner(v)
-		return !result, sure
+		result, decided := inner(v)
+		return !result, decided
 	}
 }
 
-// either is || if decisive is true, and && if it is false.
-func either(first, second shortcut, decisive bool) shortcut {
+// andOr is || if decisive is true, and && if it is false.
+func andOr(first, second fastPath, isOr bool) fastPath {
 	if first == nil || second == nil {
 		return nil
 	}
 	return func(v *Vars) (bool, bool) {
-		if result, sure := first(v); !sure || result == decisive {
-			return result, sure
+		if result, decided := first(v); !decided || result == isOr {
+			return result, decided
 		}
 		return second(v)
 	}
 }
 
-type matcher func(token []byte) (same, sure bool)
+type matcher func(token []byte) (same, decided bool)
 
-func (e *Env) oneOf(path []string, literals []ref.Val) shortcut {
+func (e *Env) equalsAnyOf(path []string, literals []ref.Val) fastPath {
 	f := e.fieldAt(path)
 	if f == nil {
 		return nil
@@ -70,12 +70,12 @@ func (e *Env) oneOf(path []string, literals []ref.Val) shortcut {
 	}
 	return func(v *Vars) (bool, bool) {
 		token := v.token(f)
-		if token == nil || v.lacks(f) {
+		if token == nil || v.isUnavailable(f) {
 			return false, false
 		}
 		for _, matches := range matchers {
-			if same, sure := matches(token); same || !sure {
-				return same, sure
+			if same, decided := matches(token); same || !decided {
+				return same, decided
 			}
 		}
 		return false, true

@@ -16,12 +16,12 @@ var (
 )
 
 // A layout says where the decimals are in a value. It is nil for a value that has none.
-type layout struct {
+type decimalLayout struct {
 	kind    layoutKind
-	scale   int64              // of a fixedDecimal
-	members map[string]*layout // of a structure
-	element *layout            // of an array
-	problem error              // of an unreadable
+	scale   int64                     // of a fixedDecimal
+	members map[string]*decimalLayout // of a structure
+	element *decimalLayout            // of an array
+	err     error                     // of an unreadable
 }
 
 type layoutKind uint8
@@ -29,13 +29,13 @@ type layoutKind uint8
 const (
 	fixedDecimal    layoutKind = iota // "F2Y=", with the scale in the schema
 	variableDecimal                   // {"scale":2,"value":"F2Y="}
-	structure
-	array
-	unreadable // the schema is faulty, so any value here might be a decimal
+	structWithDecimals
+	arrayWithDecimals
+	invalidSchema // the schema is faulty, so any value here might be a decimal
 )
 
-func (l *layout) member(name string) *layout {
-	if l == nil || l.kind == unreadable {
+func (l *decimalLayout) member(name string) *decimalLayout {
+	if l == nil || l.kind == invalidSchema {
 		return l
 	}
 	return l.members[name]
@@ -52,34 +52,34 @@ type connectSchema struct {
 	} `json:"parameters"`
 }
 
-func parseLayout(token []byte) *layout {
+func parseLayout(token []byte) *decimalLayout {
 	var schema connectSchema
 	if json.Unmarshal(token, &schema) != nil {
-		return &layout{kind: unreadable, problem: errSchema}
+		return &decimalLayout{kind: invalidSchema, err: errSchema}
 	}
 	return schema.layout()
 }
 
-func (s *connectSchema) layout() *layout {
+func (s *connectSchema) layout() *decimalLayout {
 	switch {
 	case s.Name == "org.apache.kafka.connect.data.Decimal":
 		scale, err := strconv.ParseInt(string(s.Parameters.Scale), 10, 64)
 		if err != nil {
-			return &layout{kind: unreadable, problem: errNoScale}
+			return &decimalLayout{kind: invalidSchema, err: errNoScale}
 		}
-		return &layout{kind: fixedDecimal, scale: scale}
+		return &decimalLayout{kind: fixedDecimal, scale: scale}
 	case s.Name == "io.debezium.data.VariableScaleDecimal":
-		return &layout{kind: variableDecimal}
+		return &decimalLayout{kind: variableDecimal}
 	case s.Items != nil:
 		if element := s.Items.layout(); element != nil {
-			return &layout{kind: array, element: element}
+			return &decimalLayout{kind: arrayWithDecimals, element: element}
 		}
 	}
-	var l *layout
+	var l *decimalLayout
 	for i := range s.Fields {
 		if member := s.Fields[i].layout(); member != nil {
 			if l == nil {
-				l = &layout{kind: structure, members: map[string]*layout{}}
+				l = &decimalLayout{kind: structWithDecimals, members: map[string]*decimalLayout{}}
 			}
 			l.members[s.Fields[i].Field] = member
 		}
@@ -97,18 +97,18 @@ const (
 // schemaCache remembers the schemas that it has checked and parsed. A schema is
 // most of its message and repeats byte for byte, so it is compared, not scanned.
 type schemaCache struct {
-	entries []schemaEntry // sorted by text
-	size    int
-	evicted uint32 // stirs the choice of what to evict
+	entries      []schemaEntry // sorted by text
+	size         int
+	evictionSeed uint32 // stirs the choice of what to evict
 }
 
 type schemaEntry struct {
 	text   []byte
-	layout *layout
+	layout *decimalLayout
 }
 
 // scan consumes the value of a wrapper's "schema" member.
-func (c *schemaCache) scan(s *jsonscan.Scanner) (token []byte, _ *layout) {
+func (c *schemaCache) scan(s *jsonscan.Scanner) (token []byte, _ *decimalLayout) {
 	rest := s.Rest()
 	if jsonscan.KindOf(rest) != jsonscan.Object {
 		return s.Value(), nil
@@ -134,14 +134,14 @@ func (c *schemaCache) find(rest []byte) (int, bool) {
 }
 
 // add evicts at scattered places: with tables that take turns, evicting the oldest would miss every time.
-func (c *schemaCache) add(token []byte, l *layout) {
+func (c *schemaCache) add(token []byte, l *decimalLayout) {
 	cost := len(token) + schemaOverhead
 	if cost > maxSchemaBytes {
 		return
 	}
 	for c.size+cost > maxSchemaBytes {
-		c.evicted += 0x9E3779B9
-		i := int(c.evicted>>8) % len(c.entries)
+		c.evictionSeed += 0x9E3779B9
+		i := int(c.evictionSeed>>8) % len(c.entries)
 		c.size -= len(c.entries[i].text) + schemaOverhead
 		c.entries = slices.Delete(c.entries, i, i+1)
 	}

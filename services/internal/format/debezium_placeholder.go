@@ -18,13 +18,13 @@ const DefaultPlaceholder = "__debezium_unavailable_value"
 
 // placeholder recognises the stand-in in each shape that Debezium gives it to fit a column's type.
 type placeholder struct {
-	text     string   // in text, json and the like
-	binary   string   // in bytea
-	hstore   string   // in hstore as JSON text
-	uuid     string   // as the one element of uuid[]
-	numbers  []string // as the elements of a numeric array: one for each byte
-	shortest int      // no shorter token can be any of these
-	element  unscaled
+	text           string   // in text, json and the like
+	binary         string   // in bytea
+	hstore         string   // in hstore as JSON text
+	uuid           string   // as the one element of uuid[]
+	numbers        []string // as the elements of a numeric array: one for each byte
+	minTokenLength int      // no shorter token can be any of these
+	decoder        unscaledDecoder
 }
 
 func newPlaceholder(setting string) (*placeholder, error) {
@@ -43,7 +43,7 @@ func newPlaceholder(setting string) (*placeholder, error) {
 		hstore: fmt.Sprintf("{%[1]s:%[1]s}", jsonscan.AppendQuoted(nil, raw)),
 		uuid:   fmt.Sprintf("%x-%x-%x-%x-%x", id[:4], id[4:6], id[6:8], id[8:10], id[10:]),
 	}
-	p.shortest = min(len(raw), len(p.uuid)) + 2
+	p.minTokenLength = min(len(raw), len(p.uuid)) + 2
 	for _, b := range raw {
 		p.numbers = append(p.numbers, strconv.Itoa(int(int8(b)))) //nolint:gosec // Java's bytes are signed.
 	}
@@ -51,7 +51,7 @@ func newPlaceholder(setting string) (*placeholder, error) {
 }
 
 func (p *placeholder) matches(token []byte) bool {
-	return len(token) >= p.shortest && p.matchesShape(token)
+	return len(token) >= p.minTokenLength && p.matchesShape(token)
 }
 
 func (p *placeholder) matchesShape(token []byte) bool {
@@ -101,7 +101,7 @@ func (p *placeholder) isNumber(token []byte, want string) bool {
 		token = value
 	}
 	want, negative := strings.CutPrefix(want, "-")
-	e := &p.element
+	e := &p.decoder
 	if len(token) > 64 || e.decode(token) != nil || e.negative != negative || len(e.digits) < len(want) {
 		return false
 	}
@@ -120,26 +120,26 @@ const (
 
 // toastFiller deals with the rows in which a placeholder was seen.
 type toastFiller struct {
-	placeholder *placeholder
-	out, name   []byte
-	before      [][2][]byte // name and value
-	unavailable []string
-	interned    map[string]string
+	placeholder     *placeholder
+	out, nameBuffer []byte
+	oldColumns      [][2][]byte // name and value
+	unavailable     []string
+	interned        map[string]string
 }
 
 // fill replaces placeholders in row by the real values in old, and names the columns for which old has none.
 func (t *toastFiller) fill(row, old []byte) (filled []byte, unavailable []string) {
-	t.out, t.before, t.unavailable = t.out[:0], t.before[:0], t.unavailable[:0]
+	t.out, t.oldColumns, t.unavailable = t.out[:0], t.oldColumns[:0], t.unavailable[:0]
 	for name, value := range jsonscan.Members(old) {
-		t.before = append(t.before, [2][]byte{name, value})
+		t.oldColumns = append(t.oldColumns, [2][]byte{name, value})
 	}
-	rest, position := row, 0
+	rest, columnIndex := row, 0
 	for name, value := range jsonscan.Members(row) {
-		if position++; !t.placeholder.matches(value) {
+		if columnIndex++; !t.placeholder.matches(value) {
 			continue
 		}
-		if earlier := t.realValue(position-1, name); earlier != nil {
-			before, after := around(rest, value)
+		if earlier := t.oldValue(columnIndex-1, name); earlier != nil {
+			before, after := splitAround(rest, value)
 			t.out, rest = append(append(t.out, before...), earlier...), after
 		} else {
 			t.unavailable = append(t.unavailable, t.intern(name))
@@ -152,24 +152,24 @@ func (t *toastFiller) fill(row, old []byte) (filled []byte, unavailable []string
 	return t.out, t.unavailable
 }
 
-// realValue returns a column's value in the before image, which lists columns in the same order.
+// oldValue returns a column's value in the before image, which lists columns in the same order.
 //
 // An image of only the replica identity has null, zero or the column's default
 // in the other columns. Those are told from a real value by being too short to
 // have been stored out of line.
-func (t *toastFiller) realValue(position int, name []byte) []byte {
-	if position >= len(t.before) || !bytes.Equal(t.before[position][0], name) {
+func (t *toastFiller) oldValue(columnIndex int, name []byte) []byte {
+	if columnIndex >= len(t.oldColumns) || !bytes.Equal(t.oldColumns[columnIndex][0], name) {
 		return nil
 	}
-	if value := t.before[position][1]; len(value) > minToastBytes && !t.placeholder.matches(value) {
+	if value := t.oldColumns[columnIndex][1]; len(value) > minToastBytes && !t.placeholder.matches(value) {
 		return value
 	}
 	return nil
 }
 
 func (t *toastFiller) intern(token []byte) string {
-	t.name = t.name[:0]
-	text := jsonscan.Text(token, &t.name)
+	t.nameBuffer = t.nameBuffer[:0]
+	text := jsonscan.Text(token, &t.nameBuffer)
 	if name, ok := t.interned[string(text)]; ok {
 		return name
 	}

@@ -22,7 +22,7 @@ type sample struct {
 
 type plainChange struct{ Database, Table, Op, Row, Old string }
 
-func plain(changes []Change) []plainChange {
+func toPlainChanges(changes []Change) []plainChange {
 	out := []plainChange{}
 	for _, c := range changes {
 		out = append(out, plainChange{string(c.Database), string(c.Table), c.Op.String(), string(c.Row), string(c.Old)})
@@ -30,14 +30,14 @@ func plain(changes []Change) []plainChange {
 	return out
 }
 
-func nullable(s *string) []byte {
+func bytesOrNil(s *string) []byte {
 	if s == nil {
 		return nil
 	}
 	return []byte(*s)
 }
 
-func lines(t testing.TB, path string) (out [][]byte) {
+func readLines(t testing.TB, path string) (out [][]byte) {
 	t.Helper()
 	text, err := os.ReadFile(path)
 	if err != nil {
@@ -51,9 +51,9 @@ func lines(t testing.TB, path string) (out [][]byte) {
 	return out
 }
 
-func samples(t testing.TB, format string) (out []sample) {
+func readSamples(t testing.TB, format string) (out []sample) {
 	t.Helper()
-	for _, line := range lines(t, filepath.Join("testdata", format+".jsonl")) {
+	for _, line := range readLines(t, filepath.Join("testdata", format+".jsonl")) {
 		var s sample
 		if err := json.Unmarshal(line, &s); err != nil {
 			t.Fatal(err)
@@ -63,7 +63,7 @@ func samples(t testing.TB, format string) (out []sample) {
 	return out
 }
 
-func reader(t testing.TB, format string) Reader {
+func newTestReader(t testing.TB, format string) Reader {
 	t.Helper()
 	r, err := New(format, Options{})
 	if err != nil {
@@ -88,10 +88,10 @@ var cdcFormats = []string{"maxwell", "canal", "debezium"}
 
 func TestSamplesGiveTheirExpectedChanges(t *testing.T) {
 	for _, format := range cdcFormats {
-		r := reader(t, format)
-		for _, s := range samples(t, format) {
+		r := newTestReader(t, format)
+		for _, s := range readSamples(t, format) {
 			t.Run(format+"/"+s.Name, func(t *testing.T) {
-				changes, control, err := r.Read(nullable(s.Key), nullable(s.Value))
+				changes, control, err := r.Read(bytesOrNil(s.Key), bytesOrNil(s.Value))
 				if got := outcome(changes, control, err); got != s.Expect.Kind {
 					t.Fatalf("got %s (%q, %v), want %s", got, control, err, s.Expect.Kind)
 				}
@@ -99,7 +99,7 @@ func TestSamplesGiveTheirExpectedChanges(t *testing.T) {
 					want := &s.Expect.Changes[0]
 					want.Row, want.Old = strings.Replace(want.Row, `"F2Y="`, "59.90", 1), strings.Replace(want.Old, `"F2Y="`, "59.90", 1)
 				}
-				if got := plain(changes); !reflect.DeepEqual(got, s.Expect.Changes) {
+				if got := toPlainChanges(changes); !reflect.DeepEqual(got, s.Expect.Changes) {
 					t.Errorf("got  %v\nwant %v", got, s.Expect.Changes)
 				}
 			})
