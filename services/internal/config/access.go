@@ -14,7 +14,7 @@ const (
 	ScramSHA512 = "scram-sha-512"
 )
 
-// Nothing slows a caller who guesses, so the token has to be long.
+// The services do not limit the rate of failed calls, so the token must be too long to guess.
 const minTokenLength = 16
 
 func (c *Config) checkSASL() error {
@@ -34,14 +34,18 @@ func (c *Config) checkSASL() error {
 // Authenticates says whether the services ask their callers for credentials.
 func (c *Config) Authenticates() bool { return c.Services.Token != "" || c.Services.MutualTls }
 
+// checkAccess checks the settings that decide who can call the services.
 func (c *Config) checkAccess() error {
 	s := c.Services
-	_, tokenGiven := c.lines["services.token"] // An empty variable must not turn authentication off.
+	// A token that is in the file but empty is an error. Otherwise an empty environment variable
+	// would turn authentication off.
+	_, tokenGiven := c.lines["services.token"]
 	switch {
 	case tokenGiven && (len(s.Token) < minTokenLength || strings.ContainsFunc(s.Token, func(r rune) bool { return r <= ' ' || r > '~' })):
 		return c.Errorf("services.token", "expected at least %d ASCII characters and no space or line break; to make one, run: openssl rand -hex 32", minTokenLength)
 	case s.MutualTls && s.Tls.GetCaFile() == "":
-		// With the system's roots, anyone who has a public certificate would get in.
+		// Without ca_file the system's root certificates would be used, and any caller with a
+		// publicly signed certificate would be accepted.
 		return c.Errorf("services.mutual_tls", "needs services.tls.ca_file, the authority that signs the callers' certificates")
 	case s.MutualTls && s.Tls.CertFile == "":
 		return c.Errorf("services.mutual_tls", "needs services.tls.cert_file and key_file")
@@ -62,7 +66,9 @@ func (c *Config) checkAccess() error {
 	return nil
 }
 
-// CheckListener refuses to open an address to other machines by oversight. path names the setting or flag that gave it.
+// CheckListener refuses a listen address that other machines can reach, if callers would need no
+// credentials or the token would be sent unencrypted. The pipeline file can allow each case
+// explicitly. path names the setting or flag that the address came from.
 func (c *Config) CheckListener(path, address string) error {
 	if !isLoopback(address) && !c.Authenticates() && !c.Services.AllowUnauthenticated {
 		return c.Errorf(path, "other machines can reach %s, and callers need no credentials; "+
@@ -71,6 +77,8 @@ func (c *Config) CheckListener(path, address string) error {
 	return c.checkCleartextToken(path, address)
 }
 
+// checkCleartextToken refuses an address if the token would cross the network to it without TLS,
+// unless the pipeline file allows that.
 func (c *Config) checkCleartextToken(path, address string) error {
 	if s := c.Services; !isLoopback(address) && s.Token != "" && s.Tls == nil && !s.AllowCleartextToken {
 		return c.Errorf(path, "the token would travel to %s in clear text; "+
@@ -79,7 +87,8 @@ func (c *Config) checkCleartextToken(path, address string) error {
 	return nil
 }
 
-// isLoopback looks no name up, since the answer could change after the check.
+// isLoopback reports whether an address has the host localhost or a loopback IP address. It does
+// not resolve names, because the DNS response could change after the check.
 func isLoopback(address string) bool {
 	host, _, _ := net.SplitHostPort(address)
 	return strings.EqualFold(host, "localhost") || net.ParseIP(host).IsLoopback()

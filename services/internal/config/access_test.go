@@ -8,7 +8,7 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/config"
 )
 
-// These files are only parsed: nothing listens on their addresses or dials them.
+// The test only parses these files. Nothing listens on their addresses or dials them.
 func TestNothingIsExposedByOversight(t *testing.T) {
 	const token, mutual = "token: hush-0123456789ab", "mutual_tls: true, tls: {ca_file: a, cert_file: b, key_file: c}"
 	t.Setenv("EMPTY", "")

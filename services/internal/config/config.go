@@ -1,8 +1,11 @@
-// Package config reads the pipeline file, the YAML form of shunt.pipeline.v1.Pipeline.
+// Package config reads the pipeline file, which is the YAML form of shunt.pipeline.v1.Pipeline.
 //
-// It checks all but the routes, which the router compiles, and it remembers the
-// line of each setting so that any package can report a mistake where it was
-// made. A loaded Config is never changed, so goroutines may share it.
+// It checks every setting except the routes, which the router checks when it compiles them. It
+// remembers the line of each setting, so that any package can report an error with its line (see
+// [Config.Errorf]). A loaded Config is never changed, so goroutines may share it.
+//
+// Read [Parse] first. It decodes the YAML (decode.go), then fills in the defaults and runs the
+// checks (settings.go).
 package config
 
 import (
@@ -20,9 +23,11 @@ const MaxFileBytes = 4 << 20
 // Config is a checked pipeline file with its defaults filled in.
 type Config struct {
 	*pipelinev1.Pipeline
-	// File is the name that the file was read under.
+	// File is the file name that was given to Load or Parse.
 	File string
 
+	// lines maps the path of each setting in the file to its line. The path "" is the whole
+	// document.
 	lines   map[string]int
 	sources []*Source
 }
@@ -82,9 +87,9 @@ func Parse(file string, text []byte) (*Config, error) {
 	return c, nil
 }
 
-// Errorf reports a mistake in the setting at path, such as routes[2].unless[0]
-// or routes[0].select.uid. For a setting that the file lacks, the line is that
-// of the nearest one around it.
+// Errorf returns an *Error for the setting at path, such as routes[2].unless[0] or
+// routes[0].select.uid. If the file does not have that setting, the error has the line of the
+// nearest enclosing setting.
 func (c *Config) Errorf(path, format string, args ...any) error {
 	at := path
 	for c.lines[at] == 0 && at != "" {
@@ -93,7 +98,7 @@ func (c *Config) Errorf(path, format string, args ...any) error {
 	return &Error{File: c.File, Line: c.lines[at], Path: path, Message: fmt.Sprintf(format, args...)}
 }
 
-// Has says whether the file itself gives the setting at path.
+// Has reports whether the setting at path is written in the file. It is false for a default.
 func (c *Config) Has(path string) bool { return c.lines[path] > 0 }
 
 // Name is the pipeline's name.
@@ -112,8 +117,8 @@ func (c *Config) OutputTopics() (templates []string) {
 	return templates
 }
 
-// OwnTopicPrefix starts the name of every topic that Shunt keeps for itself.
+// OwnTopicPrefix starts the name of every topic that Shunt uses internally.
 const OwnTopicPrefix = "shunt."
 
-// OwnTopic names a topic that Shunt keeps for this pipeline.
+// OwnTopic returns the name of one of this pipeline's internal topics: shunt.PIPELINE.PURPOSE.
 func (c *Config) OwnTopic(purpose string) string { return OwnTopicPrefix + c.Name() + "." + purpose }

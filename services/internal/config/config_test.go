@@ -109,6 +109,15 @@ func TestAMistakeNamesItsLineAndWhatWasExpected(t *testing.T) {
 	}
 }
 
+func TestUnavailableValueNeedsAFormatWithAPlaceholder(t *testing.T) {
+	const text = "pipeline: p\nsources:\n  - {topic: t, format: %s, unavailable_value: x}"
+	mustParse(t, fmt.Sprintf(text, "debezium"))
+	_, err := Parse("f.yaml", fmt.Appendf(nil, text, "canal"))
+	if want := "f.yaml:3: sources[0].unavailable_value: only the debezium format has one"; fmt.Sprint(err) != want {
+		t.Errorf("got %v, want %s", err, want)
+	}
+}
+
 func TestAnInvalidURLsErrorHidesThePassword(t *testing.T) {
 	for _, url := range []string{"redis://u:hunter2/x@h:1", "redis://u:hunter2%zz@h:1", "hunter2://h", "redis://h:1/hunter2"} {
 		if _, err := Parse("f.yaml", []byte("pipeline: p\nredis:\n  url: "+url)); err == nil || strings.Contains(err.Error(), "hunter2") {

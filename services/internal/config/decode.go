@@ -15,20 +15,23 @@ import (
 	"google.golang.org/protobuf/types/descriptorpb"
 )
 
-// Aliases let a small file stand for a huge one, or contain itself.
+// These limits are needed because YAML aliases can make a small file expand enormously, or forever.
 const (
 	maxSettings   = 1_000_000
 	maxMergeDepth = 32
 )
 
-// decoder fills a proto message from YAML nodes, noting each setting's line.
+// decoder fills a proto message from YAML nodes, and records the line of each setting. In its
+// methods, path is the path of the setting that is being decoded, such as routes[2].kafka.
 type decoder struct {
 	cfg     *Config
 	visited int
 }
 
+// member is one key of a YAML mapping, with its value.
 type member struct{ key, value *yaml.Node }
 
+// decode fills c.Pipeline and c.lines from the text of a pipeline file.
 func decode(c *Config, text []byte) error {
 	var doc, second yaml.Node
 	stream := yaml.NewDecoder(bytes.NewReader(text))
@@ -54,14 +57,16 @@ var (
 	unknownAnchor = regexp.MustCompile(`unknown anchor '(.*)' referenced`)
 )
 
+// syntaxError converts an error of the YAML library to an *Error.
 func syntaxError(file string, text []byte, err error) error {
-	// The library gives no line for this one, and quotes what may be a password that starts with *.
+	// The library's error for an unknown anchor has no line. It also quotes the anchor's name,
+	// which may really be a password that starts with *.
 	if anchor := unknownAnchor.FindStringSubmatch(err.Error()); anchor != nil {
 		before, _, _ := bytes.Cut(text, []byte("*"+anchor[1]))
 		return &Error{File: file, Line: 1 + bytes.Count(before, []byte("\n")), Message: "not valid YAML: an alias names no anchor; text that starts with * needs quotes"}
 	}
 	parts := yamlError.FindStringSubmatch(err.Error())
-	line, _ := strconv.Atoi(parts[1]) // The library leaves out line 1.
+	line, _ := strconv.Atoi(parts[1]) // The library gives no line number for line 1.
 	return &Error{File: file, Line: max(line, 1), Message: "not valid YAML: " + parts[2]}
 }
 
@@ -74,12 +79,13 @@ func (d *decoder) decodeMessage(n *yaml.Node, m protoreflect.Message, path strin
 	names := settingNames(fields)
 	for _, mem := range members {
 		if path == "" && strings.HasPrefix(mem.key.Value, "x-") {
-			continue // A place for anchors, as in Compose files.
+			continue // Top-level x- keys are ignored. They can hold anchors, as in Docker Compose files.
 		}
 		at := d.recordLine(mem.key, joinPath(path, mem.key.Value))
 		index := slices.Index(names, mem.key.Value)
 		if index < 0 && mem.value.ShortTag() == "!!null" && holdsSecret(fields) {
-			// In {password: a,b} the unknown name is a part of the password.
+			// The error must not quote the unknown name. In {password: a,b}, YAML reads b as a
+			// name, but b is part of the password.
 			return &Error{File: d.cfg.File, Line: mem.key.Line, Path: path, Message: "unknown setting without a value; a colon needs a space after it, and text with a comma needs quotes"}
 		}
 		if index < 0 {
@@ -92,6 +98,8 @@ func (d *decoder) decodeMessage(n *yaml.Node, m protoreflect.Message, path strin
 	return nil
 }
 
+// holdsSecret reports whether any of the fields is a secret. The proto file marks secrets with
+// debug_redact.
 func holdsSecret(fields protoreflect.FieldDescriptors) bool {
 	for i := range fields.Len() {
 		if options, _ := fields.Get(i).Options().(*descriptorpb.FieldOptions); options.GetDebugRedact() {
@@ -101,34 +109,35 @@ func holdsSecret(fields protoreflect.FieldDescriptors) bool {
 	return false
 }
 
-func (d *decoder) decodeField(n *yaml.Node, m protoreflect.Message, decodeField protoreflect.FieldDescriptor, path string) error {
+func (d *decoder) decodeField(n *yaml.Node, m protoreflect.Message, field protoreflect.FieldDescriptor, path string) error {
 	n = resolveAlias(n)
-	// An empty filter would otherwise mean "all", and an empty mask "none".
-	if n.ShortTag() == "!!null" || decodeField.IsList() && n.Kind != yaml.ScalarNode && len(n.Content) == 0 {
+	// Empty values are refused because they are dangerous: an empty filter would match everything,
+	// and an empty mask would hide nothing.
+	if n.ShortTag() == "!!null" || field.IsList() && n.Kind != yaml.ScalarNode && len(n.Content) == 0 {
 		return d.cfg.Errorf(path, "is empty; give it a value or remove it")
 	}
-	if isTLS(decodeField) && n.Kind == yaml.ScalarNode {
-		return d.decodeToggle(n, m, decodeField, path)
+	if isTLS(field) && n.Kind == yaml.ScalarNode {
+		return d.decodeToggle(n, m, field, path)
 	}
-	if !decodeField.IsList() {
-		v, err := d.decodeValue(n, m.NewField(decodeField), decodeField, path)
+	if !field.IsList() {
+		v, err := d.decodeValue(n, m.NewField(field), field, path)
 		if err == nil {
-			m.Set(decodeField, v)
+			m.Set(field, v)
 		}
 		return err
 	}
-	list := m.Mutable(decodeField).List()
-	if isOrderedMapping(decodeField) {
+	list := m.Mutable(field).List()
+	if isOrderedMapping(field) {
 		return d.decodeOrderedMapping(n, list, path)
 	}
 	items := n.Content
-	if n.Kind == yaml.ScalarNode && decodeField.Message() == nil {
+	if n.Kind == yaml.ScalarNode && field.Message() == nil {
 		items = []*yaml.Node{n}
 	} else if n.Kind != yaml.SequenceNode {
 		return d.cfg.Errorf(path, "expected a list, found %s", describeKind(n))
 	}
 	for i, item := range items {
-		v, err := d.decodeValue(resolveAlias(item), list.NewElement(), decodeField, d.recordLine(item, fmt.Sprintf("%s[%d]", path, i)))
+		v, err := d.decodeValue(resolveAlias(item), list.NewElement(), field, d.recordLine(item, fmt.Sprintf("%s[%d]", path, i)))
 		if err != nil {
 			return err
 		}
@@ -141,7 +150,8 @@ func isTLS(field protoreflect.FieldDescriptor) bool {
 	return field.Message() != nil && field.Message().FullName() == "shunt.pipeline.v1.TLS"
 }
 
-// decodeToggle reads true as a message with its defaults, and false as no message.
+// decodeToggle decodes true or false for a message field, as in "tls: true". True sets the field to
+// an empty message, which has the default settings. False leaves the field unset.
 func (d *decoder) decodeToggle(n *yaml.Node, m protoreflect.Message, field protoreflect.FieldDescriptor, path string) error {
 	text, err := expandEnv(n.Value)
 	if err != nil {
@@ -157,8 +167,9 @@ func (d *decoder) decodeToggle(n *yaml.Node, m protoreflect.Message, field proto
 	return nil
 }
 
-// isOrderedMapping says whether a list holds name-value pairs. Such a list is
-// written as a mapping, and keeps the order that a proto map would lose.
+// isOrderedMapping reports whether a repeated field holds name-value pairs. The file writes such a
+// field as a mapping. The field is not a proto map, because a map would lose the order of the
+// pairs.
 func isOrderedMapping(field protoreflect.FieldDescriptor) bool {
 	return field.Message() != nil && slices.Equal(settingNames(field.Message().Fields()), []string{"name", "value"})
 }
@@ -179,7 +190,8 @@ func (d *decoder) decodeOrderedMapping(n *yaml.Node, list protoreflect.List, pat
 	return nil
 }
 
-// decodeValue decodes one value of a field. blank is a new value of the field's type.
+// decodeValue decodes a field's value, or one element if the field is a list. newValue is an empty
+// value of the right type, which is filled in if the type is a message.
 func (d *decoder) decodeValue(n *yaml.Node, newValue protoreflect.Value, field protoreflect.FieldDescriptor, path string) (protoreflect.Value, error) {
 	if err := d.countSetting(); err != nil {
 		return newValue, err
@@ -201,7 +213,9 @@ func (d *decoder) decodeValue(n *yaml.Node, newValue protoreflect.Value, field p
 	return v, nil
 }
 
-// mappingMembers lists a mapping's members, with those of its merge keys in their place.
+// mappingMembers returns the members of a mapping, with each merge key (<<) replaced by the members
+// that it merges in. The mapping's own members win over merged members, and an earlier merged
+// member wins over a later one. depth counts the nested merges.
 func (d *decoder) mappingMembers(n *yaml.Node, path string, depth int) ([]member, error) {
 	if n = resolveAlias(n); n.Kind != yaml.MappingNode {
 		return nil, d.cfg.Errorf(path, "expected a mapping, found %s", describeKind(n))
@@ -246,6 +260,7 @@ func (d *decoder) mappingMembers(n *yaml.Node, path string, depth int) ([]member
 	return all, d.countSetting()
 }
 
+// countSetting counts one step of decoding, and fails after maxSettings steps.
 func (d *decoder) countSetting() error {
 	if d.visited++; d.visited > maxSettings {
 		return d.cfg.Errorf("", "the file's aliases expand to more than %d settings", maxSettings)
@@ -253,6 +268,7 @@ func (d *decoder) countSetting() error {
 	return nil
 }
 
+// recordLine records the line of n as the line of the setting at path, and returns path.
 func (d *decoder) recordLine(n *yaml.Node, path string) string {
 	d.cfg.lines[path] = n.Line
 	return path
@@ -267,6 +283,7 @@ func resolveAlias(n *yaml.Node) *yaml.Node {
 
 func joinPath(path, name string) string { return strings.TrimPrefix(path+"."+name, ".") }
 
+// describeKind returns the kind of a node in words, for error messages.
 func describeKind(n *yaml.Node) string {
 	switch {
 	case n.Kind == yaml.MappingNode:
@@ -279,7 +296,8 @@ func describeKind(n *yaml.Node) string {
 	return "a single value"
 }
 
-// settingName is a field's name in the file: its own, unless its json_name has a hyphen.
+// settingName returns a field's name in the pipeline file. That is the field's json_name if the
+// json_name has a hyphen, as in offset-keeper, and otherwise the field's proto name.
 func settingName(field protoreflect.FieldDescriptor) string {
 	if strings.Contains(field.JSONName(), "-") {
 		return field.JSONName()

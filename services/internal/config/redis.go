@@ -17,20 +17,22 @@ type RedisOptions struct {
 	Sentinel   *redis.FailoverOptions
 }
 
-// RedisOptions parses redis.url afresh, and adds the login and TLS settings.
+// RedisOptions parses redis.url, and adds the login and TLS settings. Each call returns new
+// options, which the caller may change.
 func (c *Config) RedisOptions() (RedisOptions, error) {
 	options, err := c.redisOptionsWithLogin()
 	if err != nil {
 		return options, err
 	}
-	// Even for a bare rediss://, since the URL's parser would expect the first Sentinel's name of every server.
+	// The TLS configuration is replaced even for a rediss:// URL without redis.tls. The URL
+	// parser's own configuration would expect every server to have the first Sentinel's host name.
 	if _, _, tlsConfig := options.commonFields(); *tlsConfig != nil || c.Redis.Tls != nil {
 		*tlsConfig, err = c.TLS("redis.tls", c.Redis.Tls)
 	}
 	return options, err
 }
 
-// redisOptionsWithLogin is the part of RedisOptions that reads no file.
+// redisOptionsWithLogin is like RedisOptions, but does not apply redis.tls, and so reads no files.
 func (c *Config) redisOptionsWithLogin() (RedisOptions, error) {
 	var options RedisOptions
 	u, err := url.Parse(c.Redis.Url)
@@ -43,7 +45,9 @@ func (c *Config) redisOptionsWithLogin() (RedisOptions, error) {
 	default:
 		options.Standalone, err = redis.ParseURL(c.Redis.Url)
 	}
-	// An @ after the host shows a password that a bare #, ? or / cut short. Its start would be dialled, and logged.
+	// An @ after the host means that the password has an unescaped #, ? or /. The parser then takes
+	// the text before that character for the address, so part of the password would be dialled and
+	// logged.
 	if err != nil || strings.Contains(u.EscapedPath()+u.RawQuery+u.EscapedFragment(), "@") {
 		// The parsers' errors quote parts of the URL, which may be parts of a password.
 		return options, c.Errorf("redis.url", "expected redis://[user:password@]host:port/db, with special characters in the password percent-encoded")
@@ -59,7 +63,8 @@ func (c *Config) redisOptionsWithLogin() (RedisOptions, error) {
 	return options, nil
 }
 
-// commonFields points at the settings that both kinds of options have for the Redis with the data.
+// commonFields returns pointers to the settings that both kinds of options have. The username and
+// password are those of the Redis server that holds the data, not those of the Sentinels.
 func (o RedisOptions) commonFields() (username, password *string, tlsConfig **tls.Config) {
 	if s := o.Sentinel; s != nil {
 		return &s.Username, &s.Password, &s.TLSConfig
@@ -67,9 +72,9 @@ func (o RedisOptions) commonFields() (username, password *string, tlsConfig **tl
 	return &o.Standalone.Username, &o.Standalone.Password, &o.Standalone.TLSConfig
 }
 
-// RedisLocation names the server and database that redis.url leads to, without any secret.
+// RedisLocation describes the server and database of redis.url. The text holds no secret.
 func (c *Config) RedisLocation() string {
-	options, _ := c.redisOptionsWithLogin() // Loading has checked it.
+	options, _ := c.redisOptionsWithLogin() // Parse has already checked the URL.
 	if s := options.Sentinel; s != nil {
 		return fmt.Sprintf("%s/%d (master %s)", strings.Join(slices.Sorted(slices.Values(s.SentinelAddrs)), ","), s.DB, s.MasterName)
 	}

@@ -32,15 +32,16 @@ const firstPort = 7401
 // Compressions lists the values of kafka.compression.
 var Compressions = []string{"snappy", "lz4", "zstd", "gzip", "none"}
 
-// Service returns the settings of one of ServiceNames.
+// Service returns the settings of a service. name must be one of ServiceNames.
 func (c *Config) Service(name string) *pipelinev1.Service { return *c.serviceField(name) }
 
+// serviceField returns a pointer to the field of c.Services that holds the named service.
 func (c *Config) serviceField(name string) **pipelinev1.Service {
 	s := c.Services
 	return []**pipelinev1.Service{&s.Ingest, &s.Router, &s.OffsetKeeper, &s.Publisher}[slices.Index(ServiceNames, name)]
 }
 
-// Addresses lists where a service's replicas are found.
+// Addresses returns the addresses at which clients reach a service's replicas.
 func (c *Config) Addresses(name string) []string { return splitCommas(c.Service(name).Address) }
 
 func splitCommas(lists ...string) []string {
@@ -75,7 +76,8 @@ func (c *Config) setDefaults() {
 	}
 }
 
-// Dialable turns a listener on all interfaces into the address that reaches it from the same host.
+// Dialable returns an address at which a client on the same host reaches a listener. It replaces a
+// host that means "all interfaces" with 127.0.0.1, and returns any other address unchanged.
 func Dialable(listen string) string {
 	host, port, err := net.SplitHostPort(listen)
 	if err == nil && (host == "" || net.ParseIP(host).IsUnspecified()) {
@@ -91,6 +93,7 @@ var (
 
 const legalNameRule = "expected at most 200 letters, digits, dots, hyphens and underscores"
 
+// check returns the first error in the settings. The defaults must already be filled in.
 func (c *Config) check() error {
 	if c.Name() == "" {
 		return c.Errorf("pipeline", "is required: a name such as shop")

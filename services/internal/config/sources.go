@@ -8,10 +8,11 @@ import (
 	"time"
 
 	pipelinev1 "github.com/shunt-cdc/shunt/gen/shunt/pipeline/v1"
+	"github.com/shunt-cdc/shunt/services/internal/format"
 )
 
 // Formats lists the values of a source's format.
-var Formats = []string{"maxwell", "canal", "debezium", "json"}
+var Formats = format.Names()
 
 // The values of a source's start, besides a time.
 const (
@@ -22,15 +23,18 @@ const (
 // Source is one entry of the file's sources.
 type Source struct {
 	*pipelinev1.Source
-	// Index is its place in the list.
+	// Index is the source's index in the file's list of sources.
 	Index int
+	// FormatDescriptor describes the format that the Format setting names.
+	FormatDescriptor *format.Descriptor
 	// StartTime is set if Start is a time.
 	StartTime time.Time
 
 	pattern *regexp.Regexp
 }
 
-// Matches says whether the source reads a topic. No pattern matches Shunt's or Kafka's own topics.
+// Matches reports whether the source reads a topic. A pattern must match the whole name, and never
+// matches the internal topics of Shunt or Kafka.
 func (s *Source) Matches(topic string) bool {
 	if s.pattern == nil {
 		return topic == s.Topic
@@ -48,7 +52,8 @@ func (c *Config) SourceOf(topic string) *Source {
 	return nil
 }
 
-// RequireSources fails for a file without sources, which only an offset-keeper can run.
+// RequireSources returns an error if the file has no sources. Only the offset-keeper can run
+// without sources.
 func (c *Config) RequireSources() error {
 	if len(c.sources) == 0 {
 		return c.Errorf("sources", "is required: at least one topic with its format")
@@ -61,9 +66,10 @@ var legalTopic = regexp.MustCompile(`^[A-Za-z0-9._-]{1,249}$`)
 // LegalTopic says whether Kafka accepts a topic name.
 func LegalTopic(name string) bool { return legalTopic.MatchString(name) && name != "." && name != ".." }
 
+// checkSources checks the file's sources, and builds c.sources from them.
 func (c *Config) checkSources() error {
 	for i, entry := range c.Sources {
-		s, path := &Source{Source: entry, Index: i}, fmt.Sprintf("sources[%d]", i)
+		s, path := &Source{Source: entry, Index: i, FormatDescriptor: format.Lookup(entry.Format)}, fmt.Sprintf("sources[%d]", i)
 		switch {
 		case (s.Topic == "") == (s.TopicPattern == ""):
 			return c.Errorf(path, "expected exactly one of topic and topic_pattern")
@@ -75,10 +81,11 @@ func (c *Config) checkSources() error {
 			return c.Errorf(path+".topic", "sources[%d] reads this topic already", c.SourceOf(s.Topic).Index)
 		case s.Name != "" && slices.ContainsFunc(c.sources, func(other *Source) bool { return other.Name == s.Name }):
 			return c.Errorf(path+".name", "another source is named %q", s.Name)
-		case !slices.Contains(Formats, s.Format):
-			return c.Errorf(path+".format", "expected one of %s", strings.Join(Formats, ", "))
-		case s.UnavailableValue != "" && s.Format != "debezium":
-			return c.Errorf(path+".unavailable_value", "only the debezium format has one")
+		case s.FormatDescriptor == nil:
+			return c.Errorf(path+".format", "expected one of %s", strings.Join(format.Names(), ", "))
+		case s.UnavailableValue != "" && !s.FormatDescriptor.HasPlaceholder:
+			names := format.NamesWhere(func(d *format.Descriptor) bool { return d.HasPlaceholder })
+			return c.Errorf(path+".unavailable_value", "only the %s format has one", strings.Join(names, " or "))
 		}
 		var err error
 		if s.TopicPattern != "" {

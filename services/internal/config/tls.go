@@ -8,7 +8,8 @@ import (
 	pipelinev1 "github.com/shunt-cdc/shunt/gen/shunt/pipeline/v1"
 )
 
-// TLS reads the files of the TLS settings at path. Nil settings give the defaults.
+// TLS builds a TLS configuration, and reads the certificate files that settings names. Nil settings
+// give the defaults. path is the path of the settings, for error messages.
 func (c *Config) TLS(path string, settings *pipelinev1.TLS) (*tls.Config, error) {
 	conf := &tls.Config{ServerName: settings.GetServerName(), MinVersion: tls.VersionTLS12}
 	if file := settings.GetCaFile(); file != "" {

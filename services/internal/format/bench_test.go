@@ -10,7 +10,8 @@ import (
 
 type record struct{ key, value []byte }
 
-// orderRow is one invented row. Its lengths vary, so that a branch predictor cannot learn a workload by heart.
+// orderRow returns one invented row. The lengths of its values vary, so that the CPU's branch
+// predictor cannot memorise the workload.
 func orderRow(rng *rand.Rand, id int, number, money func(int) string) string {
 	n := func(digits int) string { return number(1 + rng.IntN(9<<(3*rng.IntN(digits)))) }
 	return fmt.Sprintf(`{"id":%s,"consignee":"%s","consignee_tel":"13%09d","total_amount":%s,"order_status":"100%d",`+
@@ -32,6 +33,7 @@ func base64Cents(n int) string {
 var orderColumns = strings.Fields(`id consignee consignee_tel total_amount order_status user_id payment_way
 	delivery_address order_comment out_trade_no create_time operate_time province_id feight_fee`)
 
+// eachColumn formats the name of each column, and joins the results with commas.
 func eachColumn(format string) string {
 	var parts []string
 	for _, name := range orderColumns {
@@ -58,6 +60,7 @@ func debeziumOrder(rng *rand.Rand, id int) record {
 		`"ts_us":1767225600456789,"ts_ns":1767225600456789012}`, orderRow(rng, id, bareInt, base64Cents))}
 }
 
+// wrappedOrder returns a Debezium record with schemas, for one of 20 tables.
 func wrappedOrder(rng *rand.Rand, id int) record {
 	r, table := debeziumOrder(rng, id), rng.IntN(20)
 	columns := eachColumn(`{"type":"string","optional":true,"field":%q}`)

@@ -7,23 +7,33 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/jsonscan"
 )
 
+// Canal is the flat JSON format of Canal.
+var Canal = &Descriptor{
+	Name:      "canal",
+	newReader: func(Options) (Reader, error) { return &canalReader{}, nil },
+}
+
 var (
 	errCanalType   = errors.New("type is not one that Canal writes; is the source's format right?")
 	errCanalNoRows = errors.New("the change carries no rows; MySQL needs binlog_format=ROW")
 )
 
-// canalReader reads Canal's flat JSON: many rows per message, all of one table and operation.
+// canalReader reads messages of many rows each. All rows of a message have the same table and
+// operation.
 type canalReader struct {
 	baseReader
 	msg               canalMessage
 	dataRows, oldRows [][]byte
 }
 
-// canalMessage holds the tokens of the members that matter.
+// canalMessage holds the tokens of the members that the reader uses. A nil token is an absent
+// member.
 type canalMessage struct {
 	database, table, kind, es, isDDL, pkNames, data, old []byte
 
-	keyRead, keyKnown bool // pkNames is read once for all rows
+	// pkNames is parsed once for all rows. keyRead is true once it has been parsed, and keyKnown is
+	// true if it was a list of names.
+	keyRead, keyKnown bool
 }
 
 func (r *canalReader) Read(_, value []byte) ([]Change, string, error) {
@@ -67,10 +77,12 @@ func (r *canalReader) Read(_, value []byte) ([]Change, string, error) {
 	return r.result()
 }
 
-// maxCanalRows bounds a message's memory, since a change takes far more than the shortest row.
+// maxCanalRows limits the memory that one message can use. A Change takes far more bytes than the
+// shortest possible row.
 const maxCanalRows = 1_000_000
 
-// expandRows repeats the one change so far for each row of the message.
+// expandRows makes one change for each row of the message. Each is a copy of r.changes[0], with its
+// own Row and Old.
 func (r *canalReader) expandRows() {
 	hasOld := r.changes[0].Op == Update && !isNullOrAbsent(r.msg.old)
 	switch {
@@ -127,7 +139,8 @@ func (r *canalReader) scanMessage(value []byte) error {
 	return r.finishScan()
 }
 
-// saveRows is keep that also splits an array.
+// saveRows is like saveValue. If the value is an array, it also reads each element with next and
+// appends it to *rows. It keeps at most maxCanalRows+1 rows, which is enough to detect too many.
 func (r *canalReader) saveRows(token *[]byte, rows *[][]byte, next func() []byte) {
 	r.saveContainer(token, jsonscan.Array, func() {
 		for r.scan.Element() {

@@ -7,13 +7,23 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/jsonscan"
 )
 
+// Debezium is Debezium's change event envelope, as Kafka Connect's JSON converter writes it.
+var Debezium = &Descriptor{
+	Name:           "debezium",
+	HasPlaceholder: true,
+	newReader:      newDebeziumReader,
+}
+
 var (
 	errDebeziumOp   = errors.New("op is not one of c, u, d, r, t and m")
 	errDebeziumNoOp = errors.New("the message has no op; if a transform such as ExtractNewRecordState removed the envelope, use format json")
 )
 
-// debeziumReader reads what Kafka Connect's JSON converter makes of Debezium's
-// envelope: one row per message, with or without the schema wrapper.
+// debeziumReader reads messages of one row each. A message is either Debezium's envelope, or the
+// envelope inside Kafka Connect's wrapper: {"schema":…,"payload":ENVELOPE}.
+//
+// This is the only Reader that changes rows. It replaces placeholders with their real values
+// (debezium_toast.go), and base64 decimals with JSON numbers (debezium_decimal.go).
 type debeziumReader struct {
 	baseReader
 	key      []byte
@@ -23,7 +33,8 @@ type debeziumReader struct {
 	toast    toastFiller
 }
 
-// debeziumMessage holds the tokens of the members that matter.
+// debeziumMessage holds the tokens of the members that the reader uses. A nil token is an absent
+// member.
 type debeziumMessage struct {
 	schema, payload                 []byte // the wrapper
 	before, after, source, op, time []byte
@@ -32,6 +43,14 @@ type debeziumMessage struct {
 	ddl, status, eventCount         []byte // in messages without an op
 	layout                          *decimalLayout
 	hasUnknownMember                bool
+}
+
+func newDebeziumReader(opts Options) (Reader, error) {
+	p, err := newPlaceholder(opts.Placeholder)
+	if err != nil {
+		return nil, err
+	}
+	return &debeziumReader{toast: toastFiller{placeholder: p}}, nil
 }
 
 func (r *debeziumReader) Read(key, value []byte) ([]Change, string, error) {
@@ -81,8 +100,9 @@ func (r *debeziumReader) Read(key, value []byte) ([]Change, string, error) {
 	return r.result()
 }
 
-// controlKind classifies a message without an op. It is strict, because a row whose
-// envelope was stripped must not pass for one of these and vanish.
+// controlKind returns the Control constant for a message without an op, or "" if the message is not
+// a control message. The checks are strict: a row whose envelope was removed by a transform must
+// become an error. If it were taken for a control message, it would be dropped silently.
 func (m *debeziumMessage) controlKind() string {
 	if m.ddl != nil && jsonscan.KindOf(m.source) == jsonscan.Object {
 		return ControlDDL
@@ -102,22 +122,26 @@ func (m *debeziumMessage) controlKind() string {
 	return ""
 }
 
+// setSourceFields sets the change's names and time from the envelope's source member.
 func (r *debeziumReader) setSourceFields(c *Change) {
 	m := &r.msg
 	c.Database, c.Schema = r.optionalText("source.db", m.db), r.optionalText("source.schema", m.dbSchema)
 	c.Table, c.keys = r.requiredText("source.table", m.table), r
-	// Some snapshots have no database time. The connector's is then the nearest.
+	// Some snapshots have no database time. The connector's own time is then the closest value.
 	if c.Time, _ = jsonscan.Int(m.sourceTime); c.Time == 0 {
 		c.Time, _ = jsonscan.Int(m.time)
 	}
 }
 
+// fillToast replaces the placeholders in the change's row with real values where possible, and
+// lists the remaining columns in c.Unavailable.
 func (r *debeziumReader) fillToast(c *Change) {
 	m := &r.msg
 	if c.Op != Insert && c.Op != Update {
 		return
 	}
-	// These connectors always send whole rows, so the text is the column's real value.
+	// These connectors always send whole rows, so a value that looks like the placeholder is real
+	// data.
 	if jsonscan.Equal(m.connector, "mysql") || jsonscan.Equal(m.connector, "mariadb") {
 		return
 	}
@@ -126,10 +150,13 @@ func (r *debeziumReader) fillToast(c *Change) {
 	}
 }
 
+// rewriteDecimals replaces the base64 decimals in c.Row and c.Old with JSON numbers. It needs a
+// schema to find them.
 func (r *debeziumReader) rewriteDecimals(c *Change) {
 	before, after := r.msg.layout.member("before"), r.msg.layout.member("after")
 	if jsonscan.KindOf(r.msg.schema) != jsonscan.Object && bytes.Contains(r.key, []byte(`"payload"`)) {
-		// Key and value have a converter each. A schema on the key alone still makes the key columns readable.
+		// Kafka Connect has separate converters for key and value. If only the key has a schema,
+		// the decimals in the key's columns can still be rewritten.
 		before, _ = r.scanKey()
 		after = before
 	}
@@ -143,7 +170,8 @@ func (r *debeziumReader) rewriteDecimals(c *Change) {
 	}
 }
 
-// scanMembers reads the entered object: the whole message, or the wrapper's payload.
+// scanMembers reads the members of the object that the scanner has entered. That object is the
+// whole message if outermost is true, and otherwise the wrapper's payload.
 func (r *debeziumReader) scanMembers(outermost bool) {
 	for m := &r.msg; r.scan.Member(); {
 		switch name := r.scan.Name(); string(name) {
@@ -171,6 +199,8 @@ func (r *debeziumReader) scanMembers(outermost bool) {
 	}
 }
 
+// scanWrapperMember reads a member that scanMembers does not know: the wrapper's schema or payload,
+// or an unknown member.
 func (r *debeziumReader) scanWrapperMember(name []byte, outermost bool) {
 	switch m := &r.msg; {
 	case outermost && string(name) == "schema":
@@ -186,6 +216,7 @@ func (r *debeziumReader) scanWrapperMember(name []byte, outermost bool) {
 	}
 }
 
+// hasPlaceholder reports whether any column of the new row holds the placeholder.
 func (r *debeziumReader) hasPlaceholder() bool {
 	for _, value := range r.index.Members(r.msg.after) {
 		if r.toast.placeholder.matches(value) {
@@ -224,7 +255,8 @@ func (r *debeziumReader) findKey(row []byte) ([]KeyColumn, KeyState) {
 	return r.lookUpKeyValues(row)
 }
 
-// scanKey collects the column names in the Kafka key, and returns the layout in its wrapper, if any.
+// scanKey collects the column names in the Kafka key. If the key has a wrapper with a schema,
+// scanKey also returns the layout of the key's decimals. known is false if the key cannot be read.
 func (r *debeziumReader) scanKey() (_ *decimalLayout, known bool) {
 	var (
 		schema, payload []byte
@@ -249,7 +281,8 @@ func (r *debeziumReader) scanKey() (_ *decimalLayout, known bool) {
 	if r.scan.Finish() != nil {
 		return nil, false
 	}
-	// A key of two columns that happen to have the wrapper's names holds no object.
+	// The key is a wrapper only if it has just the members schema and payload, and schema is an
+	// object or null. This tells a wrapper from a key whose two columns happen to have those names.
 	if len(r.keyColumns) != 2 || payload == nil || jsonscan.KindOf(schema) != jsonscan.Object && string(schema) != "null" {
 		return nil, true
 	}
@@ -263,7 +296,8 @@ func (r *debeziumReader) scanKey() (_ *decimalLayout, known bool) {
 	return decimals, true
 }
 
-// addKeyField leaves out the field that Debezium's topic router adds to keys, which is no column.
+// addKeyField adds a field of the Kafka key to the key's columns. It leaves out the field that
+// Debezium's topic routing transform adds to keys, because that field is not a column.
 func (r *debeziumReader) addKeyField(name []byte) {
 	if string(name) != "__dbz__physicalTableIdentifier" {
 		r.addKeyName(name)

@@ -12,11 +12,13 @@ import (
 )
 
 const (
-	// maxDecimalBytes allows over 9,800 digits. Printing takes time in the square of this.
+	// maxDecimalBytes allows over 9,800 digits. The time to print a number grows with the square of
+	// its length.
 	maxDecimalBytes = 4096
 	// maxScale is the most digits that PostgreSQL allows after the point.
 	maxScale = 16383
-	// maxPadding is the most zeros added to a number before it gets an exponent instead.
+	// maxPadding is the most zeros that are added to a number. A number that needs more is written
+	// with an exponent.
 	maxPadding = 40
 )
 
@@ -26,11 +28,11 @@ var (
 	errScale       = fmt.Errorf("the decimal's scale is not an integer within ±%d", maxScale)
 )
 
-// decimalWriter copies rows, with Kafka Connect's base64 decimals as exact JSON
-// numbers. All other bytes, white space included, stay as they were.
+// decimalWriter copies rows, and replaces Kafka Connect's base64 decimals with exact JSON numbers.
+// All other bytes, including white space, are copied unchanged.
 type decimalWriter struct {
 	out        []byte
-	rest       []byte // the part of the row in hand that is not in out yet
+	rest       []byte // the part of the current row that is not yet copied to out
 	nameBuffer []byte
 	err        error
 	unscaledDecoder
@@ -38,21 +40,23 @@ type decimalWriter struct {
 
 func (w *decimalWriter) reset() { w.out, w.err = w.out[:0], nil }
 
-// rewriteRow returns the rewritten row, which is valid until reset. Columns that hold the placeholder are left alone.
-func (w *decimalWriter) rewriteRow(rewriteRow []byte, l *decimalLayout, skip *placeholder) []byte {
-	if rewriteRow == nil || l == nil || w.err != nil {
-		return rewriteRow
+// rewriteRow returns the rewritten row, which is valid until reset. A column that holds the
+// placeholder skip is copied unchanged. On an error, rewriteRow sets w.err and returns nil.
+func (w *decimalWriter) rewriteRow(row []byte, l *decimalLayout, skip *placeholder) []byte {
+	if row == nil || l == nil || w.err != nil {
+		return row
 	}
 	if l.kind != structWithDecimals {
 		w.err = errSchema
 		return nil
 	}
 	start := len(w.out)
-	w.rest = rewriteRow
-	for name, value := range jsonscan.Members(rewriteRow) {
+	w.rest = row
+	for name, value := range jsonscan.Members(row) {
 		if column := w.memberLayout(l, name); column != nil && !skip.matches(value) {
 			if err := w.rewriteValue(value, column); err != nil {
-				// The name is one from the schema, not a value.
+				// The error may quote the name, because the name is in the schema and is not row
+				// data.
 				w.err = fmt.Errorf("column %.64q: %w", jsonscan.AppendText(nil, name), err)
 				return nil
 			}
@@ -67,9 +71,10 @@ func (w *decimalWriter) memberLayout(l *decimalLayout, name []byte) *decimalLayo
 	return l.members[string(jsonscan.Text(name, &w.nameBuffer))]
 }
 
+// rewriteValue rewrites all decimals in token, which has the layout l.
 func (w *decimalWriter) rewriteValue(token []byte, l *decimalLayout) error {
 	switch kind := jsonscan.KindOf(token); {
-	case kind == jsonscan.Null, kind == jsonscan.Number: // a number is what decimal.format=NUMERIC writes
+	case kind == jsonscan.Null, kind == jsonscan.Number: // With decimal.format=NUMERIC, decimals are already numbers.
 	case l.kind == invalidSchema:
 		return l.err
 	case l.kind == fixedDecimal:
@@ -108,7 +113,8 @@ func (w *decimalWriter) rewriteMembers(token []byte, l *decimalLayout) error {
 	return nil
 }
 
-// replaceWithNumber writes a number in place of token, which is a part of w.rest.
+// replaceWithNumber copies the row up to token, and then writes the decimal as a number instead of
+// token. token must be a subslice of w.rest. encoded is the decimal's base64 string.
 func (w *decimalWriter) replaceWithNumber(token, encoded []byte, scale int64) error {
 	if scale < -maxScale || scale > maxScale {
 		return errScale
@@ -125,7 +131,8 @@ func (w *decimalWriter) replaceWithNumber(token, encoded []byte, scale int64) er
 	return nil
 }
 
-// appendScaled appends digits × 10^-scale, keeping trailing zeros as the database shows them.
+// appendScaled appends the number digits × 10^-scale. It keeps trailing zeros, as the database
+// does.
 func appendScaled(dst, digits []byte, scale int) []byte {
 	const zeros = "0000000000000000000000000000000000000000"
 	switch whole := len(digits) - scale; {
@@ -142,7 +149,8 @@ func appendScaled(dst, digits []byte, scale int) []byte {
 	}
 }
 
-// unscaledDecoder decodes the integer in a decimal, reusing its memory each time.
+// unscaledDecoder decodes a decimal's unscaled value: 5990 for 59.90. The result is in negative and
+// digits. The other fields are buffers that each call reuses.
 type unscaledDecoder struct {
 	negative bool
 	digits   []byte
@@ -181,7 +189,8 @@ func (u *unscaledDecoder) decode(token []byte) (err error) {
 	return nil
 }
 
-// printMagnitude does the work of big.Int's Append, which allocates on every call.
+// printMagnitude writes u.magnitude to u.digits in base 10. It avoids big.Int's Append, which
+// allocates on every call.
 func (u *unscaledDecoder) printMagnitude() {
 	u.digits = u.digits[:0]
 	for !u.magnitude.IsUint64() {

@@ -16,17 +16,19 @@ import (
 // DefaultPlaceholder is what Debezium by default sends for a large value that an update left unchanged.
 const DefaultPlaceholder = "__debezium_unavailable_value"
 
-// placeholder recognises the stand-in in each shape that Debezium gives it to fit a column's type.
+// placeholder recognises Debezium's placeholder for an unavailable value. Debezium encodes the
+// placeholder to fit the column's type, so each field holds one of those encodings.
 type placeholder struct {
-	text           string   // in text, json and the like
+	text           string   // in text, json and similar types
 	binary         string   // in bytea
 	hstore         string   // in hstore as JSON text
 	uuid           string   // as the one element of uuid[]
 	numbers        []string // as the elements of a numeric array: one for each byte
-	minTokenLength int      // no shorter token can be any of these
+	minTokenLength int      // a shorter token cannot be any of these encodings
 	decoder        unscaledDecoder
 }
 
+// newPlaceholder computes all encodings of the placeholder. setting is Options.Placeholder.
 func newPlaceholder(setting string) (*placeholder, error) {
 	raw := []byte(cmp.Or(setting, DefaultPlaceholder))
 	if digits, ok := strings.CutPrefix(setting, "hex:"); ok {
@@ -50,6 +52,7 @@ func newPlaceholder(setting string) (*placeholder, error) {
 	return p, nil
 }
 
+// matches reports whether a column's value is the placeholder, in any encoding.
 func (p *placeholder) matches(token []byte) bool {
 	return len(token) >= p.minTokenLength && p.matchesShape(token)
 }
@@ -70,6 +73,8 @@ func (p *placeholder) matchesShape(token []byte) bool {
 	return n == 1
 }
 
+// isSoleElement reports whether the array has exactly one element, and that element is the
+// placeholder.
 func (p *placeholder) isSoleElement(array []byte) bool {
 	n := 0
 	for e := range jsonscan.Elements(array) {
@@ -80,6 +85,7 @@ func (p *placeholder) isSoleElement(array []byte) bool {
 	return n == 1
 }
 
+// isNumbers reports whether the array's elements are the placeholder's bytes, as numbers.
 func (p *placeholder) isNumbers(array []byte) bool {
 	n := 0
 	for element := range jsonscan.Elements(array) {
@@ -91,7 +97,9 @@ func (p *placeholder) isNumbers(array []byte) bool {
 	return n == len(p.numbers)
 }
 
-// isNumber accepts 95, 95.0, and 95 as a decimal of any scale, since the schema may be missing.
+// isNumber reports whether token is the integer want. For 95 it accepts 95, 95.0, and a base64
+// decimal whose digits are 95 followed by any number of zeros. The decimal's scale is ignored,
+// because the message may have no schema.
 func (p *placeholder) isNumber(token []byte, want string) bool {
 	if jsonscan.KindOf(token) == jsonscan.Number {
 		whole, fraction, _ := bytes.Cut(token, []byte("."))
@@ -109,76 +117,3 @@ func (p *placeholder) isNumber(token []byte, want string) bool {
 }
 
 func allZeros(digits []byte) bool { return len(bytes.TrimLeft(digits, "0")) == 0 }
-
-const (
-	// minToastBytes is the size below which PostgreSQL never stores a value out of line.
-	minToastBytes = 24
-	// maxInterned and maxInternedBytes bound the column names that are kept for reuse.
-	maxInterned      = 4096
-	maxInternedBytes = 256
-)
-
-// toastFiller deals with the rows in which a placeholder was seen.
-type toastFiller struct {
-	placeholder     *placeholder
-	out, nameBuffer []byte
-	oldColumns      [][2][]byte // name and value
-	unavailable     []string
-	interned        map[string]string
-}
-
-// fill replaces placeholders in row by the real values in old, and names the columns for which old has none.
-func (t *toastFiller) fill(row, old []byte) (filled []byte, unavailable []string) {
-	t.out, t.oldColumns, t.unavailable = t.out[:0], t.oldColumns[:0], t.unavailable[:0]
-	for name, value := range jsonscan.Members(old) {
-		t.oldColumns = append(t.oldColumns, [2][]byte{name, value})
-	}
-	rest, columnIndex := row, 0
-	for name, value := range jsonscan.Members(row) {
-		if columnIndex++; !t.placeholder.matches(value) {
-			continue
-		}
-		if earlier := t.oldValue(columnIndex-1, name); earlier != nil {
-			before, after := splitAround(rest, value)
-			t.out, rest = append(append(t.out, before...), earlier...), after
-		} else {
-			t.unavailable = append(t.unavailable, t.intern(name))
-		}
-	}
-	t.out = append(t.out, rest...)
-	if len(t.unavailable) == 0 {
-		return t.out, nil
-	}
-	return t.out, t.unavailable
-}
-
-// oldValue returns a column's value in the before image, which lists columns in the same order.
-//
-// An image of only the replica identity has null, zero or the column's default
-// in the other columns. Those are told from a real value by being too short to
-// have been stored out of line.
-func (t *toastFiller) oldValue(columnIndex int, name []byte) []byte {
-	if columnIndex >= len(t.oldColumns) || !bytes.Equal(t.oldColumns[columnIndex][0], name) {
-		return nil
-	}
-	if value := t.oldColumns[columnIndex][1]; len(value) > minToastBytes && !t.placeholder.matches(value) {
-		return value
-	}
-	return nil
-}
-
-func (t *toastFiller) intern(token []byte) string {
-	t.nameBuffer = t.nameBuffer[:0]
-	text := jsonscan.Text(token, &t.nameBuffer)
-	if name, ok := t.interned[string(text)]; ok {
-		return name
-	}
-	if t.interned == nil || len(t.interned) == maxInterned {
-		t.interned = map[string]string{}
-	}
-	name := string(text)
-	if len(name) <= maxInternedBytes {
-		t.interned[name] = name
-	}
-	return name
-}

@@ -1,13 +1,9 @@
 package format
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
-	"slices"
 	"strconv"
-
-	"github.com/shunt-cdc/shunt/services/internal/jsonscan"
 )
 
 var (
@@ -15,13 +11,14 @@ var (
 	errNoScale = errors.New("the schema gives the decimal no scale")
 )
 
-// A layout says where the decimals are in a value. It is nil for a value that has none.
+// decimalLayout says where the decimals are in a value, according to the value's Kafka Connect
+// schema. A value without decimals has a nil layout.
 type decimalLayout struct {
 	kind    layoutKind
-	scale   int64                     // of a fixedDecimal
-	members map[string]*decimalLayout // of a structure
-	element *decimalLayout            // of an array
-	err     error                     // of an unreadable
+	scale   int64                     // for fixedDecimal
+	members map[string]*decimalLayout // for structWithDecimals: only the members that have decimals
+	element *decimalLayout            // for arrayWithDecimals
+	err     error                     // for invalidSchema
 }
 
 type layoutKind uint8
@@ -31,9 +28,10 @@ const (
 	variableDecimal                   // {"scale":2,"value":"F2Y="}
 	structWithDecimals
 	arrayWithDecimals
-	invalidSchema // the schema is faulty, so any value here might be a decimal
+	invalidSchema // the schema cannot be read, so the value might be a decimal
 )
 
+// member returns the layout of one member of a struct. If l is nil or invalid, so is the result.
 func (l *decimalLayout) member(name string) *decimalLayout {
 	if l == nil || l.kind == invalidSchema {
 		return l
@@ -52,6 +50,7 @@ type connectSchema struct {
 	} `json:"parameters"`
 }
 
+// parseLayout returns the layout for a schema's JSON token.
 func parseLayout(token []byte) *decimalLayout {
 	var schema connectSchema
 	if json.Unmarshal(token, &schema) != nil {
@@ -85,67 +84,4 @@ func (s *connectSchema) layout() *decimalLayout {
 		}
 	}
 	return l
-}
-
-const (
-	// maxSchemaBytes holds the schemas of about a thousand tables of 30 columns.
-	maxSchemaBytes = 8 << 20
-	// schemaOverhead is charged for each entry, so that tiny schemas are bounded in number too.
-	schemaOverhead = 512
-)
-
-// schemaCache remembers the schemas that it has checked and parsed. A schema is
-// most of its message and repeats byte for byte, so it is compared, not scanned.
-type schemaCache struct {
-	entries      []schemaEntry // sorted by text
-	size         int
-	evictionSeed uint32 // stirs the choice of what to evict
-}
-
-type schemaEntry struct {
-	text   []byte
-	layout *decimalLayout
-}
-
-// scan consumes the value of a wrapper's "schema" member.
-func (c *schemaCache) scan(s *jsonscan.Scanner) (token []byte, _ *decimalLayout) {
-	rest := s.Rest()
-	if jsonscan.KindOf(rest) != jsonscan.Object {
-		return s.Value(), nil
-	}
-	if i, found := c.find(rest); found {
-		s.Skip(len(c.entries[i].text))
-		return c.entries[i].text, c.entries[i].layout
-	}
-	if token = s.Value(); token == nil {
-		return nil, nil
-	}
-	l := parseLayout(token)
-	c.add(token, l)
-	return token, l
-}
-
-// find looks for the entry that rest starts with. It needn't know where the
-// schema ends, because no JSON object is the beginning of another.
-func (c *schemaCache) find(rest []byte) (int, bool) {
-	return slices.BinarySearchFunc(c.entries, rest, func(e schemaEntry, rest []byte) int {
-		return bytes.Compare(e.text, rest[:min(len(e.text), len(rest))])
-	})
-}
-
-// add evicts at scattered places: with tables that take turns, evicting the oldest would miss every time.
-func (c *schemaCache) add(token []byte, l *decimalLayout) {
-	cost := len(token) + schemaOverhead
-	if cost > maxSchemaBytes {
-		return
-	}
-	for c.size+cost > maxSchemaBytes {
-		c.evictionSeed += 0x9E3779B9
-		i := int(c.evictionSeed>>8) % len(c.entries)
-		c.size -= len(c.entries[i].text) + schemaOverhead
-		c.entries = slices.Delete(c.entries, i, i+1)
-	}
-	i, _ := c.find(token)
-	c.entries = slices.Insert(c.entries, i, schemaEntry{bytes.Clone(token), l})
-	c.size += cost
 }

@@ -23,6 +23,7 @@ func withSchema(schema, payload string) string {
 	return `{"schema":` + schema + `,"payload":` + payload + `}`
 }
 
+// envelopeSchema returns the schema of an envelope whose rows have the given column schemas.
 func envelopeSchema(columns string) string {
 	return fmt.Sprintf(`{"type":"struct","fields":[{"type":"struct","fields":[%[1]s],"name":"t.Value","field":"before"},`+
 		`{"type":"struct","fields":[%[1]s],"name":"t.Value","field":"after"}]}`, columns)
@@ -50,7 +51,8 @@ func readOneChange(t *testing.T, r Reader, key []byte, value string) *Change {
 	return &changes[0]
 }
 
-// encodeDecimal writes what Java's BigInteger.toByteArray does, sometimes with a redundant sign byte.
+// encodeDecimal returns a base64 string with the bytes of Java's BigInteger.toByteArray. For some
+// numbers it adds a redundant sign byte.
 func encodeDecimal(n *big.Int) string {
 	size := n.BitLen()/8 + 1
 	wrapped := new(big.Int).Mod(n, new(big.Int).Lsh(big.NewInt(1), uint(8*size)))
@@ -165,6 +167,7 @@ func TestSchemaCacheIsBoundedAndNeverMixesSchemasUp(t *testing.T) {
 	}
 }
 
+// placeholderArray returns a JSON array with one element for each byte of the default placeholder.
 func placeholderArray(element func(b int64) string) string {
 	var parts []string
 	for _, b := range []byte(DefaultPlaceholder) {

@@ -1,102 +1,101 @@
-// Package format turns a Kafka record into row changes, whichever tool wrote it.
+// Package format parses a Kafka record into row changes. It has one [Reader] for each input
+// format. In this package, a "message" is the JSON in a record's value.
 //
-// A Reader belongs to one goroutine. What it returns depends on the record
-// alone, never on earlier ones, so a replay gives the same changes. Errors name
-// the cause and hold no text of the record.
+// Read this file first, then change.go for the result, then maxwell.go as an example of a Reader.
+// reader.go and key.go hold the code that the Readers share.
+//
+// To add a format, write one file with its [Descriptor] and its Reader, and add the Descriptor to
+// the list named all. The tests expect sample records of a CDC format in testdata/NAME.jsonl.
+//
+// A Reader belongs to one goroutine. Its result depends only on the current record, never on
+// earlier records, so a record that is read again gives the same changes. Errors name the cause
+// and hold no value from the record.
 package format
 
 import (
 	"fmt"
+	"slices"
 	"strings"
-
-	"github.com/shunt-cdc/shunt/services/internal/jsonscan"
 )
 
-// Op is what happened to a row.
-type Op uint8
-
-// The operations. Snapshot is a row read from the table rather than from its log.
-const (
-	Insert Op = iota
-	Update
-	Delete
-	Snapshot
-	Truncate
-)
-
-func (op Op) String() string {
-	return [...]string{"insert", "update", "delete", "snapshot", "truncate"}[op]
+// all is the only list of formats. Errors and help texts show the formats in this order.
+var all = []*Descriptor{
+	Maxwell,
+	Canal,
+	Debezium,
+	JSON,
 }
 
-// Change is one changed row, or one plain JSON event: an Insert without names.
-// Its slices point into the record or the Reader, and must not be written to.
-type Change struct {
-	Database, Schema, Table []byte // unescaped; empty where the format has none
-	Op                      Op
-	// Row is a valid JSON object: the new row, or the removed one for a Delete.
-	// It is nil for a Truncate. PostgreSQL by default fills in only the key
-	// columns of a removed row, and leaves the others null or zero.
-	Row []byte
-	// Index makes reading Row quicker, where it is as the record had it.
-	Index *jsonscan.Index
-	// Old is a valid JSON object with earlier values of some or all columns,
-	// changed or not. It is nil unless this is an Update that came with one.
-	Old []byte
-	// Time is when the database made the change, in ms; 0 if the message doesn't say.
-	Time int64
-	// Textual says that every value is a string or null, whatever its column's type.
-	Textual bool
-	// Unavailable names the columns of Row that hold a placeholder in place of
-	// their unchanged value. An Insert has them when it is half of a key change.
-	Unavailable []string
+// Descriptor holds everything that differs from one format to another. Code outside this package
+// should test these properties instead of comparing names. A Descriptor is never changed.
+type Descriptor struct {
+	// Name is the value of a source's format setting.
+	Name string
+	// EventsOnly is true if the records are plain events, not changes to a database. Every change
+	// is then an Insert, and has no database, table or primary key.
+	EventsOnly bool
+	// HasPlaceholder is true if the producer may send a placeholder instead of an unchanged value.
+	// Only such a format uses Options.Placeholder and accepts a source's unavailable_value setting.
+	HasPlaceholder bool
 
-	keys keyFinder
+	// bootstrapTable is the table that IsBootstrapTable looks for, or nil if the tool has none.
+	bootstrapTable *tableName
+	newReader      func(Options) (Reader, error)
 }
 
-// The kinds of message that carry no row and are no error.
-const (
-	ControlBootstrap   = "bootstrap"
-	ControlDDL         = "ddl"
-	ControlHeartbeat   = "heartbeat"
-	ControlMessage     = "message"
-	ControlQuery       = "query"
-	ControlTombstone   = "tombstone"
-	ControlTransaction = "transaction"
-)
+type tableName struct{ database, table string }
 
-// Reader reads the records of one format.
+// NewReader returns a new Reader for the format. It fails if opts is invalid.
+func (d *Descriptor) NewReader(opts Options) (Reader, error) { return d.newReader(opts) }
+
+// IsBootstrapTable reports whether a table is the CDC tool's own queue of bootstrap (snapshot)
+// requests. The changes to that table look like any others, but they are not the user's data.
+func (d *Descriptor) IsBootstrapTable(database, table string) bool {
+	return d.bootstrapTable != nil && *d.bootstrapTable == tableName{database, table}
+}
+
+// Reader parses the records of one format.
 type Reader interface {
-	// Read returns exactly one of: some changes, a Control constant, or the
-	// reason why the whole record is invalid. A nil value is a tombstone, and a
-	// nil key differs from an empty one. The changes are valid until the next Read.
+	// Read returns exactly one of three results: one or more changes, a Control constant, or an
+	// error that says why the whole record is invalid. A nil value is a tombstone. A nil key is
+	// not the same as an empty key. The changes are valid until the next call of Read.
 	Read(key, value []byte) (changes []Change, control string, err error)
 }
 
-// Options adapts a Reader to its producer's settings. The zero value fits their defaults.
+// Options adapts a Reader to the settings of the tool that produces the records. The zero value
+// matches the tool's default settings.
 type Options struct {
-	// Placeholder is Debezium's unavailable.value.placeholder, if that was changed.
-	// As there, it is text, or "hex:" followed by bytes in hexadecimal.
+	// Placeholder is Debezium's unavailable.value.placeholder, or empty for Debezium's default.
+	// As in Debezium, it is either text, or "hex:" followed by bytes in hexadecimal.
 	Placeholder string
 }
 
-// Names lists the formats that New accepts.
-func Names() []string { return []string{"maxwell", "canal", "debezium", "json"} }
-
-// New returns a Reader for the named format.
-func New(name string, opts Options) (Reader, error) {
-	switch name {
-	case "maxwell":
-		return &maxwellReader{}, nil
-	case "canal":
-		return &canalReader{}, nil
-	case "debezium":
-		p, err := newPlaceholder(opts.Placeholder)
-		if err != nil {
-			return nil, err
-		}
-		return &debeziumReader{toast: toastFiller{placeholder: p}}, nil
-	case "json":
-		return &jsonReader{}, nil
+// Lookup returns the format with the given name, or nil if there is no such format.
+func Lookup(name string) *Descriptor {
+	if i := slices.IndexFunc(all, func(d *Descriptor) bool { return d.Name == name }); i >= 0 {
+		return all[i]
 	}
-	return nil, fmt.Errorf("no format named %q; formats are %s", name, strings.Join(Names(), ", "))
+	return nil
+}
+
+// Names returns the names of all formats.
+func Names() []string { return NamesWhere(func(*Descriptor) bool { return true }) }
+
+// NamesWhere returns the names of the formats for which match returns true.
+func NamesWhere(match func(*Descriptor) bool) (names []string) {
+	for _, d := range all {
+		if match(d) {
+			names = append(names, d.Name)
+		}
+	}
+	return names
+}
+
+// New returns a Reader for the format with the given name.
+func New(name string, opts Options) (Reader, error) {
+	d := Lookup(name)
+	if d == nil {
+		return nil, fmt.Errorf("no format named %q; formats are %s", name, strings.Join(Names(), ", "))
+	}
+	return d.NewReader(opts)
 }

@@ -159,3 +159,14 @@ func TestErrorsNameTheCauseAndNoValue(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestOnlyMaxwellHasABootstrapTable(t *testing.T) {
+	for _, d := range all {
+		if got := d.IsBootstrapTable("maxwell", "bootstrap"); got != (d == Maxwell) {
+			t.Errorf("%s: got %v for maxwell.bootstrap", d.Name, got)
+		}
+		if d.IsBootstrapTable("shop", "bootstrap") || d.IsBootstrapTable("", "") {
+			t.Errorf("%s takes another table for its bootstrap table", d.Name)
+		}
+	}
+}

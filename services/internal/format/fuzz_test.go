@@ -16,7 +16,7 @@ import (
 type object = map[string]json.RawMessage
 
 func decode[T any](raw []byte) (v T) {
-	_ = json.Unmarshal(raw, &v) // a value of another type stays zero, which the comparison then shows
+	_ = json.Unmarshal(raw, &v) // On an error v stays zero, and the caller's comparison shows that.
 	return v
 }
 
@@ -26,7 +26,8 @@ var opNames = map[string]string{
 	"bootstrap-insert": "snapshot", "c": "insert", "u": "update", "d": "delete", "r": "snapshot", "t": "truncate",
 }
 
-// readWithEncodingJSON reads a message with encoding/json. It assumes that the message has changes.
+// readWithEncodingJSON is the reference implementation that the Readers are compared with. It
+// assumes that the message has changes.
 func readWithEncodingJSON(format string, value []byte) (out []plainChange) {
 	if format == "json" {
 		return []plainChange{{Op: "insert", Row: string(bytes.TrimSpace(value))}}
@@ -71,7 +72,8 @@ func describeResult(changes []Change, control string, err error) string {
 	return text
 }
 
-// checkRead compares a Reader that has seen other records with a new one, and with encoding/json.
+// checkRead reads a record with a Reader that has already read other records. The result must equal
+// that of a new Reader, and agree with encoding/json.
 func checkRead(t *testing.T, format string, used Reader, key, value []byte) {
 	t.Helper()
 	changes, control, err := used.Read(key, value)
@@ -93,6 +95,8 @@ func checkRead(t *testing.T, format string, used Reader, key, value []byte) {
 	}
 }
 
+// mayBeRewritten reports whether a Debezium record may have decimals or placeholders, which the
+// Reader replaces.
 func mayBeRewritten(key, value []byte) bool {
 	return bytes.Contains(key, []byte("Decimal")) || bytes.Contains(value, []byte("Decimal")) ||
 		bytes.Contains(value, []byte("unavailable_value"))
@@ -146,7 +150,7 @@ func FuzzCanal(f *testing.F)    { fuzzReader(f, "canal") }
 func FuzzDebezium(f *testing.F) { fuzzReader(f, "debezium") }
 func FuzzJSON(f *testing.F)     { fuzzReader(f, "json") }
 
-// corrupt cuts, repeats or overwrites a short stretch of text.
+// corrupt removes, repeats or overwrites a few bytes of text.
 func corrupt(rng *rand.Rand, text []byte) []byte {
 	if len(text) == 0 {
 		return text

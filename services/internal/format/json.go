@@ -1,6 +1,13 @@
 package format
 
-// jsonReader reads plain JSON objects, such as an application's log.
+// JSON is the format of plain JSON objects, such as the entries of an application's log.
+var JSON = &Descriptor{
+	Name:       "json",
+	EventsOnly: true,
+	newReader:  func(Options) (Reader, error) { return &jsonReader{}, nil },
+}
+
+// jsonReader returns each message as the row of one Insert.
 type jsonReader struct{ baseReader }
 
 func (r *jsonReader) Read(_, value []byte) ([]Change, string, error) {

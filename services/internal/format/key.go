@@ -14,8 +14,8 @@ const (
 	KeyNamed
 )
 
-// maxKeyColumns bounds the searches of a row that one message can ask for.
-// MySQL allows 16 columns in a key, MariaDB and PostgreSQL 32.
+// maxKeyColumns limits the number of lookups in a row that one message can cause. MySQL allows 16
+// columns in a key, and MariaDB and PostgreSQL allow 32.
 const maxKeyColumns = 64
 
 // KeyColumn is one column of a primary key.
@@ -24,9 +24,9 @@ type KeyColumn struct {
 	Value []byte // its JSON token in Row; nil if Row lacks the column
 }
 
-// Key returns the primary key's columns, in the key's order. It does its work
-// only when called. The result is valid until the next Read, or the next Key of
-// any change from the same Reader.
+// Key returns the primary key's columns, in the key's order. Read does not look for the key, so a
+// change whose key is not needed costs nothing extra. The result is valid until the next Read, or
+// until the next call of Key on any change from the same Reader.
 func (c *Change) Key() ([]KeyColumn, KeyState) {
 	if c.keys == nil || c.Row == nil {
 		return nil, KeyUnknown
@@ -34,11 +34,13 @@ func (c *Change) Key() ([]KeyColumn, KeyState) {
 	return c.keys.findKey(c.Row)
 }
 
+// keyFinder is a Reader that can find the primary key of a row of its current record.
 type keyFinder interface {
 	findKey(row []byte) ([]KeyColumn, KeyState)
 }
 
-// collectKeyNames takes the key's column names from a JSON array of strings.
+// collectKeyNames sets e.keyColumns to the column names in a JSON array of strings. It returns
+// false if names is anything else, and stops early if the array is too long.
 func (e *baseReader) collectKeyNames(names []byte) bool {
 	e.keyColumns = e.keyColumns[:0]
 	for name := range jsonscan.Elements(names) {
@@ -50,14 +52,15 @@ func (e *baseReader) collectKeyNames(names []byte) bool {
 	return jsonscan.KindOf(names) == jsonscan.Array
 }
 
-// addKeyName takes a key column's name from the scanner, which may reuse its bytes.
+// addKeyName appends a column to e.keyColumns. It copies the name, because the scanner may reuse
+// the name's bytes.
 func (e *baseReader) addKeyName(name []byte) {
 	start := len(e.textBuffer)
 	e.textBuffer = append(e.textBuffer, name...)
 	e.keyColumns = append(e.keyColumns, KeyColumn{Name: e.textBuffer[start:len(e.textBuffer):len(e.textBuffer)]})
 }
 
-// keyState judges the columns that were collected.
+// keyState returns the KeyState for the columns in e.keyColumns.
 func (e *baseReader) keyState() KeyState {
 	switch {
 	case len(e.keyColumns) == 0:
@@ -68,7 +71,8 @@ func (e *baseReader) keyState() KeyState {
 	return KeyNamed
 }
 
-// lookUpKeyValues finds the collected columns in a row that spells them the same way.
+// lookUpKeyValues finds the value of each column of e.keyColumns in row. The names must match
+// exactly.
 func (e *baseReader) lookUpKeyValues(row []byte) ([]KeyColumn, KeyState) {
 	if state := e.keyState(); state != KeyNamed {
 		return nil, state

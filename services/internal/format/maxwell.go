@@ -10,19 +10,28 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/jsonscan"
 )
 
+// Maxwell is the JSON format of Maxwell's daemon.
+var Maxwell = &Descriptor{
+	Name:           "maxwell",
+	bootstrapTable: &tableName{database: "maxwell", table: "bootstrap"},
+	newReader:      func(Options) (Reader, error) { return &maxwellReader{}, nil },
+}
+
 var (
 	errMaxwellType      = errors.New("type is not one that Maxwell writes; is the source's format right?")
 	errMaxwellEncrypted = errors.New("the row is encrypted; run Maxwell with encrypt=none")
 )
 
-// maxwellReader reads Maxwell's JSON: one row per message, with the primary key in the Kafka key.
+// maxwellReader reads messages of one row each. The primary key's columns are named in the
+// message's primary_key_columns, or else in the Kafka key.
 type maxwellReader struct {
 	baseReader
 	key []byte
 	msg maxwellMessage
 }
 
-// maxwellMessage holds the tokens of the members that matter.
+// maxwellMessage holds the tokens of the members that the reader uses. A nil token is an absent
+// member.
 type maxwellMessage struct {
 	database, table, kind, ts, data, old, keyColumns, encrypted []byte
 }
@@ -102,8 +111,9 @@ func (r *maxwellReader) findKey(row []byte) ([]KeyColumn, KeyState) {
 	if state := r.keyState(); state != KeyNamed {
 		return nil, state
 	}
-	// The Kafka key has its names in lower case, which is unambiguous in MySQL.
-	// Under underscore_to_camelcase it also keeps underscores that the row has lost.
+	// Maxwell writes the names in the Kafka key in lower case. Ignoring case is safe, because
+	// MySQL's column names cannot differ only by case. With Maxwell's underscore_to_camelcase, the
+	// Kafka key also keeps the underscores that were removed from the row's names.
 	for i := range r.keyColumns {
 		column := &r.keyColumns[i]
 		if column.Value = jsonscan.LookupIn(&r.index, row, column.Name); column.Value == nil && !r.matchRowColumn(column, row, bytes.EqualFold) {
@@ -113,7 +123,8 @@ func (r *maxwellReader) findKey(row []byte) ([]KeyColumn, KeyState) {
 	return r.keyColumns, KeyNamed
 }
 
-// scanKey collects the column names in the Kafka key, and reports whether Maxwell wrote that key.
+// scanKey collects the column names in the Kafka key. It returns false if the key has neither of
+// Maxwell's two key formats, hash and array.
 func (r *maxwellReader) scanKey() bool {
 	r.keyColumns = r.keyColumns[:0]
 	r.scan.Reset(r.key)
@@ -124,7 +135,8 @@ func (r *maxwellReader) scanKey() bool {
 	return r.scan.Enter(jsonscan.Array) && r.scanArrayKey() && r.scan.Finish() == nil
 }
 
-// skipDatabaseAndTable passes over the database and the table, if the key starts with the message's own.
+// skipDatabaseAndTable saves time by skipping the first two members of a hash key. It does so only
+// if they have the same bytes as the message's database and table, which are already validated.
 func (r *maxwellReader) skipDatabaseAndTable() {
 	if jsonscan.KindOf(r.msg.database) != jsonscan.String {
 		return
@@ -141,7 +153,8 @@ func (r *maxwellReader) skipDatabaseAndTable() {
 
 var databaseMember, tableMember = []byte(`"database":`), []byte(`,"table":`)
 
-// scanHashKey reads {"database":"d","table":"t","pk.a":1}, or "_uuid" in place of the columns.
+// scanHashKey reads a key such as {"database":"d","table":"t","pk.a":1}. For a table without a
+// primary key, Maxwell writes a member "_uuid" instead of the "pk." members.
 func (r *maxwellReader) scanHashKey() (known bool) {
 	for r.scan.Member() {
 		if name, ok := bytes.CutPrefix(r.scan.Name(), []byte("pk.")); ok {
@@ -155,7 +168,7 @@ func (r *maxwellReader) scanHashKey() (known bool) {
 	return known
 }
 
-// scanArrayKey reads ["d","t",[{"a":1},{"b":2}]].
+// scanArrayKey reads a key such as ["d","t",[{"a":1},{"b":2}]].
 func (r *maxwellReader) scanArrayKey() bool {
 	s := &r.scan
 	for range 2 {
@@ -178,7 +191,8 @@ func (r *maxwellReader) scanArrayKey() bool {
 	return !s.Element()
 }
 
-// matchRowColumn gives column the name and value of the first member of row that matches it.
+// matchRowColumn finds the first member of row whose name matches the column's name, and copies
+// that member's name and value to column. It returns false if no member matches.
 func (r *maxwellReader) matchRowColumn(column *KeyColumn, row []byte, match func(inKey, inRow []byte) bool) bool {
 	for token, value := range r.index.Members(row) {
 		bufferLen := len(r.textBuffer)
@@ -191,7 +205,7 @@ func (r *maxwellReader) matchRowColumn(column *KeyColumn, row []byte, match func
 	return false
 }
 
-// equalAsCamelCase compares two names without regard to case or to inKey's underscores.
+// equalAsCamelCase compares two names. It ignores case, and ignores the underscores in inKey.
 func equalAsCamelCase(inKey, inRow []byte) bool {
 	for len(inKey) > 0 {
 		k, size := utf8.DecodeRune(inKey)

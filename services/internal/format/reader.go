@@ -7,15 +7,21 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/jsonscan"
 )
 
-// byteOrderMark starts the first record of a file that was piped into a topic as it was saved.
+// byteOrderMark is ignored at the start of a message. Some editors start a file with this mark, so
+// the first record has it when such a file is piped into a topic.
 var byteOrderMark = []byte("\uFEFF")
 
-// baseReader is the state that every Reader keeps for the record in hand.
+// baseReader holds the state of the current record, and the helpers that all Readers share.
+//
+// A Reader works in two steps. First it scans the message once, and saves the tokens of the members
+// that it needs. Then it checks those tokens and builds the changes. The helpers do not return
+// errors. They store the first error in err, and finishScan or result returns it. Their parameter
+// named what is the name of the value in error messages.
 type baseReader struct {
 	scan       jsonscan.Scanner
-	index      jsonscan.Index // of the row
-	err        error          // the first fault that is not one of JSON syntax
-	textBuffer []byte         // backs the names that had escapes
+	index      jsonscan.Index // covers the row that was scanned last
+	err        error          // the first error, except JSON syntax errors, which scan holds
+	textBuffer []byte         // holds names that had to be unescaped or copied
 	changes    []Change
 	keyColumns []KeyColumn
 }
@@ -26,7 +32,8 @@ func (e *baseReader) reset(value []byte) {
 	e.index.Forget()
 }
 
-// finishScan reports broken JSON first, since that may be what caused any other problem.
+// finishScan ends the scan and returns the first error. A JSON syntax error has priority, because
+// it may be the cause of any other error.
 func (e *baseReader) finishScan() error {
 	if err := e.scan.Finish(); err != nil {
 		return err
@@ -34,13 +41,15 @@ func (e *baseReader) finishScan() error {
 	return e.err
 }
 
+// fail stores err, unless the current record already has an error.
 func (e *baseReader) fail(err error) {
 	if e.err == nil {
 		e.err = err
 	}
 }
 
-// enterObject steps into the next value, which must be an object.
+// enterObject steps into the next value. If that value is not an object, enterObject consumes it,
+// stores an error and returns false.
 func (e *baseReader) enterObject(what string) bool {
 	if e.scan.Enter(jsonscan.Object) {
 		return true
@@ -49,8 +58,8 @@ func (e *baseReader) enterObject(what string) bool {
 	return false
 }
 
-// saveValue stores the current member's value. A repeat is refused: whichever of the
-// two we chose, another reader of the same topic might choose the other.
+// saveValue saves the current member's value in *token. A member that appears twice is an error:
+// whichever value Shunt chose, another consumer of the same topic might choose the other value.
 func (e *baseReader) saveValue(token *[]byte) {
 	if *token != nil {
 		e.failDuplicateMember()
@@ -58,7 +67,7 @@ func (e *baseReader) saveValue(token *[]byte) {
 	*token = e.scan.Value()
 }
 
-// saveIndexedRow is keep that also indexes the value.
+// saveIndexedRow is like saveValue, and also indexes the value's members in e.index.
 func (e *baseReader) saveIndexedRow(token *[]byte) {
 	if *token != nil {
 		e.failDuplicateMember()
@@ -66,8 +75,8 @@ func (e *baseReader) saveIndexedRow(token *[]byte) {
 	*token = e.scan.IndexedValue(&e.index)
 }
 
-// saveContainer is keep that, if the value is a container of the given kind, has
-// scanItems read its inside in the same pass.
+// saveContainer is like saveValue. If the value is an object or array of the given kind, it also
+// enters the value and calls scanItems to read all its items, so the value is scanned only once.
 func (e *baseReader) saveContainer(token *[]byte, kind jsonscan.Kind, scanItems func()) {
 	start := e.scan.Rest()
 	if *token != nil || !e.scan.Enter(kind) {
@@ -78,12 +87,14 @@ func (e *baseReader) saveContainer(token *[]byte, kind jsonscan.Kind, scanItems 
 	*token = start[:len(start)-len(e.scan.Rest())]
 }
 
-// failDuplicateMember quotes the current member's name, so it is only for names that a format defines.
+// failDuplicateMember stores an error that quotes the current member's name. Errors must not hold
+// user data, so call it only for names that the format defines.
 func (e *baseReader) failDuplicateMember() {
 	e.fail(fmt.Errorf("the member %q appears twice", e.scan.Name()))
 }
 
-// requiredText unescapes a member that must be a string with something in it.
+// requiredText returns the unescaped text of token. It stores an error unless token is a non-empty
+// string.
 func (e *baseReader) requiredText(what string, token []byte) []byte {
 	if jsonscan.KindOf(token) != jsonscan.String {
 		e.fail(wrongKindError(what, token, jsonscan.String))
@@ -96,7 +107,7 @@ func (e *baseReader) requiredText(what string, token []byte) []byte {
 	return text
 }
 
-// optionalText is name for a member that may also be empty, null or absent.
+// optionalText is like requiredText, but returns nil for a token that is empty, null or absent.
 func (e *baseReader) optionalText(what string, token []byte) []byte {
 	if isNullOrAbsent(token) || string(token) == `""` {
 		return nil
@@ -104,7 +115,7 @@ func (e *baseReader) optionalText(what string, token []byte) []byte {
 	return e.requiredText(what, token)
 }
 
-// requiredObject checks a member that must be an object.
+// requiredObject returns token. It stores an error unless token is an object.
 func (e *baseReader) requiredObject(what string, token []byte) []byte {
 	if jsonscan.KindOf(token) != jsonscan.Object {
 		e.fail(wrongKindError(what, token, jsonscan.Object))
@@ -112,7 +123,7 @@ func (e *baseReader) requiredObject(what string, token []byte) []byte {
 	return token
 }
 
-// optionalObject is row for a member that may also be null or absent.
+// optionalObject is like requiredObject, but returns nil for a token that is null or absent.
 func (e *baseReader) optionalObject(what string, token []byte) []byte {
 	if isNullOrAbsent(token) {
 		return nil
@@ -120,13 +131,14 @@ func (e *baseReader) optionalObject(what string, token []byte) []byte {
 	return e.requiredObject(what, token)
 }
 
-// startChange starts a result of one change, for the caller to fill in.
+// startChange resets e.changes to one empty change, and returns that change for the caller to fill
+// in.
 func (e *baseReader) startChange() *Change {
 	e.changes = append(e.changes[:0], Change{Index: &e.index})
 	return &e.changes[0]
 }
 
-// result ends a Read that found changes, unless it also found a problem.
+// result returns what Read returns for a message with rows: the changes, or the stored error.
 func (e *baseReader) result() ([]Change, string, error) {
 	if e.err != nil {
 		return nil, "", e.err

@@ -10,7 +10,8 @@ import (
 	"testing"
 )
 
-// A sample is an invented message with model-labelled expectations.
+// sample is one line of a file in testdata: an invented record, and its expected result as a model
+// labelled it.
 type sample struct {
 	Name       string
 	Key, Value *string
@@ -20,6 +21,7 @@ type sample struct {
 	}
 }
 
+// plainChange is a Change with strings for fields, which tests can compare and print.
 type plainChange struct{ Database, Table, Op, Row, Old string }
 
 func toPlainChanges(changes []Change) []plainChange {
@@ -72,6 +74,7 @@ func newTestReader(t testing.TB, format string) Reader {
 	return r
 }
 
+// outcome names the kind of result that Read returned, in the words of sample.Expect.Kind.
 func outcome(changes []Change, control string, err error) string {
 	switch {
 	case err != nil && control == "" && changes == nil:
@@ -84,7 +87,7 @@ func outcome(changes []Change, control string, err error) string {
 	return "more or less than one outcome"
 }
 
-var cdcFormats = []string{"maxwell", "canal", "debezium"}
+var cdcFormats = NamesWhere(func(d *Descriptor) bool { return !d.EventsOnly })
 
 func TestSamplesGiveTheirExpectedChanges(t *testing.T) {
 	for _, format := range cdcFormats {

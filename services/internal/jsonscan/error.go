@@ -9,14 +9,15 @@ const MaxDepth = 128
 // Error says why a text is not JSON. It never quotes the text, so it is safe to log.
 type Error struct {
 	Cause  string
-	Offset int // of the offending byte, from 0
+	Offset int // offset of the invalid byte, counted from 0
 }
 
 func (e *Error) Error() string {
 	return fmt.Sprintf("invalid JSON at byte %d: %s", e.Offset, e.Cause)
 }
 
-// A fault is an Error's cause in a form that fits a register.
+// errorCode is the cause of an Error as a small integer, which is cheap for the scan functions to
+// return.
 type errorCode uint8
 
 const (
@@ -46,6 +47,7 @@ var causes = [...]string{
 	trailingContent: "more content after the value",
 }
 
+// toError returns the Error for a code that was found at offset in text, or nil for noError.
 func (code errorCode) toError(text []byte, offset int) error {
 	switch {
 	case code == noError:

@@ -8,28 +8,28 @@ import (
 	vectorised "github.com/segmentio/asm/utf8"
 )
 
-// Each scan function takes the offset at which its token starts, and returns
-// the offset just past it, or that of the offending byte with a fault.
+// Each scan function takes the offset at which its token starts. It returns the offset just after
+// the token, or an error code and the offset of the invalid byte.
 
-// Words are loaded from b[i:i+8:i+8]. With the capacity fixed, the compiler drops
-// the pointer masking that would otherwise delay every load.
+// Several functions test eight bytes at once, as one uint64 "word". They load it from b[i:i+8:i+8].
+// With the capacity fixed, the compiler omits the pointer masking that would delay every load.
 
-// Multiplying a byte by ones repeats it in each lane of a word.
+// The lowest and the highest bit of each byte of a word. c*lowBits is a word of eight bytes c.
 const (
 	lowBits  = 0x0101010101010101
 	highBits = 0x80 * lowBits
 )
 
-// scanValue checks one value that lies inside depth open containers. If it
-// is an object, ix may be given to note its members.
+// scanValue validates one value. depth is the number of containers that are open around the value.
+// If the value is an object and ix is not nil, scanValue records the object's members in ix.
 //
-// This is the router's hottest code. It is one state machine because Go spills
-// every register around a call, and the common tokens are handled without one.
+// This is the router's hottest code. It is a single state machine with gotos, because Go saves all
+// registers to memory around a call. The common tokens are handled without any call.
 func scanValue(b []byte, i, depth int, ix *Index) (int, errorCode) {
 	var (
-		outer  [MaxDepth]byte // the closers of the containers around the current one
+		outer  [MaxDepth]byte // the closing brackets of the enclosing containers
 		open   int
-		closer byte // of the current container; 0 outside any
+		closer byte // the closing bracket of the current container, or 0 if none is open
 		code   errorCode
 
 		nameStart, nameEnd int
@@ -52,7 +52,7 @@ value:
 		if depth+open >= MaxDepth {
 			return i, tooDeep
 		}
-		outer[open], closer = closer, c+2 // in ASCII, each closer is two past its opener
+		outer[open], closer = closer, c+2 // In ASCII, '{'+2 is '}' and '['+2 is ']'.
 		open++
 		if i = spaceEnd(b, i+1); byteAt(b, i) == closer {
 			goto closing
@@ -111,7 +111,8 @@ closing:
 	goto after
 }
 
-// scanNameRest continues from inside a member's name to just past its colon.
+// scanNameRest continues from an offset inside a member's name. It returns the offsets just after
+// the name's closing quote and just after the colon.
 func scanNameRest(b []byte, i int) (nameEnd, next int, code errorCode) {
 	if nameEnd, code = scanStringRest(b, i); code != noError {
 		return 0, nameEnd, code
@@ -122,7 +123,8 @@ func scanNameRest(b []byte, i int) (nameEnd, next int, code errorCode) {
 	return nameEnd, i + 1, noError
 }
 
-// scanStringRest continues from inside a string to just past its closing quote.
+// scanStringRest continues from an offset inside a string, and returns the offset just after the
+// closing quote.
 func scanStringRest(b []byte, i int) (int, errorCode) {
 	for {
 		switch c := byteAt(b, i); {
@@ -162,6 +164,7 @@ func textEnd(b []byte, i int) int {
 	return i
 }
 
+// validUTF8Length returns the length of the longest prefix of text that is valid UTF-8.
 func validUTF8Length(text []byte) (n int) {
 	for {
 		r, size := utf8.DecodeRune(text[n:])
@@ -172,9 +175,12 @@ func validUTF8Length(text []byte) (n int) {
 	}
 }
 
-// specialBytes sets the high bit of each lane that holds a quote, a backslash, a control or a non-ASCII byte.
-// Flipping bit 1 puts the quote next to the control bytes, so that one
-// subtraction finds both. A borrow only spoils lanes above one of the first three.
+// specialBytes sets the high bit of each byte of w that is a quote, a backslash, a control
+// character or not ASCII.
+//
+// Flipping bit 1 turns the quote (0x22) into 0x20, directly above the control characters, so one
+// subtraction finds both. A borrow can give a wrong result only for the bytes after a quote, a
+// backslash or a control character. That is harmless, because callers use only the first match.
 func specialBytes(w uint64) uint64 {
 	return (((w ^ 0x02*lowBits) - 0x21*lowBits) | ((w ^ '\\'*lowBits) - lowBits)) & highBits
 }
@@ -214,9 +220,9 @@ func scanDigits(b []byte, start int) (int, errorCode) {
 	return i, noError
 }
 
-// plainEnd skips, a word at a time, string bytes that need no attention. It
-// stops at a quote, a backslash, a control or non-ASCII byte, or within the
-// last seven bytes of b.
+// plainEnd skips the bytes of a string that need no further check, one word at a time. It stops at
+// a quote, a backslash, a control character or a non-ASCII byte. It also stops when fewer than
+// eight bytes of b remain, so the caller must look at the byte at the returned offset.
 func plainEnd(b []byte, i int) int {
 	for ; i+8 <= len(b); i += 8 {
 		if m := specialBytes(binary.LittleEndian.Uint64(b[i : i+8 : i+8])); m != 0 {
@@ -226,7 +232,8 @@ func plainEnd(b []byte, i int) int {
 	return i
 }
 
-// digitsEnd is plainEnd for digits.
+// digitsEnd skips digits, one word at a time. Like plainEnd, it also stops when fewer than eight
+// bytes of b remain.
 func digitsEnd(b []byte, i int) int {
 	for ; i+8 <= len(b); i += 8 {
 		w := binary.LittleEndian.Uint64(b[i : i+8 : i+8])
@@ -237,7 +244,8 @@ func digitsEnd(b []byte, i int) int {
 	return i
 }
 
-// byteAt reads 0, which is valid nowhere in JSON, past the end of b.
+// byteAt returns b[i], or 0 if i is outside b. A zero byte is valid nowhere in JSON, so callers
+// need no separate check for the end of the text.
 func byteAt(b []byte, i int) byte {
 	if uint(i) < uint(len(b)) {
 		return b[i]
@@ -253,6 +261,7 @@ func isSpace(c byte) bool {
 	return c <= ' ' && (c == ' ' || c == '\n' || c == '\t' || c == '\r')
 }
 
+// spaceEnd returns the first offset from i on that is not white space.
 func spaceEnd(b []byte, i int) int {
 	for i < len(b) && isSpace(b[i]) {
 		i++

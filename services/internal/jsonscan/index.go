@@ -2,15 +2,19 @@ package jsonscan
 
 import "iter"
 
-// maxIndexed is how many members an Index holds. A wider object is scanned each time.
+// maxIndexed is the most members that an Index holds. An object with more members is not indexed,
+// and is scanned on each use.
 const maxIndexed = 512
 
-// Index says where the members of one object lie, which spares reading it
-// again. It is filled in by [Scanner.IndexedValue], and its owner must Forget it
-// before the object's bytes change. For any other token, or as nil, it just scans.
+// Index records where the members of one object are, so that lookups do not scan the object again.
+// [Scanner.IndexedValue] fills it in. Its owner must call Forget before the object's bytes change.
+//
+// It is safe to use an Index with any other token, and to use a nil Index. The token is then
+// scanned.
 type Index struct {
 	object []byte
-	// objectOffset is the object's offset in the text that names refer to.
+	// The offsets in names count from the start of the scanned text, and objectOffset is where the
+	// object starts in that text. count is the number of members.
 	objectOffset, count int
 	names               [maxIndexed]struct{ start, end int32 }
 }
@@ -18,12 +22,15 @@ type Index struct {
 // Forget empties the index.
 func (ix *Index) Forget() { ix.object = nil }
 
+// addMember records the offsets of a member's name. After maxIndexed members it overwrites earlier
+// entries. That is harmless, because IndexedValue does not use the index for such an object.
 func (ix *Index) addMember(start, end int) {
 	at := &ix.names[uint(ix.count)%maxIndexed]
 	at.start, at.end = int32(start), int32(end)
 	ix.count++
 }
 
+// covers reports whether object is the indexed object: the same memory, not only equal bytes.
 func (ix *Index) covers(object []byte) bool {
 	return ix != nil && len(object) > 0 && len(object) == len(ix.object) && &object[0] == &ix.object[0]
 }
@@ -33,7 +40,8 @@ func (ix *Index) name(i int) []byte {
 	return ix.object[int(ix.names[i].start)-ix.objectOffset : end : end]
 }
 
-// value lies between a member's colon and the comma or brace behind it.
+// value returns the value of member i. The index stores only the offsets of names, so the value is
+// found between the member's colon and the next member's comma, or the closing brace.
 func (ix *Index) value(i int) []byte {
 	b := ix.object
 	start, end := spaceEnd(b, spaceEnd(b, int(ix.names[i].end)-ix.objectOffset)+1), len(b)-1
@@ -68,7 +76,7 @@ func (ix *Index) Members(object []byte) iter.Seq2[[]byte, []byte] {
 	}
 }
 
-// LookupIn is [Lookup] with an index.
+// LookupIn is like [Lookup], and uses ix if ix covers object.
 func LookupIn[S string | []byte](ix *Index, object []byte, name S) []byte {
 	if !ix.covers(object) {
 		return Lookup(object, name)

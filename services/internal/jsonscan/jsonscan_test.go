@@ -56,7 +56,8 @@ func TestNestingIsLimited(t *testing.T) {
 	}
 }
 
-// The word-at-a-time code must treat every byte alike in every lane, and near the end of the text.
+// The code that tests eight bytes at once must give the same result for a byte at every offset
+// within a word, and near the end of the text.
 func TestEveryByteIsCheckedAtEveryOffset(t *testing.T) {
 	for _, frame := range []string{`["aaaaaaaaaaaaaaaaaaa"]`, `{"aaaaaaaaaaaaaaaaaaa":1}`, `[1111111111111111111,1]`, `["茶é🍵한\n\u00e9aaaaaaaa"]`,
 		`"` + strings.Repeat("é茶 a🍵", 7) + `"`} {
@@ -90,7 +91,7 @@ func TestIntTakesOnlyIntegersThatFit(t *testing.T) {
 	}
 }
 
-// decodeToken rebuilds a value from its token with the functions that don't validate.
+// decodeToken decodes a token into Go values, using the functions that do not validate.
 func decodeToken(token []byte) any {
 	switch KindOf(token) {
 	case Object:
@@ -113,7 +114,8 @@ func decodeToken(token []byte) any {
 	return map[string]any{"true": true, "false": false}[string(token)]
 }
 
-// decodeWithScanner rebuilds a value with a Scanner that enters so many levels.
+// decodeWithScanner decodes a text into Go values. The Scanner enters the given number of levels,
+// and decodeToken decodes the deeper values.
 func decodeWithScanner(text []byte, levels int) (any, error) {
 	var s Scanner
 	var walk func(levels int) any
@@ -140,7 +142,7 @@ func decodeWithScanner(text []byte, levels int) (any, error) {
 	return value, s.Finish()
 }
 
-// checkAgainstEncodingJSON compares everything in the package with encoding/json.
+// checkAgainstEncodingJSON compares the package's results for text with those of encoding/json.
 func checkAgainstEncodingJSON(t *testing.T, text []byte) {
 	t.Helper()
 	checkQuoting(t, text)
@@ -170,7 +172,7 @@ func checkAgainstEncodingJSON(t *testing.T, text []byte) {
 	}
 }
 
-// checkIndex compares what is read through an index with what is scanned.
+// checkIndex checks that reading with an index gives the same results as reading without an index.
 func checkIndex(t *testing.T, text []byte, want error) {
 	t.Helper()
 	var s Scanner
@@ -250,12 +252,12 @@ func TestRandomTextsReadAsEncodingJSONReadsThem(t *testing.T) {
 	}
 }
 
-func FuzzScan(code *testing.F) {
+func FuzzScan(f *testing.F) {
 	rng := rand.New(rand.NewPCG(3, 4))
 	for range 30 {
-		code.Add([]byte(randomJSON(rng, 3)))
+		f.Add([]byte(randomJSON(rng, 3)))
 	}
-	code.Fuzz(checkAgainstEncodingJSON)
+	f.Fuzz(checkAgainstEncodingJSON)
 }
 
 var sampleRow = []byte(`{"id":100234,"consignee":"王小明","consignee_tel":"13800138000","total_amount":259.90,"order_status":"1001",` +

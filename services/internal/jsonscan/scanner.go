@@ -1,12 +1,15 @@
-// Package jsonscan reads JSON in place, without decoding or allocating. A value
-// is handed out as a token: its exact bytes, with no space around them.
+// Package jsonscan reads JSON in place, without decoding or allocating. It returns each value as a
+// token: a subslice of the input with the value's exact bytes, and no white space around them.
 //
-// [Validate] and [Scanner] take untrusted text and check all of RFC 8259, UTF-8
-// included, in one pass. Everything else takes tokens that have passed that
-// check. Given anything else those functions return nonsense, but never panic.
+// [Validate] and [Scanner] accept untrusted text. They check all of RFC 8259, including UTF-8, in
+// one pass. All other functions expect tokens that have passed that check. For any other input
+// their results are meaningless, but they never panic.
 //
-// JSON allows an object to repeat a name. Iteration yields every occurrence;
-// [Lookup] returns the first.
+// JSON allows an object to repeat a name. Iteration yields every occurrence, and [Lookup] returns
+// the first.
+//
+// Read this file first. grammar.go has the validating loops behind Scanner. token.go, text.go and
+// index.go work on validated tokens.
 package jsonscan
 
 import "math"
@@ -19,7 +22,7 @@ func Validate(text []byte) error {
 	return s.Finish()
 }
 
-// Scanner validates a text while its caller walks the parts that matter:
+// Scanner validates a text while its caller visits the parts that it needs:
 //
 //	s.Reset(text)
 //	if s.Enter(Object) {
@@ -31,9 +34,9 @@ func Validate(text []byte) error {
 //	}
 //	err := s.Finish()
 //
-// The caller consumes each value once: with Value, with Skip, or with Enter and
-// a loop that runs to its end. After a fault every loop ends and Value returns
-// nil, so nothing read may be trusted until Finish has returned nil.
+// The caller must consume each value exactly once: with Value, with Skip, or with Enter and a loop
+// that runs to its end. After a syntax error, every loop ends and Value returns nil. The caller
+// must not trust anything that it has read until Finish has returned nil.
 type Scanner struct {
 	text        []byte
 	pos         int
@@ -65,10 +68,12 @@ func (s *Scanner) Enter(kind Kind) bool {
 	return true
 }
 
-// Element moves to the next value of the entered array, or leaves the array.
+// Element moves to the next value of the entered array. At the end of the array, it leaves the
+// array and returns false.
 func (s *Scanner) Element() bool { return s.nextItem(']') }
 
-// Member moves to the next value of the entered object, or leaves the object.
+// Member moves to the next value of the entered object. At the end of the object, it leaves the
+// object and returns false.
 func (s *Scanner) Member() bool {
 	b, start := s.text, s.pos+1
 	if s.justEntered || byteAt(b, s.pos) != ',' || byteAt(b, start) != '"' || s.errCode != noError {
@@ -93,6 +98,8 @@ func (s *Scanner) Member() bool {
 	return true
 }
 
+// nextItem moves to the next element or member of the current container. If it finds the closing
+// bracket closer instead, it leaves the container and returns false.
 func (s *Scanner) nextItem(closer byte) bool {
 	if s.errCode != noError {
 		return false
@@ -126,7 +133,7 @@ func (s *Scanner) Value() []byte {
 	b, start := s.text, s.pos
 	if byteAt(b, start) != '"' {
 		s.pos, s.errCode = scanValue(b, start, s.depth, nil)
-	} else if i := plainEnd(b, start+1); byteAt(b, i) == '"' { // most values, and not worth a call
+	} else if i := plainEnd(b, start+1); byteAt(b, i) == '"' { // Most values are plain strings, so this case avoids a call.
 		s.pos = i + 1
 	} else {
 		s.pos, s.errCode = scanStringRest(b, i)
@@ -137,7 +144,8 @@ func (s *Scanner) Value() []byte {
 	return s.text[start:s.pos:s.pos]
 }
 
-// IndexedValue is Value that, for an object, also fills in ix.
+// IndexedValue is like Value. If the value is an object, it also records the object's members in
+// ix.
 func (s *Scanner) IndexedValue(ix *Index) []byte {
 	ix.Forget()
 	start := s.pos
@@ -155,15 +163,15 @@ func (s *Scanner) IndexedValue(ix *Index) []byte {
 	return token
 }
 
-// Rest returns the text from the next value on, unchecked.
+// Rest returns the text that has not been consumed yet. That text is not validated.
 func (s *Scanner) Rest() []byte { return s.text[s.pos:] }
 
-// Skip consumes the next value without checking it. The caller has found that
-// Rest starts with the n bytes of an object, array or string that was valid at this depth before.
-// Just after Enter, they may also be whole items, without the comma behind them.
+// Skip consumes the next n bytes without validating them. The caller must know that these bytes are
+// an object, array or string that has been validated before, at the same depth. Directly after
+// Enter, the bytes may also be one or more whole items, without the comma that follows them.
 func (s *Scanner) Skip(n int) { s.pos, s.justEntered = s.pos+n, false }
 
-// Finish checks that nothing follows the value, and returns the first fault as an [*Error].
+// Finish checks that nothing follows the value, and returns the first syntax error as an [*Error].
 func (s *Scanner) Finish() error {
 	if s.errCode == noError {
 		if s.pos = spaceEnd(s.text, s.pos); s.pos < len(s.text) {

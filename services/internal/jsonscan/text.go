@@ -6,9 +6,9 @@ import (
 	"unicode/utf8"
 )
 
-// Text returns what a string token says, and any other token as it is, so that
-// 1 and "1" agree. The result is part of the token unless that has escapes:
-// then it is appended to *scratch, which the caller truncates when it likes.
+// Text returns the unescaped text of a string token. It returns any other token unchanged, so 1 and
+// "1" give the same text. If the token has no escapes, the result is a subslice of the token.
+// Otherwise the result is appended to *scratch, and is valid until the caller truncates *scratch.
 func Text(token []byte, scratch *[]byte) []byte {
 	if KindOf(token) != String {
 		return token
@@ -37,9 +37,9 @@ func AppendText(dst, token []byte) []byte {
 	}
 }
 
-// Equal reports whether token is a string that says text.
+// Equal reports whether token is a string whose unescaped text equals text.
 func Equal[S string | []byte](token []byte, text S) bool {
-	if len(token) < len(text)+2 || token[0] != '"' { // unescaping never lengthens
+	if len(token) < len(text)+2 || token[0] != '"' { // Unescaping never makes a string longer.
 		return false
 	}
 	body, n := stripQuotes(token), 0
@@ -102,7 +102,7 @@ func hasEscape(body []byte) bool { return bytes.IndexByte(body, '\\') >= 0 }
 
 var shortEscapes = [256]byte{'"': '"', '\\': '\\', '/': '/', 'b': '\b', 'f': '\f', 'n': '\n', 'r': '\r', 't': '\t'}
 
-// escapeAt decodes the escape whose backslash is at i. It returns -1 for a malformed one.
+// escapeAt decodes the escape whose backslash is at offset i. r is -1 if the escape is malformed.
 func escapeAt(b []byte, i int) (r rune, size int) {
 	if c := shortEscapes[byteAt(b, i+1)]; c != 0 {
 		return rune(c), 2
@@ -123,7 +123,7 @@ func escapeAt(b []byte, i int) (r rune, size int) {
 	return r, 6
 }
 
-// runeAt is escapeAt that also joins a surrogate pair.
+// runeAt is like escapeAt, and also joins the two escapes of a surrogate pair into one rune.
 func runeAt(b []byte, i int) (r rune, size int) {
 	r, size = escapeAt(b, i)
 	if utf16.IsSurrogate(r) && byteAt(b, i+size) == '\\' {

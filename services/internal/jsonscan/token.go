@@ -10,7 +10,7 @@ import (
 // Kind is a token's JSON type.
 type Kind uint8
 
-// The kinds. Absent is that of a nil token, such as a failed Lookup returns.
+// The kinds. Absent is the kind of a nil token, which Lookup returns for a missing member.
 const (
 	Absent Kind = iota
 	Null
@@ -38,7 +38,7 @@ func KindOf(token []byte) Kind { return kinds[byteAt(token, 0)] }
 func Int(token []byte) (int64, bool) {
 	var n int64
 	for i, c := range token {
-		if c-'0' > 9 || i == 18 { // a sign, no integer, or enough digits to overflow
+		if c-'0' > 9 || i == 18 { // The token has a sign, is not an integer, or might overflow.
 			return parseInt(token)
 		}
 		n = 10*n + int64(c-'0')
@@ -86,7 +86,8 @@ func Elements(array []byte) iter.Seq[[]byte] {
 	}
 }
 
-// memberAfter reads the member behind the brace or comma at i, and finds the next separator.
+// memberAfter reads the member that follows the opening brace or comma at offset i. next is the
+// offset of the comma or closing brace after the member. value is nil if no member follows.
 func memberAfter(b []byte, i int) (name, value []byte, next int) {
 	start := spaceEnd(b, i+1)
 	if byteAt(b, start) != '"' {
@@ -97,7 +98,8 @@ func memberAfter(b []byte, i int) (name, value []byte, next int) {
 	return b[start:end:end], value, next
 }
 
-// valueAfter reads the value behind the separator at i, and finds the next separator.
+// valueAfter reads the value that follows the opening bracket, colon or comma at offset i. next is
+// the offset of the comma or closing bracket after the value. value is nil if no value follows.
 func valueAfter(b []byte, i int) (value []byte, next int) {
 	start := spaceEnd(b, i+1)
 	end := start
@@ -109,14 +111,15 @@ func valueAfter(b []byte, i int) (value []byte, next int) {
 	case Object, Array:
 		end, _ = scanValue(b, start, 0, nil)
 	default:
-		for end < len(b) && b[end] > ' ' && b[end] != ',' && b[end]|0x20 != '}' { // or ']'
+		for end < len(b) && b[end] > ' ' && b[end] != ',' && b[end]|0x20 != '}' { // |0x20 makes ']' match too.
 			end++
 		}
 	}
 	return b[start:end:end], spaceEnd(b, end)
 }
 
-// stringEnd continues from inside a valid string to just past its closing quote.
+// stringEnd continues from an offset inside a valid string, and returns the offset just after the
+// closing quote.
 func stringEnd(b []byte, i int) int {
 	for i < len(b) {
 		if i+8 <= len(b) {

@@ -1,12 +1,16 @@
-// Package expr evaluates CEL expressions over JSON that is never decoded as a whole.
+// Package expr evaluates CEL expressions over JSON, without decoding the whole JSON value.
 //
-// It differs from plain CEL where that would be silently wrong for rows:
-// numbers are exact decimals, text that spells a number compares as that
-// number, and null behaves much as in SQL. Plain paths and simple conditions
-// never enter the interpreter, and allocate nothing.
+// It differs from standard CEL where standard CEL would silently give wrong results for database
+// rows: numbers are exact decimals, a string such as "1.5" compares as a number with other numbers,
+// and null behaves much as in SQL.
 //
-// One goroutine compiles. After that an Env and its expressions may be shared,
-// and each goroutine evaluates with Vars of its own.
+// A "plain path" is an expression that only selects members, such as row.common.uid. Plain paths
+// (vars.go) and simple conditions (fastpath.go) are evaluated without CEL's interpreter, and
+// allocate nothing. Any other expression is rewritten (syntax.go) to use this package's operators
+// (operators.go), and is then interpreted. Read [Env.Compile] first.
+//
+// Only one goroutine may compile. After that, goroutines may share an Env and its expressions, but
+// each goroutine needs its own Vars.
 package expr
 
 import (
@@ -25,14 +29,16 @@ import (
 
 // The limits of one expression.
 const (
-	// MaxLength is in characters.
+	// MaxLength is the longest source text, in characters.
 	MaxLength = 10_000
-	// MaxCost is in CEL's units: about one for each operation, and for each ten bytes of text that it handles.
+	// MaxCost limits an expression that has a loop. It is in CEL's cost units: about one unit for
+	// each operation, and one for each ten bytes of text that the operation handles.
 	MaxCost = 100_000
-	// MaxValueBytes bounds a result, and any text on the way to it.
+	// MaxValueBytes limits the size of a result, and of each intermediate string.
 	MaxValueBytes = 16 << 20
 )
 
+// baseEnv returns the CEL environment that all expressions share. Compile adds the variables to it.
 var baseEnv = sync.OnceValues(func() (*cel.Env, error) {
 	return cel.NewEnv(append(append(operatorFunctions(), timeFunctions()...),
 		cel.Variable(textualVariable, cel.BoolType),
@@ -41,8 +47,8 @@ var baseEnv = sync.OnceValues(func() (*cel.Env, error) {
 		ext.Strings())...)
 })
 
-// Env compiles expressions that share their reading of the variables: an object
-// is scanned once, however many plain paths lead into it.
+// Env compiles a group of expressions over the same variables. It collects the plain paths of all
+// these expressions, so that one scan of an object finds the members for all of them.
 type Env struct {
 	variables  map[string]*Variable
 	fieldCount int
@@ -54,7 +60,8 @@ type Variable struct {
 	celType *cel.Type
 }
 
-// Declare adds a variable. Its kind is String, Number for an integer, or Absent for any.
+// Declare adds a variable. kind is String for a string, Number for an integer, or Absent for a
+// value of any type.
 func (e *Env) Declare(name string, kind jsonscan.Kind) *Variable {
 	v := &Variable{field{name: name, slot: e.fieldCount}, cel.DynType}
 	v.root = &v.field
@@ -74,19 +81,24 @@ func (e *Env) Declare(name string, kind jsonscan.Kind) *Variable {
 
 // Expr is a compiled expression.
 type Expr struct {
-	// Path is set for a plain path, such as row.common.uid. It starts with the variable.
+	// Path is set if the expression is a plain path, such as row.common.uid. Its first element is
+	// the variable's name.
 	Path []string
-	// Reads lists the paths whose values the result may be made from.
+	// Reads lists the paths whose values the expression reads. A path that is only tested with
+	// has() is not listed.
 	Reads [][]string
-	// Compares lists the texts that a variable is tested against with ==, != or in.
+	// Compares maps a variable's name to the string literals that the expression compares the
+	// variable with, using ==, != or in.
 	Compares map[string][]string
 
 	source     string
 	resultType *cel.Type
 	program    cel.Program
-	field      *field
-	constant   []byte
-	fastPath   fastPath
+	// Each of these is set if the expression has a form that can skip the interpreter: field for a
+	// plain path, constant for a literal, and fastPath for a simple condition.
+	field    *field
+	constant []byte
+	fastPath fastPath
 }
 
 // Compile compiles an expression that may use the named variables.
@@ -117,7 +129,7 @@ func (e *Env) Compile(source string, variables ...string) (*Expr, error) {
 		return nil, compileError(issues, variables)
 	}
 	options := []cel.ProgramOption{cel.EvalOptions(cel.OptOptimize)}
-	if hasLoop { // Without a loop each operation runs once, and counting would take longer than the work.
+	if hasLoop { // Without a loop, each operation runs once, and tracking its cost would take longer than running it.
 		options = append(options, cel.CostTracking(costEstimator{}), cel.CostLimit(MaxCost))
 	}
 	x.resultType = tree.OutputType()
@@ -125,19 +137,22 @@ func (e *Env) Compile(source string, variables ...string) (*Expr, error) {
 	return x, err
 }
 
+// compileError turns the first of CEL's issues into an error. For an unknown name, it adds the list
+// of variables as a hint.
 func compileError(issues *cel.Issues, variables []string) error {
 	first := issues.Errors()[0]
 	message := strings.Replace(first.Message, " (in container '')", "; the variables are "+strings.Join(variables, ", ")+", and text needs quotes", 1)
 	return fmt.Errorf("%s (at character %d of the expression)", message, first.Location.Column()+1)
 }
 
-// May says whether the result can be of a kind, Bool or Array, as far as is known before it runs.
+// May reports whether the result can have the given kind, judging by its type at compile time. kind
+// must be Bool or Array.
 func (x *Expr) May(kind jsonscan.Kind) bool {
 	want := map[jsonscan.Kind]types.Kind{jsonscan.Bool: types.BoolKind, jsonscan.Array: types.ListKind}[kind]
 	return x.resultType.Kind() == types.DynKind || x.resultType.Kind() == want
 }
 
-// IsCondition says whether the result is known to be true or false.
+// IsCondition reports whether the result is known at compile time to be a boolean.
 func (x *Expr) IsCondition() bool { return x.resultType.Kind() == types.BoolKind }
 
 // Test evaluates a condition. Null counts as false.
@@ -157,16 +172,17 @@ func (x *Expr) Test(v *Vars) (bool, error) {
 	return false, errorf("the result is of type %s, expected true or false", result.Type().TypeName())
 }
 
-// JSON returns the result as a token, or nil if it is absent. A plain path
-// gives the bytes as they were sent, even a placeholder. Any other result may
-// be built in *scratch, which it overwrites.
+// JSON evaluates the expression, and returns the result as a JSON token, or nil if the result is
+// absent. A plain path returns the original bytes of the value, even if the value is a column's
+// placeholder (see [Expr.Placeholder]). Any other result may be built in *scratch, which JSON
+// overwrites.
 func (x *Expr) JSON(v *Vars, scratch *[]byte) ([]byte, error) {
 	switch {
 	case x.field != nil:
 		if len(x.Path) > 2 && v.isUnavailable(x.field) {
 			return nil, unavailableError(x.Path[1])
 		}
-		if columns := v.slots[x.field.slot].unavailable; len(columns) > 0 { // The whole row.
+		if columns := v.slots[x.field.slot].unavailable; len(columns) > 0 { // The path is a whole row that has placeholders.
 			return nil, unavailableError(columns[0])
 		}
 		return v.token(x.field), nil
@@ -186,12 +202,15 @@ func (x *Expr) JSON(v *Vars, scratch *[]byte) ([]byte, error) {
 	return *scratch, err
 }
 
-// Token is JSON for a plain path, where the source left out no column.
+// Token is a faster form of [Expr.JSON]. The expression must be a plain path, and the row must have
+// no unavailable columns.
 func (x *Expr) Token(v *Vars) []byte { return v.token(x.field) }
 
-// Placeholder says whether x is a plain path to a column that the source left out.
+// Placeholder reports whether x is a plain path to, or into, an unavailable column. Such a column
+// holds a placeholder, because the source left out its unchanged value.
 func (x *Expr) Placeholder(v *Vars) bool { return x.field != nil && v.isUnavailable(x.field) }
 
+// interpret evaluates the expression with CEL's interpreter.
 func (x *Expr) interpret(v *Vars) (ref.Val, error) {
 	result, _, err := x.program.Eval((*activation)(v))
 	if err != nil {
@@ -200,7 +219,7 @@ func (x *Expr) interpret(v *Vars) (ref.Val, error) {
 	return result, nil
 }
 
-// Error is why an expression failed on a record. It holds none of the record's values.
+// Error says why an expression failed on a record. It holds none of the record's values.
 type Error struct {
 	message string
 	// Unavailable says that the expression needed a column that the source left out.
@@ -215,7 +234,8 @@ func unavailableError(column string) *Error {
 	return &Error{fmt.Sprintf("needs column %q, which the source left out as unchanged; give the table REPLICA IDENTITY FULL", column), true}
 }
 
-// redactError rewords the interpreter's errors, many of which quote what they were given.
+// redactError replaces an error of the interpreter with an Error that holds no row data. Many of
+// the interpreter's errors quote the values that caused them.
 func (x *Expr) redactError(err error) *Error {
 	if own, ok := errors.AsType[*Error](err); ok {
 		return own
@@ -237,7 +257,8 @@ func (x *Expr) redactError(err error) *Error {
 	return errorf("a function was given a value that it cannot convert or use")
 }
 
-// mentionsMember says whether the expression itself spells out a member's name.
+// mentionsMember reports whether a member's name appears in the expression's source. Such a name is
+// safe to quote in an error. Any other name may have come from row data.
 func (x *Expr) mentionsMember(member string) bool {
 	return strings.Contains(x.source, "."+member) || strings.Contains(x.source, `"`+member+`"`) || strings.Contains(x.source, "'"+member+"'")
 }

@@ -23,6 +23,7 @@ func compileWithRow(t *testing.T, source, row string, unavailable ...string) (*E
 	return x, vars
 }
 
+// result returns the expression's result as JSON, or "error: " and the error's text.
 func result(x *Expr, vars *Vars) string {
 	token, err := x.JSON(vars, new([]byte))
 	if err != nil {
@@ -31,6 +32,8 @@ func result(x *Expr, vars *Vars) string {
 	return string(token)
 }
 
+// checkResults evaluates each expression in cases on row, and compares the result with the expected
+// text. An expected error needs to match only the start of the actual error.
 func checkResults(t *testing.T, row string, textual bool, cases map[string]string) {
 	t.Helper()
 	for source, want := range cases {

@@ -12,11 +12,12 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/jsonscan"
 )
 
-// A shortcut decides a simple condition straight from the bytes. Where it is
-// not sure, as for an absent member, the interpreter decides.
+// fastPath evaluates a simple condition directly on the JSON bytes. If decided is false, as when a
+// compared member is absent, the result means nothing and the caller must use the interpreter.
 type fastPath func(*Vars) (result, decided bool)
 
-// fastPathFor returns nil unless e is made of has(), comparisons of a path with literals, !, && and ||.
+// fastPathFor returns the fast path for a condition, or nil if there is none. The condition may use
+// only has(), comparisons of a plain path with literals, !, && and ||.
 func (e *Env) fastPathFor(node ast.Expr) fastPath {
 	if f := e.fieldAt(pathInHas(node)); f != nil {
 		return func(v *Vars) (bool, bool) { return v.token(f) != nil, !v.isUnavailable(f) }
@@ -42,7 +43,7 @@ func negated(inner fastPath) fastPath {
 	}
 }
 
-// andOr is || if decisive is true, and && if it is false.
+// andOr combines two fast paths with || if isOr is true, and with && otherwise.
 func andOr(first, second fastPath, isOr bool) fastPath {
 	if first == nil || second == nil {
 		return nil
@@ -55,8 +56,12 @@ func andOr(first, second fastPath, isOr bool) fastPath {
 	}
 }
 
+// matcher compares a token with one literal. decided is false if only the interpreter can compare
+// them.
 type matcher func(token []byte) (same, decided bool)
 
+// equalsAnyOf returns a fast path that tests whether the value at path equals any of the literals.
+// It returns nil if the path or a literal is not supported.
 func (e *Env) equalsAnyOf(path []string, literals []ref.Val) fastPath {
 	f := e.fieldAt(path)
 	if f == nil {
@@ -82,6 +87,8 @@ func (e *Env) equalsAnyOf(path []string, literals []ref.Val) fastPath {
 	}
 }
 
+// matcherFor returns the matcher for a null, string or integer literal, and nil for any other
+// literal.
 func matcherFor(literal ref.Val) matcher {
 	switch want := literal.(type) {
 	case types.Null:
@@ -101,7 +108,8 @@ func matcherFor(literal ref.Val) matcher {
 	return nil
 }
 
-// isPlainNatural says whether text is the only way to write its number without a sign, point or exponent.
+// isPlainNatural reports whether text is a number of only digits, with no leading zero. Such a
+// number equals an integer only if their texts are equal.
 func isPlainNatural(text []byte) bool {
 	for _, c := range text {
 		if c < '0' || c > '9' {

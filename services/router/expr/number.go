@@ -12,13 +12,16 @@ import (
 )
 
 const (
-	// maxDigits bounds a number's length and exponent, and so the time of any sum.
+	// maxDigits limits a number's length and exponent, and with them the time that a calculation
+	// can take.
 	maxDigits = 1000
 	// quotientDigits is the precision of a division, as in decimal128.
 	quotientDigits = 34
 )
 
 var (
+	// exactContext fails instead of rounding. divisionContext rounds, because a quotient may never
+	// end.
 	exactContext    = &apd.Context{Precision: maxDigits, MaxExponent: maxDigits, MinExponent: -maxDigits, Traps: apd.DefaultTraps | apd.Inexact}
 	divisionContext = &apd.Context{Precision: quotientDigits, MaxExponent: maxDigits, MinExponent: -maxDigits, Traps: apd.DefaultTraps, Rounding: apd.RoundHalfEven}
 
@@ -26,10 +29,10 @@ var (
 	numberPattern = regexp.MustCompile(`^-?\d*\.?\d+([eE][-+]?\d+)?`)
 )
 
-// decimal is any number but an int64.
+// decimal is an exact number as a CEL value. It is used for the numbers that are not an int64.
 type decimal struct {
 	value *apd.Decimal
-	// text is the number as it was sent, if it was.
+	// text is the number's original text in the JSON. It is empty for a computed number.
 	text string
 }
 
@@ -62,7 +65,7 @@ func isNumber(v ref.Val) bool {
 	return false
 }
 
-// asDecimal converts a number, or text that spells one.
+// asDecimal converts a number, or a string that holds a number, to a decimal.
 func asDecimal(v ref.Val) (decimal, bool) {
 	switch n := v.(type) {
 	case decimal:
@@ -79,7 +82,9 @@ func asDecimal(v ref.Val) (decimal, bool) {
 	return decimal{}, false
 }
 
-// intOrDecimal returns an integer as an Int where it fits, which is what CEL's functions take.
+// intOrDecimal returns value as an Int if it has no digits after the point and fits an int64,
+// because CEL's own functions accept only Ints. Otherwise it returns a decimal, with -0 changed to
+// 0.
 func intOrDecimal(value *apd.Decimal) ref.Val {
 	if value.Exponent >= 0 {
 		if n, err := value.Int64(); err == nil {
@@ -90,6 +95,7 @@ func intOrDecimal(value *apd.Decimal) ref.Val {
 	return decimal{value: value}
 }
 
+// calculate applies one of CEL's arithmetic operators. Only a division can round.
 func calculate(operator string, a, b decimal) ref.Val {
 	result := new(apd.Decimal)
 	var err error

@@ -13,7 +13,7 @@ import (
 	"github.com/cockroachdb/apd/v3"
 )
 
-// Names that start with ownPrefix can't be typed in an expression. Only rewrite uses them.
+// A user cannot write a name that starts with @ in an expression. Only rewrite inserts such names.
 const (
 	internalPrefix  = "@row:"
 	textualVariable = "@textual"
@@ -22,11 +22,13 @@ const (
 	truthFunction   = internalPrefix + "truth"
 )
 
-// replacement stands in for one of CEL's operators or functions.
+// replacement is this package's version of one of CEL's operators or functions. rewrite changes
+// each call of the original into a call of the replacement.
 type replacement struct {
 	result *cel.Type
-	// arity counts the operands. With 3, the last says whether the first two
-	// are columns of a textual source, and so may be numbers in disguise.
+	// arity is the number of arguments. An operator with arity 3 has two operands and a flag that
+	// rewrite adds. The flag is true if both operands may be columns of a source that sends all
+	// values as strings (see Vars.Textual). The strings may then really be numbers.
 	arity int
 	call  func(args ...ref.Val) ref.Val
 }
@@ -52,6 +54,7 @@ var replacements = map[string]replacement{
 	overloads.TypeConvertString: conversion(types.StringType),
 }
 
+// operatorFunctions declares decimal(), the truth function and all replacements to CEL.
 func operatorFunctions() []cel.EnvOption {
 	dyn := []*cel.Type{cel.DynType, cel.DynType, cel.DynType, cel.DynType}
 	all := []cel.EnvOption{
@@ -67,7 +70,8 @@ func operatorFunctions() []cel.EnvOption {
 	return all
 }
 
-// costEstimator charges the replacements by the size of their operands, as CEL does its own operators.
+// costEstimator computes the cost of a replacement from the size of its arguments, as CEL does for
+// its own operators.
 type costEstimator struct{}
 
 func (costEstimator) CallCost(function, _ string, args []ref.Val, _ ref.Val) *uint64 {
@@ -88,6 +92,7 @@ func (costEstimator) CallCost(function, _ string, args []ref.Val, _ ref.Val) *ui
 	return &cost
 }
 
+// toDecimal implements decimal(). Null stays null.
 func toDecimal(v ref.Val) ref.Val {
 	if d, ok := asDecimal(v); ok {
 		return intOrDecimal(new(apd.Decimal).Set(d.value))
@@ -98,6 +103,8 @@ func toDecimal(v ref.Val) ref.Val {
 	return errorValue("decimal() needs a number, or text that spells one")
 }
 
+// conversion returns the replacement for int(), double() or string(). Unlike CEL's own functions,
+// these accept a decimal, and int() accepts a string such as "59.90".
 func conversion(to *types.Type) replacement {
 	return replacement{to, 1, func(v ...ref.Val) ref.Val {
 		if to == types.IntType && v[0].Type() == types.StringType {
@@ -116,7 +123,8 @@ func not(v ref.Val) ref.Val {
 	return v
 }
 
-// asBool also reads the forms in which MySQL's booleans arrive.
+// asBool converts a boolean. It also accepts the forms in which MySQL's booleans arrive: 0, 1, "0",
+// "1", "false" and "true".
 func asBool(v ref.Val) (truth, ok bool) {
 	switch v := v.(type) {
 	case types.Bool:
@@ -130,7 +138,8 @@ func asBool(v ref.Val) (truth, ok bool) {
 	return false, false
 }
 
-// toTruth reads a column as an operand of !, &&, || or ?:. Null counts as false.
+// toTruth converts a column to a boolean, for use as an operand of !, &&, || or ?:. Null counts as
+// false.
 func toTruth(v ref.Val) ref.Val {
 	if truth, ok := asBool(v); ok || v == types.NullValue {
 		return types.Bool(truth)
@@ -138,7 +147,8 @@ func toTruth(v ref.Val) ref.Val {
 	return errorValue("a value of type %s is used as true or false", v.Type().TypeName())
 }
 
-// compareNumbers compares two numbers, or texts that spell them.
+// compareNumbers compares two values that are numbers, or strings that hold numbers. ok is false if
+// either value is anything else.
 func compareNumbers(a, b ref.Val) (order int, ok bool) {
 	if x, ok := a.(types.Int); ok {
 		if y, ok := b.(types.Int); ok {
@@ -153,6 +163,8 @@ func compareNumbers(a, b ref.Val) (order int, ok bool) {
 	return x.value.Cmp(y.value), true
 }
 
+// equal implements ==. If one operand is a boolean, the other is converted with asBool. Otherwise,
+// if one operand is a number, both are compared as numbers. Values of different types are unequal.
 func equal(a, b ref.Val) ref.Val {
 	switch {
 	case types.IsError(a):
@@ -197,6 +209,7 @@ func equalLists(a, b traits.Lister) ref.Val {
 	return same
 }
 
+// isIn implements the operator in. Nothing is in null.
 func isIn(element, collection ref.Val) ref.Val {
 	switch c := collection.(type) {
 	case types.Null:
@@ -214,7 +227,8 @@ func isIn(element, collection ref.Val) ref.Val {
 	return errorValue("in needs a list or an object, not %s", collection.Type().TypeName())
 }
 
-// hasPath follows a whole path, where CEL's own fails if a step before the last is absent.
+// hasPath implements has(). It returns false if any member on the path is absent. CEL's own has()
+// fails if a member before the last is absent. The names in path are joined by pathSeparator.
 func hasPath(value ref.Val, path string) ref.Val {
 	for name := range strings.SplitSeq(path, pathSeparator) {
 		if types.IsError(value) {
@@ -231,6 +245,7 @@ func hasPath(value ref.Val, path string) ref.Val {
 	return types.True
 }
 
+// ordering returns the replacement for <, <=, > or >=. A comparison with null is false.
 func ordering(holds func(order int) bool) replacement {
 	return replacement{cel.BoolType, 3, func(v ...ref.Val) ref.Val {
 		a, b := v[0], v[1]
@@ -251,6 +266,8 @@ func ordering(holds func(order int) bool) replacement {
 	}}
 }
 
+// add implements +, which adds numbers and concatenates strings or lists. If textualColumns is true
+// and both strings hold numbers, the user could mean either operation, so add fails.
 func add(a, b ref.Val, textualColumns bool) ref.Val {
 	adder, ok := a.(traits.Adder)
 	if !ok || isNumber(a) || isNumber(b) || b == types.NullValue {
@@ -275,6 +292,8 @@ func subtract(a, b ref.Val) ref.Val {
 	return arithmetic(operators.Subtract, a, b)
 }
 
+// arithmetic applies an operator to two numbers, or to strings that hold numbers. The result is
+// null if an operand is null.
 func arithmetic(operator string, a, b ref.Val) ref.Val {
 	if a == types.NullValue || b == types.NullValue {
 		return types.NullValue

@@ -31,6 +31,7 @@ func pathOf(e ast.Expr) []string {
 	return nil
 }
 
+// pathTo returns the path of a member of object, or nil if object is not a plain path.
 func pathTo(object ast.Expr, member string) []string {
 	if path := pathOf(object); path != nil {
 		return append(path, member)
@@ -38,7 +39,7 @@ func pathTo(object ast.Expr, member string) []string {
 	return nil
 }
 
-// pathInHas returns the path in has(path), or nil.
+// pathInHas returns the path if e is has(path), and nil otherwise.
 func pathInHas(e ast.Expr) []string {
 	if e.Kind() != ast.SelectKind || !e.AsSelect().IsTestOnly() {
 		return nil
@@ -46,6 +47,7 @@ func pathInHas(e ast.Expr) []string {
 	return pathTo(e.AsSelect().Operand(), e.AsSelect().FieldName())
 }
 
+// pathsRead computes Expr.Reads. For row.a.b it lists only the whole path, not row or row.a.
 func pathsRead(root ast.Expr) (paths [][]string) {
 	covered := map[int64]bool{}
 	ast.PreOrderVisit(root, ast.NewExprVisitor(func(e ast.Expr) {
@@ -61,7 +63,8 @@ func pathsRead(root ast.Expr) (paths [][]string) {
 	return paths
 }
 
-// splitComparison takes apart `path == literal`, `path != literal` and `path in [literals]`. For anything else, path is nil.
+// splitComparison returns the parts of `path == literal`, `path != literal` or `path in
+// [literals]`. For any other expression, path is nil.
 func splitComparison(e ast.Expr) (path []string, literals []ref.Val) {
 	call := e.AsCall()
 	var operands []ast.Expr
@@ -82,6 +85,7 @@ func splitComparison(e ast.Expr) (path []string, literals []ref.Val) {
 	return pathOf(call.Args()[0]), literals
 }
 
+// comparedTexts computes Expr.Compares.
 func comparedTexts(root ast.Expr) map[string][]string {
 	texts := map[string][]string{}
 	ast.PreOrderVisit(root, ast.NewExprVisitor(func(e ast.Expr) {
@@ -95,10 +99,12 @@ func comparedTexts(root ast.Expr) map[string][]string {
 	return texts
 }
 
+// constantOf returns the JSON token of a string, integer, boolean or null literal. It returns nil
+// for any other expression.
 func constantOf(e ast.Expr) []byte {
 	switch literal := e.AsLiteral().(type) {
 	case types.String, types.Int, types.Bool, types.Null:
-		token, _ := appendJSON(nil, literal) // These always have a form in JSON.
+		token, _ := appendJSON(nil, literal) // appendJSON cannot fail for these types.
 		return token
 	}
 	return nil
@@ -147,9 +153,12 @@ func (r *rewriter) visit(e ast.Expr) {
 	}
 }
 
-// accumulator is a macro's own variable. It needs no replacement, and CEL grows it in place.
+// accumulator is the variable in which a CEL macro, such as map or all, collects its result.
+// Operations on it are not rewritten: they need no replacement, and CEL's own + appends to the
+// accumulator without copying it.
 const accumulator = "@result"
 
+// convertToBool wraps each operand that may be a column in a call of toTruth.
 func (r *rewriter) convertToBool(operands []ast.Expr) {
 	for i, operand := range operands {
 		if mayBeColumn(operand) && operand.AsIdent() != accumulator {
@@ -158,6 +167,8 @@ func (r *rewriter) convertToBool(operands []ast.Expr) {
 	}
 }
 
+// replaceTextFunction rewrites a call of replace, join or format to use textReplacements, which
+// limit the size of the result. It adds the default for an omitted argument.
 func (r *rewriter) replaceTextFunction(e ast.Expr) {
 	call := e.AsCall()
 	name, args := call.FunctionName(), append([]ast.Expr{call.Target()}, call.Args()...)
@@ -175,6 +186,7 @@ func (r *rewriter) replaceTextFunction(e ast.Expr) {
 	}
 }
 
+// replaceOperator rewrites a call of an operator or conversion that has an entry in replacements.
 func (r *rewriter) replaceOperator(e ast.Expr) {
 	call := e.AsCall()
 	args := call.Args()
@@ -190,7 +202,8 @@ func (r *rewriter) replaceOperator(e ast.Expr) {
 	e.SetKindCase(r.NewCall(e.ID(), internalPrefix+call.FunctionName(), args...))
 }
 
-// mayBeColumn says whether an operand can be a value that is passed on as it was sent.
+// mayBeColumn reports whether an operand may be a column's value as the source sent it, and not a
+// literal or a computed value.
 func mayBeColumn(e ast.Expr) bool {
 	switch e.AsCall().FunctionName() {
 	case operators.Index, operators.Conditional, "orValue", "value":
@@ -199,7 +212,9 @@ func mayBeColumn(e ast.Expr) bool {
 	return e.Kind() == ast.SelectKind || e.Kind() == ast.IdentKind
 }
 
-// typedDigits returns a number as it was typed, since the parser has rounded it.
+// typedDigits returns a floating-point literal as the user typed it. CEL's parser keeps only the
+// rounded float64, so the digits are read from the source text. If those digits do not give the
+// same float64, typedDigits returns the text of the rounded value.
 func (r *rewriter) typedDigits(e ast.Expr, rounded float64) string {
 	at, _ := r.tree.SourceInfo().GetOffsetRange(e.ID())
 	text := numberPattern.FindString(strings.TrimLeft(string(r.source[at.Start:]), "- \t\r\n"))

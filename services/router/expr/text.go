@@ -10,14 +10,16 @@ import (
 	"cel.dev/cel-go/common/types/traits"
 )
 
-// CEL's replace, join and format can make gigabytes of a small record. These
-// work out the size first.
+// The names of the CEL string functions that textReplacements covers.
 const replaceFunction, joinFunction, formatFunction = "replace", "join", "format"
 
+// textReplacements limits the size of strings. CEL's replace, join and format can produce gigabytes
+// from a small record, so these replacements check the size before the string is built.
 var textReplacements = map[string]replacement{
 	replaceFunction: {cel.StringType, 4, replaceText},
 	joinFunction:    {cel.StringType, 2, joinTexts},
-	// This one passes format's arguments on.
+	// CEL's own format still runs. This function only checks the size of format's list of
+	// arguments, and returns the list unchanged.
 	formatFunction: {cel.DynType, 1, func(v ...ref.Val) ref.Val {
 		if _, err := appendJSON(nil, v[0]); errors.Is(err, errTooLarge) {
 			return types.WrapErr(err)
@@ -26,6 +28,7 @@ var textReplacements = map[string]replacement{
 	}},
 }
 
+// replaceText implements text.replace(old, new, limit). A negative limit means no limit.
 func replaceText(v ...ref.Val) ref.Val {
 	text, ok0 := v[0].(types.String)
 	old, ok1 := v[1].(types.String)
@@ -44,6 +47,7 @@ func replaceText(v ...ref.Val) ref.Val {
 	return types.String(strings.Replace(string(text), string(old), string(with), count))
 }
 
+// joinTexts implements list.join(separator).
 func joinTexts(v ...ref.Val) ref.Val {
 	const misuse = "join() needs a list of texts"
 	list, isList := v[0].(traits.Lister)

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"sync"
 	"time"
-	_ "time/tzdata" // For an image without zone files.
+	_ "time/tzdata" // Embeds the time zones, for a container image that has no zone files.
 
 	"cel.dev/cel-go/cel"
 	"cel.dev/cel-go/common/ast"
@@ -13,7 +13,7 @@ import (
 	"cel.dev/cel-go/common/types/ref"
 )
 
-// The functions on times. None reads the clock, so a replay gives the same result.
+// The time functions. They never read the clock, so a record that is read again gives the same result.
 const (
 	formatTimeFunction = "format_time"
 	ageFunction        = "age"
@@ -28,7 +28,8 @@ func timeFunctions() []cel.EnvOption {
 	}
 }
 
-// checkTimeLiterals finds a wrong zone or layout before it fails every record.
+// checkTimeLiterals checks the zones and layouts that are written as literals. A wrong one is then
+// reported at compile time, instead of failing on every record.
 func checkTimeLiterals(root ast.Expr) (err error) {
 	ast.PreOrderVisit(root, ast.NewExprVisitor(func(e ast.Expr) {
 		name, args := e.AsCall().FunctionName(), e.AsCall().Args()
@@ -50,7 +51,8 @@ var (
 	errZone = errorf("expected a time zone such as Asia/Shanghai, UTC or +08:00")
 )
 
-// Zone returns a time zone by its name or offset. It refuses the machine's own, on which replicas may differ.
+// Zone returns the time zone for a name or an offset, such as Asia/Shanghai or +08:00. It refuses
+// the machine's local zone, because that zone may differ between replicas.
 func Zone(name string) (*time.Location, error) {
 	if zone, ok := zones.Load(name); ok {
 		return zone.(*time.Location), nil
@@ -60,7 +62,8 @@ func Zone(name string) (*time.Location, error) {
 		_, offset := t.Zone()
 		zone, err = time.FixedZone(name, offset), nil
 	}
-	// A name is a path too, and other spellings of one would fill the cache.
+	// LoadLocation treats the name as a file path. Names with "." or "//" are refused, because they
+	// give endless spellings of one zone, which would fill the cache.
 	if err != nil || name == "" || name == "Local" || name == "localtime" || strings.Contains(name, ".") || strings.Contains(name, "//") {
 		return nil, errZone
 	}
@@ -70,7 +73,8 @@ func Zone(name string) (*time.Location, error) {
 
 var errTime = errorf("a time must be milliseconds since 1970, a timestamp or RFC 3339 text, in the years 1 to 9999")
 
-// timeIn converts a time that is not null.
+// timeIn converts v to a time in the named zone. v holds milliseconds since 1970, a CEL timestamp
+// or RFC 3339 text, and must not be null.
 func timeIn(v, zoneName ref.Val) (t time.Time, err error) {
 	zone, err := Zone(string(zoneName.(types.String)))
 	if err != nil {
@@ -98,7 +102,9 @@ func asInt(v ref.Val) (int64, bool) {
 	return int64(n), ok
 }
 
-// unwrapOptional unwraps an optional. It reports false for null or nothing, which the caller passes on as its result.
+// unwrapOptional returns the value inside an optional, or v itself if v is not an optional. It
+// returns false for null and for an empty optional. The caller then returns that value as its own
+// result.
 func unwrapOptional(v ref.Val) (ref.Val, bool) {
 	if optional, ok := v.(*types.Optional); ok {
 		if !optional.HasValue() {
@@ -109,6 +115,7 @@ func unwrapOptional(v ref.Val) (ref.Val, bool) {
 	return v, v != types.NullValue
 }
 
+// formatTime implements format_time(time, layout, zone).
 func formatTime(args ...ref.Val) ref.Val {
 	v, ok := unwrapOptional(args[0])
 	if !ok {
@@ -130,8 +137,9 @@ var (
 	errLayout  = errorf("a layout needs some of %%Y, %%m, %%d, %%H, %%M, %%S and %%z, such as %%Y-%%m-%%d, and no other %% but %%%%")
 )
 
+// appendTime appends t in a layout with strftime's directives, such as %Y-%m-%d.
 func appendTime(dst []byte, t time.Time, layout string) ([]byte, error) {
-	if !strings.Contains(layout, "%") { // Such as yyyy-MM-dd, which would come out as it is.
+	if !strings.Contains(layout, "%") { // A layout such as yyyy-MM-dd would be copied to the output unchanged.
 		return nil, errLayout
 	}
 	for {
@@ -146,7 +154,8 @@ func appendTime(dst []byte, t time.Time, layout string) ([]byte, error) {
 	}
 }
 
-// age counts whole years. A birthday on 29 February passes on 1 March in other years.
+// age implements age(birthday, time, zone), in whole years. In years without a 29 February, a
+// birthday on that day counts from 1 March. The result is null for an invalid or future birthday.
 func age(args ...ref.Val) ref.Val {
 	birthday, ok := unwrapOptional(args[0])
 	if !ok {
@@ -171,7 +180,8 @@ func age(args ...ref.Val) ref.Val {
 	return types.Int(years)
 }
 
-// dateOf reads a date as Maxwell and Canal write it, or as Debezium does: days since 1970.
+// dateOf reads a date. Maxwell and Canal write text that starts with YYYY-MM-DD, and Debezium
+// writes the number of days since 1970.
 func dateOf(v ref.Val) (time.Time, bool) {
 	const maxDays = 100_000
 	if days, ok := v.(types.Int); ok {

@@ -14,6 +14,8 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/jsonscan"
 )
 
+// valueOf converts a JSON token to a CEL value. An object's members are converted only when they
+// are used.
 func valueOf(token []byte) ref.Val {
 	switch jsonscan.KindOf(token) {
 	case jsonscan.Bool:
@@ -35,8 +37,8 @@ func valueOf(token []byte) ref.Val {
 	return types.NullValue
 }
 
-// object is a JSON object as a CEL map. It searches its bytes for the first few
-// members asked of it, and then indexes them, so that a loop stays linear.
+// object is a JSON object as a CEL map. Each of the first few lookups scans the object's bytes.
+// After that, the object builds an index, so that a loop over its members takes linear time.
 type object struct {
 	token       []byte
 	unavailable []string
@@ -45,7 +47,7 @@ type object struct {
 	index       map[string]member
 }
 
-// member has a value once it has been asked for.
+// member is an entry of an object's index. value is nil until the member's first lookup.
 type member struct {
 	token []byte
 	value ref.Val
@@ -75,6 +77,8 @@ func (o *object) Find(key ref.Val) (ref.Val, bool) {
 	return valueOf(token), token != nil
 }
 
+// indexed builds the index if there is none yet, and returns o. For a repeated name, the first
+// member wins.
 func (o *object) indexed() *object {
 	if o.index != nil {
 		return o
@@ -100,7 +104,8 @@ func (o *object) Contains(key ref.Val) ref.Val {
 	return types.Bool(found)
 }
 
-// Iterator goes in the order of the text, so that a replay gives the same result.
+// Iterator yields the names in the order of the JSON text, so that a record that is read again
+// gives the same result.
 func (o *object) Iterator() traits.Iterator {
 	return types.NewStringList(types.DefaultTypeAdapter, o.indexed().names).Iterator()
 }
@@ -124,10 +129,13 @@ func (o *object) ConvertToType(t ref.Type) ref.Val {
 	return errorValue("an object cannot be converted to %s", t.TypeName())
 }
 
+// errorValue returns an *Error as a CEL value, which is how a CEL function fails.
 func errorValue(format string, args ...any) ref.Val { return types.WrapErr(errorf(format, args...)) }
 
 var errTooLarge = errorf("makes a value larger than %d MiB", MaxValueBytes>>20)
 
+// appendJSON appends a CEL value as JSON. It stops with errTooLarge if dst is already longer than
+// MaxValueBytes before a value or a nested value.
 func appendJSON(dst []byte, value ref.Val) ([]byte, error) {
 	if len(dst) > MaxValueBytes {
 		return dst, errTooLarge
@@ -188,7 +196,8 @@ func appendList(dst []byte, list traits.Lister) (_ []byte, err error) {
 	return append(dst, ']'), nil
 }
 
-// appendMap sorts the members, as a CEL map has no order and a replay must give the same bytes.
+// appendMap sorts the members by name. A CEL map has no order, and a record that is read again must
+// give the same bytes.
 func appendMap(dst []byte, m traits.Mapper) (_ []byte, err error) {
 	var names []types.String
 	for _, key := range elementsOf(m) {

@@ -10,13 +10,15 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/jsonscan"
 )
 
-// field is a variable, or a member that some plain path leads to or through.
+// field is a node in the tree of all plain paths of an Env. The root is a variable, and every other
+// node is a member of its parent. The field's current value is in Vars.slots[slot].
 type field struct {
 	name         string
 	slot         int
 	root, parent *field
 	children     map[string]*field
-	// childList holds the children again, to search without hashing while they are few.
+	// childList holds the same fields as children. For up to maxLinearSearch children, searching
+	// this list is faster than hashing the name.
 	childList []*field
 }
 
@@ -34,7 +36,8 @@ func (f *field) child(name []byte) *field {
 	return nil
 }
 
-// fieldAt returns nil for no path, or for one that starts at no variable.
+// fieldAt returns the field for a path, and adds it to the tree if it is new. It returns nil if
+// path is nil or does not start with a declared variable.
 func (e *Env) fieldAt(path []string) *field {
 	if path == nil || e.variables[path[0]] == nil {
 		return nil
@@ -54,11 +57,12 @@ func (e *Env) fieldAt(path []string) *field {
 	return f
 }
 
-// Vars holds the variables' values, and what has been read of them.
+// Vars holds the current values of the variables, and caches the members that were found in them.
 type Vars struct {
-	// Textual says that every column is a string, whatever its type in the database.
+	// Textual is true if the source sends every column as a string, whatever its type in the
+	// database.
 	Textual bool
-	// Index, if set, is that of one variable's value.
+	// Index is optional. It makes reading faster for the variable whose value it covers.
 	Index *jsonscan.Index
 
 	env         *Env
@@ -67,12 +71,17 @@ type Vars struct {
 	nameBuffer  []byte
 }
 
-// A slot's token and scan count only if made under the current value of their variable.
+// slot holds the value of one field.
+//
+// Each call of Vars.Set gives a variable a new version number. token is valid only if tokenVersion
+// equals the current version of the field's variable. In the same way, scanVersion says whether the
+// field's members have been scanned. Set therefore does not have to clear the members' slots.
 type slot struct {
 	token                     []byte
 	tokenVersion, scanVersion uint64
 	unavailable               []string
-	// value is a variable as the interpreter has seen it. Keeping it spares each element of a row another reading of the row.
+	// value caches a variable as a CEL value. Without the cache, a route that evaluates expressions
+	// for each element of an array would parse the row again for every element.
 	value ref.Val
 }
 
@@ -81,7 +90,8 @@ func (e *Env) NewVars() *Vars {
 	return &Vars{env: e, slots: make([]slot, e.fieldCount)}
 }
 
-// Set gives a variable a valid JSON token, whose members named in unavailable hold a placeholder.
+// Set sets a variable to a valid JSON token. unavailable names the token's members that hold a
+// placeholder instead of their value.
 func (v *Vars) Set(variable *Variable, token []byte, unavailable ...string) {
 	v.lastVersion++
 	v.slots[variable.slot] = slot{token: token, tokenVersion: v.lastVersion, unavailable: unavailable}
@@ -99,7 +109,8 @@ func (v *Vars) token(f *field) []byte {
 	return nil
 }
 
-// scanMembers finds all the wanted members of an object in one pass.
+// scanMembers scans an object once, and fills the slots of all the field's children. For a repeated
+// name, the first member wins.
 func (v *Vars) scanMembers(object *field, version uint64) {
 	wanted := len(object.children)
 	for name, value := range v.Index.Members(v.token(object)) {
@@ -116,7 +127,8 @@ func (v *Vars) scanMembers(object *field, version uint64) {
 	v.slots[object.slot].scanVersion = version
 }
 
-// isUnavailable says whether a field is, or lies within, a column that holds a placeholder.
+// isUnavailable reports whether a field is a column that holds a placeholder, or is inside such a
+// column.
 func (v *Vars) isUnavailable(f *field) bool {
 	columns := v.slots[f.root.slot].unavailable
 	if len(columns) == 0 || f.parent == nil {
@@ -128,7 +140,7 @@ func (v *Vars) isUnavailable(f *field) bool {
 	return slices.Contains(columns, f.name)
 }
 
-// activation shows Vars to the interpreter.
+// activation adapts Vars to the interface through which CEL's interpreter reads variables.
 type activation Vars
 
 func (a *activation) Parent() interpreter.Activation { return nil }

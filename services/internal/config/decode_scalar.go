@@ -13,7 +13,8 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 )
 
-// parseScalar converts the text of one value. Its errors never quote the text, which may be a secret.
+// parseScalar expands the environment variables in text, and converts the result to the field's
+// type. Its errors never quote the text, which may be a secret.
 func parseScalar(text string, field protoreflect.FieldDescriptor) (protoreflect.Value, error) {
 	text, err := expandEnv(text)
 	if err != nil {
@@ -50,7 +51,7 @@ func isDuration(field protoreflect.FieldDescriptor) bool {
 	return field.Message() != nil && field.Message().FullName() == "google.protobuf.Duration"
 }
 
-// ParseDuration is time.ParseDuration with whole days, such as 7d, as well.
+// ParseDuration is like time.ParseDuration, and also accepts whole days, such as 7d.
 func ParseDuration(text string) (time.Duration, error) {
 	if count, ok := strings.CutSuffix(text, "d"); ok {
 		days, err := strconv.ParseInt(count, 10, 16)
@@ -61,8 +62,9 @@ func ParseDuration(text string) (time.Duration, error) {
 
 var envReference = regexp.MustCompile(`\$(\$?)\{([A-Za-z_][A-Za-z0-9_]*)(:-[^}]*)?\}`)
 
-// expandEnv replaces ${NAME} and ${NAME:-default}; $${NAME} stays as ${NAME}. It
-// runs after the YAML is parsed, so a variable's value is always plain text.
+// expandEnv replaces ${NAME} and ${NAME:-default} with the environment variable's value. $${NAME}
+// becomes the literal text ${NAME}. expandEnv runs after the YAML is parsed, so a variable's value
+// is never read as YAML.
 func expandEnv(text string) (string, error) {
 	var err error
 	return envReference.ReplaceAllStringFunc(text, func(ref string) string {
