@@ -32,7 +32,7 @@ class Offsets:
         self._opened: dict[Partition, flow_pb2.Position] = {}
 
     def open(self, p: Partition) -> flow_pb2.Position:
-        """Return where the group stood when it first asked, or after the latest seek."""
+        """Return the group's position. Ask the keeper on the first call, and again after a seek."""
         if p not in self._opened:
             asked = offset_keeper_pb2.OpenPartition(topic=p.topic, partition=p.number)
             request = offset_keeper_pb2.OpenRequest(group=self._group, partitions=[asked])
@@ -43,7 +43,7 @@ class Offsets:
         return self._opened[p]
 
     def commit(self, p: Partition, next_offset: int) -> None:
-        """Record that everything below next_offset is done, on the timeline that open gave."""
+        """Record that all records below next_offset are done, on the timeline that open returned."""
         position = flow_pb2.Position(timeline=self._opened[p].timeline, offset=next_offset)
         moved = flow_pb2.PartitionPositions(topic=p.topic, partition=p.number, sinks={SINK: position})
         try:
@@ -51,10 +51,11 @@ class Offsets:
         except grpc.RpcError as error:
             if error.code() != grpc.StatusCode.FAILED_PRECONDITION:
                 raise
-            del self._opened[p]  # A seek came first, so open again.
+            del self._opened[p]  # A seek has started a new timeline, so the partition must be opened again.
 
 
 def handle(offsets: Offsets, response: router_pb2.TapResponse) -> None:
+    """Print an output and commit its record, unless the record is below the opened position."""
     p = Partition(response.source_topic, response.position.partition)
     offset = response.position.offset
     if offset >= offsets.open(p).offset:

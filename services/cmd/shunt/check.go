@@ -12,7 +12,7 @@ import (
 	"github.com/shunt-cdc/shunt/services/router"
 )
 
-func checkCommand(g *globals) *cobra.Command {
+func checkCommand(g *globalFlags) *cobra.Command {
 	var o preflight.Options
 	cmd := &cobra.Command{
 		Use:   "check",
@@ -41,7 +41,8 @@ func checkCommand(g *globals) *cobra.Command {
 	return cmd
 }
 
-func (g *globals) printChecks(cmd *cobra.Command, results []preflight.Result) error {
+// printChecks prints the results as a table, and returns an error if any check failed.
+func (g *globalFlags) printChecks(cmd *cobra.Command, results []preflight.Result) error {
 	var rows []output.Row
 	findings := 0
 	for _, r := range results {

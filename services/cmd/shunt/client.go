@@ -16,16 +16,17 @@ import (
 
 const callTimeout = 30 * time.Second
 
-// call makes calls to any one replica of a service, and words their error for people.
-func (g *globals) call(ctx context.Context, service string, calls func(context.Context, *grpc.ClientConn) error) error {
+// call connects to any one replica of a service, and runs calls with a deadline of callTimeout. It rewrites a
+// gRPC error with readableError.
+func (g *globalFlags) call(ctx context.Context, service string, calls func(context.Context, *grpc.ClientConn) error) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	return g.callAtLength(ctx, service, calls)
+	return g.callWithoutDeadline(ctx, service, calls)
 }
 
-// callAtLength is call without a deadline.
-func (g *globals) callAtLength(ctx context.Context, service string, calls func(context.Context, *grpc.ClientConn) error) error {
-	cfg, err := g.load()
+// callWithoutDeadline is call without a deadline.
+func (g *globalFlags) callWithoutDeadline(ctx context.Context, service string, calls func(context.Context, *grpc.ClientConn) error) error {
+	cfg, err := g.loadConfig()
 	if err != nil {
 		return err
 	}
@@ -34,10 +35,12 @@ func (g *globals) callAtLength(ctx context.Context, service string, calls func(c
 		return err
 	}
 	defer conn.Close()
-	return callError(cfg, service, calls(ctx, conn))
+	return readableError(cfg, service, calls(ctx, conn))
 }
 
-func callError(cfg *config.Config, service string, err error) error {
+// readableError turns a gRPC status into an error for a person to read. INVALID_ARGUMENT becomes a usageError.
+// Other kinds of error are returned unchanged.
+func readableError(cfg *config.Config, service string, err error) error {
 	s, isStatus := status.FromError(err)
 	switch {
 	case err == nil || !isStatus:

@@ -15,11 +15,12 @@ import (
 	"github.com/shunt-cdc/shunt/services/sinks"
 )
 
-// completionPatience is how long a person at the tab key waits for Kafka.
-const completionPatience = time.Second
+// completionTimeout is how long shell completion waits for Kafka. It is short, because a person is waiting.
+const completionTimeout = time.Second
 
-// addCompletion completes flags by their names, in a command and all below it.
-func (g *globals) addCompletion(cmd *cobra.Command) {
+// addCompletion registers shell completion for the flags of cmd and of all its subcommands. The name of a flag
+// decides which values are offered.
+func (g *globalFlags) addCompletion(cmd *cobra.Command) {
 	for name, complete := range map[string]cobra.CompletionFunc{
 		"output": cobra.FixedCompletions(output.Formats, cobra.ShellCompDirectiveNoFileComp),
 		"format": cobra.FixedCompletions(config.Formats, cobra.ShellCompDirectiveNoFileComp),
@@ -28,17 +29,17 @@ func (g *globals) addCompletion(cmd *cobra.Command) {
 		"sinks": func(_ *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
 			return completeList(sinks.Names(), typed)
 		},
-		"topic": g.fromFile(sourceTopics),
-		"route": g.fromFile(routeNames),
+		"topic": g.completeFromConfig(sourceTopics),
+		"route": g.completeFromConfig(routeNames),
 	} {
-		_ = cmd.RegisterFlagCompletionFunc(name, complete) // It fails if there is no such flag, or that has its own.
+		_ = cmd.RegisterFlagCompletionFunc(name, complete) // This fails if cmd has no such flag, or if the flag has a completion already.
 	}
-	for _, below := range cmd.Commands() {
-		g.addCompletion(below)
+	for _, subcommand := range cmd.Commands() {
+		g.addCompletion(subcommand)
 	}
 }
 
-// completeList completes the last of several words with commas between.
+// completeList completes the last word of a comma-separated list.
 func completeList(words []string, typed string) ([]string, cobra.ShellCompDirective) {
 	var completions []string
 	for _, word := range words {
@@ -49,9 +50,10 @@ func completeList(words []string, typed string) ([]string, cobra.ShellCompDirect
 	return completions, cobra.ShellCompDirectiveNoFileComp
 }
 
-func (g *globals) fromFile(list func(context.Context, *config.Config) []string) cobra.CompletionFunc {
+// completeFromConfig returns a completion that offers the words that list finds in the pipeline file.
+func (g *globalFlags) completeFromConfig(list func(context.Context, *config.Config) []string) cobra.CompletionFunc {
 	return func(cmd *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
-		cfg, err := g.load()
+		cfg, err := g.loadConfig()
 		if err != nil {
 			return nil, cobra.ShellCompDirectiveNoFileComp
 		}
@@ -66,7 +68,7 @@ func routeNames(_ context.Context, cfg *config.Config) (names []string) {
 	return names
 }
 
-// sourceTopics asks Kafka only about patterns.
+// sourceTopics returns the names of the source topics. It asks Kafka only if a source has a topic pattern.
 func sourceTopics(ctx context.Context, cfg *config.Config) (names []string) {
 	for _, source := range cfg.Sources {
 		if source.Topic != "" {
@@ -81,8 +83,8 @@ func sourceTopics(ctx context.Context, cfg *config.Config) (names []string) {
 		return names
 	}
 	defer client.Close()
-	ctx, cancel := context.WithTimeout(ctx, completionPatience)
+	ctx, cancel := context.WithTimeout(ctx, completionTimeout)
 	defer cancel()
-	found, _ := kafkaconn.SourceTopics(ctx, client, cfg) // Without Kafka, the named ones still help.
+	found, _ := kafkaconn.SourceTopics(ctx, client, cfg) // If Kafka is down, the topics that the file names are still offered.
 	return slices.Compact(slices.Sorted(slices.Values(append(names, found.Names()...))))
 }

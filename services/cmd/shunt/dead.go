@@ -14,7 +14,7 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/config"
 )
 
-func deadCommand(g *globals) *cobra.Command {
+func deadCommand(g *globalFlags) *cobra.Command {
 	dead := &cobra.Command{
 		Use:   "dead",
 		Short: "List, show and replay dead letters",
@@ -25,23 +25,24 @@ func deadCommand(g *globals) *cobra.Command {
 	return dead
 }
 
-// withRouter sets no deadline, as these calls read whole topics.
-func (g *globals) withRouter(cmd *cobra.Command, calls func(context.Context, routerv1.RouterClient) error) error {
-	return g.callAtLength(cmd.Context(), config.Router, func(ctx context.Context, conn *grpc.ClientConn) error {
+// withRouter runs calls with a client of the router. It sets no deadline, because the calls about dead letters
+// read whole topics.
+func (g *globalFlags) withRouter(cmd *cobra.Command, calls func(context.Context, routerv1.RouterClient) error) error {
+	return g.callWithoutDeadline(cmd.Context(), config.Router, func(ctx context.Context, conn *grpc.ClientConn) error {
 		return calls(ctx, routerv1.NewRouterClient(conn))
 	})
 }
 
-func letterFilters(cmd *cobra.Command, route, reason *string) {
+func addLetterFilterFlags(cmd *cobra.Command, route, reason *string) {
 	cmd.Flags().StringVar(route, "route", "", "only the letters of the route with this `NAME`")
 	cmd.Flags().StringVar(reason, "reason", "", "only the letters with this `REASON`, such as MISSING_KEY")
 }
 
-func deadListCommand(g *globals) *cobra.Command {
+func deadListCommand(g *globalFlags) *cobra.Command {
 	request := &routerv1.ListDeadLettersRequest{}
 	var limit uint16
 	cmd := &cobra.Command{Use: "list", Short: "List the letters that are not replayed yet, newest first", Args: cobra.NoArgs}
-	letterFilters(cmd, &request.Route, &request.Reason)
+	addLetterFilterFlags(cmd, &request.Route, &request.Reason)
 	cmd.Flags().BoolVar(&request.IncludeReplayed, "replayed", false, "list the replayed ones too")
 	cmd.Flags().Uint16VarP(&limit, "limit", "n", 50, "stop after `N` letters; 0 for all")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
@@ -78,7 +79,8 @@ func writeLetters(p *output.Page, letters []*routerv1.DeadLetter) {
 	}
 }
 
-// letterSource is in the form that `shunt explain --at` takes.
+// letterSource returns the letter's source record as TOPIC/PARTITION/OFFSET, the form that `shunt explain
+// --at` takes.
 func letterSource(l *routerv1.DeadLetter) string {
 	if l.SourceTopic == "" {
 		return ""
@@ -86,7 +88,7 @@ func letterSource(l *routerv1.DeadLetter) string {
 	return fmt.Sprintf("%s/%d/%d", l.SourceTopic, l.Position.GetPartition(), l.Position.GetOffset())
 }
 
-func deadShowCommand(g *globals) *cobra.Command {
+func deadShowCommand(g *globalFlags) *cobra.Command {
 	return &cobra.Command{
 		Use: "show ID", Short: "Show one letter with its record", Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -128,7 +130,7 @@ func writeLetter(p *output.Page, l *routerv1.DeadLetter) {
 	}
 }
 
-func deadReplayCommand(g *globals) *cobra.Command {
+func deadReplayCommand(g *globalFlags) *cobra.Command {
 	request := &routerv1.ReplayDeadLettersRequest{}
 	cmd := &cobra.Command{
 		Use:   "replay [ID...]",
@@ -138,7 +140,7 @@ func deadReplayCommand(g *globals) *cobra.Command {
 			"Running it twice adds nothing. A key or document that the source has changed since is left as it is.\n" +
 			"It exits with 1 if a letter fails again, or its route no longer takes the record.",
 	}
-	letterFilters(cmd, &request.Route, &request.Reason)
+	addLetterFilterFlags(cmd, &request.Route, &request.Reason)
 	cmd.Flags().BoolVar(&request.All, "all", false, "replay every letter")
 	cmd.RunE = func(cmd *cobra.Command, ids []string) error {
 		if request.Ids = ids; len(ids) == 0 && request.Route == "" && request.Reason == "" && !request.All {
@@ -161,7 +163,8 @@ func deadReplayCommand(g *globals) *cobra.Command {
 	return cmd
 }
 
-func (g *globals) reportReplay(cmd *cobra.Command, all *routerv1.ReplayDeadLettersResponse) error {
+// reportReplay prints the results of a replay, and returns an error if any letter failed again.
+func (g *globalFlags) reportReplay(cmd *cobra.Command, all *routerv1.ReplayDeadLettersResponse) error {
 	var failed []output.Row
 	var written, superseded uint32
 	for _, r := range all.Results {

@@ -15,7 +15,7 @@ import (
 
 const defaultRate = 50
 
-func demoCommand(g *globals) *cobra.Command {
+func demoCommand(g *globalFlags) *cobra.Command {
 	var input demo.Input
 	var traffic demo.Traffic
 	cmd := &cobra.Command{
@@ -27,11 +27,11 @@ func demoCommand(g *globals) *cobra.Command {
 			"  shunt demo --input changes.jsonl -c shunt.yaml --tables DIM:TABLES=user_info,sku_info",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			// The services' own news would drown the demo's.
+			// Only errors are logged. The services' other log lines would hide the demo's output.
 			log := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelError}))
 			d := demo.Demo{Services: runAll, Out: os.Stdout, Log: log}
 			if cmd.Flags().Changed("input") {
-				return runInput(cmd, g, d, input)
+				return runDemoOnFile(cmd, g, d, input)
 			}
 			for _, name := range []string{"config", "format", "topic", "tables"} {
 				if cmd.Flags().Changed(name) {
@@ -44,7 +44,7 @@ func demoCommand(g *globals) *cobra.Command {
 			if traffic.Rate == 0 && traffic.Count == 0 {
 				return usageErrorf("--rate 0 needs --count, as the embedded servers keep everything in memory")
 			}
-			return d.Live(cmd.Context(), traffic)
+			return d.RunLive(cmd.Context(), traffic)
 		},
 	}
 	flags := cmd.Flags()
@@ -68,23 +68,24 @@ func addTrafficFlags(cmd *cobra.Command, traffic *demo.Traffic) {
 	cmd.Flags().Uint64Var(&traffic.Seed, "seed", 1, "the same seed gives the same rows")
 }
 
-func runInput(cmd *cobra.Command, g *globals, d demo.Demo, input demo.Input) (err error) {
+func runDemoOnFile(cmd *cobra.Command, g *globalFlags, d demo.Demo, input demo.Input) (err error) {
 	if input.Format != "" && !slices.Contains(config.Formats, input.Format) {
 		return usageErrorf("--format: expected one of %s", strings.Join(config.Formats, ", "))
 	}
-	// Only on request: a shunt.yaml that happens to lie here must not change the demo.
+	// The pipeline file is read only if --config is given. A shunt.yaml that happens to be in the current
+	// directory must not change the demo.
 	if cmd.Flags().Changed("config") {
-		if input.Config, err = g.load(); err != nil {
+		if input.Config, err = g.loadConfig(); err != nil {
 			return err
 		}
 	}
-	if err = d.File(cmd.Context(), input); errors.As(err, new(demo.FlagError)) {
+	if err = d.RunFile(cmd.Context(), input); errors.As(err, new(demo.FlagError)) {
 		return usageError{err}
 	}
 	return err
 }
 
-func trafficCommand(g *globals) *cobra.Command {
+func trafficCommand(g *globalFlags) *cobra.Command {
 	var traffic demo.Traffic
 	cmd := &cobra.Command{
 		Use:   "traffic -c FILE",
@@ -100,7 +101,7 @@ func trafficCommand(g *globals) *cobra.Command {
 			if traffic.Rate < 0 || traffic.Count < 0 {
 				return errNegativeTraffic
 			}
-			cfg, err := g.load()
+			cfg, err := g.loadConfig()
 			if err != nil {
 				return err
 			}

@@ -6,7 +6,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"maps"
 	"os"
 	"regexp"
 	"slices"
@@ -32,7 +31,7 @@ type explainOptions struct {
 	format             *output.Format
 }
 
-func explainCommand(g *globals) *cobra.Command {
+func explainCommand(g *globalFlags) *cobra.Command {
 	var o explainOptions
 	cmd := &cobra.Command{
 		Use:   "explain (--message JSON | --input FILE | --at TOPIC/PARTITION/OFFSET)",
@@ -67,12 +66,13 @@ func explainCommand(g *globals) *cobra.Command {
 
 var sourcePosition = regexp.MustCompile(`^(.+)/(\d{1,9})/(\d{1,18})$`)
 
-func (o *explainOptions) explainPosition(cmd *cobra.Command, g *globals) error {
+// explainPosition asks a running router to explain the source record that --at names.
+func (o *explainOptions) explainPosition(cmd *cobra.Command, g *globalFlags) error {
 	parts := sourcePosition.FindStringSubmatch(o.at)
 	if parts == nil {
 		return usageErrorf("--at: expected TOPIC/PARTITION/OFFSET, such as ODS_BASE_DB/0/1042")
 	}
-	partition, _ := strconv.ParseInt(parts[2], 10, 32) // The pattern has bounded both.
+	partition, _ := strconv.ParseInt(parts[2], 10, 32) // The pattern limits the digits of both numbers, so parsing cannot fail.
 	offset, _ := strconv.ParseInt(parts[3], 10, 64)
 	request := &routerv1.ExplainRequest{Topic: parts[1], Record: &routerv1.ExplainRequest_Position{
 		Position: &routerv1.SourcePosition{Partition: int32(partition), Offset: offset},
@@ -82,12 +82,14 @@ func (o *explainOptions) explainPosition(cmd *cobra.Command, g *globals) error {
 		if err != nil {
 			return err
 		}
-		return o.show(cmd.OutOrStdout(), 0, explanation)
+		return o.printExplanation(cmd.OutOrStdout(), 0, explanation)
 	})
 }
 
-func (o *explainOptions) explainMessages(cmd *cobra.Command, g *globals) error {
-	cfg, err := g.load()
+// explainMessages explains the messages of --message or --input. It compiles the routes in this process, so it
+// needs no running router.
+func (o *explainOptions) explainMessages(cmd *cobra.Command, g *globalFlags) error {
+	cfg, err := g.loadConfig()
 	if err != nil {
 		return err
 	}
@@ -111,10 +113,11 @@ func (o *explainOptions) explainMessages(cmd *cobra.Command, g *globals) error {
 		if err = cmp.Or(cmd.Context().Err(), err); err != nil {
 			return err
 		}
-		return o.show(cmd.OutOrStdout(), line.Number, explanation)
+		return o.printExplanation(cmd.OutOrStdout(), line.Number, explanation)
 	})
 }
 
+// parseSets returns the tables that --set gives for each table set.
 func (o *explainOptions) parseSets(cfg *config.Config) (map[string][]string, error) {
 	sets := map[string][]string{}
 	for _, flag := range o.sets {
@@ -127,6 +130,8 @@ func (o *explainOptions) parseSets(cfg *config.Config) (map[string][]string, err
 	return sets, nil
 }
 
+// eachMessage calls do with the message of --message, or with each line of --input. It stops at the first
+// error.
 func (o *explainOptions) eachMessage(cmd *cobra.Command, do func(lines.Line) error) error {
 	input := cmd.InOrStdin()
 	switch o.input {
@@ -152,33 +157,34 @@ func (o *explainOptions) eachMessage(cmd *cobra.Command, do func(lines.Line) err
 	return nil
 }
 
-// show prints an explanation. line is 0 for a message that came from no file.
-func (o *explainOptions) show(w io.Writer, line int, e *routerv1.ExplainResponse) error {
+// printExplanation prints the explanation of one message. line is the message's line number, or 0 if the
+// message did not come from a file.
+func (o *explainOptions) printExplanation(w io.Writer, line int, e *routerv1.ExplainResponse) error {
 	if o.format.JSON {
 		return output.JSON(w, struct {
 			Line        int            `json:"line,omitempty"`
 			Explanation output.Message `json:"explanation"`
 		}{line, output.Message{Message: e}})
 	}
-	var text bytes.Buffer // A tabwriter writes each cell by itself.
-	table, where := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0), ""
+	var text bytes.Buffer // Without a buffer, the tabwriter would make one write to w for each cell.
+	table, prefix := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0), ""
 	if line > 0 {
-		where = fmt.Sprintf("line %d: ", line)
+		prefix = fmt.Sprintf("line %d: ", line)
 	}
 	switch {
 	case e.Invalid != "":
-		fmt.Fprintf(table, "%sdead letter: not a valid %s message: %s\n", where, e.Format, e.Invalid)
+		fmt.Fprintf(table, "%sdead letter: not a valid %s message: %s\n", prefix, e.Format, e.Invalid)
 	case e.Control != "":
-		fmt.Fprintf(table, "%sa %s message, which has no row to route\n", where, e.Control)
+		fmt.Fprintf(table, "%sa %s message, which has no row to route\n", prefix, e.Control)
 	}
 	for _, row := range e.Rows {
 		name := strings.Join(slices.DeleteFunc([]string{row.Database, row.Schema, row.Table}, func(s string) bool { return s == "" }), ".")
-		fmt.Fprintf(table, "%s%s %s\n", where, printable(cmp.Or(name, "event")), row.Op)
+		fmt.Fprintf(table, "%s%s %s\n", prefix, printable(cmp.Or(name, "event")), row.Op)
 		for _, route := range row.Routes {
-			showRoute(table, route)
+			writeRouteExplanation(table, route)
 		}
 	}
-	_ = table.Flush() // A buffer takes all.
+	_ = table.Flush() // Writing to a buffer cannot fail.
 	_, err := text.WriteTo(w)
 	return err
 }
@@ -187,41 +193,13 @@ var verdictWords = map[routerv1.Verdict]string{
 	routerv1.Verdict_VERDICT_TAKEN: "taken", routerv1.Verdict_VERDICT_SKIPPED: "skipped", routerv1.Verdict_VERDICT_DEAD_LETTER: "dead letter",
 }
 
-func showRoute(table io.Writer, r *routerv1.RouteExplanation) {
-	var facts []string
+func writeRouteExplanation(table io.Writer, r *routerv1.RouteExplanation) {
+	var details []string
 	if r.Reason != "" {
-		facts = append(facts, r.Reason+": "+printable(r.Detail))
+		details = append(details, r.Reason+": "+printable(r.Detail))
 	}
 	for _, o := range r.Outputs {
-		facts = append(facts, describeOutput(o))
+		details = append(details, describeOutput(o))
 	}
-	fmt.Fprintf(table, "  %s\t%s\t%s\n", r.Route, verdictWords[r.Verdict], cmp.Or(strings.Join(facts, "\n\t\t"), "each found no element"))
-}
-
-func describeOutput(o *routerv1.Output) string {
-	words := []string{o.Sink}
-	switch {
-	case o.Topic != "" && o.Key == nil:
-		words = append(words, o.Topic)
-	case o.Topic != "":
-		words = append(words, o.Topic, "key="+printable(*o.Key))
-	case o.Index != "" && o.Value == nil:
-		return o.Sink + " DELETE " + o.Index + " id=" + printable(o.GetKey())
-	case o.Index != "":
-		words = append(words, o.Index, "id="+printable(o.GetKey()))
-	case o.Value == nil:
-		return o.Sink + " DEL " + printable(o.GetKey())
-	default:
-		words = append(words, "SET", printable(o.GetKey()))
-	}
-	for _, name := range slices.Sorted(maps.Keys(o.Headers)) {
-		words = append(words, printable(name+":"+o.Headers[name]))
-	}
-	if o.Ttl != nil {
-		words = append(words, "ttl="+o.Ttl.AsDuration().String())
-	}
-	if len(o.KeepColumns) > 0 {
-		words = append(words, "keeping="+printable(strings.Join(o.KeepColumns, ",")))
-	}
-	return strings.Join(append(words, printable(o.GetValue())), " ")
+	fmt.Fprintf(table, "  %s\t%s\t%s\n", r.Route, verdictWords[r.Verdict], cmp.Or(strings.Join(details, "\n\t\t"), "each found no element"))
 }

@@ -16,33 +16,34 @@ import (
 
 const maxExportBytes = 16 << 20
 
-// export is the file that export writes and import reads.
+// export is the JSON file that `shunt offsets export` writes and `shunt offsets import` reads.
 type export struct {
 	Version    int               `json:"version"`
 	Group      string            `json:"group"`
 	Partitions []exportPartition `json:"partitions"`
 }
 
-// exportPartition's numbers are pointers, so that one left out is an error rather than 0.
+// exportPartition is one partition of an export. Its numbers are pointers, so that a missing number is an
+// error and is not read as 0.
 type exportPartition struct {
 	Topic     string `json:"topic"`
 	Partition *int32 `json:"partition"`
 	Offset    *int64 `json:"offset"`
-	// Except has the sinks that are not at Offset.
+	// Except has the offsets of the sinks that are not at Offset, by sink name.
 	Except map[string]*int64 `json:"except,omitempty"`
 }
 
-func exportCommand(g *globals) *cobra.Command {
-	var s selection
+func exportCommand(g *globalFlags) *cobra.Command {
+	var filter partitionFilter
 	cmd := &cobra.Command{
 		Use: "export", Short: "Write the offsets as JSON, for import", Example: "  shunt offsets export > offsets.json",
-		Args: cobra.NoArgs, PreRunE: s.check,
+		Args: cobra.NoArgs, PreRunE: filter.validate,
 		RunE: g.withKeeper(func(cmd *cobra.Command, _ []string, k *keeperClient) error {
-			resp, err := s.get(cmd, k)
+			resp, err := filter.getOffsets(cmd, k)
 			if err != nil {
 				return err
 			}
-			file, err := newExport(k.group(s.group), resp.Partitions)
+			file, err := newExport(k.groupOrDefault(filter.group), resp.Partitions)
 			if err != nil {
 				return err
 			}
@@ -51,7 +52,7 @@ func exportCommand(g *globals) *cobra.Command {
 			return encoder.Encode(file)
 		}),
 	}
-	s.addFlags(cmd)
+	filter.addFlags(cmd)
 	return cmd
 }
 
@@ -65,7 +66,8 @@ func newExport(group string, partitions []*keeperv1.PartitionOffsets) (export, e
 		if p.Offset == nil {
 			return file, fmt.Errorf("%s: the offsets hash holds no offset; see: shunt status", mark.PartitionOf(p))
 		}
-		// A seek made before the first start stands for all sinks that it doesn't name.
+		// A seek before the first start stores a position under the name "*". That position applies to every sink
+		// that has no position of its own.
 		if all := p.Sinks["*"]; all != nil && !p.Edited {
 			entry.Offset = &all.Offset
 		}
@@ -79,33 +81,34 @@ func newExport(group string, partitions []*keeperv1.PartitionOffsets) (export, e
 	return file, nil
 }
 
-func importCommand(g *globals) *cobra.Command {
-	var s selection
+func importCommand(g *globalFlags) *cobra.Command {
+	var filter partitionFilter
 	var o seekOptions
 	cmd := &cobra.Command{
 		Use:   "import FILE",
 		Short: "Seek to the offsets in a file from export, or - for standard input",
-		Args:  cobra.ExactArgs(1), PreRunE: s.check,
+		Args:  cobra.ExactArgs(1), PreRunE: filter.validate,
 		RunE: g.withKeeper(func(cmd *cobra.Command, args []string, k *keeperClient) error {
 			file, err := readExport(cmd.InOrStdin(), args[0])
 			if err != nil {
 				return usageErrorf("%s: %w", args[0], err)
 			}
-			if s.group == "" && file.Group != k.group("") {
-				return usageErrorf("%s has the offsets of group %q; to give them to the pipeline's, add --group %s", args[0], file.Group, k.group(""))
+			if filter.group == "" && file.Group != k.groupOrDefault("") {
+				return usageErrorf("%s has the offsets of group %q; to give them to the pipeline's, add --group %s", args[0], file.Group, k.groupOrDefault(""))
 			}
-			partitions, err := file.destinations()
+			partitions, err := file.seekPartitions()
 			if err != nil {
 				return usageErrorf("%s: %w", args[0], err)
 			}
-			return o.run(cmd, g, k, &keeperv1.SeekRequest{Group: k.group(s.group), Partitions: partitions})
+			return o.run(cmd, g, k, &keeperv1.SeekRequest{Group: k.groupOrDefault(filter.group), Partitions: partitions})
 		}),
 	}
-	cmd.Flags().StringVar(&s.group, "group", "", "the consumer `GROUP` that gets the offsets (default: the pipeline's)")
+	cmd.Flags().StringVar(&filter.group, "group", "", "the consumer `GROUP` that gets the offsets (default: the pipeline's)")
 	o.addFlags(cmd)
 	return cmd
 }
 
+// readExport reads and checks the named file. For the name "-" it reads input.
 func readExport(input io.Reader, name string) (file export, err error) {
 	if name != "-" {
 		opened, err := os.Open(name)
@@ -136,20 +139,21 @@ func readExport(input io.Reader, name string) (file export, err error) {
 	return file, nil
 }
 
-func (e export) destinations() ([]*keeperv1.SeekPartition, error) {
+// seekPartitions converts the file's partitions into those of a seek request.
+func (e export) seekPartitions() ([]*keeperv1.SeekPartition, error) {
 	var all []*keeperv1.SeekPartition
 	for i, p := range e.Partitions {
 		if p.Partition == nil || p.Offset == nil {
 			return nil, fmt.Errorf("partitions[%d]: partition and offset are required", i)
 		}
-		destination := &keeperv1.SeekPartition{Topic: p.Topic, Partition: *p.Partition, Offset: p.Offset, Except: map[string]int64{}}
+		target := &keeperv1.SeekPartition{Topic: p.Topic, Partition: *p.Partition, Offset: p.Offset, Except: map[string]int64{}}
 		for sink, offset := range p.Except {
 			if offset == nil {
 				return nil, fmt.Errorf("partitions[%d]: except has no offset for %q", i, sink)
 			}
-			destination.Except[sink] = *offset
+			target.Except[sink] = *offset
 		}
-		all = append(all, destination)
+		all = append(all, target)
 	}
 	return all, nil
 }

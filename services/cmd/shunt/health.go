@@ -17,7 +17,7 @@ import (
 
 const healthTimeout = 3 * time.Second
 
-func healthCommand(g *globals) *cobra.Command {
+func healthCommand(g *globalFlags) *cobra.Command {
 	var url string
 	cmd := &cobra.Command{
 		Use:   "health [SERVICE...]",
@@ -39,7 +39,7 @@ func healthCommand(g *globals) *cobra.Command {
 				names = config.ServiceNames
 			}
 			for _, name := range names {
-				if err := g.probe(ctx, name); err != nil {
+				if err := g.probeService(ctx, name); err != nil {
 					return err
 				}
 			}
@@ -50,13 +50,14 @@ func healthCommand(g *globals) *cobra.Command {
 	return cmd
 }
 
-func (g *globals) probe(ctx context.Context, service string) error {
-	cfg, err := g.load()
+// probeService checks the health of the service's replica on this host, at the replica's listen address.
+func (g *globalFlags) probeService(ctx context.Context, service string) error {
+	cfg, err := g.loadConfig()
 	if err != nil {
 		return err
 	}
 	if tls := cfg.Services.Tls; tls != nil {
-		// The certificate has the name that others dial.
+		// The certificate is for the host name that other services dial, and not for the listen address.
 		host, _, _ := net.SplitHostPort(cfg.Addresses(service)[0])
 		tls.ServerName = cmp.Or(tls.ServerName, host)
 	}
@@ -71,7 +72,7 @@ func (g *globals) probe(ctx context.Context, service string) error {
 	if err == nil && resp.Status != healthv1.HealthCheckResponse_SERVING {
 		return fmt.Errorf("the %s at %s is not serving; its log says why", service, settings.Address)
 	}
-	return callError(cfg, service, err)
+	return readableError(cfg, service, err)
 }
 
 func probeURL(ctx context.Context, url string) error {

@@ -14,7 +14,7 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/cli/overview"
 )
 
-func pauseCommand(g *globals) *cobra.Command {
+func pauseCommand(g *globalFlags) *cobra.Command {
 	var timeout time.Duration
 	cmd := &cobra.Command{
 		Use:   "pause",
@@ -26,7 +26,7 @@ func pauseCommand(g *globals) *cobra.Command {
 			if err := k.cfg.RequireSources(); err != nil {
 				return err
 			}
-			resp, err := k.Pause(cmd.Context(), &keeperv1.PauseRequest{Group: k.group("")})
+			resp, err := k.Pause(cmd.Context(), &keeperv1.PauseRequest{Group: k.groupOrDefault("")})
 			if err != nil {
 				return err
 			}
@@ -45,11 +45,13 @@ func pauseCommand(g *globals) *cobra.Command {
 	return cmd
 }
 
+// waitDrained waits until every partition has drained for the current pause. It fails after the timeout, if no
+// ingest responds, or if the flow has drained but is halted.
 func (k *keeperClient) waitDrained(ctx context.Context, timeout time.Duration) error {
-	limited, cancel := context.WithTimeout(ctx, timeout)
+	waitCtx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	for {
-		s := k.overview.Take(ctx)
+		s := k.overview.Snapshot(ctx)
 		undrained := slices.DeleteFunc(slices.Clone(s.Partitions), func(p overview.Partition) bool { return p.Drained })
 		switch {
 		case len(undrained) == 0 && s.State == overview.Halted:
@@ -58,17 +60,17 @@ func (k *keeperClient) waitDrained(ctx context.Context, timeout time.Duration) e
 			return nil
 		case s.State == overview.Stopped:
 			return errors.New("no ingest answers, to confirm that it has drained")
-		case !nextPoll(limited):
+		case !waitForNextPoll(waitCtx):
 			return fmt.Errorf("%d of %s have not drained; see: shunt status", len(undrained), plural(len(s.Partitions), "partition"))
 		}
 	}
 }
 
-func resumeCommand(g *globals) *cobra.Command {
+func resumeCommand(g *globalFlags) *cobra.Command {
 	return &cobra.Command{
 		Use: "resume", Short: "Go on after a pause", Args: cobra.NoArgs,
 		RunE: g.withKeeper(func(cmd *cobra.Command, _ []string, k *keeperClient) error {
-			resp, err := k.Resume(cmd.Context(), &keeperv1.ResumeRequest{Group: k.group("")})
+			resp, err := k.Resume(cmd.Context(), &keeperv1.ResumeRequest{Group: k.groupOrDefault("")})
 			if err != nil {
 				return err
 			}

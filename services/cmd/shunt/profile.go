@@ -6,11 +6,12 @@ import (
 	"runtime/pprof"
 )
 
-// profileVariable names a file for a CPU profile of a service's whole life.
+// profileVariable is the environment variable that names a file for a CPU profile. The profile covers the
+// service from start to exit.
 const profileVariable = "SHUNT_CPU_PROFILE"
 
-// profiled calls run, under the profiler if the environment asks for it.
-func profiled(run func() error) error {
+// withCPUProfile calls run. If profileVariable is set, it records a CPU profile during the call.
+func withCPUProfile(run func() error) error {
 	path := os.Getenv(profileVariable)
 	if path == "" {
 		return run()

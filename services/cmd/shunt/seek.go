@@ -23,8 +23,8 @@ func (o *seekOptions) addFlags(cmd *cobra.Command) {
 	cmd.Flags().BoolVar(&o.wait, "wait", false, "wait until the sinks have reached what is now the end")
 }
 
-func seekCommand(g *globals) *cobra.Command {
-	var s selection
+func seekCommand(g *globalFlags) *cobra.Command {
+	var filter partitionFilter
 	var o seekOptions
 	req := &keeperv1.SeekRequest{}
 	cmd := &cobra.Command{
@@ -34,24 +34,26 @@ func seekCommand(g *globals) *cobra.Command {
 			"The pipeline may be running, halted or stopped.",
 		Example: "  shunt offsets seek --to -1h --dry-run\n" +
 			"  shunt offsets seek --to earliest --sinks redis --wait   # rebuild the dimensions, republish no fact",
-		Args: cobra.NoArgs, PreRunE: s.check,
+		Args: cobra.NoArgs, PreRunE: filter.validate,
 		RunE: g.withKeeper(func(cmd *cobra.Command, _ []string, k *keeperClient) error {
 			if req.To == "" {
 				return usageErrorf("--to is empty")
 			}
-			req.Group, req.Topics, req.Partition = k.group(s.group), s.topics, s.number(cmd)
+			req.Group, req.Topics, req.Partition = k.groupOrDefault(filter.group), filter.topics, filter.partitionNumber(cmd)
 			return o.run(cmd, g, k, req)
 		}),
 	}
 	cmd.Flags().StringVar(&req.To, "to", "", "the `TARGET`: earliest, latest, an offset, an RFC 3339 time, a time ago, or current to undo an edit of the hash")
 	cmd.Flags().StringSliceVar(&req.Sinks, "sinks", nil, "only these `SINKS`: "+strings.Join(sinks.Names(), ", "))
 	cobra.CheckErr(cmd.MarkFlagRequired("to"))
-	s.addFlags(cmd)
+	filter.addFlags(cmd)
 	o.addFlags(cmd)
 	return cmd
 }
 
-func (o *seekOptions) run(cmd *cobra.Command, g *globals, k *keeperClient, req *keeperv1.SeekRequest) error {
+// run performs a seek. Without --yes, it first shows the result of a dry run and asks for confirmation. With
+// --dry-run, it only shows that result.
+func (o *seekOptions) run(cmd *cobra.Command, g *globalFlags, k *keeperClient, req *keeperv1.SeekRequest) error {
 	if o.dryRun || !o.yes {
 		req.DryRun = true
 		plan, err := k.Seek(cmd.Context(), req)
@@ -65,7 +67,9 @@ func (o *seekOptions) run(cmd *cobra.Command, g *globals, k *keeperClient, req *
 		if err := confirm(cmd, text); err != nil {
 			return err
 		}
-		req.To = plan.To // However long the answer took, -1h is the time that was shown.
+		// The dry run has turned a relative target, such as -1h, into a fixed time. The seek goes to that
+		// time, however long the person took to confirm.
+		req.To = plan.To
 	}
 	req.DryRun, req.RequestId = false, rand.Text()
 	done, err := k.Seek(cmd.Context(), req)
@@ -84,11 +88,12 @@ func (o *seekOptions) run(cmd *cobra.Command, g *globals, k *keeperClient, req *
 	return k.waitCaughtUp(cmd, req.Group, done.Partitions)
 }
 
+// writeSeeks writes how many records each sink repeats and skips. tense is "would" or "will".
 func writeSeeks(page *output.Page, seeks []*keeperv1.SinkSeek, tense string) {
 	var rows []output.Row
 	repeated, skipped := map[string]uint64{}, map[string]uint64{}
 	for _, s := range seeks {
-		sink := sinkNames(s.Sink)
+		sink := formatSinks(s.Sink)
 		rows = append(rows, output.Row{mark.PartitionOf(s), sink, s.From, s.To, s.Repeated, s.Skipped})
 		repeated[sink] += uint64(s.Repeated)
 		skipped[sink] += uint64(s.Skipped)

@@ -17,8 +17,9 @@ import (
 	"github.com/shunt-cdc/shunt/services/router"
 )
 
-// gcPercent is a command's GOGC. Most of a service's heap is buffers, which are cheap to collect, so it collects
-// more often than Go's default. An ingest's heap is so small that it would then collect at every other fetch.
+// gcPercent returns the default GOGC of a command. Most of a service's heap is buffers, which are cheap to
+// collect, so a service collects more often than Go's default. The ingest is the exception: its heap is so
+// small that the lower value would cause a collection at every second fetch.
 func gcPercent(command string) int {
 	if command == config.Ingest {
 		return 150
@@ -26,12 +27,12 @@ func gcPercent(command string) int {
 	return 60
 }
 
-// runner runs until ctx ends, drains, and returns.
-type runner func(ctx context.Context, cfg *config.Config, log *slog.Logger) error
+// runFunc runs one or more services until ctx ends. It then drains them and returns.
+type runFunc func(ctx context.Context, cfg *config.Config, log *slog.Logger) error
 
 var services = map[string]struct {
 	summary string
-	run     runner
+	run     runFunc
 }{
 	config.Ingest:       {"Run an ingest, which reads the source topics", ingest.Run},
 	config.Router:       {"Run a router, which applies the routes", router.Run},
@@ -39,25 +40,26 @@ var services = map[string]struct {
 	config.Publisher:    {"Run a publisher, which writes the outputs", publisher.Run},
 }
 
-func serviceCommands(g *globals) []*cobra.Command {
+func serviceCommands(g *globalFlags) []*cobra.Command {
 	commands := []*cobra.Command{serviceCommand(g, "run", "Run all four services in one process", runAll)}
 	for _, name := range config.ServiceNames {
-		commands = append(commands, serviceCommand(g, name, services[name].summary, named(name)))
+		commands = append(commands, serviceCommand(g, name, services[name].summary, runService(name)))
 	}
 	return commands
 }
 
-func serviceCommand(g *globals, name, summary string, run runner) *cobra.Command {
+func serviceCommand(g *globalFlags, name, summary string, run runFunc) *cobra.Command {
 	return &cobra.Command{
 		Use:   name,
 		Short: summary,
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			cfg, err := g.load()
+			cfg, err := g.loadConfig()
 			if err != nil {
 				return err
 			}
-			// Every service refuses a wrong route, so that a mistake shows whichever starts first.
+			// Every service checks the routes, so that a mistake is reported by whichever service starts first. Only
+			// an offset-keeper may run with a file that has no routes.
 			if len(cfg.Routes) > 0 || name != config.OffsetKeeper {
 				if err := router.Check(cfg); err != nil {
 					return err
@@ -66,13 +68,13 @@ func serviceCommand(g *globals, name, summary string, run runner) *cobra.Command
 			if os.Getenv("GOGC") == "" {
 				debug.SetGCPercent(gcPercent(name))
 			}
-			return profiled(func() error { return run(cmd.Context(), cfg, g.logger()) })
+			return withCPUProfile(func() error { return run(cmd.Context(), cfg, g.logger()) })
 		},
 	}
 }
 
-// named returns a service's runner, with its name in logs and errors.
-func named(name string) runner {
+// runService returns the runFunc of the named service, and adds the name to the service's logs and errors.
+func runService(name string) runFunc {
 	return func(ctx context.Context, cfg *config.Config, log *slog.Logger) error {
 		if err := services[name].run(ctx, cfg, log.With("service", name)); err != nil {
 			return fmt.Errorf("%s: %w", name, err)
@@ -81,17 +83,18 @@ func named(name string) runner {
 	}
 }
 
-// runAll runs the four services. The ingest stops first, so that the others can see its last batches through.
+// runAll runs the four services. The ingest stops first, so that the other services can still deliver its last
+// records.
 func runAll(ctx context.Context, cfg *config.Config, log *slog.Logger) error {
 	tasks, ctx := errgroup.WithContext(ctx)
 	afterIngest, stopOthers := context.WithCancel(context.WithoutCancel(ctx))
 	defer stopOthers()
 	for _, name := range []string{config.OffsetKeeper, config.Publisher, config.Router} {
-		tasks.Go(func() error { return named(name)(afterIngest, cfg, log) })
+		tasks.Go(func() error { return runService(name)(afterIngest, cfg, log) })
 	}
 	tasks.Go(func() error {
 		defer stopOthers()
-		return named(config.Ingest)(ctx, cfg, log)
+		return runService(config.Ingest)(ctx, cfg, log)
 	})
 	return tasks.Wait()
 }

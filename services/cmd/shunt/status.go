@@ -13,13 +13,13 @@ import (
 )
 
 const (
-	// rateWindow is how long status counts to find rates.
+	// rateWindow is the time over which status measures rates.
 	rateWindow = 400 * time.Millisecond
-	// shownRows is how many rows of a table status shows, unless asked for all.
-	shownRows = 20
+	// maxTableRows is how many rows of a table status shows without --all.
+	maxTableRows = 20
 )
 
-func statusCommand(g *globals) *cobra.Command {
+func statusCommand(g *globalFlags) *cobra.Command {
 	var all bool
 	cmd := &cobra.Command{
 		Use:   "status",
@@ -31,7 +31,7 @@ func statusCommand(g *globals) *cobra.Command {
 			if err := k.cfg.RequireSources(); err != nil {
 				return err
 			}
-			s := k.overview.Measure(cmd.Context(), rateWindow)
+			s := k.overview.SnapshotOver(cmd.Context(), rateWindow)
 			err := g.print(cmd, s, func(page *output.Page) { statusPage{page, s, all}.write() })
 			if err == nil && !s.Healthy() {
 				err = fmt.Errorf("pipeline %s is %s", s.Pipeline, s.State)
@@ -39,21 +39,22 @@ func statusCommand(g *globals) *cobra.Command {
 			return err
 		}),
 	}
-	cmd.Flags().BoolVar(&all, "all", false, fmt.Sprintf("show every row, not only the %d that matter most in each table", shownRows))
+	cmd.Flags().BoolVar(&all, "all", false, fmt.Sprintf("show every row, not only the %d that matter most in each table", maxTableRows))
 	return cmd
 }
 
+// statusPage writes a snapshot as the text of `shunt status`.
 type statusPage struct {
 	*output.Page
 	*overview.Snapshot
 	all bool
 }
 
-// write puts what needs a person last, where the eye lands.
+// write writes the whole page. Problems and halts come last, because a terminal shows the last lines.
 func (s statusPage) write() {
 	s.Linef("Pipeline %s is %s: %s behind, in %s.", s.Pipeline, s.State, plural(uint64(s.LagRecords), "record"), plural(len(s.Partitions), "partition"))
 	if s.PausedSince != nil {
-		s.Linef("Paused since %s. To go on, run: shunt resume", clock(*s.PausedSince))
+		s.Linef("Paused since %s. To go on, run: shunt resume", formatTime(*s.PausedSince))
 	}
 	s.writePartitions()
 	s.writeRoutes()
@@ -85,18 +86,20 @@ func (s statusPage) write() {
 	}
 }
 
-func (s statusPage) table(header output.Row, rows []output.Row) {
-	if s.all || len(rows) <= shownRows {
+// writeLimitedTable writes a table. Without --all, it writes only the first maxTableRows rows and counts the
+// rest.
+func (s statusPage) writeLimitedTable(header output.Row, rows []output.Row) {
+	if s.all || len(rows) <= maxTableRows {
 		s.Table(header, rows)
 		return
 	}
-	s.Table(header, rows[:shownRows])
-	s.Linef("and %d more, which --all shows", len(rows)-shownRows)
+	s.Table(header, rows[:maxTableRows])
+	s.Linef("and %d more, which --all shows", len(rows)-maxTableRows)
 }
 
 func (s statusPage) writePartitions() {
 	partitions := slices.Clone(s.Partitions)
-	if !s.all && len(partitions) > shownRows {
+	if !s.all && len(partitions) > maxTableRows {
 		slices.SortStableFunc(partitions, func(a, b overview.Partition) int { return slices.Compare(urgency(b), urgency(a)) })
 	}
 	var rows []output.Row
@@ -107,9 +110,11 @@ func (s statusPage) writePartitions() {
 		}
 		rows = append(rows, output.Row{fmt.Sprintf("%s/%d", p.Topic, p.Partition), p.Offset, p.EndOffset, p.LagRecords, age, p.Owner, partitionState(p)})
 	}
-	s.table(output.Row{"PARTITION", "OFFSET", "END", "LAG", "SECONDS", "OWNER", "STATE"}, rows)
+	s.writeLimitedTable(output.Row{"PARTITION", "OFFSET", "END", "LAG", "SECONDS", "OWNER", "STATE"}, rows)
 }
 
+// urgency returns the sort key that decides which partitions a limited table shows. Partitions that are halted
+// or not open have the highest keys, and then those with the most lag.
 func urgency(p overview.Partition) []int64 {
 	stuck := int64(0)
 	if p.Halt != nil || !p.Open {
@@ -144,22 +149,21 @@ func (s statusPage) writeRoutes() {
 				total.Count, total.PerSecond, destinations = total.Count+c.Count, total.PerSecond+c.PerSecond, destinations+1
 			}
 		}
-		rows = append(rows, append(output.Row{route, destinations}, counted(total)...))
+		rows = append(rows, append(output.Row{route, destinations}, counterCells(total)...))
 	}
 	s.Table(output.Row{"ROUTE", "DESTINATIONS", "OUTPUTS", "PER SECOND"}, rows)
 }
 
+// writeCounters writes a table of counters, with the highest count first. labels returns the first cells of a
+// counter's row.
 func (s statusPage) writeCounters(header output.Row, counters []overview.Counter, labels func(overview.Counter) output.Row) {
 	var rows []output.Row
 	for _, c := range slices.SortedStableFunc(slices.Values(counters), func(a, b overview.Counter) int { return cmp.Compare(b.Count, a.Count) }) {
-		rows = append(rows, append(labels(c), counted(c)...))
+		rows = append(rows, append(labels(c), counterCells(c)...))
 	}
-	s.table(append(header, "RECORDS", "PER SECOND"), rows)
+	s.writeLimitedTable(append(header, "RECORDS", "PER SECOND"), rows)
 }
 
-func counted(c overview.Counter) output.Row {
+func counterCells(c overview.Counter) output.Row {
 	return output.Row{c.Count, fmt.Sprintf("%.0f", c.PerSecond)}
 }
-
-// clock writes a time in the local zone, in the form that seek reads.
-func clock(t time.Time) string { return t.Local().Format(time.RFC3339) }

@@ -16,10 +16,11 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/config"
 )
 
-// tablesCall makes a call, and returns its response both as it is and as text.
+// tablesCall is one subcommand of `shunt tables`. It calls the router, and returns the response twice: as a
+// message for JSON output, and as text.
 type tablesCall func(ctx context.Context, client routerv1.RouterClient, args []string) (proto.Message, string, error)
 
-func tablesCommand(g *globals) *cobra.Command {
+func tablesCommand(g *globalFlags) *cobra.Command {
 	tables := &cobra.Command{
 		Use:   "tables",
 		Short: "List and change the Redis sets that routes take their tables from",

@@ -7,7 +7,7 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/cli/output"
 )
 
-func takeOverCommand(g *globals) *cobra.Command {
+func takeOverCommand(g *globalFlags) *cobra.Command {
 	var yes bool
 	cmd := &cobra.Command{
 		Use:   "take-over",

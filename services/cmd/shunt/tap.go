@@ -18,7 +18,7 @@ type tapOptions struct {
 	format *output.Format
 }
 
-func tapCommand(g *globals) *cobra.Command {
+func tapCommand(g *globalFlags) *cobra.Command {
 	var o tapOptions
 	cmd := &cobra.Command{
 		Use:   "tap --route NAME",
@@ -26,7 +26,7 @@ func tapCommand(g *globals) *cobra.Command {
 		Long:  "Follow a route's outputs live, after masking, from all router replicas.\nA reader that falls behind loses outputs and is told so. It never slows the pipeline.",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			cfg, err := g.load()
+			cfg, err := g.loadConfig()
 			if err != nil {
 				return err
 			}
@@ -40,6 +40,8 @@ func tapCommand(g *globals) *cobra.Command {
 	return cmd
 }
 
+// run prints the route's outputs until the limit is reached, the user interrupts, or the streams of all
+// routers have ended.
 func (o *tapOptions) run(cmd *cobra.Command, cfg *config.Config) error {
 	ctx, stop := context.WithCancel(cmd.Context())
 	defer stop()
@@ -51,15 +53,15 @@ func (o *tapOptions) run(cmd *cobra.Command, cfg *config.Config) error {
 		select {
 		case err := <-tap.Ended:
 			if ctx.Err() != nil {
-				return nil // An interrupt is how a tap ends.
+				return nil // An interrupt is the normal way to end a tap.
 			}
-			err = callError(cfg, config.Router, err)
+			err = readableError(cfg, config.Router, err)
 			if open--; open == 0 {
 				return err
 			}
 			cmd.PrintErrln("going on without one router:", err)
 		case response := <-tap.Responses:
-			if err := o.show(cmd, response); err != nil {
+			if err := o.printResponse(cmd, response); err != nil {
 				return err
 			}
 			if response.Output != nil {
@@ -70,7 +72,9 @@ func (o *tapOptions) run(cmd *cobra.Command, cfg *config.Config) error {
 	return nil
 }
 
-func (o *tapOptions) show(cmd *cobra.Command, r *routerv1.TapResponse) (err error) {
+// printResponse prints an output to stdout. A response without an output either counts lost outputs or
+// confirms that the tap is open, and goes to stderr.
+func (o *tapOptions) printResponse(cmd *cobra.Command, r *routerv1.TapResponse) (err error) {
 	switch {
 	case r.Lost > 0:
 		cmd.PrintErrf("skipped %s to keep up\n", plural(r.Lost, "output"))

@@ -10,7 +10,7 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
 )
 
-func uiCommand(g *globals) *cobra.Command {
+func uiCommand(g *globalFlags) *cobra.Command {
 	var address string
 	cmd := &cobra.Command{
 		Use:   "ui",
@@ -22,7 +22,7 @@ func uiCommand(g *globals) *cobra.Command {
 			if _, _, err := net.SplitHostPort(address); err != nil {
 				return usageErrorf("--listen: expected HOST:PORT, such as 127.0.0.1:7400")
 			}
-			cfg, err := g.load()
+			cfg, err := g.loadConfig()
 			if err != nil {
 				return err
 			}

@@ -1,8 +1,9 @@
-// Command follow is a small client of Shunt. It follows a route's tap, prints each
-// output, and keeps its place in the offset-keeper.
+// Command follow is a small example client of Shunt. It follows a route's tap, prints each output, and stores
+// its position in the offset-keeper.
 //
-// A tap shows only what flows now, and drops outputs for a slow reader. The
-// offsets keep a restart from printing a record again; they bring nothing back.
+// A tap shows only the outputs that flow while it is open, and drops outputs if the reader is slow. The stored
+// position prevents a record from being printed again after a restart. It cannot bring back outputs that were
+// missed.
 package main
 
 import (
@@ -36,7 +37,8 @@ type offsets struct {
 	opened map[partition]*flowv1.Position
 }
 
-// open returns where the group stood when it first asked, or after the latest seek.
+// open returns the group's position in a partition. It asks the keeper on the first call, and again after a
+// seek.
 func (o *offsets) open(ctx context.Context, p partition) (*flowv1.Position, error) {
 	if o.opened[p] == nil {
 		response, err := o.keeper.Open(ctx, &keeperv1.OpenRequest{
@@ -53,20 +55,21 @@ func (o *offsets) open(ctx context.Context, p partition) (*flowv1.Position, erro
 	return o.opened[p], nil
 }
 
-// commit records that everything below next is done, on the timeline that open gave.
+// commit records that all records below next are done. It commits on the timeline that open returned.
 func (o *offsets) commit(ctx context.Context, p partition, next int64) error {
 	position := &flowv1.Position{Timeline: o.opened[p].Timeline, Offset: next}
 	_, err := o.keeper.Commit(ctx, &keeperv1.CommitRequest{
 		Group:      o.group,
 		Partitions: []*flowv1.PartitionPositions{{Topic: p.topic, Partition: p.number, Sinks: map[string]*flowv1.Position{sink: position}}},
 	})
-	if status.Code(err) == codes.FailedPrecondition { // A seek came first, so open again.
+	if status.Code(err) == codes.FailedPrecondition { // A seek has started a new timeline, so the partition must be opened again.
 		delete(o.opened, p)
 		return nil
 	}
 	return err
 }
 
+// handle prints an output and commits its record, unless the record is below the position that open returned.
 func (o *offsets) handle(ctx context.Context, r *routerv1.TapResponse) error {
 	p := partition{r.SourceTopic, r.Position.Partition}
 	start, err := o.open(ctx, p)

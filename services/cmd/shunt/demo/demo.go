@@ -1,5 +1,8 @@
-// Package demo runs the four services on embedded Kafka and Redis, and shows
-// what goes where. But for Traffic.Write, it reaches no server outside the process.
+// Package demo runs the four services on embedded Kafka and Redis, and shows where each message goes. Except
+// for Traffic.Write, it connects to no server outside the process.
+//
+// Read demo.go first. live.go is the demo with sample traffic, and input.go is the demo with a file of the
+// user's messages.
 package demo
 
 import (
@@ -29,9 +32,9 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
 )
 
-// Demo is what both kinds of demo need.
+// Demo holds what RunLive and RunFile both need.
 type Demo struct {
-	// Services runs all four until ctx ends.
+	// Services runs all four services until ctx ends.
 	Services func(ctx context.Context, cfg *config.Config, log *slog.Logger) error
 	Out      *os.File
 	Log      *slog.Logger
@@ -39,11 +42,13 @@ type Demo struct {
 
 const sourceTopic = "ODS_BASE_DB"
 
-// maxBatchBytes holds the longest line of a file, with its framing.
-const maxBatchBytes = lines.MaxBytes + 1<<20
+// maxRecordBatchBytes is large enough for the longest line that an input file may have, plus the headers of
+// its record batch.
+const maxRecordBatchBytes = lines.MaxBytes + 1<<20
 
-// stage is the embedded servers, a pipeline file that names them, and clients.
-type stage struct {
+// environment is what a demo runs in: the embedded servers, a pipeline file that names them, and clients of
+// Kafka and the services.
+type environment struct {
 	servers *embedded.Servers
 	cfg     *config.Config
 	kafka   *kgo.Client
@@ -51,9 +56,10 @@ type stage struct {
 	ingest  ingestv1.IngestClient
 }
 
-// withStage calls use with a stage whose pipeline file ends in body. The file
-// is written out, so that other commands can be pointed at the demo.
-func withStage(body string, broker []kfake.Opt, use func(*stage) error) error {
+// withEnvironment sets up an environment, calls use, and removes the environment again. body is the last part
+// of the pipeline file, with the sources and routes. The file is written to disk, so that the user can run
+// other shunt commands against the demo.
+func withEnvironment(body string, broker []kfake.Opt, use func(*environment) error) error {
 	servers, err := embedded.Start(broker...)
 	if err != nil {
 		return err
@@ -65,30 +71,33 @@ func withStage(body string, broker []kfake.Opt, use func(*stage) error) error {
 	}
 	defer os.RemoveAll(dir)
 
-	s := &stage{servers: servers}
-	if s.cfg, err = writePipeline(filepath.Join(dir, "shunt.yaml"), servers, body); err != nil {
+	env := &environment{servers: servers}
+	if env.cfg, err = writePipeline(filepath.Join(dir, "shunt.yaml"), servers, body); err != nil {
 		return err
 	}
-	if s.kafka, err = kafkaconn.Open(s.cfg, kgo.ProducerBatchMaxBytes(maxBatchBytes)); err != nil {
+	if env.kafka, err = kafkaconn.Open(env.cfg, kgo.ProducerBatchMaxBytes(maxRecordBatchBytes)); err != nil {
 		return err
 	}
-	defer s.kafka.Close()
-	routerConn, routerErr := rpc.Dial(s.cfg, config.Router)
-	ingestConn, ingestErr := rpc.Dial(s.cfg, config.Ingest)
+	defer env.kafka.Close()
+	routerConn, routerErr := rpc.Dial(env.cfg, config.Router)
+	ingestConn, ingestErr := rpc.Dial(env.cfg, config.Ingest)
 	if err := errors.Join(routerErr, ingestErr); err != nil {
 		return err
 	}
 	defer routerConn.Close()
 	defer ingestConn.Close()
-	s.router, s.ingest = routerv1.NewRouterClient(routerConn), ingestv1.NewIngestClient(ingestConn)
-	return use(s)
+	env.router, env.ingest = routerv1.NewRouterClient(routerConn), ingestv1.NewIngestClient(ingestConn)
+	return use(env)
 }
 
+// writePipeline writes and loads a pipeline file that names the embedded servers, and a free port for each
+// service.
 func writePipeline(file string, servers *embedded.Servers, body string) (*config.Config, error) {
 	var text strings.Builder
 	fmt.Fprintf(&text, "pipeline: demo\nkafka: {brokers: [%q]}\nredis: {url: %q}\nservices:\n", servers.Brokers()[0], servers.RedisURL())
 	for _, name := range config.ServiceNames {
-		// Not the default ports, which a real Shunt may hold. Each stays taken until all are chosen.
+		// A real Shunt may be using the default ports. Each listener stays open until all ports are chosen, so
+		// that no port is chosen twice.
 		listener, err := net.Listen("tcp", "127.0.0.1:0")
 		if err != nil {
 			return nil, err
@@ -102,12 +111,12 @@ func writePipeline(file string, servers *embedded.Servers, body string) (*config
 	return config.Load(file)
 }
 
-// run runs the services for as long as show runs. If they fail, show's context ends.
-func (d Demo) run(ctx context.Context, s *stage, show func(context.Context) error) error {
-	// The services outlast an interrupt, so that show can still ask them for its last words.
-	serving, stop := context.WithCancel(context.WithoutCancel(ctx))
+// runWithServices runs the services until show returns. If the services fail, the context of show ends.
+func (d Demo) runWithServices(ctx context.Context, env *environment, show func(context.Context) error) error {
+	// The services keep running after an interrupt, so that show can still ask them for the final counts.
+	servicesCtx, stop := context.WithCancel(context.WithoutCancel(ctx))
 	tasks, ctx := errgroup.WithContext(ctx)
-	tasks.Go(func() error { return d.Services(serving, s.cfg, d.Log) })
+	tasks.Go(func() error { return d.Services(servicesCtx, env.cfg, d.Log) })
 	tasks.Go(func() error {
 		defer stop()
 		return show(ctx)
@@ -115,33 +124,34 @@ func (d Demo) run(ctx context.Context, s *stage, show func(context.Context) erro
 	return tasks.Wait()
 }
 
-func (s *stage) stats(ctx context.Context) (*routerv1.GetStatsResponse, error) {
-	return s.router.GetStats(ctx, &routerv1.GetStatsRequest{}, grpc.WaitForReady(true))
+func (env *environment) routerStats(ctx context.Context) (*routerv1.GetStatsResponse, error) {
+	return env.router.GetStats(ctx, &routerv1.GetStatsRequest{}, grpc.WaitForReady(true))
 }
 
-// position is how many of a topic's records every sink holds, as the offsets hash tells.
-func (s *stage) position(topic string) (n int) {
-	_, _ = fmt.Sscan(s.servers.Redis.HGet(rediskey.Offsets(s.cfg, topic, s.cfg.Kafka.Group), "0"), &n) // No field yet means 0.
+// committedOffset returns the offset of the topic's only partition from the offsets hash. Every sink holds all
+// records below that offset.
+func (env *environment) committedOffset(topic string) (n int) {
+	_, _ = fmt.Sscan(env.servers.Redis.HGet(rediskey.Offsets(env.cfg, topic, env.cfg.Kafka.Group), "0"), &n) // Before the first commit the field is missing, and n stays 0.
 	return n
 }
 
-// stuckAfter is how long the flow may stand still before the demo gives up.
-const stuckAfter = time.Minute
+// stallTimeout is how long waitDelivered may see no progress before it returns an error.
+const stallTimeout = time.Minute
 
-// waitFor waits until every sink holds the topic's first n records.
-func (s *stage) waitFor(ctx context.Context, topic string, n int) error {
-	for at, moved := 0, time.Now(); at < n; {
+// waitDelivered waits until every sink holds the topic's first n records.
+func (env *environment) waitDelivered(ctx context.Context, topic string, n int) error {
+	for delivered, lastProgress := 0, time.Now(); delivered < n; {
 		select {
 		case <-ctx.Done():
-			return fmt.Errorf("interrupted after %d of %d messages", at, n)
+			return fmt.Errorf("interrupted after %d of %d messages", delivered, n)
 		case <-time.After(20 * time.Millisecond):
 		}
-		if now := s.position(topic); now > at {
-			at, moved = now, time.Now()
+		if now := env.committedOffset(topic); now > delivered {
+			delivered, lastProgress = now, time.Now()
 		}
-		if time.Since(moved) > stuckAfter {
-			status, err := s.ingest.GetStatus(ctx, &ingestv1.GetStatusRequest{})
-			return fmt.Errorf("the flow stopped after %d of %d messages: %w", at, n, cmp.Or(err, errors.New(status.GetProblem())))
+		if time.Since(lastProgress) > stallTimeout {
+			status, err := env.ingest.GetStatus(ctx, &ingestv1.GetStatusRequest{})
+			return fmt.Errorf("the flow stopped after %d of %d messages: %w", delivered, n, cmp.Or(err, errors.New(status.GetProblem())))
 		}
 	}
 	return nil

@@ -26,55 +26,56 @@ type Input struct {
 	File string
 	// Format and Topic choose the source. Either may be empty.
 	Format, Topic string
-	// Config gives sources and routes, and is changed to name the embedded servers. It may be nil.
+	// Config gives the sources and routes. RunFile changes it to name the embedded servers. It may be nil.
 	Config *config.Config
-	// Sets are members for tables_from sets, each SET=TABLE,TABLE.
+	// Sets gives the members of tables_from sets. Each element has the form SET=TABLE,TABLE.
 	Sets []string
 }
 
-// FlagError is an Input whose parts don't fit together.
+// FlagError means that a field of an Input is invalid, or does not fit the other fields or the pipeline file.
 type FlagError struct{ error }
 
 func flagErrorf(format string, args ...any) error { return FlagError{fmt.Errorf(format, args...)} }
 
-// File runs the messages through the services, and prints a summary.
-func (d Demo) File(ctx context.Context, in Input) error {
+// RunFile runs the messages through the services, and prints a summary.
+func (d Demo) RunFile(ctx context.Context, in Input) error {
 	if in.Topic != "" && !config.LegalTopic(in.Topic) {
 		return flagErrorf("--topic: %q is not a name that Kafka allows", in.Topic)
 	}
-	return withStage(in.defaultPipeline(), nil, func(s *stage) error {
+	return withEnvironment(in.defaultPipeline(), nil, func(env *environment) error {
 		if in.Config != nil {
-			s.cfg = adopt(in.Config, s.cfg)
+			env.cfg = useEmbeddedServers(in.Config, env.cfg)
 		}
-		if err := router.Check(s.cfg); err != nil {
+		if err := router.Check(env.cfg); err != nil {
 			return err
 		}
-		topic, err := in.chooseTopic(s.cfg)
+		topic, err := in.chooseTopic(env.cfg)
 		if err != nil {
 			return err
 		}
-		sets, err := in.tableSets(s.cfg)
+		sets, err := in.tableSets(env.cfg)
 		if err != nil {
 			return err
 		}
-		loaded, err := s.load(ctx, in.File, topic)
+		loaded, err := env.loadFile(ctx, in.File, topic)
 		if err != nil {
 			return err
 		}
-		if err := d.fillSets(s, sets, loaded.tables); err != nil {
+		if err := d.fillSets(env, sets, loaded.tables); err != nil {
 			return err
 		}
-		return d.run(ctx, s, func(ctx context.Context) error {
-			if err := s.waitFor(ctx, topic, len(loaded.lineNumbers)); err != nil {
+		return d.runWithServices(ctx, env, func(ctx context.Context) error {
+			if err := env.waitDelivered(ctx, topic, len(loaded.lineNumbers)); err != nil {
 				return err
 			}
-			return d.summarize(ctx, s, loaded)
+			return d.summarize(ctx, env, loaded)
 		})
 	})
 }
 
-// defaultPipeline routes to Kafka alone: Redis needs a primary key, which many
-// tools name only in the Kafka key, and a file of values lacks that.
+// defaultPipeline returns the sources and routes to use if the user gives none. They write only to Kafka,
+// because a Redis key needs the row's primary key. Many CDC tools name the primary key only in the Kafka key,
+// and the input file holds only values.
 func (in Input) defaultPipeline() string {
 	output := "DWD_{TABLE}_{OP}"
 	if in.Format == "json" {
@@ -84,24 +85,26 @@ func (in Input) defaultPipeline() string {
 		cmp.Or(in.Topic, sourceTopic), cmp.Or(in.Format, "maxwell"), output)
 }
 
-// adopt moves a user's pipeline onto the stage. It lists what is kept, not what
-// is replaced, so that no setting can lead the demo to a real server.
-func adopt(own, stage *config.Config) *config.Config {
-	own.Pipeline = &pipelinev1.Pipeline{
-		Pipeline: stage.Name(), Sources: own.Sources, Routes: own.Routes,
-		Kafka: stage.Kafka, Redis: stage.Redis, Services: stage.Services,
+// useEmbeddedServers changes the user's pipeline to run on the embedded servers. It copies the settings to
+// keep, and drops all others. So no setting, even one that is added later, can lead the demo to a real server.
+func useEmbeddedServers(user, embedded *config.Config) *config.Config {
+	user.Pipeline = &pipelinev1.Pipeline{
+		Pipeline: embedded.Name(), Sources: user.Sources, Routes: user.Routes,
+		Kafka: embedded.Kafka, Redis: embedded.Redis, Services: embedded.Services,
 	}
-	if len(own.Routes) == 0 {
-		own.Routes = stage.Routes
+	if len(user.Routes) == 0 {
+		user.Routes = embedded.Routes
 	}
-	for _, route := range own.Routes {
+	for _, route := range user.Routes {
 		if route.Kafka != nil {
 			route.Kafka.Replicas = 0 // There is one broker.
 		}
 	}
-	return own
+	return user
 }
 
+// chooseTopic returns the source topic that the file is written to: in.Topic, or else the first source topic
+// in the requested format. It also sets that source to start at the earliest offset.
 func (in Input) chooseTopic(cfg *config.Config) (string, error) {
 	topic := in.Topic
 	for _, source := range cfg.Sources {
@@ -117,7 +120,7 @@ func (in Input) chooseTopic(cfg *config.Config) (string, error) {
 	case in.Format != "" && in.Format != source.Format:
 		return "", flagErrorf("--format: %s reads %s as %s", cfg.File, topic, source.Format)
 	default:
-		source.Start, source.StartTime = config.Earliest, time.Time{} // A later start would skip the file.
+		source.Start, source.StartTime = config.Earliest, time.Time{} // A later start would skip the file's messages.
 		return topic, nil
 	}
 }
@@ -145,31 +148,34 @@ func (in Input) tableSets(cfg *config.Config) (map[string][]string, error) {
 	return sets, nil
 }
 
-func (d Demo) fillSets(s *stage, sets map[string][]string, allTables map[string]bool) error {
+// fillSets writes the table sets to Redis. A set for which the user gave no members gets all tables of the
+// input.
+func (d Demo) fillSets(env *environment, sets map[string][]string, allTables map[string]bool) error {
 	for _, set := range slices.Sorted(maps.Keys(sets)) {
 		members := sets[set]
 		if members == nil {
 			fmt.Fprintf(d.Out, "The set %[1]s holds every table of the input. To choose: --tables %[1]s=TABLE,TABLE\n", printable(set))
-			// An empty set doesn't exist, and would hold the flow.
+			// Redis cannot store an empty set, and a missing set would hold the flow. So the set gets one dummy
+			// member.
 			members = append(slices.Collect(maps.Keys(allTables)), "(none)")
 		}
-		if _, err := s.servers.Redis.SetAdd(set, members...); err != nil {
+		if _, err := env.servers.Redis.SetAdd(set, members...); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// loadedFile is what was written to the source topic.
+// loadedFile describes the messages that were written to the source topic.
 type loadedFile struct {
 	topic, format string
-	// lineNumbers is indexed by offset.
+	// lineNumbers has each message's line number in the file, indexed by the message's offset.
 	lineNumbers []int
 	tables      map[string]bool
 }
 
-// load creates the source topics and writes the file to one of them.
-func (s *stage) load(ctx context.Context, name, topic string) (*loadedFile, error) {
+// loadFile creates the source topics and writes the file to the given topic. The name "-" means standard input.
+func (env *environment) loadFile(ctx context.Context, name, topic string) (*loadedFile, error) {
 	file := os.Stdin
 	if name != "-" {
 		var err error
@@ -178,29 +184,29 @@ func (s *stage) load(ctx context.Context, name, topic string) (*loadedFile, erro
 		}
 		defer file.Close()
 	}
-	limit := strconv.Itoa(maxBatchBytes)
-	for _, source := range s.cfg.Sources {
-		if err := createTopic(ctx, s.kafka, cmp.Or(source.Topic, topic), 1, map[string]*string{"max.message.bytes": &limit}); err != nil {
+	limit := strconv.Itoa(maxRecordBatchBytes)
+	for _, source := range env.cfg.Sources {
+		if err := createTopic(ctx, env.kafka, cmp.Or(source.Topic, topic), 1, map[string]*string{"max.message.bytes": &limit}); err != nil {
 			return nil, err
 		}
 	}
 
-	loaded := &loadedFile{topic: topic, format: s.cfg.SourceOf(topic).Format, tables: map[string]bool{}}
+	loaded := &loadedFile{topic: topic, format: env.cfg.SourceOf(topic).Format, tables: map[string]bool{}}
 	reader, err := format.New(loaded.format, format.Options{})
 	if err != nil {
 		return nil, err
 	}
-	produced := kgo.AbortingFirstErrPromise(s.kafka)
+	produced := kgo.AbortingFirstErrPromise(env.kafka)
 	for line, err := range lines.Read(file) {
 		if err = cmp.Or(err, ctx.Err()); err != nil {
 			return nil, fmt.Errorf("%s: %w", name, err)
 		}
-		changes, _, _ := reader.Read(nil, line.Text) // The router reports the errors.
+		changes, _, _ := reader.Read(nil, line.Text) // The router reports an invalid message later, as a dead letter.
 		for _, change := range changes {
 			loaded.tables[string(change.Table)] = true
 		}
 		loaded.lineNumbers = append(loaded.lineNumbers, line.Number)
-		s.kafka.Produce(ctx, &kgo.Record{Topic: topic, Value: line.Text}, produced.Promise())
+		env.kafka.Produce(ctx, &kgo.Record{Topic: topic, Value: line.Text}, produced.Promise())
 	}
 	if len(loaded.lineNumbers) == 0 {
 		return nil, fmt.Errorf("%s holds no messages", name)

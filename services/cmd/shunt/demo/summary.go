@@ -17,36 +17,40 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/config"
 	"github.com/shunt-cdc/shunt/services/internal/deadletter"
 	"github.com/shunt-cdc/shunt/services/internal/kafkaconn"
+	"github.com/shunt-cdc/shunt/services/internal/mark"
 	"github.com/shunt-cdc/shunt/services/internal/rediskey"
 )
 
 const (
 	exampleWidth = 60
-	// A file can fail on every line, so the summary lists only the first of each kind.
-	listedCauses, listedLines = 20, 8
+	// Every line of a file may become a dead letter, so the summary lists only the first causes, and only the
+	// first lines for each cause.
+	maxListedCauses, maxListedLines = 20, 8
 )
 
-// outputs is what Kafka holds after the run, as a read_committed reader sees it.
-type outputs struct {
+// kafkaOutputs is what Kafka holds after the run, as a read_committed reader sees it. counts and examples are
+// by topic.
+type kafkaOutputs struct {
 	counts   map[string]int
 	examples map[string]string
 	letters  []deadletter.Letter
 }
 
-// summarize prints what the sinks hold, read back from them, and what never reached them.
-func (d Demo) summarize(ctx context.Context, s *stage, file *loadedFile) error {
-	stats, err := s.stats(ctx)
+// summarize reads the outputs back from Kafka and Redis and prints them. It also prints the messages that
+// reached no sink. It returns an error if no line of the file could be parsed.
+func (d Demo) summarize(ctx context.Context, env *environment, file *loadedFile) error {
+	stats, err := env.routerStats(ctx)
 	if err != nil {
 		return err
 	}
-	out, err := s.readOutputs(ctx)
+	out, err := env.readOutputs(ctx)
 	if err != nil {
 		return err
 	}
 	fmt.Fprintf(d.Out, "Read %s as %s.\n", plural(len(file.lineNumbers), "message"), file.format)
 	section := func(heading []string, rows [][]string) {
 		if len(rows) > 0 {
-			fmt.Fprint(d.Out, "\n", table(append([][]string{heading}, rows...)))
+			fmt.Fprint(d.Out, "\n", formatTable(append([][]string{heading}, rows...)))
 		}
 	}
 	var topics, skipped [][]string
@@ -60,28 +64,29 @@ func (d Demo) summarize(ctx context.Context, s *stage, file *loadedFile) error {
 		skipped = append(skipped, []string{c.Kind, fmt.Sprint(c.Count), "such messages carry no row"})
 	}
 	section([]string{"KAFKA TOPIC", "RECORDS", "FIRST"}, topics)
-	section([]string{"REDIS KEYS", "LEFT", "FIRST"}, s.redisRows(stats))
+	section([]string{"REDIS KEYS", "LEFT", "FIRST"}, env.redisRows(stats))
 	section([]string{"PASSED OVER", "COUNT", "WHY"}, skipped)
 	section([]string{"DEAD AT LINE", "ROUTE", "REASON", "DETAIL"}, letterRows(out.letters, file.lineNumbers))
 	fmt.Fprintf(d.Out, "\n%s.\n", plural(len(out.letters), "dead letter"))
 
-	unread := slices.DeleteFunc(out.letters, func(l deadletter.Letter) bool { return l.Route != "" })
-	if len(unread) == len(file.lineNumbers) {
+	unparsed := slices.DeleteFunc(out.letters, func(l deadletter.Letter) bool { return l.Route != "" })
+	if len(unparsed) == len(file.lineNumbers) {
 		return fmt.Errorf("no line could be read as %s; the file must hold one message a line, and --format takes %s",
 			file.format, strings.Join(config.Formats, ", "))
 	}
 	return nil
 }
 
-func (s *stage) readOutputs(ctx context.Context) (*outputs, error) {
-	listed, err := kadm.NewClient(s.kafka).ListEndOffsets(ctx)
+// readOutputs reads every output topic and the dead letter topic from start to end.
+func (env *environment) readOutputs(ctx context.Context) (*kafkaOutputs, error) {
+	listed, err := kadm.NewClient(env.kafka).ListEndOffsets(ctx)
 	if err = errors.Join(err, listed.Error()); err != nil {
 		return nil, fmt.Errorf("listing the output topics: %w", err)
 	}
 	from, unfinished := map[string]map[int32]kgo.Offset{}, 0
 	listed.Each(func(end kadm.ListedOffset) {
-		own := strings.HasPrefix(end.Topic, config.OwnTopicPrefix) && end.Topic != s.cfg.DeadTopic()
-		if end.Offset == 0 || own || s.cfg.SourceOf(end.Topic) != nil {
+		own := strings.HasPrefix(end.Topic, config.OwnTopicPrefix) && end.Topic != env.cfg.DeadTopic()
+		if end.Offset == 0 || own || env.cfg.SourceOf(end.Topic) != nil {
 			return
 		}
 		if from[end.Topic] == nil {
@@ -90,13 +95,13 @@ func (s *stage) readOutputs(ctx context.Context) (*outputs, error) {
 		from[end.Topic][end.Partition] = kgo.NewOffset().At(0)
 		unfinished++
 	})
-	client, err := kafkaconn.Open(s.cfg, append(kafkaconn.SourceOptions(), kgo.ConsumePartitions(from))...)
+	client, err := kafkaconn.Open(env.cfg, append(kafkaconn.SourceOptions(), kgo.ConsumePartitions(from))...)
 	if err != nil {
 		return nil, err
 	}
 	defer client.Close()
 
-	out := &outputs{counts: map[string]int{}, examples: map[string]string{}}
+	out := &kafkaOutputs{counts: map[string]int{}, examples: map[string]string{}}
 	for unfinished > 0 {
 		fetches := client.PollFetches(ctx)
 		if err := fetches.Err(); err != nil {
@@ -106,7 +111,7 @@ func (s *stage) readOutputs(ctx context.Context) (*outputs, error) {
 			if r.Offset+1 == listed[r.Topic][r.Partition].Offset {
 				unfinished--
 			}
-			if err := out.add(r, s.cfg.DeadTopic()); err != nil {
+			if err := out.add(r, env.cfg.DeadTopic()); err != nil {
 				return nil, err
 			}
 		}
@@ -114,7 +119,7 @@ func (s *stage) readOutputs(ctx context.Context) (*outputs, error) {
 	return out, nil
 }
 
-func (o *outputs) add(r *kgo.Record, deadTopic string) error {
+func (o *kafkaOutputs) add(r *kgo.Record, deadTopic string) error {
 	switch {
 	case r.Attrs.IsControl():
 	case r.Topic == deadTopic:
@@ -130,17 +135,20 @@ func (o *outputs) add(r *kgo.Record, deadTopic string) error {
 	return nil
 }
 
+// placeholder matches a placeholder such as {pk} in a key pattern that regexp.QuoteMeta has escaped.
 var placeholder = regexp.MustCompile(`\\\{.*?\\\}`)
 
-// redisRows counts the keys that are left under each pattern that the routes wrote to.
-func (s *stage) redisRows(stats *routerv1.GetStatsResponse) (rows [][]string) {
-	keys := slices.DeleteFunc(s.servers.Redis.Keys(), func(key string) bool {
-		return strings.HasPrefix(key, rediskey.Prefix) || s.servers.Redis.Type(key) != "string"
+// redisRows returns a table row for each key pattern that the routes wrote to, with the number of keys that
+// exist now and one example.
+func (env *environment) redisRows(stats *routerv1.GetStatsResponse) (rows [][]string) {
+	keys := slices.DeleteFunc(env.servers.Redis.Keys(), func(key string) bool {
+		return strings.HasPrefix(key, rediskey.Prefix) || env.servers.Redis.Type(key) != "string"
 	})
 	for _, o := range stats.Outputs {
-		// A name that the router has clipped may not be valid, and then matches nothing anyway.
+		// The router shortens long destination names in its counts. A shortened name may not compile, and is then
+		// skipped. It would match no key anyway.
 		pattern, err := regexp.Compile("(?s)^" + placeholder.ReplaceAllString(regexp.QuoteMeta(o.Destination), ".*") + "$")
-		if o.Sink != "redis" || err != nil {
+		if o.Sink != mark.Redis || err != nil {
 			continue
 		}
 		prefix, _, _ := strings.Cut(o.Destination, "{")
@@ -150,7 +158,7 @@ func (s *stage) redisRows(stats *routerv1.GetStatsResponse) (rows [][]string) {
 				continue
 			}
 			if count++; count == 1 {
-				value, _ := s.servers.Redis.Get(keys[i]) // It may have expired.
+				value, _ := env.servers.Redis.Get(keys[i]) // The key may have expired since it was listed.
 				example = shorten(keys[i] + " = " + value)
 			}
 		}
@@ -159,29 +167,30 @@ func (s *stage) redisRows(stats *routerv1.GetStatsResponse) (rows [][]string) {
 	return rows
 }
 
-// letterRows gives each cause one row, with the lines that it struck.
+// letterRows returns a table row for each cause of dead letters, with the numbers of the input lines that
+// failed for that cause.
 func letterRows(letters []deadletter.Letter, lineNumbers []int) (rows [][]string) {
 	type cause struct{ route, reason, detail string }
 	var causes []cause
-	struck := map[cause][]string{}
+	linesByCause := map[cause][]string{}
 	slices.SortStableFunc(letters, func(a, b deadletter.Letter) int { return cmp.Compare(a.Offset, b.Offset) })
 	for _, l := range letters {
 		c := cause{cmp.Or(l.Route, "-"), l.Reason, l.Detail}
-		if struck[c] == nil {
+		if linesByCause[c] == nil {
 			causes = append(causes, c)
 		}
-		struck[c] = append(struck[c], fmt.Sprint(lineNumbers[l.Offset]))
+		linesByCause[c] = append(linesByCause[c], fmt.Sprint(lineNumbers[l.Offset]))
 	}
-	for _, c := range causes[:min(len(causes), listedCauses)] {
-		at := slices.Compact(struck[c])
-		where := strings.Join(at[:min(len(at), listedLines)], ", ")
-		if len(at) > listedLines {
-			where += fmt.Sprintf(" and %d more", len(at)-listedLines)
+	for _, c := range causes[:min(len(causes), maxListedCauses)] {
+		at := slices.Compact(linesByCause[c])
+		where := strings.Join(at[:min(len(at), maxListedLines)], ", ")
+		if len(at) > maxListedLines {
+			where += fmt.Sprintf(" and %d more", len(at)-maxListedLines)
 		}
 		rows = append(rows, []string{where, c.route, c.reason, c.detail})
 	}
-	if len(causes) > listedCauses {
-		rows = append(rows, []string{"...", "", "", "and " + plural(len(causes)-listedCauses, "other cause")})
+	if len(causes) > maxListedCauses {
+		rows = append(rows, []string{"...", "", "", "and " + plural(len(causes)-maxListedCauses, "other cause")})
 	}
 	return rows
 }

@@ -22,9 +22,9 @@ import (
 
 const factSet, dimensionSet = "FACT:TABLES", "DIM:TABLES"
 
-// Traffic is a flow of made-up Maxwell messages.
+// Traffic describes a flow of generated sample messages.
 type Traffic struct {
-	// Rate is in messages a second, and Count in all. Zero means no limit.
+	// Rate is the number of messages per second, and Count is the total number. Zero means no limit.
 	Rate, Count int
 	Seed        uint64
 }
@@ -33,9 +33,9 @@ func (t Traffic) generator() *shop.Generator {
 	return shop.New(shop.Options{Seed: t.Seed, Now: time.Now})
 }
 
-// Write waits for the servers that cfg names, and writes the traffic to the first
-// Maxwell or JSON topic, which it creates if need be. A JSON topic gets an app's
-// log, and for a Maxwell one it fills the table sets.
+// Write waits for the servers that cfg names, and writes the traffic to the first Maxwell or JSON source
+// topic. It creates the topic if it is missing. A JSON topic gets the event log of an app. A Maxwell topic
+// gets database changes, and Write adds their tables to the table sets.
 func (t Traffic) Write(ctx context.Context, cfg *config.Config, log *slog.Logger) error {
 	i := slices.IndexFunc(cfg.Sources, func(s *pipelinev1.Source) bool {
 		return (s.Format == "maxwell" || s.Format == "json") && s.Topic != ""
@@ -59,7 +59,7 @@ func (t Traffic) Write(ctx context.Context, cfg *config.Config, log *slog.Logger
 	}
 	defer redis.Close()
 
-	var trouble logs.RepeatedError
+	var repeated logs.RepeatedError
 	for ctx.Err() == nil {
 		err := createTopic(ctx, kafka, topic, brokerDefault, nil)
 		for set, tables := range sets {
@@ -71,13 +71,13 @@ func (t Traffic) Write(ctx context.Context, cfg *config.Config, log *slog.Logger
 			log.Info("wrote sample traffic", "messages", sent)
 			return err
 		}
-		trouble.Warn(log, "waiting for Kafka and Redis", err)
+		repeated.Warn(log, "waiting for Kafka and Redis", err)
 		sleep(ctx, time.Second)
 	}
 	return nil
 }
 
-// brokerDefault leaves a new topic's partitions or replicas to the broker.
+// brokerDefault, as a number of partitions or replicas, tells the broker to use its own default.
 const brokerDefault = -1
 
 func createTopic(ctx context.Context, kafka *kgo.Client, topic string, partitions int32, settings map[string]*string) error {
@@ -88,11 +88,11 @@ func createTopic(ctx context.Context, kafka *kgo.Client, topic string, partition
 	return nil
 }
 
-// produce writes until the count is reached or ctx ends, and returns how many it wrote.
+// produce writes messages at t.Rate until t.Count is reached or ctx ends. It returns the number of messages.
 func (t Traffic) produce(ctx context.Context, kafka *kgo.Client, topic string, next func() shop.Message) (sent int, err error) {
-	const largestStep = 5000
+	const maxStep = 5000
 	for start := time.Now(); ctx.Err() == nil && (t.Count == 0 || sent < t.Count); {
-		step := largestStep
+		step := maxStep
 		if t.Rate > 0 {
 			step = min(step, int(time.Since(start).Seconds()*float64(t.Rate))+1-sent)
 		}
@@ -102,7 +102,7 @@ func (t Traffic) produce(ctx context.Context, kafka *kgo.Client, topic string, n
 		records := make([]*kgo.Record, step)
 		for i := range records {
 			m := next()
-			// The demo suggests reading the first row of a dimension, so it has to stay.
+			// The demo's introduction suggests reading row 1 of a dimension table, so that row is never deleted.
 			for m.Dimension && m.ID == 1 && m.Op == "delete" {
 				m = next()
 			}
@@ -111,7 +111,7 @@ func (t Traffic) produce(ctx context.Context, kafka *kgo.Client, topic string, n
 		if err := kafka.ProduceSync(ctx, records...).FirstErr(); err != nil && ctx.Err() == nil {
 			return sent, fmt.Errorf("writing to topic %s: %w", topic, err)
 		}
-		if sent += step; step < largestStep {
+		if sent += step; step < maxStep {
 			sleep(ctx, 50*time.Millisecond)
 		}
 	}

@@ -14,7 +14,7 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/kafkaconn"
 )
 
-func (c *checker) kafkaAnswers(ctx context.Context) (string, error) {
+func (c *checker) checkKafkaReachable(ctx context.Context) (string, error) {
 	brokers := strings.Join(c.Config.Kafka.Brokers, ",")
 	if err := c.kafka.Ping(ctx); err != nil {
 		return "", fmt.Errorf("reaching %s: %w", brokers, err)
@@ -22,7 +22,8 @@ func (c *checker) kafkaAnswers(ctx context.Context) (string, error) {
 	return brokers + " answers", nil
 }
 
-func (c *checker) sourcesExist(ctx context.Context) (_ string, err error) {
+// checkSourceTopics checks that each source has at least one topic. It sets c.sources for the later checks.
+func (c *checker) checkSourceTopics(ctx context.Context) (_ string, err error) {
 	if c.sources, err = kafkaconn.SourceTopics(ctx, c.kafka, c.Config); err != nil {
 		return "", err
 	}
@@ -34,8 +35,10 @@ func (c *checker) sourcesExist(ctx context.Context) (_ string, err error) {
 	return "found " + strings.Join(c.sources.Names(), ", "), nil
 }
 
-// kafkaAllows reads the rights that the broker lists. The topics that routes will create can't be known yet.
-func (c *checker) kafkaAllows(ctx context.Context) (string, error) {
+// checkKafkaPermissions checks the operations that the broker lists as allowed on each source and output
+// topic. It also checks that Shunt may create the dead letter topic and use transactions. It cannot check the
+// topics that routes will create later, because their names are not known yet.
+func (c *checker) checkKafkaPermissions(ctx context.Context) (string, error) {
 	topics, err := c.admin.ListTopics(kadm.WithAuthorizedOps(ctx))
 	if err != nil {
 		return "", fmt.Errorf("listing topics: %w", err)
@@ -44,14 +47,14 @@ func (c *checker) kafkaAllows(ctx context.Context) (string, error) {
 	isOutput := kafkaconn.TopicPattern(outputs...).MatchString
 	for _, topic := range topics.Sorted() {
 		if c.sources.Has(topic.Topic) {
-			c.need(kadm.OpRead, topic.AuthorizedOperations, "topic "+topic.Topic)
+			c.requirePermission(kadm.OpRead, topic.AuthorizedOperations, "topic "+topic.Topic)
 		} else if isOutput(topic.Topic) {
-			c.need(kadm.OpWrite, topic.AuthorizedOperations, "topic "+topic.Topic)
+			c.requirePermission(kadm.OpWrite, topic.AuthorizedOperations, "topic "+topic.Topic)
 		}
 	}
 	if dead := c.Config.DeadTopic(); !topics.Has(dead) {
-		trial, err := c.admin.ValidateCreateTopics(ctx, 1, cmp.Or(int16(c.Config.Kafka.Replicas), -1), nil, dead)
-		if err = cmp.Or(err, trial.Error()); err != nil {
+		validation, err := c.admin.ValidateCreateTopics(ctx, 1, cmp.Or(int16(c.Config.Kafka.Replicas), -1), nil, dead)
+		if err = cmp.Or(err, validation.Error()); err != nil {
 			c.report(Fail, "cannot create topic %s: %v", dead, err)
 		}
 	}
@@ -64,21 +67,24 @@ func (c *checker) kafkaAllows(ctx context.Context) (string, error) {
 	return "may read the sources, write the outputs that exist, and use transactions", nil
 }
 
-// need takes an empty list as a broker that doesn't tell: whoever sees a resource may at least describe it.
-func (c *checker) need(operation kadm.ACLOperation, allowed []kadm.ACLOperation, resource string) {
+// requirePermission reports a Fail if operation is not in allowed. An empty list passes, because it means that
+// the broker does not list permissions: a client that can see a resource always has at least the permission to
+// describe it.
+func (c *checker) requirePermission(operation kadm.ACLOperation, allowed []kadm.ACLOperation, resource string) {
 	if len(allowed) > 0 && !slices.Contains(allowed, operation) {
 		c.report(Fail, "no permission to %s %s", operation, resource)
 	}
 }
 
-func (c *checker) groupIsOurs(ctx context.Context) (string, error) {
+// checkGroup checks that Shunt may use the consumer group, and that no other application is a member.
+func (c *checker) checkGroup(ctx context.Context) (string, error) {
 	name := c.Config.Kafka.Group
 	groups, err := c.admin.DescribeGroups(ctx, name)
 	group := groups[name]
 	if err = cmp.Or(err, group.Err); err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
 		return "", fmt.Errorf("describing group %s: %w", name, err)
 	}
-	c.need(kadm.OpRead, group.AuthorizedOperations, "group "+name)
+	c.requirePermission(kadm.OpRead, group.AuthorizedOperations, "group "+name)
 	for _, member := range group.Members {
 		if member.ClientID != kafkaconn.ClientID(c.Config) {
 			c.report(Fail, "another consumer is in group %s (client %s at %s); stop it first", name, member.ClientID, member.ClientHost)

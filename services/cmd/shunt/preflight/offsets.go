@@ -18,14 +18,15 @@ import (
 )
 
 const (
-	maxNearMisses = 5
-	scanCount     = 10_000
-	// scanTime bounds the search for near misses in a large Redis.
-	scanTime      = 5 * time.Second
+	maxSimilarHashes = 5
+	scanCount        = 10_000
+	// scanTimeout limits the search for similar hashes, which can be slow in a large Redis.
+	scanTimeout   = 5 * time.Second
 	watchInterval = 100 * time.Millisecond
 )
 
-func (c *checker) offsetsFound(ctx context.Context) (string, error) {
+// checkOffsets checks the offsets hash of each source topic, or explains why the hash is missing.
+func (c *checker) checkOffsets(ctx context.Context) (string, error) {
 	resp, err := c.Keeper.GetLag(ctx, &keeperv1.GetLagRequest{Group: c.Config.Kafka.Group})
 	if err != nil {
 		return "", err
@@ -37,17 +38,18 @@ func (c *checker) offsetsFound(ctx context.Context) (string, error) {
 	for _, lag := range resp.Partitions {
 		byTopic[lag.Offsets.Topic] = append(byTopic[lag.Offsets.Topic], lag)
 	}
-	scanEnd := time.Now().Add(scanTime)
+	scanDeadline := time.Now().Add(scanTimeout)
 	for _, topic := range c.sources.Names() {
 		if slices.ContainsFunc(byTopic[topic], func(lag *keeperv1.PartitionLag) bool { return lag.Offsets.Etag != "" }) {
 			c.checkHash(rediskey.Offsets(c.Config, topic, c.Config.Kafka.Group), byTopic[topic])
-		} else if err := c.explainMissingHash(ctx, topic, scanEnd); err != nil {
+		} else if err := c.explainMissingHash(ctx, topic, scanDeadline); err != nil {
 			return "", err
 		}
 	}
 	return "", nil
 }
 
+// checkHash checks that each partition can resume from its offset in the hash with the given key.
 func (c *checker) checkHash(key string, partitions []*keeperv1.PartitionLag) {
 	behind := int64(0)
 	for _, lag := range partitions {
@@ -68,8 +70,10 @@ func (c *checker) checkHash(key string, partitions []*keeperv1.PartitionLag) {
 	c.report(OK, "found %s; records behind: %d", key, behind)
 }
 
-// explainMissingHash tells a first start from a wrong name, which would repeat or skip records.
-func (c *checker) explainMissingHash(ctx context.Context, topic string, scanEnd time.Time) error {
+// explainMissingHash reports why a topic has no offsets hash. The cause may be a first start or a loss of
+// Redis's data. It may also be a wrong name for the hash, which would make the pipeline repeat or skip
+// records.
+func (c *checker) explainMissingHash(ctx context.Context, topic string, scanDeadline time.Time) error {
 	group, start := c.Config.Kafka.Group, c.Config.SourceOf(topic).Start
 	key, id := rediskey.Offsets(c.Config, topic, group), c.sources[topic].ID
 	var partitions []*flowv1.Partition
@@ -82,13 +86,13 @@ func (c *checker) explainMissingHash(ctx context.Context, topic string, scanEnd 
 	}
 	verdict := Fail
 	if start != "" {
-		verdict = Note // The file says outright where to begin.
+		verdict = Note // The source has an explicit start, so a missing hash is no mistake.
 	}
-	switch misses := c.nearMisses(ctx, topic, scanEnd); {
+	switch similar := c.findSimilarHashes(ctx, topic, scanDeadline); {
 	case len(committed.Marks) > 0:
 		c.report(Note, "Redis has no hash %s, but Kafka has the pipeline's marks: Redis will be rebuilt", key)
-	case len(misses) > 0:
-		c.report(verdict, "Redis has no hash %s, but it has %s; to go on from there set kafka.group or redis.offsets_key, or else give the source a start", key, strings.Join(misses, ", "))
+	case len(similar) > 0:
+		c.report(verdict, "Redis has no hash %s, but it has %s; to go on from there set kafka.group or redis.offsets_key, or else give the source a start", key, strings.Join(similar, ", "))
 	case len(committed.Foreign) > 0:
 		c.report(verdict, "Redis has no hash %s, but someone else has committed offsets as group %s; set redis.offsets_key, or give the source a start", key, group)
 	default:
@@ -97,13 +101,14 @@ func (c *checker) explainMissingHash(ctx context.Context, topic string, scanEnd 
 	return nil
 }
 
-// nearMisses returns hashes of numbers that have the topic in their name.
-func (c *checker) nearMisses(ctx context.Context, topic string, end time.Time) (found []string) {
+// findSimilarHashes returns the keys of hashes that may hold the topic's offsets under another name. Such a
+// hash has the topic in its key, and only numbers as values.
+func (c *checker) findSimilarHashes(ctx context.Context, topic string, end time.Time) (found []string) {
 	ctx, cancel := context.WithDeadline(ctx, end)
 	defer cancel()
-	keys := c.redis.ScanType(ctx, 0, "*"+topic+"*", scanCount, "hash").Iterator() // A topic has no character that SCAN reads.
+	keys := c.redis.ScanType(ctx, 0, "*"+topic+"*", scanCount, "hash").Iterator() // A topic name cannot contain a glob character.
 	for key := range keys.Vals(ctx) {
-		if len(found) == maxNearMisses {
+		if len(found) == maxSimilarHashes {
 			break
 		}
 		if !strings.HasPrefix(key, rediskey.Prefix) && !slices.Contains(found, key) && holdsOffsets(c.redis.HGetAll(ctx, key).Val()) {
@@ -126,8 +131,9 @@ func holdsOffsets(hash map[string]string) bool {
 	return len(hash) > 0
 }
 
-// nobodyElseWrites looks for a value in the hash that changes, and is not the keeper's.
-func (c *checker) nobodyElseWrites(ctx context.Context) (string, error) {
+// checkNoOtherWriter watches the offsets hashes for c.Watch. It fails if a value changes and the keeper did
+// not write the new value, which means that the old job is still running.
+func (c *checker) checkNoOtherWriter(ctx context.Context) (string, error) {
 	if c.Watch <= 0 {
 		return "", nil
 	}

@@ -1,5 +1,7 @@
-// Package preflight looks for what would go wrong if a pipeline started now. It
-// needs none of the services, and writes no record, key or offset.
+// Package preflight implements `shunt check`: it looks for what would go wrong if a pipeline started now. It
+// needs no running service, and writes no record, key or offset.
+//
+// Read Run first. It lists the checks in their order.
 package preflight
 
 import (
@@ -20,7 +22,7 @@ import (
 	"github.com/shunt-cdc/shunt/services/sinks"
 )
 
-// The verdicts. Only Fail is a finding.
+// The values of Result.Verdict. Only Fail counts as a finding, which makes `shunt check` exit with 1.
 const (
 	OK   = "ok"
 	Note = "note"
@@ -44,8 +46,9 @@ type Options struct {
 	Watch time.Duration
 }
 
-const stepTimeout = 2 * kafkaconn.RequestTimeout
+const checkTimeout = 2 * kafkaconn.RequestTimeout
 
+// checker holds the clients that the checks use, and collects the results.
 type checker struct {
 	Options
 	kafka *kgo.Client
@@ -54,12 +57,14 @@ type checker struct {
 	// sources are the source topics that exist.
 	sources kadm.TopicDetails
 
-	// check names the step that is running.
-	check   string
-	results []Result
+	// currentCheck is the name of the running check. report puts it in each result.
+	currentCheck string
+	results      []Result
 }
 
-// Run makes every check that doesn't rest on one that failed. Its error is a mistake in the file.
+// Run runs the checks and returns their results. It skips a check that depends on an earlier check that could
+// not be completed. A failed check is a result. An error means that the pipeline file has a mistake, or that
+// ctx has ended.
 func Run(ctx context.Context, options Options) ([]Result, error) {
 	c := &checker{Options: options}
 	var err error
@@ -74,53 +79,55 @@ func Run(ctx context.Context, options Options) ([]Result, error) {
 	c.admin = kadm.NewClient(c.kafka)
 
 	c.results = []Result{{OK, "file", c.Config.File + " is valid"}}
-	topics := c.step(ctx, "kafka", c.kafkaAnswers) && c.step(ctx, "topics", c.sourcesExist)
-	if topics {
-		c.step(ctx, "kafka permissions", c.kafkaAllows)
-		c.step(ctx, "group", c.groupIsOurs)
+	topicsListed := c.runCheck(ctx, "kafka", c.checkKafkaReachable) && c.runCheck(ctx, "topics", c.checkSourceTopics)
+	if topicsListed {
+		c.runCheck(ctx, "kafka permissions", c.checkKafkaPermissions)
+		c.runCheck(ctx, "group", c.checkGroup)
 	}
-	if c.step(ctx, "redis", c.redisAnswers) {
-		c.step(ctx, "redis settings", c.redisKeepsRows)
-		c.step(ctx, "redis permissions", c.redisAllows)
-		c.step(ctx, "table sets", c.setsExist)
-		if topics {
-			c.step(ctx, "deployment", c.deploymentIsOurs)
+	if c.runCheck(ctx, "redis", c.checkRedisReachable) {
+		c.runCheck(ctx, "redis settings", c.checkRedisSettings)
+		c.runCheck(ctx, "redis permissions", c.checkRedisPermissions)
+		c.runCheck(ctx, "table sets", c.checkTableSets)
+		if topicsListed {
+			c.runCheck(ctx, "deployment", c.checkDeployment)
 		}
-		if topics && c.step(ctx, "offsets", c.offsetsFound) {
-			// The watch may outlast a step's time.
-			c.step(ctx, "old job", func(context.Context) (string, error) { return c.nobodyElseWrites(ctx) })
+		if topicsListed && c.runCheck(ctx, "offsets", c.checkOffsets) {
+			// This check uses the outer context, because Options.Watch may be longer than checkTimeout.
+			c.runCheck(ctx, "old job", func(context.Context) (string, error) { return c.checkNoOtherWriter(ctx) })
 		}
 	}
 	for _, store := range sinks.Stores {
 		if store.Name() == mark.Redis || store.RequireSettings(c.Config) != nil {
-			continue // Redis has been checked above, and the pipeline does not use a store without settings.
+			continue // Redis was checked above. A store without settings is not used by the pipeline.
 		}
 		client, err := store.Connect(c.Config, c.redis)
 		if err != nil {
 			return nil, err
 		}
-		c.step(ctx, store.Name(), func(ctx context.Context) (string, error) { return "it answers", client.Ping(ctx) })
+		c.runCheck(ctx, store.Name(), func(ctx context.Context) (string, error) { return "it answers", client.Ping(ctx) })
 		client.Close()
 	}
 	return c.results, ctx.Err()
 }
 
-// step runs a check, which returns what to say if it reports nothing itself. It
-// says whether the check could be made, whatever it found.
-func (c *checker) step(ctx context.Context, name string, check func(context.Context) (string, error)) bool {
-	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
+// runCheck runs one check. The check may call report itself. If it does not, the text that it returns is
+// reported as OK, unless that text is empty. An error from the check is reported as Fail.
+//
+// runCheck returns true if the check returned no error, even if the check reported a Fail.
+func (c *checker) runCheck(ctx context.Context, name string, check func(context.Context) (string, error)) bool {
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
-	c.check = name
+	c.currentCheck = name
 	reported := len(c.results)
-	fine, err := check(ctx)
+	okDetail, err := check(ctx)
 	if err != nil {
 		c.report(Fail, "%s", rpc.Message(err))
-	} else if len(c.results) == reported && fine != "" {
-		c.report(OK, "%s", fine)
+	} else if len(c.results) == reported && okDetail != "" {
+		c.report(OK, "%s", okDetail)
 	}
 	return err == nil
 }
 
 func (c *checker) report(verdict, format string, args ...any) {
-	c.results = append(c.results, Result{verdict, c.check, fmt.Sprintf(format, args...)})
+	c.results = append(c.results, Result{verdict, c.currentCheck, fmt.Sprintf(format, args...)})
 }

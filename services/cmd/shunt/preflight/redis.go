@@ -13,14 +13,16 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/rediskey"
 )
 
-func (c *checker) redisAnswers(ctx context.Context) (string, error) {
+func (c *checker) checkRedisReachable(ctx context.Context) (string, error) {
 	if err := c.redis.Ping(ctx).Err(); err != nil {
 		return "", fmt.Errorf("reaching Redis: %w", err)
 	}
 	return "it answers", nil
 }
 
-func (c *checker) redisKeepsRows(ctx context.Context) (string, error) {
+// checkRedisSettings checks that Redis is not a cluster or a replica, and that its eviction policy keeps
+// Shunt's rows.
+func (c *checker) checkRedisSettings(ctx context.Context) (string, error) {
 	if err := redisconn.Check(ctx, c.redis, redisconn.Expires(c.Config)); err != nil {
 		return "", err
 	}
@@ -31,14 +33,17 @@ func (c *checker) redisKeepsRows(ctx context.Context) (string, error) {
 	return "it evicts no row unasked", info.Err()
 }
 
-// mayRun asks about a command without running it. It answers -1 before Redis 7.
-var mayRun = redis.NewScript(`
-for name, ask in pairs(redis) do
-  if name == 'acl_check_cmd' then return ask(unpack(ARGV)) and 1 or 0 end
+// aclCheckScript checks whether the user may run the command in ARGV, without running the command. It returns
+// 1 if the command is allowed and 0 if not. It returns -1 before Redis 7, which has no acl_check_cmd.
+var aclCheckScript = redis.NewScript(`
+for name, check in pairs(redis) do
+  if name == 'acl_check_cmd' then return check(unpack(ARGV)) and 1 or 0 end
 end
 return -1`)
 
-func (c *checker) redisAllows(ctx context.Context) (string, error) {
+// checkRedisPermissions checks a sample of the commands that Shunt runs on its own keys, on the offsets hashes
+// and on the routes' keys.
+func (c *checker) checkRedisPermissions(ctx context.Context) (string, error) {
 	const own = rediskey.PermissionCheck
 	needed := [][]string{{"WATCH", own}, {"MGET", own}, {"MSET", own, "0"}, {"SET", own, "0"}, {"HSET", own, "0", "0"}, {"SADD", own, "0"}, {"XADD", own, "*", "0", "0"}}
 	for _, topic := range c.sources.Names() {
@@ -51,7 +56,7 @@ func (c *checker) redisAllows(ctx context.Context) (string, error) {
 		}
 	}
 	for _, command := range needed {
-		switch allowed, err := mayRun.Run(ctx, c.redis, nil, command).Int(); {
+		switch allowed, err := aclCheckScript.Run(ctx, c.redis, nil, command).Int(); {
 		case err != nil:
 			return "", fmt.Errorf("running a script: %w", err)
 		case allowed < 0:
@@ -64,7 +69,8 @@ func (c *checker) redisAllows(ctx context.Context) (string, error) {
 	return "may run scripts, and write the offsets and the routes' keys", nil
 }
 
-func (c *checker) setsExist(ctx context.Context) (string, error) {
+// checkTableSets checks that each set that a route names in tables_from exists.
+func (c *checker) checkTableSets(ctx context.Context) (string, error) {
 	var sets []string
 	for _, route := range c.Config.Routes {
 		if route.TablesFrom != "" && !slices.Contains(sets, route.TablesFrom) {

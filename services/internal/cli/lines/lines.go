@@ -1,4 +1,5 @@
-// Package lines reads a file of messages, one a line, as people save it.
+// Package lines reads a file that has one message on each line. It accepts what editors commonly save: a byte
+// order mark, UTF-16, CRLF line endings and blank lines.
 package lines
 
 import (
@@ -21,14 +22,13 @@ const MaxBytes = rpc.MaxExplainBytes
 type Line struct {
 	// Number counts from 1 and includes blank lines, as an editor does.
 	Number int
-	// Text has no white space around it. It belongs to the caller.
+	// Text is the line without leading and trailing white space. The caller may keep it.
 	Text []byte
 }
 
-// Read yields the lines of r that are not blank. A byte order mark picks UTF-8
-// or UTF-16. Without one the bytes pass unchanged, so that invalid UTF-8 is
-// refused by whoever parses the message, not repaired here. An error ends the
-// sequence.
+// Read returns an iterator over the lines of r that are not blank. A byte order mark selects UTF-8 or UTF-16.
+// Without a byte order mark the bytes pass unchanged, so that invalid UTF-8 is not repaired here and the
+// parser of the message can refuse it. An error ends the sequence.
 func Read(r io.Reader) iter.Seq2[Line, error] {
 	return func(yield func(Line, error) bool) {
 		scanner := bufio.NewScanner(transform.NewReader(r, unicode.BOMOverride(transform.Nop)))

@@ -6,7 +6,8 @@ import (
 	"testing"
 )
 
-func read(input string) (string, error) {
+// readAll returns the lines of input as "NUMBER:TEXT", separated by spaces.
+func readAll(input string) (string, error) {
 	var got []string
 	for line, err := range Read(strings.NewReader(input)) {
 		if err != nil {
@@ -28,17 +29,17 @@ func TestFilesAsPeopleSaveThemGiveTheSameMessages(t *testing.T) {
 		"invalid UTF-8":          {"a\xff\n", "1:a\xff"},
 		"invalid UTF-8 with BOM": {"\ufeffa\xff\n", "1:a\xff"},
 	} {
-		if got, err := read(c.input); err != nil || got != c.want {
+		if got, err := readAll(c.input); err != nil || got != c.want {
 			t.Errorf("%s: got %q, %v; want %q", name, got, err, c.want)
 		}
 	}
 }
 
 func TestLineOverTheLimitIsRefusedByNumber(t *testing.T) {
-	if got, err := read(strings.Repeat("x", MaxBytes-1) + "\n"); err != nil || len(got) != MaxBytes+1 {
+	if got, err := readAll(strings.Repeat("x", MaxBytes-1) + "\n"); err != nil || len(got) != MaxBytes+1 {
 		t.Errorf("a line at the limit gave %d bytes, %v", len(got), err)
 	}
-	got, err := read("a\n\n" + strings.Repeat("x", MaxBytes+1))
+	got, err := readAll("a\n\n" + strings.Repeat("x", MaxBytes+1))
 	if got != "1:a" || err == nil || !strings.Contains(err.Error(), "line 3 is longer than 16 MiB") {
 		t.Errorf("got %.20q, %v", got, err)
 	}

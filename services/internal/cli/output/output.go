@@ -1,7 +1,7 @@
 // Package output writes the results of commands: lines and tables for people, or JSON for scripts.
 //
-// Names and messages come from users' data, so control characters in them are
-// escaped: they can neither break a table nor command the terminal.
+// Names and messages come from users' data, so a Page escapes their control characters. Such characters could
+// otherwise break a table or send commands to the terminal.
 package output
 
 import (
@@ -44,7 +44,7 @@ func (f *Format) String() string {
 // Type implements pflag.Value.
 func (*Format) Type() string { return "FORMAT" }
 
-// Print writes value as JSON, or else what text writes.
+// Print writes value if the format is JSON. Otherwise it writes the page that the function text fills.
 func (f *Format) Print(w io.Writer, value any, text func(*Page)) error {
 	if f.JSON {
 		return JSON(w, value)
@@ -52,10 +52,10 @@ func (f *Format) Print(w io.Writer, value any, text func(*Page)) error {
 	return Write(w, text)
 }
 
-// Message is a protobuf message within a value for JSON.
+// Message wraps a protobuf message, so that encoding/json can encode it as a field of another value.
 type Message struct{ proto.Message }
 
-// MarshalJSON uses the field names of the .proto file, and shows zeros.
+// MarshalJSON uses the field names of the .proto file, and includes fields that have their zero value.
 func (m Message) MarshalJSON() ([]byte, error) {
 	return protojson.MarshalOptions{UseProtoNames: true, EmitDefaultValues: true}.Marshal(m.Message)
 }
@@ -70,7 +70,7 @@ func JSON(w io.Writer, value any) error {
 	return encoder.Encode(value)
 }
 
-// Write writes a page, whatever the format.
+// Write writes the page that the function text fills. It does not depend on --output.
 func Write(w io.Writer, text func(*Page)) error {
 	var page Page
 	text(&page)
@@ -106,14 +106,14 @@ func (p *Page) Table(header Row, rows []Row) {
 	for _, row := range append([]Row{header}, rows...) {
 		cells := make([]string, len(row))
 		for i, value := range row {
-			cells[i] = cell(value)
+			cells[i] = formatCell(value)
 		}
 		fmt.Fprintln(columns, strings.Join(cells, "\t"))
 	}
-	_ = columns.Flush() // A buffer takes all.
+	_ = columns.Flush() // Writing to a buffer cannot fail.
 }
 
-func cell(value any) string {
+func formatCell(value any) string {
 	if number, ok := value.(*int64); ok {
 		if value = ""; number != nil {
 			value = *number

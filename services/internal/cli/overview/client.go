@@ -17,19 +17,22 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
 )
 
-// patience is how long a replica may take. It is longer than a replica's own wait for Kafka.
-const patience = 4 * time.Second
+// replicaTimeout is how long a replica may take to respond. It is longer than the replica's own timeout for
+// Kafka.
+const replicaTimeout = 4 * time.Second
 
-// Client keeps its connections between snapshots. Goroutines may share it; they take turns.
+// Client takes snapshots of a pipeline, and keeps its connections open between snapshots. Any goroutine may
+// use a Client, which takes one snapshot at a time.
 type Client struct {
 	cfg    *config.Config
 	keeper keeperv1.OffsetKeeperClient
 
 	mu sync.Mutex
-	// conns is by service. Only the goroutine that polls a service touches its map.
+	// conns has the connections by service and replica. During a snapshot, each inner map is used only by the
+	// goroutine that polls that service.
 	conns map[string]map[rpc.Replica]*grpc.ClientConn
-	// earlier is what the routers said last, which rates are measured from.
-	earlier []answer[*routerv1.GetStatsResponse]
+	// previousRouters has the routers' last responses. Rates are measured from their counts.
+	previousRouters []replicaResponse[*routerv1.GetStatsResponse]
 }
 
 // New returns a client that asks keeper for offsets. The caller closes that connection.
@@ -46,45 +49,48 @@ func (c *Client) Close() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, conns := range c.conns {
-		closeOthers(conns, nil)
+		closeAllExcept(conns, nil)
 	}
 }
 
-// Take returns a snapshot, with the rates since the one before; the first has
-// rates of zero. It cannot fail: whatever doesn't answer is in the snapshot.
-func (c *Client) Take(ctx context.Context) *Snapshot { return c.Measure(ctx, 0) }
+// Snapshot returns the current state of the pipeline. Its rates cover the time since the previous snapshot, so
+// the first snapshot has rates of zero. Snapshot cannot fail: a replica that does not respond is listed in the
+// snapshot with its error.
+func (c *Client) Snapshot(ctx context.Context) *Snapshot { return c.SnapshotOver(ctx, 0) }
 
-// Measure is Take with rates over the given time, which it spends.
-func (c *Client) Measure(ctx context.Context, over time.Duration) *Snapshot {
+// SnapshotOver is like Snapshot, but measures the rates over the given window. It blocks for that long. A
+// window of 0 gives the same result as Snapshot.
+func (c *Client) SnapshotOver(ctx context.Context, window time.Duration) *Snapshot {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	var a answers
+	var r responses
 	var tasks sync.WaitGroup
-	tasks.Go(func() { a.ingests = poll(ctx, c, config.Ingest, getStatus) })
-	tasks.Go(func() { a.keepers = poll(ctx, c, config.OffsetKeeper, getHealth) })
-	tasks.Go(func() { a.publishers = poll(ctx, c, config.Publisher, getHealth) })
-	tasks.Go(func() { a.lag, a.lagErr = c.getLag(ctx, false) })
+	tasks.Go(func() { r.ingests = pollReplicas(ctx, c, config.Ingest, getStatus) })
+	tasks.Go(func() { r.keepers = pollReplicas(ctx, c, config.OffsetKeeper, getHealth) })
+	tasks.Go(func() { r.publishers = pollReplicas(ctx, c, config.Publisher, getHealth) })
+	tasks.Go(func() { r.lag, r.lagErr = c.getLag(ctx, false) })
 	tasks.Go(func() {
-		if over > 0 {
-			c.earlier = poll(ctx, c, config.Router, getStats)
-			time.Sleep(over)
+		if window > 0 {
+			c.previousRouters = pollReplicas(ctx, c, config.Router, getStats)
+			time.Sleep(window)
 		}
-		a.routers = poll(ctx, c, config.Router, getStats)
+		r.routers = pollReplicas(ctx, c, config.Router, getStats)
 	})
 	tasks.Wait()
-	a.earlier, c.earlier = c.earlier, a.routers
-	s := merge(c.cfg, a)
-	// Ages cost the keeper a fetch, so it is asked only for want of an ingest that knows.
-	if a.lagErr == nil && slices.ContainsFunc(s.Partitions, func(p Partition) bool { return !p.Open && p.LagRecords != nil && p.LagSeconds == nil }) {
-		a.lag, a.lagErr = c.getLag(ctx, true)
-		s = merge(c.cfg, a)
+	r.previousRouters, c.previousRouters = c.previousRouters, r.routers
+	s := merge(c.cfg, r)
+	// To find the age of a partition's oldest unread record, the keeper must fetch that record from Kafka. So
+	// the keeper is asked for ages only if some partition has no ingest that reports its age.
+	if r.lagErr == nil && slices.ContainsFunc(s.Partitions, func(p Partition) bool { return !p.Open && p.LagRecords != nil && p.LagSeconds == nil }) {
+		r.lag, r.lagErr = c.getLag(ctx, true)
+		s = merge(c.cfg, r)
 	}
 	s.Time = time.Now()
 	return s
 }
 
 func (c *Client) getLag(ctx context.Context, withAge bool) (*keeperv1.GetLagResponse, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, replicaTimeout)
 	defer cancel()
 	return c.keeper.GetLag(ctx, &keeperv1.GetLagRequest{Group: c.cfg.Kafka.Group, WithAge: withAge})
 }
@@ -101,48 +107,49 @@ func getHealth(ctx context.Context, conn *grpc.ClientConn) (*healthv1.HealthChec
 	return healthv1.NewHealthClient(conn).Check(ctx, &healthv1.HealthCheckRequest{})
 }
 
-// answer is what one replica said, or why it said nothing.
-type answer[T any] struct {
-	address string
-	at      time.Time
-	value   T
-	err     error
+// replicaResponse is the response of one replica, or the error of the call to that replica.
+type replicaResponse[T any] struct {
+	address  string
+	received time.Time
+	value    T
+	err      error
 }
 
-// poll asks all replicas of a service at once. It looks them up each time, as they come and go.
-func poll[T any](ctx context.Context, c *Client, service string, ask func(context.Context, *grpc.ClientConn) (T, error)) []answer[T] {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+// pollReplicas calls all replicas of a service concurrently. It looks up their addresses each time, because
+// replicas are added and removed.
+func pollReplicas[T any](ctx context.Context, c *Client, service string, call func(context.Context, *grpc.ClientConn) (T, error)) []replicaResponse[T] {
+	ctx, cancel := context.WithTimeout(ctx, replicaTimeout)
 	defer cancel()
 	replicas, lookupErr := rpc.Replicas(ctx, c.cfg, service)
 	conns := c.conns[service]
-	closeOthers(conns, replicas)
-	answers := make([]answer[T], len(replicas))
+	closeAllExcept(conns, replicas)
+	results := make([]replicaResponse[T], len(replicas))
 	var tasks sync.WaitGroup
 	for i, replica := range replicas {
-		a := &answers[i]
-		a.address = replica.Address
+		r := &results[i]
+		r.address = replica.Address
 		conn := conns[replica]
 		if conn == nil {
-			if conn, a.err = replica.Dial(c.cfg); a.err != nil {
+			if conn, r.err = replica.Dial(c.cfg); r.err != nil {
 				continue
 			}
 			conns[replica] = conn
 		}
 		tasks.Go(func() {
-			if a.value, a.err = ask(ctx, conn); a.err != nil && ctx.Err() != nil {
-				a.err = errors.New("no answer within " + patience.String())
+			if r.value, r.err = call(ctx, conn); r.err != nil && ctx.Err() != nil {
+				r.err = errors.New("no answer within " + replicaTimeout.String())
 			}
-			a.at = time.Now()
+			r.received = time.Now()
 		})
 	}
 	tasks.Wait()
 	if lookupErr != nil {
-		answers = append(answers, answer[T]{address: c.cfg.Service(service).Address, err: lookupErr})
+		results = append(results, replicaResponse[T]{address: c.cfg.Service(service).Address, err: lookupErr})
 	}
-	return answers
+	return results
 }
 
-func closeOthers(conns map[rpc.Replica]*grpc.ClientConn, keep []rpc.Replica) {
+func closeAllExcept(conns map[rpc.Replica]*grpc.ClientConn, keep []rpc.Replica) {
 	for replica, conn := range conns {
 		if !slices.Contains(keep, replica) {
 			_ = conn.Close()

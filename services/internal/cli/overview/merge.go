@@ -17,24 +17,24 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
 )
 
-// answers is all that a snapshot is made of.
-type answers struct {
-	ingests             []answer[*ingestv1.GetStatusResponse]
-	routers, earlier    []answer[*routerv1.GetStatsResponse]
-	keepers, publishers []answer[*healthv1.HealthCheckResponse]
-	lag                 *keeperv1.GetLagResponse
-	lagErr              error
+// responses holds the responses of all services for one snapshot.
+type responses struct {
+	ingests                  []replicaResponse[*ingestv1.GetStatusResponse]
+	routers, previousRouters []replicaResponse[*routerv1.GetStatsResponse]
+	keepers, publishers      []replicaResponse[*healthv1.HealthCheckResponse]
+	lag                      *keeperv1.GetLagResponse
+	lagErr                   error
 }
 
-// merge does no I/O.
-func merge(cfg *config.Config, a answers) *Snapshot {
+// merge builds a snapshot from the responses. It does no I/O.
+func merge(cfg *config.Config, r responses) *Snapshot {
 	s := &Snapshot{
-		Pipeline: cfg.Name(), HasDeadLetters: a.lag.GetHasDeadLetters(), Partitions: partitions(a), Routes: []string{}, Problems: []Problem{},
-		Traffic: traffic(a.earlier, a.routers),
-		Replicas: slices.Concat(replicas(config.Ingest, a.ingests), replicas(config.Router, a.routers),
-			replicas(config.OffsetKeeper, a.keepers), replicas(config.Publisher, a.publishers)),
+		Pipeline: cfg.Name(), HasDeadLetters: r.lag.GetHasDeadLetters(), Partitions: mergePartitions(r), Routes: []string{}, Problems: []Problem{},
+		Traffic: mergeTraffic(r.previousRouters, r.routers),
+		Replicas: slices.Concat(listReplicas(config.Ingest, r.ingests), listReplicas(config.Router, r.routers),
+			listReplicas(config.OffsetKeeper, r.keepers), listReplicas(config.Publisher, r.publishers)),
 	}
-	if since := a.lag.GetPausedSince(); since != nil {
+	if since := r.lag.GetPausedSince(); since != nil {
 		s.PausedSince = new(since.AsTime())
 	}
 	for _, p := range s.Partitions {
@@ -45,47 +45,49 @@ func merge(cfg *config.Config, a answers) *Snapshot {
 			s.LagSeconds = max(s.LagSeconds, *p.LagSeconds)
 		}
 	}
-	for _, ingest := range a.ingests {
-		s.complain(config.Ingest, ingest.address, "", ingest.value.GetProblem())
+	for _, ingest := range r.ingests {
+		s.addProblem(config.Ingest, ingest.address, "", ingest.value.GetProblem())
 		if halt := ingest.value.GetHalt(); halt != nil {
 			s.Halt = &Halt{halt.Reason, halt.Detail, halt.Mend}
 		}
 	}
-	for _, router := range a.routers {
+	for _, router := range r.routers {
 		s.addRouter(router.address, router.value)
 	}
-	if a.lagErr != nil && !rpc.Unreachable(a.lagErr) { // That shows under Replicas.
-		s.complain(config.OffsetKeeper, cfg.Service(config.OffsetKeeper).Address, "", rpc.Message(a.lagErr))
+	if r.lagErr != nil && !rpc.Unreachable(r.lagErr) { // An unreachable keeper is already listed in Replicas.
+		s.addProblem(config.OffsetKeeper, cfg.Service(config.OffsetKeeper).Address, "", rpc.Message(r.lagErr))
 	}
-	s.State = s.state()
+	s.State = s.computeState()
 	return s
 }
 
-func replicas[T any](service string, answers []answer[T]) []Replica {
+func listReplicas[T any](service string, results []replicaResponse[T]) []Replica {
 	var all []Replica
-	for _, a := range answers {
-		all = append(all, Replica{Service: service, Address: a.address, Error: rpc.Message(a.err)})
+	for _, r := range results {
+		all = append(all, Replica{Service: service, Address: r.address, Error: rpc.Message(r.err)})
 	}
 	return all
 }
 
-func (s *Snapshot) complain(service, address, prefix, detail string) {
+// addProblem adds a problem with the text prefix+detail. It does nothing if detail is empty.
+func (s *Snapshot) addProblem(service, address, prefix, detail string) {
 	if detail != "" {
 		s.Problems = append(s.Problems, Problem{service, address, prefix + detail})
 	}
 }
 
+// addRouter adds the routes of one router, and the problems of its last reload.
 func (s *Snapshot) addRouter(address string, stats *routerv1.GetStatsResponse) {
 	for _, route := range stats.GetRoutes() {
 		if !slices.Contains(s.Routes, route) {
 			s.Routes = append(s.Routes, route)
 		}
 	}
-	s.complain(config.Router, address, "the changed file was refused, and the old routes run on: ", stats.GetReload().GetError())
-	s.complain(config.Router, address, "these changed settings need a restart: ", strings.Join(stats.GetReload().GetNeedsRestart(), ", "))
+	s.addProblem(config.Router, address, "the changed file was refused, and the old routes run on: ", stats.GetReload().GetError())
+	s.addProblem(config.Router, address, "these changed settings need a restart: ", strings.Join(stats.GetReload().GetNeedsRestart(), ", "))
 }
 
-func (s *Snapshot) state() string {
+func (s *Snapshot) computeState() string {
 	some := func(is func(Partition) bool) bool { return slices.ContainsFunc(s.Partitions, is) }
 	switch {
 	case !slices.ContainsFunc(s.Replicas, func(r Replica) bool { return r.Service == config.Ingest && r.Error == "" }):
@@ -104,18 +106,19 @@ func (s *Snapshot) state() string {
 	return Running
 }
 
-// partitions starts from what the keeper has, and lays over it what an owner knows better.
-func partitions(a answers) []Partition {
+// mergePartitions starts with the keeper's view of each partition. It then applies the status from the ingest
+// that owns the partition, which is more recent.
+func mergePartitions(r responses) []Partition {
 	byName := map[mark.Partition]Partition{}
-	for _, lag := range a.lag.GetPartitions() {
-		byName[mark.PartitionOf(lag.Offsets)] = fromKeeper(lag)
+	for _, lag := range r.lag.GetPartitions() {
+		byName[mark.PartitionOf(lag.Offsets)] = partitionFromKeeper(lag)
 	}
-	for _, ingest := range a.ingests {
+	for _, ingest := range r.ingests {
 		since := ingest.value.GetPausedSince()
 		for _, status := range ingest.value.GetPartitions() {
 			p := byName[mark.PartitionOf(status)]
-			p.takeOwner(ingest.value.Instance, status)
-			p.Drained = since != nil && proto.Equal(since, a.lag.GetPausedSince())
+			p.applyOwnerStatus(ingest.value.Instance, status)
+			p.Drained = since != nil && proto.Equal(since, r.lag.GetPausedSince())
 			byName[mark.PartitionOf(status)] = p
 		}
 	}
@@ -126,19 +129,21 @@ func partitions(a answers) []Partition {
 	return all
 }
 
-func fromKeeper(lag *keeperv1.PartitionLag) Partition {
+func partitionFromKeeper(lag *keeperv1.PartitionLag) Partition {
 	p := Partition{
 		Topic: lag.Offsets.Topic, Partition: lag.Offsets.Partition, Offset: lag.Offsets.Offset,
 		EndOffset: lag.EndOffset, LagRecords: lag.Records, LagSeconds: seconds(lag.Age),
 	}
-	// Sinks are committed together, so Redis trails only after it lost its data, or a seek.
+	// The positions of all sinks are committed together. So Redis is behind Kafka only after Redis has lost its
+	// data, or after a seek.
 	if redis, kafka := lag.Offsets.Sinks[mark.Redis], lag.Offsets.Sinks[mark.Kafka]; redis != nil && redis.Offset < kafka.GetOffset() {
 		p.RebuildUntil = &kafka.Offset
 	}
 	return p
 }
 
-func (p *Partition) takeOwner(instance string, status *ingestv1.PartitionStatus) {
+// applyOwnerStatus updates p with the status from the ingest that owns the partition.
+func (p *Partition) applyOwnerStatus(instance string, status *ingestv1.PartitionStatus) {
 	p.Topic, p.Partition, p.Owner = status.Topic, status.Partition, instance
 	if p.EndOffset == nil {
 		p.EndOffset = status.EndOffset
@@ -147,10 +152,11 @@ func (p *Partition) takeOwner(instance string, status *ingestv1.PartitionStatus)
 		p.MayRepeat = &OffsetRange{r.From, r.Until}
 	}
 	if halt := status.Halt; halt != nil {
-		// Its offset may belong to no record, so only the keeper's lag is of use.
+		// The ingest's offset of a halted partition may not be the offset of any record, so the keeper's lag is
+		// kept.
 		p.Open, p.Halt = true, &Halt{halt.Reason, halt.Detail, halt.Mend}
 		if p.Offset != nil && p.EndOffset != nil && *p.Offset > *p.EndOffset {
-			p.LagRecords, p.LagSeconds = nil, nil // Records pile up, so 0 would mislead.
+			p.LagRecords, p.LagSeconds = nil, nil // The offset is past the end. A lag of 0 would hide that new records are not read.
 		}
 	} else if status.Offset != nil {
 		p.Open, p.Offset, p.LagRecords, p.LagSeconds = true, status.Offset, nil, seconds(status.Age)
@@ -158,7 +164,7 @@ func (p *Partition) takeOwner(instance string, status *ingestv1.PartitionStatus)
 			p.EndOffset = status.EndOffset
 		}
 		if p.EndOffset != nil {
-			p.EndOffset = new(max(*p.EndOffset, *p.Offset)) // The end was read first.
+			p.EndOffset = new(max(*p.EndOffset, *p.Offset)) // The end offset was read before the offset, so it may be lower.
 			p.LagRecords = new(*p.EndOffset - *p.Offset)
 		}
 	}

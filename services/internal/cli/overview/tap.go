@@ -8,11 +8,12 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
 )
 
-// Tap is one route's outputs, from all the routers that there were when it opened.
+// Tap receives one route's outputs from all routers that existed when the tap was opened.
 type Tap struct {
+	// Routers is the number of routers.
 	Routers   int
 	Responses chan *routerv1.TapResponse
-	// Ended gets one error for each of the Routers. The others go on.
+	// Ended receives one error for each router, when that router's stream ends. The other streams continue.
 	Ended chan error
 }
 
@@ -29,6 +30,7 @@ func OpenTap(ctx context.Context, cfg *config.Config, route string) (*Tap, error
 	return t, nil
 }
 
+// follow passes the responses of one router to t.Responses, until the stream fails or ctx ends.
 func (t *Tap) follow(ctx context.Context, cfg *config.Config, replica rpc.Replica, route string) error {
 	conn, err := replica.Dial(cfg)
 	if err != nil {

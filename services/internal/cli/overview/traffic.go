@@ -12,30 +12,31 @@ import (
 
 type counts = map[Labels]uint64
 
-func traffic(earlier, now []answer[*routerv1.GetStatsResponse]) Traffic {
+// mergeTraffic adds up the current counts of the routers, and computes rates from their previous counts.
+func mergeTraffic(previous, current []replicaResponse[*routerv1.GetStatsResponse]) Traffic {
 	return Traffic{
-		Sources: sum(earlier, now, (*routerv1.GetStatsResponse).GetSources, func(c *routerv1.SourceCount) Labels {
+		Sources: sumCounters(previous, current, (*routerv1.GetStatsResponse).GetSources, func(c *routerv1.SourceCount) Labels {
 			return Labels{Topic: c.Topic}
 		}),
-		Outputs: sum(earlier, now, (*routerv1.GetStatsResponse).GetOutputs, func(c *routerv1.OutputCount) Labels {
+		Outputs: sumCounters(previous, current, (*routerv1.GetStatsResponse).GetOutputs, func(c *routerv1.OutputCount) Labels {
 			return Labels{Route: c.Route, Sink: c.Sink, Destination: c.Destination}
 		}),
-		Unrouted: sum(earlier, now, (*routerv1.GetStatsResponse).GetUnrouted, func(c *routerv1.UnroutedCount) Labels {
+		Unrouted: sumCounters(previous, current, (*routerv1.GetStatsResponse).GetUnrouted, func(c *routerv1.UnroutedCount) Labels {
 			return Labels{Topic: c.Topic, Table: c.Table}
 		}),
-		DeadLetters: sum(earlier, now, (*routerv1.GetStatsResponse).GetDeadLetters, func(c *routerv1.DeadLetterCount) Labels {
+		DeadLetters: sumCounters(previous, current, (*routerv1.GetStatsResponse).GetDeadLetters, func(c *routerv1.DeadLetterCount) Labels {
 			return Labels{Route: c.Route, Reason: c.Reason}
 		}),
-		Controls: sum(earlier, now, (*routerv1.GetStatsResponse).GetControls, func(c *routerv1.ControlCount) Labels {
+		Controls: sumCounters(previous, current, (*routerv1.GetStatsResponse).GetControls, func(c *routerv1.ControlCount) Labels {
 			return Labels{Reason: c.Kind}
 		}),
 	}
 }
 
-// sum adds up one of the routers' lists. Rates are taken router by router, so
-// one that appears, vanishes or restarts makes no spike.
-func sum[C interface{ GetCount() uint64 }](
-	earlier, now []answer[*routerv1.GetStatsResponse], list func(*routerv1.GetStatsResponse) []C, labelsOf func(C) Labels,
+// sumCounters adds up one list of counts over all routers. It computes the rates for each router separately,
+// so that a router that is added, removed or restarted causes no spike.
+func sumCounters[C interface{ GetCount() uint64 }](
+	previous, current []replicaResponse[*routerv1.GetStatsResponse], list func(*routerv1.GetStatsResponse) []C, labelsOf func(C) Labels,
 ) []Counter {
 	countsOf := func(stats *routerv1.GetStatsResponse) counts {
 		all := counts{}
@@ -45,17 +46,17 @@ func sum[C interface{ GetCount() uint64 }](
 		return all
 	}
 	totals := map[Labels]Counter{}
-	for i, router := range now {
-		sameProcess := func(other answer[*routerv1.GetStatsResponse]) bool {
+	for i, router := range current {
+		sameProcess := func(other replicaResponse[*routerv1.GetStatsResponse]) bool {
 			return proto.Equal(other.value.GetStarted(), router.value.GetStarted())
 		}
-		if router.err != nil || slices.ContainsFunc(now[:i], sameProcess) {
-			continue // One process may answer at two addresses.
+		if router.err != nil || slices.ContainsFunc(current[:i], sameProcess) {
+			continue // One process may respond at two addresses, and must be counted once.
 		}
 		var before counts
 		var elapsed float64
-		if j := slices.IndexFunc(earlier, sameProcess); j >= 0 {
-			before, elapsed = countsOf(earlier[j].value), router.at.Sub(earlier[j].at).Seconds()
+		if j := slices.IndexFunc(previous, sameProcess); j >= 0 {
+			before, elapsed = countsOf(previous[j].value), router.received.Sub(previous[j].received).Seconds()
 		}
 		for labels, count := range countsOf(router.value) {
 			total := totals[labels]

@@ -13,27 +13,29 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/config"
 )
 
-// A page gets the newest outputs of each sampleInterval, up to these sizes, and a count of the rest.
+// A page gets one sample every sampleInterval. A sample has the newest outputs, limited by sampleOutputs and
+// sampleBytes, and a count of the outputs that were left out.
 const (
 	sampleInterval = 500 * time.Millisecond
 	sampleOutputs  = 25
 	sampleBytes    = 256 << 10
 )
 
-// stalledAfter frees the tap of a page that has stopped reading, as a router has only a few.
-const stalledAfter = 30 * time.Second
+// writeTimeout closes the tap of a page that has stopped reading, because a router allows only a few open
+// taps.
+const writeTimeout = 30 * time.Second
 
-// tapper streams samples of a route's outputs as server-sent events.
-type tapper struct{ cfg *config.Config }
+// tapHandler streams samples of a route's outputs as server-sent events.
+type tapHandler struct{ cfg *config.Config }
 
-func (t tapper) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+func (t tapHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Content-Type", "text/event-stream")
-	w.Header().Set("X-Accel-Buffering", "no") // For nginx, should one stand in front.
+	w.Header().Set("X-Accel-Buffering", "no") // This stops an nginx proxy from buffering the events.
 	var s sample
 	tap, err := overview.OpenTap(r.Context(), t.cfg, r.URL.Query().Get("route"))
 	if err != nil {
-		s.problem = describe(err)
-		_ = s.send(w) // The browser tries again either way.
+		s.problem = errorText(err)
+		_ = s.send(w) // The browser reconnects whether or not this event arrives.
 		return
 	}
 	for tick, open := time.Tick(sampleInterval), tap.Routers; open > 0 && err == nil; {
@@ -41,7 +43,7 @@ func (t tapper) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		case response := <-tap.Responses:
 			s.add(response)
 		case ended := <-tap.Ended:
-			s.problem = describe(ended)
+			s.problem = errorText(ended)
 			if open--; open > 0 {
 				s.problem = "going on without one router: " + s.problem
 			}
@@ -54,9 +56,10 @@ func (t tapper) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// sample is what has arrived since the last event.
+// sample collects the outputs that have arrived since the last event was sent.
 type sample struct {
-	// open means that a router has answered, so that nothing from now on is missed unsaid.
+	// open means that a router has confirmed the tap. From then on, each output of that router is either sent or
+	// counted as skipped.
 	open    bool
 	outputs []*routerv1.TapResponse
 	bytes   int
@@ -64,6 +67,8 @@ type sample struct {
 	problem string
 }
 
+// add adds a response, and drops the oldest outputs if the sample exceeds its limits. The newest output is
+// kept, however large it is.
 func (s *sample) add(response *routerv1.TapResponse) {
 	s.open, s.skipped = true, s.skipped+response.Lost
 	if response.Output == nil {
@@ -80,7 +85,7 @@ func (s *sample) send(w http.ResponseWriter) error {
 	outputs := make([]json.RawMessage, len(s.outputs))
 	for i, output := range s.outputs {
 		var err error
-		if outputs[i], err = toJSON.Marshal(output); err != nil {
+		if outputs[i], err = protoJSON.Marshal(output); err != nil {
 			return err
 		}
 	}
@@ -90,7 +95,7 @@ func (s *sample) send(w http.ResponseWriter) error {
 	}
 	s.outputs, s.bytes, s.skipped = nil, 0, 0
 	control := http.NewResponseController(w)
-	_ = control.SetWriteDeadline(time.Now().Add(stalledAfter)) // A closed connection fails the flush too.
+	_ = control.SetWriteDeadline(time.Now().Add(writeTimeout)) // If the connection is closed, Flush returns the error.
 	fmt.Fprintf(w, "data: %s\n\n", event)
 	return control.Flush()
 }

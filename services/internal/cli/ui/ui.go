@@ -1,5 +1,8 @@
-// Package ui serves the flow page. It changes nothing, knows the pipeline only
-// through the public API, and calls that only while a page asks.
+// Package ui serves the flow page, a read-only web page that shows a pipeline live. It uses only the public
+// API of the services, and calls that API only while a browser is asking.
+//
+// Read Serve first, which lists the HTTP paths. The browser's code is in the folder page, and starts in
+// main.js.
 package ui
 
 import (
@@ -27,15 +30,17 @@ import (
 //go:embed page
 var files embed.FS
 
-// With no trusted types, the browser refuses to turn any string into markup or code, should a script try.
-const policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
+// contentSecurityPolicy lets the page load only its own files. It allows no trusted types, so the browser
+// refuses to turn any string into markup or code, even if a script tries to.
+const contentSecurityPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
 	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
 
-// callTimeout is longer than a service's own wait for Kafka, whose error says more.
+// callTimeout is longer than a service's own timeout for Kafka, so that the page gets the service's more
+// detailed error.
 const callTimeout = 30 * time.Second
 
-// toJSON writes 64-bit numbers as strings, so a browser cannot round them.
-var toJSON = protojson.MarshalOptions{UseProtoNames: true, EmitDefaultValues: true}
+// protoJSON writes 64-bit numbers as strings, so a browser cannot round them.
+var protoJSON = protojson.MarshalOptions{UseProtoNames: true, EmitDefaultValues: true}
 
 // Serve serves the page on a listener from rpc.ListenHTTP, until ctx ends.
 func Serve(ctx context.Context, cfg *config.Config, listener net.Listener, log *slog.Logger) error {
@@ -61,24 +66,26 @@ func Serve(ctx context.Context, cfg *config.Config, listener net.Listener, log *
 	mux := http.NewServeMux()
 	mux.Handle("GET /", http.FileServerFS(page))
 	mux.HandleFunc("GET "+rpc.HealthPath, func(http.ResponseWriter, *http.Request) {})
-	// Not a request's context: a page that closes must not spoil the snapshot that others share.
-	mux.Handle("GET /api/state", &watcher{measure: func(over time.Duration) *overview.Snapshot { return pipeline.Measure(ctx, over) }})
-	mux.Handle("GET /api/tap", tapper{cfg})
-	mux.Handle("POST /api/explain", relay(router.Explain))
-	return rpc.ServeHTTP(ctx, cfg, listener, log, guarded(mux))
+	// Snapshots use the server's context and not a request's. All pages share one snapshot, so a page that
+	// closes must not cancel it.
+	mux.Handle("GET /api/state", &stateHandler{measure: func(window time.Duration) *overview.Snapshot { return pipeline.SnapshotOver(ctx, window) }})
+	mux.Handle("GET /api/tap", tapHandler{cfg})
+	mux.Handle("POST /api/explain", proxyRPC(router.Explain))
+	return rpc.ServeHTTP(ctx, cfg, listener, log, withSecurityHeaders(mux))
 }
 
-func guarded(next http.Handler) http.Handler {
+func withSecurityHeaders(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		w.Header().Set("Content-Security-Policy", policy)
+		w.Header().Set("Content-Security-Policy", contentSecurityPolicy)
 		w.Header().Set("Cross-Origin-Resource-Policy", "same-origin")
-		w.Header().Set("Cache-Control", "no-store") // Rows must not stay on the reader's disk.
+		w.Header().Set("Cache-Control", "no-store") // Responses hold rows, which must not stay in the browser's disk cache.
 		next.ServeHTTP(w, r)
 	})
 }
 
-// relay offers one RPC, with its request and response in their JSON form and its error as text.
-func relay[T any, Request interface {
+// proxyRPC returns an HTTP handler that calls one unary RPC. The request and the response are in their JSON
+// form, and an error is plain text.
+func proxyRPC[T any, Request interface {
 	*T
 	proto.Message
 }, Response proto.Message](call func(context.Context, Request, ...grpc.CallOption) (Response, error)) http.HandlerFunc {
@@ -96,24 +103,24 @@ func relay[T any, Request interface {
 		defer cancel()
 		response, err := call(ctx, request)
 		if err != nil {
-			http.Error(w, describe(err), httpStatus(err))
+			http.Error(w, errorText(err), httpStatus(err))
 			return
 		}
-		body, err = toJSON.Marshal(response)
-		reply(w, body, err)
+		body, err = protoJSON.Marshal(response)
+		writeJSON(w, body, err)
 	}
 }
 
-func reply(w http.ResponseWriter, body []byte, err error) {
+func writeJSON(w http.ResponseWriter, body []byte, err error) {
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusInternalServerError)
 		return
 	}
 	w.Header().Set("Content-Type", "application/json")
-	_, _ = w.Write(body) // It fails only if the page has gone.
+	_, _ = w.Write(body) // This fails only if the browser has disconnected.
 }
 
-func describe(err error) string {
+func errorText(err error) string {
 	if rpc.Unreachable(err) {
 		return "the service does not answer: " + rpc.Message(err)
 	}

@@ -14,8 +14,8 @@ import (
 func TestServicesAreAskedOnceASecondHoweverManyPagesAreOpen(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var windows []time.Duration
-		w := &watcher{measure: func(over time.Duration) *overview.Snapshot {
-			windows = append(windows, over)
+		h := &stateHandler{measure: func(window time.Duration) *overview.Snapshot {
+			windows = append(windows, window)
 			return &overview.Snapshot{Time: time.Now(), Partitions: []overview.Partition{{LagRecords: new(int64)}}}
 		}}
 		var pages sync.WaitGroup
@@ -23,30 +23,30 @@ func TestServicesAreAskedOnceASecondHoweverManyPagesAreOpen(t *testing.T) {
 			time.Sleep(37 * time.Millisecond)
 			pages.Go(func() {
 				for range 600 {
-					_, _ = w.state()
+					_, _ = h.state()
 					time.Sleep(time.Second)
 				}
 			})
 		}
 		pages.Wait()
-		if len(windows) < 590 || len(windows) > 601 || len(w.history) > 301 {
-			t.Errorf("ten minutes took %d snapshots and kept %d", len(windows), len(w.history))
+		if len(windows) < 590 || len(windows) > 601 || len(h.history) > 301 {
+			t.Errorf("ten minutes took %d snapshots and kept %d", len(windows), len(h.history))
 		}
 
 		windows = nil
 		time.Sleep(time.Hour)
-		_, _ = w.state()
-		if len(windows) != 1 || windows[0] == 0 || len(w.history) != 1 {
-			t.Errorf("a page after an hour with none gave rates over %v, and %d points", windows, len(w.history))
+		_, _ = h.state()
+		if len(windows) != 1 || windows[0] == 0 || len(h.history) != 1 {
+			t.Errorf("a page after an hour with none gave rates over %v, and %d points", windows, len(h.history))
 		}
 	})
 }
 
 func TestAnUnknownLagIsNotChartedAsZero(t *testing.T) {
-	var w watcher
-	w.keep(&overview.Snapshot{Time: time.Now(), Partitions: []overview.Partition{{Topic: "ODS"}}})
-	if !strings.Contains(string(w.body), `"history":[]`) {
-		t.Errorf("got %s", w.body)
+	var h stateHandler
+	h.store(&overview.Snapshot{Time: time.Now(), Partitions: []overview.Partition{{Topic: "ODS"}}})
+	if !strings.Contains(string(h.body), `"history":[]`) {
+		t.Errorf("got %s", h.body)
 	}
 }
 

@@ -1,7 +1,6 @@
-// Package embedded runs stand-ins for Kafka and Redis inside this process, on
-// free loopback ports. They speak the real protocols and keep all data in
-// memory. They serve the demo and the quick tests, and prove nothing about the
-// real servers.
+// Package embedded runs fake Kafka and Redis servers inside this process, on free loopback ports. The fakes
+// speak the real protocols and keep all data in memory. The demo and the quick tests use them. A test that
+// passes on the fakes proves nothing about the real servers.
 package embedded
 
 import (
@@ -34,12 +33,12 @@ func Start(options ...kfake.Opt) (*Servers, error) {
 		return nil, fmt.Errorf("starting the embedded Redis: %w", err)
 	}
 	s := &Servers{Kafka: kafka, Redis: redis, stop: make(chan struct{}), stopped: make(chan struct{})}
-	go s.expire()
+	go s.expireLoop()
 	return s, nil
 }
 
-// expire applies Redis's TTLs and Kafka's retention. Neither stand-in does so unasked.
-func (s *Servers) expire() {
+// expireLoop applies Redis's TTLs and Kafka's retention once a second. Neither fake does that by itself.
+func (s *Servers) expireLoop() {
 	defer close(s.stopped)
 	const step = time.Second
 	ticker := time.NewTicker(step)
@@ -58,10 +57,10 @@ func (s *Servers) expire() {
 // Brokers returns Kafka's addresses.
 func (s *Servers) Brokers() []string { return s.Kafka.ListenAddrs() }
 
-// RedisURL returns Redis's address as a pipeline file gives it.
+// RedisURL returns Redis's address in the form of the setting redis.url.
 func (s *Servers) RedisURL() string { return "redis://" + s.Redis.Addr() + "/0" }
 
-// Close stops both servers, and their data is gone.
+// Close stops both servers and discards their data.
 func (s *Servers) Close() {
 	close(s.stop)
 	<-s.stopped

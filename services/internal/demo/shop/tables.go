@@ -6,20 +6,20 @@ import (
 	"time"
 )
 
-// value appends one column's JSON value.
-type value func(dst []byte, r *rand.Rand) []byte
+// valueFunc appends one column's JSON value.
+type valueFunc func(dst []byte, r *rand.Rand) []byte
 
 type column struct {
 	name  string
-	value value
+	value valueFunc
 }
 
-// schema is a table's columns besides id, version and remark, which all have.
+// schema lists a table's columns, except for id, version and remark, which all tables have.
 type schema struct {
 	name  string
 	fixed []column
-	// changing is the column that an update sets.
-	changing column
+	// updated is the column that an update sets.
+	updated column
 }
 
 var factSchemas = []schema{
@@ -65,17 +65,18 @@ var (
 
 func null(dst []byte, _ *rand.Rand) []byte { return append(dst, "null"...) }
 
-// money keeps its trailing zeros, which a detour through a float would lose.
+// money appends an amount with a trailing zero. A pipeline that converts the amount to a float would lose that
+// zero.
 func money(dst []byte, r *rand.Rand) []byte {
 	dst = strconv.AppendInt(dst, r.Int64N(900)+1, 10)
 	return append(dst, '.', byte('0'+r.IntN(10)), '0')
 }
 
-func number(limit int64) value {
+func number(limit int64) valueFunc {
 	return func(dst []byte, r *rand.Rand) []byte { return strconv.AppendInt(dst, r.Int64N(limit)+1, 10) }
 }
 
-func digits(n int) value {
+func digits(n int) valueFunc {
 	return func(dst []byte, r *rand.Rand) []byte {
 		dst = append(dst, '"')
 		for range n {
@@ -85,14 +86,15 @@ func digits(n int) value {
 	}
 }
 
-// oneOf takes texts that are already escaped for JSON.
-func oneOf(texts ...string) value {
+// oneOf picks one of the texts at random. The texts must already be escaped for JSON.
+func oneOf(texts ...string) valueFunc {
 	return func(dst []byte, r *rand.Rand) []byte {
 		return append(append(append(dst, '"'), texts[r.IntN(len(texts))]...), '"')
 	}
 }
 
-func timeIn(layout string, firstYear, years int) value {
+// timeIn picks a time within the given number of years from the start of firstYear.
+func timeIn(layout string, firstYear, years int) valueFunc {
 	first := time.Date(firstYear, 1, 1, 0, 0, 0, 0, time.UTC)
 	return func(dst []byte, r *rand.Rand) []byte {
 		t := first.Add(time.Duration(r.Int64N(int64(years)*365*86400)) * time.Second)
