@@ -5,6 +5,7 @@
 /** @typedef {Record<string, string | number>} Attributes */
 
 /**
+ * Creates an HTML element. Children that are false, null, undefined or empty are left out.
  * @param {string} name A tag with its classes, such as "p.note.bad".
  * @param {...(Child | Child[])} children
  */
@@ -12,19 +13,20 @@ export function h(name, ...children) {
   const [tag, ...classes] = name.split(".");
   const element = document.createElement(tag);
   if (classes.length > 0) element.className = classes.join(" ");
-  element.append(...nodes(children.flat()));
+  element.append(...toNodes(children.flat()));
   return element;
 }
 
 /**
+ * Creates an SVG element.
  * @param {string} tag
  * @param {Attributes} attributes
  * @param {...Child} children
  */
 export function svg(tag, attributes, ...children) {
   const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  element.append(...nodes(children));
-  return set(element, attributes);
+  element.append(...toNodes(children));
+  return setAttributes(element, attributes);
 }
 
 /**
@@ -32,21 +34,22 @@ export function svg(tag, attributes, ...children) {
  * @param {E} element
  * @param {Attributes} attributes
  */
-export function set(element, attributes) {
+export function setAttributes(element, attributes) {
   for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, String(value));
   return element;
 }
 
 /** @param {Child[]} children */
-function nodes(children) {
-  return children.flatMap((child) => (!child ? [] : typeof child === "string" ? new Text(visible(child)) : child));
+function toNodes(children) {
+  return children.flatMap((child) => (!child ? [] : typeof child === "string" ? new Text(escapeInvisible(child)) : child));
 }
 
 /**
- * Spells out the characters that would hide, or turn the text around them backwards.
+ * Replaces control characters and bidirectional controls with \u escapes. Such characters are invisible, or
+ * reverse the text around them.
  * @param {string} text
  */
-function visible(text) {
+function escapeInvisible(text) {
   return text.replace(/(?![\n\t])[\p{Cc}\p{Bidi_Control}]/gu, (c) => `\\u${c.charCodeAt(0).toString(16).padStart(4, "0")}`);
 }
 
@@ -56,21 +59,22 @@ export function byId(id) {
 }
 
 /** @param {string} id */
-export function field(id) {
+export function inputById(id) {
   return /** @type {HTMLInputElement} */ (byId(id));
 }
 
 /**
- * Gives parent these children by changing only what differs, so that the
- * reader's selection, focus and scrolling outlast each update.
+ * Makes these the children of parent. It changes only the nodes that differ, so that the user's selection, focus
+ * and scroll position survive each update.
  * @param {Node} parent
  * @param {...(Child | Child[])} children
  */
-export function show(parent, ...children) {
-  patch(parent, nodes(children.flat()));
+export function render(parent, ...children) {
+  patch(parent, toNodes(children.flat()));
 }
 
 /**
+ * Changes the children of parent until they equal wanted. It compares the children by index.
  * @param {Node} parent
  * @param {Node[]} wanted
  */
@@ -106,5 +110,5 @@ export function onClick(name, handle) {
  * @param {Attributes} attributes
  */
 export function button(label, attributes) {
-  return set(h("button.link", label), attributes);
+  return setAttributes(h("button.link", label), attributes);
 }

@@ -1,9 +1,9 @@
 // @ts-check
-// Explains a pasted message, or the record at a place in a source.
+// The Explain panel. It explains a pasted message, or the source record at TOPIC/PARTITION/OFFSET.
 
 /** @import {Output} from "./api.js" */
 import { call, messageOf } from "./api.js";
-import { byId, field, h, onClick, show } from "./dom.js";
+import { byId, h, inputById, onClick, render } from "./dom.js";
 import { output } from "./output.js";
 
 /**
@@ -15,16 +15,17 @@ import { output } from "./output.js";
 /** @type {Record<string, [tone: string, words: string]>} */
 const verdicts = { VERDICT_TAKEN: ["good", "takes it"], VERDICT_SKIPPED: ["plain", "skips it"], VERDICT_DEAD_LETTER: ["bad", "dead letter"] };
 
-let asked = 0;
+/** The number of the latest request. The response to an earlier request is not shown. */
+let latestRequest = 0;
 
 export function setUpExplain() {
   byId("explain").addEventListener("submit", (event) => {
     event.preventDefault();
-    explain("The message", { message: field("message").value, topic: field("topic").value.trim(), key: field("key").value });
+    explain("The message", { message: inputById("message").value, topic: inputById("topic").value.trim(), key: inputById("key").value });
   });
-  onClick("explain", async (place) => {
-    const [topic, partition, offset] = place.split("/");
-    await explain(place, { topic, position: { partition, offset } });
+  onClick("explain", async (recordId) => {
+    const [topic, partition, offset] = recordId.split("/");
+    await explain(recordId, { topic, position: { partition, offset } });
     byId("explain-panel").scrollIntoView({ block: "nearest" });
   });
 }
@@ -34,12 +35,12 @@ export function setUpExplain() {
  * @param {object} request
  */
 async function explain(subject, request) {
-  const turn = ++asked;
-  show(byId("explanation"), h("p.note", "Asking a router…"));
-  const answer = await call("explain", request).then(
+  const requestNumber = ++latestRequest;
+  render(byId("explanation"), h("p.note", "Asking a router…"));
+  const result = await call("explain", request).then(
     (e) => explanation(subject, e),
     (error) => h("div.alert.bad", h("strong", "No explanation"), h("span", messageOf(error))));
-  if (turn === asked) show(byId("explanation"), answer);
+  if (requestNumber === latestRequest) render(byId("explanation"), result);
 }
 
 /**

@@ -1,11 +1,11 @@
 // @ts-check
-// Asks for the pipeline's state once a second, and shows it.
+// The page's entry point. It asks for the pipeline's state once a second, and shows the state.
 
 /** @import {State} from "./api.js" */
 import { call, messageOf } from "./api.js";
-import { byId, field, h, onClick, show } from "./dom.js";
+import { byId, h, inputById, onClick, render } from "./dom.js";
 import { setUpExplain } from "./explain.js";
-import { showFlow, toggle } from "./flow.js";
+import { showFlow, toggleFold } from "./flow.js";
 import { showLag } from "./lag.js";
 import { showOffline, showStatus } from "./status.js";
 import { showTables } from "./tables.js";
@@ -16,13 +16,13 @@ let state;
 
 function draw() {
   if (!state) return;
-  const filter = field("filter").value.trim().toLowerCase();
-  const wanted = (name = "") => name.toLowerCase().includes(filter);
-  showTables(state, wanted);
-  showFlow(state, wanted);
+  const filter = inputById("filter").value.trim().toLowerCase();
+  const matchesFilter = (name = "") => name.toLowerCase().includes(filter);
+  showTables(state, matchesFilter);
+  showFlow(state, matchesFilter);
   showLag(state);
   showRoutes(state.routes);
-  show(byId("topics"), [...new Set(state.partitions.map((p) => p.topic))].map((topic) => h("option", topic)));
+  render(byId("topics"), [...new Set(state.partitions.map((p) => p.topic))].map((topic) => h("option", topic)));
 }
 
 async function refresh() {
@@ -39,8 +39,8 @@ setUpExplain();
 byId("filter").addEventListener("input", draw);
 byId("unit").addEventListener("change", draw);
 addEventListener("resize", draw);
-onClick("fold", (list) => {
-  toggle(list);
+onClick("fold", (route) => {
+  toggleFold(route);
   draw();
 });
 refresh();

@@ -1,34 +1,34 @@
 // @ts-check
-// Numbers as people read them. Counts and offsets are never rounded.
+// Formats and adds up numbers. Counts and offsets are never rounded.
 
-/** @import {Amount, Whole} from "./api.js" */
+/** @import {Amount, Integer} from "./api.js" */
 
 const grouped = new Intl.NumberFormat("en-US", { maximumFractionDigits: 0 });
 
-/** @param {Whole | null} n */
-export function whole(n) {
+/** @param {Integer | null} n */
+export function formatInteger(n) {
   return n === null ? "–" : grouped.format(n);
 }
 
 /** @param {number} perSecond */
-export function rate(perSecond) {
-  return perSecond > 0 && perSecond < 0.95 ? Math.max(0.1, perSecond).toFixed(1) : whole(perSecond);
+export function formatRate(perSecond) {
+  return perSecond > 0 && perSecond < 0.95 ? Math.max(0.1, perSecond).toFixed(1) : formatInteger(perSecond);
 }
 
 /** @param {number | null} seconds */
-export function duration(seconds) {
+export function formatDuration(seconds) {
   if (seconds === null) return "–";
   if (seconds < 100) return `${Number(seconds.toFixed(seconds < 1 ? 2 : 1))} s`;
   if (seconds < 6000) return `${Number((seconds / 60).toFixed(1))} min`;
-  return seconds < 172_800 ? `${Number((seconds / 3600).toFixed(1))} h` : `${whole(seconds / 86_400)} days`;
+  return seconds < 172_800 ? `${Number((seconds / 3600).toFixed(1))} h` : `${formatInteger(seconds / 86_400)} days`;
 }
 
 /**
- * @param {Whole} n
+ * @param {Integer} n
  * @param {string} noun
  */
 export function plural(n, noun) {
-  return `${whole(n)} ${noun}${Number(n) === 1 ? "" : "s"}`;
+  return `${formatInteger(n)} ${noun}${Number(n) === 1 ? "" : "s"}`;
 }
 
 /**
@@ -43,10 +43,10 @@ export function total(amounts) {
 }
 
 /**
- * Sorts by count and not by rate, so that rows don't change places every second.
+ * Sorts by count, highest first. Sorting by rate would reorder the rows every second.
  * @template {Amount} A
  * @param {A[]} amounts
  */
-export function mostFirst(amounts) {
+export function sortByCount(amounts) {
   return amounts.toSorted((a, b) => Number(b.count) - Number(a.count));
 }

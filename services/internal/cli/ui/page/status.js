@@ -1,9 +1,9 @@
 // @ts-check
-// The top of the page: the state, what needs a person, and the totals.
+// The top of the page: the pipeline's state, the alerts and the totals.
 
 /** @import {State} from "./api.js" */
-import { byId, h, set, show } from "./dom.js";
-import { duration, plural, rate, total, whole } from "./numbers.js";
+import { byId, h, render, setAttributes } from "./dom.js";
+import { formatDuration, formatInteger, formatRate, plural, total } from "./numbers.js";
 
 /** @type {Record<string, string>} */
 const tones = { running: "good", halted: "bad", stopped: "bad", offline: "bad" };
@@ -11,9 +11,9 @@ const tones = { running: "good", halted: "bad", stopped: "bad", offline: "bad" }
 /** @param {State} s */
 export function showStatus(s) {
   showState(s.pipeline, s.state);
-  show(byId("services"), [...new Set(s.replicas.map((r) => r.service))].map((service) => replicas(s, service)));
-  show(byId("alerts"), alerts(s));
-  show(byId("totals"), totals(s));
+  render(byId("services"), [...new Set(s.replicas.map((r) => r.service))].map((service) => replicas(s, service)));
+  render(byId("alerts"), alerts(s));
+  render(byId("totals"), totals(s));
 }
 
 /**
@@ -22,9 +22,9 @@ export function showStatus(s) {
  */
 export function showOffline(last, cause) {
   showState(last?.pipeline ?? "", "offline");
-  show(byId("services"));
-  const since = last ? ` What you see is from ${clock(last.time)}.` : "";
-  show(byId("alerts"), alert("bad", "This page has lost its server", `${cause}. It keeps trying.${since}`));
+  render(byId("services"));
+  const since = last ? ` What you see is from ${formatTime(last.time)}.` : "";
+  render(byId("alerts"), alert("bad", "This page has lost its server", `${cause}. It keeps trying.${since}`));
 }
 
 /**
@@ -34,8 +34,8 @@ export function showOffline(last, cause) {
 function showState(pipeline, state) {
   document.title = `${pipeline} ${state} · Shunt`;
   document.body.dataset.state = state;
-  show(byId("pipeline"), pipeline);
-  show(byId("state"), h(`span.pill.${tones[state] ?? "warn"}`, state));
+  render(byId("pipeline"), pipeline);
+  render(byId("state"), h(`span.pill.${tones[state] ?? "warn"}`, state));
 }
 
 /**
@@ -47,7 +47,7 @@ function replicas(s, service) {
   const up = all.filter((r) => !r.error).length;
   const tone = up === all.length ? "good" : up > 0 ? "warn" : "bad";
   const count = up < all.length ? `${up} of ${all.length}` : up > 1 && `×${up}`;
-  return set(h(`li.${tone}`, service, count && h("b", count)), { title: all.map((r) => r.address).join(", ") });
+  return setAttributes(h(`li.${tone}`, service, count && h("b", count)), { title: all.map((r) => r.address).join(", ") });
 }
 
 /** @param {State} s */
@@ -57,7 +57,7 @@ function alerts(s) {
     ...s.partitions.map((p) => p.halt && alert("bad", `${p.topic}/${p.partition} is halted`, p.halt.detail, p.halt.mend)),
     ...s.problems.map((p) => alert("warn", `Problem in the ${p.service} at ${p.address}`, p.detail)),
     ...s.replicas.map((r) => r.error && alert("bad", `No answer from the ${r.service} at ${r.address}`, r.error)),
-    s.paused_since && alert("warn", `Paused since ${clock(s.paused_since)}`, "", "shunt resume"),
+    s.paused_since && alert("warn", `Paused since ${formatTime(s.paused_since)}`, "", "shunt resume"),
     rebuilding > 0 && alert("warn", "Redis is being rebuilt", `It is behind the other sinks in ${plural(rebuilding, "partition")}, and catches up by itself.`),
   ];
 }
@@ -66,10 +66,10 @@ function alerts(s) {
  * @param {string} tone
  * @param {string} title
  * @param {string} detail
- * @param {string} [mend]
+ * @param {string} [fixCommand]
  */
-function alert(tone, title, detail, mend) {
-  return h(`div.alert.${tone}`, h("strong", title), h("span", detail), mend && h("p", "To go on, run ", h("code", mend)));
+function alert(tone, title, detail, fixCommand) {
+  return h(`div.alert.${tone}`, h("strong", title), h("span", detail), fixCommand && h("p", "To go on, run ", h("code", fixCommand)));
 }
 
 /** @param {State} s */
@@ -78,22 +78,23 @@ function totals(s) {
   const counting = s.replicas.some((r) => r.service === "router" && !r.error);
   const lagKnown = s.partitions.some((p) => p.lag_records !== null);
   return [
-    tile("Records in", counting, rate(read.per_second), "/s", `${whole(read.count)} so far`),
-    tile("Outputs", counting, rate(written.per_second), "/s", `${whole(written.count)} so far, to ${plural(s.outputs.length, "destination")}`),
-    tile("Records behind", lagKnown, whole(s.lag_records), "", aboutLag(s)),
-    tile("Dead letters", counting, whole(dead.count), "", dead.per_second > 0 ? `${rate(dead.per_second)} more a second` : "since the routers started"),
+    tile("Records in", counting, formatRate(read.per_second), "/s", `${formatInteger(read.count)} so far`),
+    tile("Outputs", counting, formatRate(written.per_second), "/s", `${formatInteger(written.count)} so far, to ${plural(s.outputs.length, "destination")}`),
+    tile("Records behind", lagKnown, formatInteger(s.lag_records), "", lagNote(s)),
+    tile("Dead letters", counting, formatInteger(dead.count), "", dead.per_second > 0 ? `${formatRate(dead.per_second)} more a second` : "since the routers started"),
   ];
 }
 
 /**
- * The totals cover only the partitions whose lag is known, so it claims an age only if all have one.
+ * Returns the note under the total lag. The totals leave out partitions whose lag is not known, so the note gives
+ * the oldest age only if every partition has an age.
  * @param {State} s
  */
-function aboutLag(s) {
+function lagNote(s) {
   const unknown = s.partitions.filter((p) => p.lag_records === null).length;
   if (unknown > 0) return `and an unknown number in ${plural(unknown, "partition")}`;
-  const aged = s.lag_records > 0 && s.partitions.every((p) => p.lag_seconds !== null);
-  return aged ? `the oldest is ${duration(s.lag_seconds)} old` : `in ${plural(s.partitions.length, "partition")}`;
+  const agesKnown = s.lag_records > 0 && s.partitions.every((p) => p.lag_seconds !== null);
+  return agesKnown ? `the oldest is ${formatDuration(s.lag_seconds)} old` : `in ${plural(s.partitions.length, "partition")}`;
 }
 
 /**
@@ -108,6 +109,6 @@ function tile(name, known, value, unit, note) {
 }
 
 /** @param {string} time */
-function clock(time) {
+function formatTime(time) {
   return new Date(time).toLocaleString();
 }

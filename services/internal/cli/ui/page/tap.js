@@ -1,26 +1,27 @@
 // @ts-check
-// The tap. It runs only on request and while the page is in view, as it costs the routers some work.
+// The Tap panel. A tap costs the routers some work, so it runs only after the user starts it, and only while
+// the page is visible.
 
 /** @import {Output, Position} from "./api.js" */
 import { url } from "./api.js";
-import { byId, field, h, onClick, set, show } from "./dom.js";
+import { byId, h, inputById, onClick, render, setAttributes } from "./dom.js";
 import { plural } from "./numbers.js";
-import { origin, output } from "./output.js";
+import { explainButton, output } from "./output.js";
 
 /** @typedef {{outputs: {output: Output, source_topic: string, position: Position}[], skipped: number, problem: string}} Sample */
 
-const KEPT = 100;
+const MAX_ENTRIES = 100;
 
 let on = false;
 /** @type {EventSource | undefined} */
 let events;
 
 export function setUpTap() {
-  byId("tap-switch").addEventListener("click", () => turn(!on));
+  byId("tap-switch").addEventListener("click", () => setTapOn(!on));
   byId("tap-route").addEventListener("change", restart);
-  document.addEventListener("visibilitychange", () => turn(on));
+  document.addEventListener("visibilitychange", () => setTapOn(on));
   onClick("tap", (route) => {
-    field("tap-route").value = route;
+    inputById("tap-route").value = route;
     restart();
     byId("tap-panel").scrollIntoView({ block: "nearest" });
   });
@@ -28,43 +29,47 @@ export function setUpTap() {
 
 /** @param {string[]} routes */
 export function showRoutes(routes) {
-  const select = field("tap-route");
+  const select = inputById("tap-route");
   const chosen = select.value;
-  // The route being tapped stays, or its outputs would appear under another's name.
+  // The tapped route stays in the list even if a reload removed it. Otherwise its outputs would appear under
+  // another route's name.
   const names = [...new Set([...routes, ...(on ? [chosen] : [])])];
-  show(select, names.map((name) => set(h("option", name), { value: name })));
+  render(select, names.map((name) => setAttributes(h("option", name), { value: name })));
   if (select.value !== chosen && names.includes(chosen)) select.value = chosen;
-  field("tap-switch").disabled = names.length === 0;
+  inputById("tap-switch").disabled = names.length === 0;
 }
 
 function restart() {
-  show(byId("tap"));
-  turn(true);
+  render(byId("tap"));
+  setTapOn(true);
 }
 
-/** @param {boolean} wanted */
-function turn(wanted) {
+/**
+ * Closes the current event stream. It opens a new stream if the tap is wanted and the page is visible.
+ * @param {boolean} wanted
+ */
+function setTapOn(wanted) {
   on = wanted;
   events?.close();
-  show(byId("tap-switch"), on ? "Stop" : "Start");
-  show(byId("tap-status"), on && "Opening…");
+  render(byId("tap-switch"), on ? "Stop" : "Start");
+  render(byId("tap-status"), on && "Opening…");
   if (!on || document.hidden) return;
   let problem = "";
-  events = new EventSource(url(`tap?${new URLSearchParams({ route: field("tap-route").value })}`));
-  events.onerror = () => show(byId("tap-status"), h("em", problem || "The tap has lost its server."));
+  events = new EventSource(url(`tap?${new URLSearchParams({ route: inputById("tap-route").value })}`));
+  events.onerror = () => render(byId("tap-status"), h("em", problem || "The tap has lost its server."));
   events.onmessage = ({ data }) => {
     /** @type {Sample} */
     const sample = JSON.parse(data);
     problem = sample.problem;
-    show(byId("tap-status"), problem ? h("em", problem) : "Live, newest first");
-    add(sample);
+    render(byId("tap-status"), problem ? h("em", problem) : "Live, newest first");
+    addSample(sample);
   };
 }
 
 /** @param {Sample} sample */
-function add({ outputs, skipped }) {
+function addSample({ outputs, skipped }) {
   const list = byId("tap");
   if (skipped > 0) list.prepend(h("li.note", `${plural(skipped, "output")} skipped to keep up`));
-  for (const o of outputs) list.prepend(h("li", output(o.output, origin(o.source_topic, o.position))));
-  for (const old of [...list.children].slice(KEPT)) old.remove();
+  for (const o of outputs) list.prepend(h("li", output(o.output, explainButton(o.source_topic, o.position))));
+  for (const old of [...list.children].slice(MAX_ENTRIES)) old.remove();
 }
