@@ -4,7 +4,7 @@ MODULE := github.com/shunt-cdc/shunt
 # The build tools are pinned in .tools/go.mod, and built into this folder on first use.
 TOOLS ?= $(CURDIR)/.tools/bin
 export PATH := $(TOOLS):$(PATH)
-# One set of compiler flags for the binary, the tests and the tools, so that each package is compiled once.
+# The binary, the tests and the tools use the same compiler flags, so that each package is compiled only once.
 export CGO_ENABLED := 0
 export GOFLAGS := $(filter-out -trimpath,$(shell go env GOFLAGS)) -trimpath
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
@@ -102,7 +102,8 @@ check-generated: generate ## Fail if the committed gen/ is not what proto/ gives
 	git diff --exit-code -- gen
 	test -z "$$(git ls-files --others --exclude-standard gen)"
 
-# Lets the go command find this repository's own commits without a network.
+# LOCAL is an environment in which the go command fetches this repository's commits from the checkout, without
+# a network.
 LOCAL := GOWORK=off GOPRIVATE=$(MODULE) GIT_CONFIG_COUNT=1 \
 	GIT_CONFIG_KEY_0=url.file://$(CURDIR).insteadOf GIT_CONFIG_VALUE_0=https://$(MODULE)
 

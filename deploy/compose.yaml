@@ -1,5 +1,5 @@
 # Kafka, Redis, the four services and sample traffic. docs/deploy.md is the guide.
-# Nothing here asks for a real password, so every port is published on loopback only.
+# No server here has a secret password, so every port is published on loopback only.
 name: shunt
 
 x-probe: &probe {interval: 5s, timeout: 5s, retries: 5, start_period: 120s}
@@ -7,7 +7,7 @@ x-ready: &ready {condition: service_healthy}
 
 x-server: &server
   restart: unless-stopped
-  logging: {driver: local} # Rotated, unlike the default.
+  logging: {driver: local} # This driver rotates the logs, unlike the default driver.
 
 x-shunt: &shunt
   <<: *server
@@ -15,7 +15,8 @@ x-shunt: &shunt
   read_only: true
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
-  # The folder and not the file, which an editor replaces when it saves.
+  # The folder is mounted and not the file. An editor replaces the file when it saves, and a mount of the
+  # file would keep the old version.
   volumes: ["./stack:/etc/shunt:ro"]
   depends_on: {kafka: *ready, redis: *ready}
 
@@ -47,11 +48,11 @@ services:
       KAFKA_LOG_DIRS: /var/lib/kafka/data
       KAFKA_NUM_PARTITIONS: 4
       KAFKA_GROUP_INITIAL_REBALANCE_DELAY_MS: 0
-      # Groups and transactions would wait for three brokers.
+      # With the default replication factors, groups and transactions would wait for three brokers.
       KAFKA_OFFSETS_TOPIC_REPLICATION_FACTOR: 1
       KAFKA_TRANSACTION_STATE_LOG_REPLICATION_FACTOR: 1
       KAFKA_TRANSACTION_STATE_LOG_MIN_ISR: 1
-    # Kafka's own tools would start a JVM for each probe.
+    # The probe only opens the port. Kafka's own tools would start a JVM for each probe.
     healthcheck: {<<: *probe, test: [CMD, bash, -c, ": </dev/tcp/127.0.0.1/19092"]}
     stop_grace_period: 30s
 
@@ -69,7 +70,8 @@ services:
     command: [ingest]
     ports: ["127.0.0.1::7401"]
     healthcheck: {<<: *probe, test: [CMD, shunt, health, ingest]}
-    # This also stops it first, so that the others see its last batches through.
+    # depends_on also makes Compose stop the ingest first, so that the other services can deliver its last
+    # records.
     depends_on: {router: *ready, offset-keeper: *ready, publisher: *ready}
 
   router:
@@ -109,7 +111,8 @@ services:
     ports: ["127.0.0.1:${MYSQL_PORT:-3306}:3306"]
     volumes: ["mysql:/var/lib/mysql", "./stack/mysql.sql:/docker-entrypoint-initdb.d/store.sql:ro"]
     environment: {MYSQL_ROOT_PASSWORD: shunt}
-    # Over TCP, which the temporary server that runs store.sql does not listen on.
+    # The probe uses TCP. The temporary server that runs store.sql does not listen on TCP, so it does not
+    # count as ready.
     healthcheck: {<<: *probe, test: [CMD, mysqladmin, ping, --host=127.0.0.1, --password=shunt]}
 
   maxwell:
@@ -138,7 +141,7 @@ services:
     volumes: ["opensearch:/usr/share/opensearch/data"]
     environment:
       discovery.type: single-node
-      # Else a host disk that is 90% full blocks every write.
+      # With the threshold enabled, a host disk that is 90% full blocks every write.
       cluster.routing.allocation.disk.threshold_enabled: "false"
       DISABLE_SECURITY_PLUGIN: "true"
       DISABLE_INSTALL_DEMO_CONFIG: "true"

@@ -14,16 +14,16 @@ shift 2
 (($#)) || set -- linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
-stage=$(mktemp -d)
-trap 'rm -rf "$stage"' EXIT
+staging=$(mktemp -d)
+trap 'rm -rf "$staging"' EXIT
 archives=()
 for platform; do
   name=shunt_${version}_${platform/\//_}
   CGO_ENABLED=0 GOOS=${platform%/*} GOARCH=${platform#*/} \
-    go build -trimpath -ldflags "-s -w -X main.version=$version" -o "$stage/$name/shunt" ./services/cmd/shunt
-  cp -R docs deploy/examples deploy/monitoring "$stage/$name"
-  find . -maxdepth 1 \( -name README.md -o -name 'LICENSE*' \) -exec cp {} "$stage/$name" \;
-  tar -C "$stage" -czf "$out/$name.tar.gz" "$name"
+    go build -trimpath -ldflags "-s -w -X main.version=$version" -o "$staging/$name/shunt" ./services/cmd/shunt
+  cp -R docs deploy/examples deploy/monitoring "$staging/$name"
+  find . -maxdepth 1 \( -name README.md -o -name 'LICENSE*' \) -exec cp {} "$staging/$name" \;
+  tar -C "$staging" -czf "$out/$name.tar.gz" "$name"
   archives+=("$name.tar.gz")
 done
 cd "$out"

@@ -38,21 +38,22 @@ cache=${SHUNT_SERVERS_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/shunt/servers}
 kafka_home=$cache/kafka-$(cksum <"$here/kafka/pom.xml" | cut -d' ' -f1)
 debezium_home=$cache/debezium-$(cksum <"$here/debezium/pom.xml" | cut -d' ' -f1)
 opensearch_version=3.5
-# OpenSearch refuses to run as root, and no other user can enter root's home.
+# OpenSearch refuses to run as root, and other users cannot enter root's home. So root installs OpenSearch
+# outside its home.
 if [[ $EUID == 0 ]]; then opensearch_cache=/var/cache/shunt; else opensearch_cache=$cache; fi
 opensearch_home=$opensearch_cache/opensearch-$opensearch_version
 
-say() { echo "servers.sh: $*" >&2; }
-die() { say "$@" && exit 1; }
-has() { command -v "$1" >/dev/null; }
+log() { echo "servers.sh: $*" >&2; }
+die() { log "$@" && exit 1; }
+has_program() { command -v "$1" >/dev/null; }
 
-# need PROGRAM PACKAGE installs a Debian package unless its program is there.
-need() {
-  has "$1" && return
-  has apt-get || die "$1 is missing: install it (Debian calls the package $2) and run this again"
+# ensure_program PROGRAM PACKAGE installs the Debian package unless PROGRAM is on the PATH.
+ensure_program() {
+  has_program "$1" && return
+  has_program apt-get || die "$1 is missing: install it (Debian calls the package $2) and run this again"
   local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq)
   [[ $EUID == 0 ]] || apt=(sudo "${apt[@]}")
-  say "installing $2"
+  log "installing $2"
   "${apt[@]}" update >&2
   "${apt[@]}" install -y --no-install-recommends "$2" >&2
 }
@@ -69,19 +70,19 @@ wait_for_line() {
 install() {
   mkdir -p "$cache"
   (
-    # Test binaries start side by side, and each asks for its servers.
-    if has flock; then flock 9; fi
+    # Several test binaries may run this at the same time, so a lock lets only one of them install.
+    if has_program flock; then flock 9; fi
     for name; do
       case $name in
         kafka) fetch_jars kafka "$kafka_home" ;;
-        redis | sentinel) need redis-server redis-server ;;
+        redis | sentinel) ensure_program redis-server redis-server ;;
         opensearch) install_opensearch ;;
         postgres) install_postgres ;;
-        # The core packages have the programs without the system's service.
-        mariadb) PATH=$PATH:/usr/sbin need mariadbd mariadb-server-core && need mariadb mariadb-client-core ;;
+        # The core packages contain the programs, but install no system service.
+        mariadb) PATH=$PATH:/usr/sbin ensure_program mariadbd mariadb-server-core && ensure_program mariadb mariadb-client-core ;;
         debezium) fetch_jars debezium "$debezium_home" ;;
-        chromium) need chromium chromium ;;
-        gcc) need gcc build-essential ;;
+        chromium) ensure_program chromium chromium ;;
+        gcc) ensure_program gcc build-essential ;;
         *) die "cannot install \"$name\": the choices are kafka, redis, opensearch, postgres, mariadb, debezium, chromium and gcc" ;;
       esac
     done
@@ -90,36 +91,37 @@ install() {
 
 # fetch_jars NAME HOME copies the jars that NAME/pom.xml needs into HOME/libs, unless they are there.
 fetch_jars() {
-  need java default-jre-headless
+  ensure_program java default-jre-headless
   [[ -e $2/installed ]] && return
-  need mvn maven
-  say "fetching $1 from Maven Central into $2"
+  ensure_program mvn maven
+  log "fetching $1 from Maven Central into $2"
   mvn -B -q -f "$here/$1/pom.xml" dependency:copy-dependencies \
     -DincludeScope=runtime -DoutputDirectory="$2/libs" -DmarkersDirectory="$2/markers" >&2
   touch "$2/installed"
   if [[ $1 == kafka ]]; then archive_kafka_classes; fi
 }
 
+# postgres_bin prints the folder of PostgreSQL's programs.
 postgres_bin() {
-  if has initdb; then dirname "$(command -v initdb)"; return; fi
+  if has_program initdb; then dirname "$(command -v initdb)"; return; fi
   local programs=(/usr/lib/postgresql/*/bin/initdb)
   dirname "${programs[${#programs[@]} - 1]}"
 }
 
 install_postgres() {
   [[ -x $(postgres_bin)/initdb ]] && return
-  need pg_createcluster postgresql-common
+  ensure_program pg_createcluster postgresql-common
   # Without this setting, Debian's package would create a cluster on port 5432 and start it.
   local setting=/etc/postgresql-common/createcluster.d/shunt.conf root=(env)
   [[ $EUID == 0 ]] || root=(sudo)
   "${root[@]}" mkdir -p "$(dirname $setting)"
   echo 'create_main_cluster = false' | "${root[@]}" tee $setting >/dev/null
-  need initdb postgresql
+  ensure_program initdb postgresql
   "${root[@]}" rm $setting
 }
 
-# archive_kafka_classes runs a broker once and keeps its parsed classes, which shortens every later
-# start. Kafka works without the archive, so a taken port is no error.
+# archive_kafka_classes runs a broker once and saves the JVM's class data archive, which shortens every later
+# start. Kafka also works without the archive, so it is no error if the random port is in use.
 archive_kafka_classes() {
   local dir port=$((4000 + RANDOM % 1000 * 2)) pid
   dir=$(mktemp -d)
@@ -138,15 +140,15 @@ archive_kafka_classes() {
 
 install_opensearch() {
   [[ -e $opensearch_home/installed ]] && return
-  has micromamba || die "OpenSearch comes from conda-forge: install micromamba and run this again"
-  say "fetching OpenSearch from conda-forge into $opensearch_home"
+  has_program micromamba || die "OpenSearch comes from conda-forge: install micromamba and run this again"
+  log "fetching OpenSearch from conda-forge into $opensearch_home"
   micromamba create -q -y -p "$opensearch_home" -c conda-forge "opensearch=$opensearch_version" >&2
   if [[ $EUID == 0 ]]; then chown -R nobody "$opensearch_home/libexec/opensearch"; fi
   touch "$opensearch_home/installed"
 }
 
 kafka_jvm=(-XX:SharedArchiveFile="$kafka_home/classes.jsa")
-cheap_jvm=(-Xms128m -Xmx512m -XX:TieredStopAtLevel=1 -XX:+UseSerialGC)
+small_jvm=(-Xms128m -Xmx512m -XX:TieredStopAtLevel=1 -XX:+UseSerialGC)
 
 # kafka_java LOG-LEVEL ARGUMENT... replaces this shell with a JVM that has Kafka's jars.
 kafka_java() {
@@ -159,7 +161,7 @@ kafka_java() {
 
 run_kafka() {
   local dir=$1 port='' controller_port='' broker_port='' advertise='' node=1 voters='' transactions=2
-  local jvm=("${cheap_jvm[@]}") extra=()
+  local jvm=("${small_jvm[@]}") extra=()
   shift
   while (($#)); do
     case $1 in
@@ -178,20 +180,20 @@ run_kafka() {
   done
   [[ $port && $controller_port ]] || die "kafka needs --port and --controller-port"
   voters=${voters:-$node@127.0.0.1:$controller_port}
-  local nodes=${voters//[^@]/} between=CLIENT brokers=''
+  local nodes=${voters//[^@]/} inter_broker=CLIENT broker_listener=''
   local replicas=$((${#nodes} < 3 ? ${#nodes} : 3))
-  if [[ $broker_port ]]; then between=BROKER brokers=,BROKER://127.0.0.1:$broker_port; fi
+  if [[ $broker_port ]]; then inter_broker=BROKER broker_listener=,BROKER://127.0.0.1:$broker_port; fi
 
   mkdir -p "$dir"
-  # Of two lines for one property the last counts, so the caller's come last.
+  # If a property is set twice, the last line wins. So the caller's properties come last.
   cat >"$dir/server.properties" <<END
 process.roles=broker,controller
 node.id=$node
 controller.quorum.voters=$voters
 controller.listener.names=CONTROLLER
-inter.broker.listener.name=$between
-listeners=CLIENT://127.0.0.1:$port,CONTROLLER://127.0.0.1:$controller_port$brokers
-advertised.listeners=CLIENT://${advertise:-127.0.0.1:$port}$brokers
+inter.broker.listener.name=$inter_broker
+listeners=CLIENT://127.0.0.1:$port,CONTROLLER://127.0.0.1:$controller_port$broker_listener
+advertised.listeners=CLIENT://${advertise:-127.0.0.1:$port}$broker_listener
 listener.security.protocol.map=CLIENT:PLAINTEXT,BROKER:PLAINTEXT,CONTROLLER:PLAINTEXT
 log.dirs=$dir/data
 auto.create.topics.enable=false
@@ -210,7 +212,7 @@ log.index.size.max.bytes=1048576
 $(printf '%s\n' ${extra[@]+"${extra[@]}"})
 END
   if [[ ! -e $dir/data/meta.properties ]]; then
-    (kafka_java warn "${cheap_jvm[@]}" kafka.tools.StorageTool format --config "$dir/server.properties" \
+    (kafka_java warn "${small_jvm[@]}" kafka.tools.StorageTool format --config "$dir/server.properties" \
       --cluster-id c2h1bnQtdGVzdC1rYWZrYQ --feature "transaction.version=$transactions")
   fi
   kafka_java "${KAFKA_LOG_LEVEL:-warn}" "${jvm[@]}" kafka.Kafka "$dir/server.properties"
@@ -225,27 +227,28 @@ run_redis() {
 run_sentinel() {
   [[ ${2-} == --port && ${4-} == --master-port && ${5-} ]] || die "sentinel needs DIR --port N --master-port N"
   mkdir -p "$1"
-  # Sentinel keeps what it learns in this file, so a restart must find it as it was left.
+  # Sentinel writes its state into this file, so a restart must not overwrite the file.
   [[ -e $1/sentinel.conf ]] || printf '%s\n' "sentinel monitor shunt 127.0.0.1 $5 1" \
     "sentinel down-after-milliseconds shunt 1000" "sentinel failover-timeout shunt 5000" "${@:6}" >"$1/sentinel.conf"
   exec redis-server "$1/sentinel.conf" --sentinel --bind 127.0.0.1 --port "$3" --dir "$1"
 }
 
-# leave_root DIR enters DIR and sets "as" to a prefix for a server that refuses to run as root.
-leave_root() {
-  as=(env)
+# prepare_non_root DIR prepares for a server that refuses to run as root. It enters DIR, and sets run_as to a
+# command prefix. For root, that prefix runs the server as the user nobody, who is given DIR.
+prepare_non_root() {
+  run_as=(env)
   if [[ $EUID == 0 ]]; then
     chown -R nobody "$1"
-    as=(setpriv --reuid nobody --regid "$(id -g nobody)" --clear-groups --pdeathsig keep)
+    run_as=(setpriv --reuid nobody --regid "$(id -g nobody)" --clear-groups --pdeathsig keep)
   fi
   cd "$1"
 }
 
 run_postgres() {
   [[ ${2-} == --port && ${3-} ]] || die "postgres needs DIR --port N"
-  leave_root "$1"
-  [[ -e data ]] || "${as[@]}" "$(postgres_bin)/initdb" -D data -U postgres -A trust -E UTF8 --locale C --no-sync >/dev/null
-  exec "${as[@]}" "$(postgres_bin)/postgres" -D data -h 127.0.0.1 -p "$3" -k '' -c wal_level=logical -c fsync=off
+  prepare_non_root "$1"
+  [[ -e data ]] || "${run_as[@]}" "$(postgres_bin)/initdb" -D data -U postgres -A trust -E UTF8 --locale C --no-sync >/dev/null
+  exec "${run_as[@]}" "$(postgres_bin)/postgres" -D data -h 127.0.0.1 -p "$3" -k '' -c wal_level=logical -c fsync=off
 }
 
 run_mariadb() {
@@ -263,7 +266,7 @@ run_debezium() {
   printf '%s\n' "bootstrap.servers=$5" "listeners=http://127.0.0.1:$3" offset.storage.file.filename=offsets \
     plugin.discovery=service_load {key,value}.converter=org.apache.kafka.connect.json.JsonConverter >worker.properties
   printf '%s\n' name=debezium "${@:6}" >connector.properties
-  exec java "${cheap_jvm[@]}" -XX:-UsePerfData -cp "$debezium_home/libs/*" \
+  exec java "${small_jvm[@]}" -XX:-UsePerfData -cp "$debezium_home/libs/*" \
     -Dorg.slf4j.simpleLogger.defaultLogLevel=warn -Dorg.slf4j.simpleLogger.log.io.debezium.pipeline=info \
     org.apache.kafka.connect.cli.ConnectStandalone worker.properties connector.properties
 }
@@ -272,26 +275,26 @@ run_opensearch() {
   [[ ${2-} == --port && ${4-} == --transport-port && ${5-} ]] || die "opensearch needs DIR --port N --transport-port N"
   local dir=$1 setting settings=()
   for setting in "${@:6}"; do settings+=("-E$setting"); done
-  leave_root "$dir"
+  prepare_non_root "$dir"
   export OPENSEARCH_JAVA_HOME=$opensearch_home/lib/jvm OPENSEARCH_TMPDIR=$dir
   export OPENSEARCH_JAVA_OPTS=${OPENSEARCH_JAVA_OPTS:--Xms512m -Xmx512m -XX:TieredStopAtLevel=1}
-  exec "${as[@]}" "$opensearch_home/libexec/opensearch/bin/opensearch" \
+  exec "${run_as[@]}" "$opensearch_home/libexec/opensearch/bin/opensearch" \
     -Enetwork.host=127.0.0.1 -Ehttp.port="$3" -Etransport.port="$5" -Epath.data="$dir/data" -Epath.logs="$dir/logs" \
     -Ediscovery.type=single-node -Ecluster.routing.allocation.disk.threshold_enabled=false \
     ${settings[@]+"${settings[@]}"}
 }
 
-# running NAME succeeds if the server that "up" started is still there. A process id may have been
-# given to something else since, so the start time has to match too.
-running() {
+# is_running NAME succeeds if the server that "up" started is still running. The system may have reused the
+# process id, so the process's start time must match too.
+is_running() {
   local pid started
   [[ -e $state/$1.pid ]] && read -r pid started <"$state/$1.pid" &&
     [[ $(ps -o lstart= -p "$pid" | xargs) == "$started" && $(ps -o stat= -p "$pid") != Z* ]]
 }
 
-# background NAME READY-TEXT --port N ARGUMENT... starts a server and waits until it serves.
-background() {
-  if ! running "$1"; then
+# start_in_background NAME READY-TEXT --port N ARGUMENT... starts a server and waits until it serves.
+start_in_background() {
+  if ! is_running "$1"; then
     nohup "$self" "$1" "$state/$1" "${@:3}" >"$state/$1.log" 2>&1 </dev/null &
     echo "$! $(ps -o lstart= -p $! | xargs)" >"$state/$1.pid"
     wait_for_line "$state/$1.log" "$2" $! || die "$1 did not start:"$'\n'"$(tail -n 20 "$state/$1.log")"
@@ -305,19 +308,19 @@ up() {
   install kafka redis "$@"
   mkdir -p "$state"
   [[ -O $state ]] || die "$state belongs to another user: set SHUNT_SERVERS_STATE to a folder of your own"
-  background redis "Ready to accept connections" --port "${REDIS_PORT:-6379}"
-  background kafka "Kafka Server started" --port "${KAFKA_PORT:-9092}" --controller-port $((${KAFKA_PORT:-9092} + 1))
+  start_in_background redis "Ready to accept connections" --port "${REDIS_PORT:-6379}"
+  start_in_background kafka "Kafka Server started" --port "${KAFKA_PORT:-9092}" --controller-port $((${KAFKA_PORT:-9092} + 1))
   if [[ " $* " == *" opensearch "* ]]; then
-    background opensearch "] started" --port "${OPENSEARCH_PORT:-9200}" --transport-port $((${OPENSEARCH_PORT:-9200} + 100))
+    start_in_background opensearch "] started" --port "${OPENSEARCH_PORT:-9200}" --transport-port $((${OPENSEARCH_PORT:-9200} + 100))
   fi
 }
 
 down() {
   [[ -O $state ]] || return 0
   for name in opensearch kafka redis; do
-    # Their data goes next, so there is nothing to shut down gently for.
-    if running $name; then kill -9 "$(cut -d' ' -f1 "$state/$name.pid")"; fi
-    while running $name; do sleep 0.1; done
+    # The data is deleted next, so a graceful shutdown is not needed.
+    if is_running $name; then kill -9 "$(cut -d' ' -f1 "$state/$name.pid")"; fi
+    while is_running $name; do sleep 0.1; done
     rm -rf "${state:?}/$name" "$state/$name.pid" "$state/$name.log"
   done
 }
@@ -333,7 +336,7 @@ case $command in
     mkdir -p "$1"
     "run_$command" "$(cd "$1" && pwd)" "${@:2}"
     ;;
-  kafka-tool) install kafka && kafka_java warn "${cheap_jvm[@]}" "$@" ;;
+  kafka-tool) install kafka && kafka_java warn "${small_jvm[@]}" "$@" ;;
   -h | --help | help) usage ;;
   *) usage >&2 && exit 2 ;;
 esac

@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
 # Usage: deploy/stand-ins.sh COMMAND [ARGUMENT...]
 #
-# Runs a command against a Docker engine that has no registry to pull from. The engine is started
-# for the purpose, in a network namespace of its own, and holds stand-ins: images made of this
-# machine's servers, under the names that compose.yaml and the Dockerfile ask for. All is removed
-# afterwards. Needs Debian, root and micromamba.
+# Runs a command against a Docker engine that has no registry to pull from. The script starts that engine in
+# its own network namespace, and loads stand-ins into it. A stand-in is an image that is built from this
+# machine's programs, and tagged with a name that compose.yaml or the Dockerfile asks for. The engine and its
+# images are removed afterwards. The script needs Debian, root and micromamba.
 set -euo pipefail
 
 here=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
@@ -13,7 +13,7 @@ tools=$cache/compose-5.5.1
 namespace=shunt-stack-$$
 engine=''
 
-say() { echo "stand-ins.sh: $*" >&2; }
+log() { echo "stand-ins.sh: $*" >&2; }
 
 install_tools() {
   "$here/servers.sh" install kafka redis opensearch
@@ -34,7 +34,7 @@ start_engine() {
     --data-root "$scratch/data" --exec-root "$scratch/run" --pidfile "$scratch/pid" >"$scratch/log" 2>&1 &
   engine=$!
   until docker version >/dev/null 2>&1; do
-    kill -0 "$engine" 2>/dev/null || { say "the engine did not start:" && tail "$scratch/log" >&2 && exit 1; }
+    kill -0 "$engine" 2>/dev/null || { log "the engine did not start:" && tail "$scratch/log" >&2 && exit 1; }
     sleep 0.5
   done
 }
@@ -52,12 +52,12 @@ with_libraries() {
   ldd "$@" 2>/dev/null | grep -oP '\s\K/\S+(?= \()' | grep -vF /../ || true
 }
 
-# stand_in NAME SCRIPT [INSTRUCTION...] makes an image of a shell, the files listed on standard input
-# and /start, which holds SCRIPT. It is tagged as the files here pin NAME.
+# stand_in NAME SCRIPT [INSTRUCTION...] builds an image that contains a shell, the files listed on standard
+# input, and SCRIPT as /start. The image gets the tag that compose.yaml or the Dockerfile gives for NAME.
 stand_in() {
   local name=$1 image root=$scratch/root changes=() instruction applet
   image=$(grep -ohP "(image:( &\w+)?|FROM) \K$name:\S+" "$here/compose.yaml" "$here/Dockerfile")
-  say "making a stand-in for $image"
+  log "making a stand-in for $image"
   rm -rf "$root"
   mkdir -p "$root"/{bin,tmp}
   chmod 1777 "$root/tmp"
@@ -65,7 +65,8 @@ stand_in() {
   printf '#!/usr/bin/bash\nset -e\n%s\n' "$2" >"$root/start"
   chmod +x "$root"/{start,bin/*}
   for instruction in 'ENV PATH=/usr/local/bin:/usr/bin:/bin' "${@:3}"; do changes+=(--change "$instruction"); done
-  # The engine refuses a path that comes twice, as a library does that is listed beside its folder.
+  # The engine refuses an archive that has a path twice. A library may be listed both by itself and through
+  # its folder, so duplicates are removed.
   { with_libraries /usr/bin/{bash,busybox} && cat; } | tr '\n' '\0' |
     find -L -files0-from - \( -name testdata -o -name '*_test.go' -o -path '*/go/test' -o -name jmods -o -type l \) -prune -o -print |
     sed -E 's|/(\.?/)+|/|g; s|^/||' | sort -u |
@@ -73,7 +74,8 @@ stand_in() {
     docker import "${changes[@]}" - "$image" >/dev/null
 }
 
-# The official image too has Kafka's own wrapper turn KAFKA_* into settings and format the volume.
+# Like the official image, this one runs Kafka's wrapper, which turns the KAFKA_* variables into settings and
+# formats the volume.
 kafka_stand_in() {
   local java libs=$cache/kafka-$(cksum <"$here/kafka/pom.xml" | cut -d' ' -f1)/libs
   java=$(dirname "$(dirname "$(readlink -f "$(command -v java)")")")
@@ -88,7 +90,7 @@ kafka_stand_in() {
       exec \"\${java[@]}\" kafka.Kafka /tmp/config/server.properties" 'CMD ["/start"]'
 }
 
-# The official image too has protected mode off.
+# Like the official image, this one turns protected mode off.
 redis_stand_in() {
   with_libraries /usr/bin/redis-{server,cli} |
     stand_in redis 'exec "$@" --protected-mode no' 'WORKDIR /data' 'ENTRYPOINT ["/start"]'
@@ -98,8 +100,9 @@ prometheus_stand_in() {
   with_libraries /usr/bin/prometheus | stand_in prom/prometheus 'exec prometheus "$@"' 'ENTRYPOINT ["/start"]'
 }
 
-# The official image too passes on each variable with a dot in its name as a setting.
-# It runs as nobody, who owns the installed files, as it makes folders among them.
+# Like the official image, this one passes each variable with a dot in its name to OpenSearch as a setting.
+# OpenSearch runs as the user nobody, who owns the installed files, because it creates folders among those
+# files.
 opensearch_stand_in() {
   local prefix=(/var/cache/shunt/opensearch-*) data=/usr/share/opensearch/data
   with_libraries /usr/bin/curl "$prefix"/{libexec/opensearch,lib/jvm/{bin,conf,lib}} "$prefix"/lib/lib{z,stdc++,gcc_s}.so* \
@@ -114,7 +117,7 @@ opensearch_stand_in() {
         -Enetwork.host=0.0.0.0 -Epath.data=$data -Epath.logs=/tmp/logs \$(env | sed -n 's/^[a-z_]*\.[a-z_.]*=/-E&/p')" 'CMD ["/start"]'
 }
 
-# This one also holds the modules, and the compiled packages that the build can reuse.
+# The Go image also contains the downloaded modules, and the compiled packages that the build can reuse.
 golang_stand_in() (
   cd "$here/.."
   export CGO_ENABLED=0
@@ -129,7 +132,7 @@ golang_stand_in() (
     "ENV GOMODCACHE=$(go env GOMODCACHE) GOCACHE=$(go env GOCACHE) GOPROXY=off GOFLAGS=-buildvcs=false"
 )
 
-(($#)) && [[ $EUID == 0 ]] || { say "run this as root, with a command" && exit 2; }
+(($#)) && [[ $EUID == 0 ]] || { log "run this as root, with a command" && exit 2; }
 scratch=$(mktemp -d)
 trap clean_up EXIT
 export DOCKER_HOST=unix://$scratch/socket DOCKER_CONFIG=$scratch/client PATH=$PATH:$tools/bin SHUNT_TEST_STACK=stand-ins

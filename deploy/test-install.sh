@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Installs the last commit outside the checkout in each way that users can, and runs the main job
-# with each binary. A bare copy of the repository stands in for its public address.
+# Installs the last commit outside the checkout in each way that users can, and runs the database split
+# example with each binary. A bare clone of the repository replaces the repository's public address.
 set -euo pipefail
 
 module=github.com/shunt-cdc/shunt
@@ -22,18 +22,20 @@ cat >changes.jsonl <<'END'
 {"database":"shop","table":"user_info","type":"update","ts":5,"data":{"id":7,"level":2},"old":{"level":1}}
 END
 
-# shows TEXT PART... fails unless the text holds each part, however it is aligned.
-shows() {
+# expect_contains TEXT PART... fails unless TEXT contains each PART. A run of spaces in TEXT counts as one
+# space.
+expect_contains() {
   local part
   for part in "${@:2}"; do
     [[ $(tr -s ' ' <<<"$1") == *"$part"* ]] || { printf 'FAIL: expected %s in:\n%s\n' "$part" "$1" && exit 1; }
   done
 }
 
-# check WAY BINARY VERSION EXAMPLES
+# check METHOD BINARY VERSION EXAMPLES checks the version of an installed binary, and runs the example from
+# the folder EXAMPLES. METHOD names the way of installing, for the output.
 check() {
-  shows "$("$2" --version)" "$3"
-  shows "$("$2" demo --input changes.jsonl -c "$4/database-split.yaml" --tables FACT:TABLES=order_info --tables DIM:TABLES=user_info)" \
+  expect_contains "$("$2" --version)" "$3"
+  expect_contains "$("$2" demo --input changes.jsonl -c "$4/database-split.yaml" --tables FACT:TABLES=order_info --tables DIM:TABLES=user_info)" \
     'DWD_ORDER_INFO_I 2 {"id":1,"total":59.90}' 'DWD_ORDER_INFO_U 1 {"id":1,"total":49.90}' \
     'DIM:USER_INFO:{pk} 1 ' '{"id":7,"level":2}' $'\n0 dead letters'
   echo "ok: $1"
@@ -48,7 +50,7 @@ check "from an archive" archive/shunt v0.0.0-test archive/examples
 make -s -C clone install BINDIR="$scratch/made" VERSION=v0.0.0-made
 check "from a clone" made/shunt v0.0.0-made clone/deploy/examples
 
-# This one builds without the workspace, so it needs a current pin.
+# go install builds without the workspace, so services/go.mod must pin the current commit of gen/.
 CGO_ENABLED=0 GOBIN=$scratch/got GOPRIVATE=$module GIT_CONFIG_COUNT=1 \
   GIT_CONFIG_KEY_0=url.$url.insteadOf GIT_CONFIG_VALUE_0=https://$module \
   go install -trimpath "$module/services/cmd/shunt@$commit" ||

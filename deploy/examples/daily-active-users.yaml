@@ -19,7 +19,7 @@ routes:
     lookup:
       user: "DIM:USER_INFO:{row.user_id}"
       province: "DIM:BASE_PROVINCE:{row.province_id}"
-    add: # What a missing row would have given is left out.
+    add: # If a lookup finds no row, the fields that come from that row are left out.
       user_gender: user.gender
       user_age: age(user.?birthday, row.ts, "Asia/Shanghai")
       province_name: province.name

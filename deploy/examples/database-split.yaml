@@ -17,5 +17,5 @@ routes:
 
   - name: dimensions
     tables_from: DIM:TABLES
-    key_columns: [id] # As in the Spark job. Without it, the table's own primary key is used.
+    key_columns: [id] # The Spark job always uses the column id. Without this setting, {pk} is the table's own primary key.
     redis: {key: "DIM:{TABLE}:{pk}"}

@@ -1,5 +1,5 @@
-# A StatefulSet, because an ingest is named after its host. Under the same name a
-# restarted one resumes at once, and fences what it left open.
+# The ingests are a StatefulSet, because an ingest is named after its host. A restarted ingest that keeps its
+# name resumes at once, and fences the transaction that it left open.
 apiVersion: apps/v1
 kind: StatefulSet
 metadata: {name: shunt-ingest}
@@ -25,7 +25,7 @@ apiVersion: v1
 kind: Service
 metadata: {name: shunt-ingest}
 spec:
-  clusterIP: None # So that DNS gives every replica.
+  clusterIP: None # A headless Service, so that DNS returns the address of every replica.
   selector: {app.kubernetes.io/component: ingest}
   ports:
     - {name: grpc, port: 7401}

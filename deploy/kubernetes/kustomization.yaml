@@ -1,4 +1,4 @@
-# The four services. Kafka, Redis and the Secret "shunt" are yours to provide: see docs/deploy.md.
+# The four services. You must provide Kafka, Redis and the Secret "shunt": see docs/deploy.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources: [ingest.yaml, router.yaml, offset-keeper.yaml, publisher.yaml, network-policy.yaml]
@@ -9,6 +9,6 @@ patches:
     target: {kind: Deployment|StatefulSet}
 images:
   - {name: shunt, newName: registry.example.com/shunt, newTag: dev}
-# A change to the file changes the map's name, which restarts the pods in turn.
+# A change to shunt.yaml changes the ConfigMap's name, which causes a rolling restart of the pods.
 configMapGenerator:
   - {name: shunt, files: [shunt.yaml]}

@@ -1,4 +1,5 @@
-# Only Shunt's own pods reach the APIs. Any pod may scrape, with the token.
+# Only Shunt's own pods can reach the gRPC APIs. Any pod can reach the metrics port, but needs the token to
+# scrape it.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata: {name: shunt}

@@ -21,7 +21,7 @@ apiVersion: v1
 kind: Service
 metadata: {name: shunt-offset-keeper}
 spec:
-  clusterIP: None # So that DNS gives every replica.
+  clusterIP: None # A headless Service, so that DNS returns the address of every replica.
   selector: {app.kubernetes.io/component: offset-keeper}
   ports:
     - {name: grpc, port: 7403}

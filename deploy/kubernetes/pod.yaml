@@ -1,4 +1,4 @@
-# What the pods of all four services share.
+# A patch with the settings that the pods of all four services share.
 apiVersion: apps/v1
 kind: Deployment
 metadata: {name: each}
@@ -6,7 +6,7 @@ spec:
   template:
     spec:
       automountServiceAccountToken: false
-      # Else a Service named redis or kafka would add REDIS_* and KAFKA_* variables.
+      # With service links, a Service named redis or kafka would add REDIS_* and KAFKA_* variables.
       enableServiceLinks: false
       securityContext:
         runAsNonRoot: true
@@ -18,7 +18,8 @@ spec:
           image: shunt
           envFrom: [{secretRef: {name: shunt}}]
           volumeMounts: [{name: pipeline, mountPath: /etc/shunt, readOnly: true}]
-          # A restart mends nothing while Kafka or Redis is down, so this asks only whether the process answers.
+          # A restart fixes nothing while Kafka or Redis is down, so this probe checks only that the
+          # process responds.
           livenessProbe:
             httpGet: {path: /healthz, port: metrics}
             timeoutSeconds: 5

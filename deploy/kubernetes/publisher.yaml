@@ -21,7 +21,7 @@ apiVersion: v1
 kind: Service
 metadata: {name: shunt-publisher}
 spec:
-  clusterIP: None # So that DNS gives every replica.
+  clusterIP: None # A headless Service, so that DNS returns the address of every replica.
   selector: {app.kubernetes.io/component: publisher}
   ports:
     - {name: grpc, port: 7404}

@@ -1,4 +1,5 @@
-# Each rule aggregates the replica away, so that a rebalance or a restart doesn't restart its clock.
+# Each rule aggregates over the replicas, so that a rebalance or a restart does not reset the rule's `for`
+# timer.
 groups:
   - name: shunt
     rules:
@@ -36,7 +37,8 @@ groups:
           summary: "{{ $labels.pipeline }} has been paused for an hour"
           description: "The source's retention runs on meanwhile. `shunt resume` ends the pause."
 
-      # The rules above go quiet when no ingest is left to report. A retired pipeline fires this for a day.
+      # The rules above stop firing when no ingest is left to report metrics, so this rule covers that
+      # case. It also fires for one day after a pipeline is removed on purpose.
       - alert: ShuntIngestGone
         expr: |
           count by (pipeline) (last_over_time(shunt_ingest_held[1d]))
@@ -47,7 +49,8 @@ groups:
           summary: "No ingest of {{ $labels.pipeline }} is running"
           description: "Or none can be scraped. Its log says why it stopped."
 
-      # The second half catches a process that counted before it was first scraped, which increase() misses.
+      # increase() misses what a process counted before its first scrape. The part after `or` covers
+      # that case.
       - alert: ShuntDeadLetters
         expr: |
           sum by (pipeline) (

@@ -1,5 +1,5 @@
 # promtool test rules deploy/monitoring/alerts_test.yaml
-# Series have a sample a minute. Each pipeline is named after what happens to it.
+# Each series has one sample per minute. Each pipeline is named after what happens to it.
 rule_files: [alerts.yaml]
 tests:
   - interval: 1m

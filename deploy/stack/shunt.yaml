@@ -23,7 +23,7 @@ routes:
     redis: {key: "STORE:{TABLE}:{pk}"}
 
 services:
-  # Like Kafka and Redis here, these are open to the stack's network and the host's loopback.
+  # Like this stack's Kafka and Redis, the services are open to the stack's network and the host's loopback.
   allow_unauthenticated: true
   # Compose's DNS gives the address of every replica for a service's name.
   ingest: {listen: ":7401", address: "ingest:7401", http: ":7411"}
