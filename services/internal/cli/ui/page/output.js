@@ -10,6 +10,9 @@ import { formatInteger } from "./numbers.js";
 /** How many characters of a row are shown. */
 const MAX_TEXT = 4000;
 
+/** The text fields of an Output that have their own wording. A text field that a new store adds is shown by its name. */
+const DESCRIBED_FIELDS = ["sink", "topic", "index", "key", "value", "ttl"];
+
 /** @param {string} text */
 export function row(text) {
   // The pieces at odd indexes are JSON strings. A string that is a member's name includes the colon after
@@ -29,6 +32,7 @@ export function output(o, aside) {
   const destination = o.topic || o.index;
   const details = [
     destination && o.key !== undefined && `${o.index ? "id" : "key"} ${o.key}`,
+    ...Object.entries(o).map(([name, value]) => typeof value === "string" && value && !DESCRIBED_FIELDS.includes(name) && `${name} ${value}`),
     ...Object.entries(o.headers).map(([name, value]) => `${name}: ${value}`),
     o.ttl && `expires in ${o.ttl}`,
     o.keep_columns.length > 0 && `keeps ${o.keep_columns.join(", ")}`,
