@@ -18,11 +18,14 @@ import (
 
 var errNoPipeline = rpc.Errorf(codes.FailedPrecondition, "NO_KAFKA", "this needs a pipeline, and the keeper's file has no sources")
 
-// copyScope is a statecopy.Scope.
+// copyScope is the keeper's statecopy.Scope. The only key that the keeper copies to Kafka is the
+// pause.
 func (s *service) copyScope() (keys []statecopy.Key, outputs []string) {
 	return []statecopy.Key{{Name: rediskey.Paused(s.cfg.Kafka.Group), Kind: statecopy.String}}, s.cfg.OutputTopics()
 }
 
+// Attach checks that the pipeline's group belongs to this deployment, and restores a pause that
+// Redis has lost. Copier.Sync does both.
 func (s *service) Attach(ctx context.Context, _ *keeperv1.AttachRequest) (*keeperv1.AttachResponse, error) {
 	if s.copier == nil {
 		return nil, errNoPipeline
@@ -35,6 +38,8 @@ func (s *service) Attach(ctx context.Context, _ *keeperv1.AttachRequest) (*keepe
 	return &keeperv1.AttachResponse{PausedSince: since}, err
 }
 
+// TakeOver gives the pipeline's group to this deployment, if another deployment owns the group and
+// has stopped.
 func (s *service) TakeOver(ctx context.Context, req *keeperv1.TakeOverRequest) (*keeperv1.TakeOverResponse, error) {
 	if s.copier == nil {
 		return nil, errNoPipeline
@@ -51,7 +56,8 @@ func (s *service) TakeOver(ctx context.Context, req *keeperv1.TakeOverRequest) (
 	return &keeperv1.TakeOverResponse{Previous: previous}, rpc.Status(err)
 }
 
-// checkGroupIsEmpty keeps two deployments from sharing the partitions, even for a moment.
+// checkGroupIsEmpty fails if the consumer group has a member. Otherwise two deployments could share
+// the partitions for a moment.
 func (s *service) checkGroupIsEmpty(ctx context.Context) error {
 	name := s.cfg.Kafka.Group
 	groups, err := kadm.NewClient(s.kafka).DescribeGroups(ctx, name)

@@ -1,7 +1,12 @@
-// Package keeper is the offset-keeper service. It keeps each sink's position in
-// Redis, beside an offsets hash that holds the lowest of them and nothing else.
+// Package keeper is the offset-keeper service. It stores each sink's position in Redis. It also
+// writes the lowest position of each partition to the offsets hash, which holds nothing else.
 //
-// The service itself has no state, so any number of replicas may serve a group.
+// All state is in Redis, so any number of replicas may serve a group.
+//
+// Read open.go and commit.go first. They handle the two calls that move positions in a running
+// pipeline. Each handler takes its rule from package positions, which does no I/O, and store.go
+// applies the rule to Redis with a compare-and-swap. The other files are named after the calls that
+// they handle.
 package keeper
 
 import (
@@ -27,13 +32,13 @@ import (
 // Run serves until ctx ends.
 func Run(ctx context.Context, cfg *config.Config, log *slog.Logger) error {
 	tasks, ctx := errgroup.WithContext(ctx)
-	s, err := open(ctx, cfg, log)
+	s, err := newService(ctx, cfg, log)
 	if err != nil {
 		return err
 	}
 	defer s.close()
 
-	tasks.Go(func() error { return metrics.Serve(ctx, cfg, config.OffsetKeeper, log, s.moves) })
+	tasks.Go(func() error { return metrics.Serve(ctx, cfg, config.OffsetKeeper, log, s.moveCounter) })
 	tasks.Go(func() error { return redisconn.Await(ctx, s.store.redis, redisconn.Expires(cfg), log) })
 	if s.copier != nil {
 		tasks.Go(func() error { s.copier.Follow(ctx); return nil })
@@ -46,10 +51,10 @@ func Run(ctx context.Context, cfg *config.Config, log *slog.Logger) error {
 	return tasks.Wait()
 }
 
-// Private starts a keeper that only the returned connection reaches, for a
-// command that finds none running. It opens no port, and lasts until ctx ends.
+// Private starts a keeper inside this process, for a command that finds no running keeper. The
+// keeper opens no port, so only the returned connection reaches it. It runs until ctx ends.
 func Private(ctx context.Context, cfg *config.Config) (*grpc.ClientConn, error) {
-	s, err := open(ctx, cfg, slog.New(slog.DiscardHandler))
+	s, err := newService(ctx, cfg, slog.New(slog.DiscardHandler))
 	if err != nil {
 		return nil, err
 	}
@@ -57,7 +62,7 @@ func Private(ctx context.Context, cfg *config.Config) (*grpc.ClientConn, error) 
 	keeperv1.RegisterOffsetKeeperServer(server, s)
 	go func() {
 		defer s.close()
-		_ = server.Serve(listener) // Only Stop ends it.
+		_ = server.Serve(listener) // Serve returns only after Stop.
 	}()
 	context.AfterFunc(ctx, server.Stop)
 	return grpc.NewClient("passthrough:///private",
@@ -66,13 +71,14 @@ func Private(ctx context.Context, cfg *config.Config) (*grpc.ClientConn, error) 
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(wire.MaxMessageBytes)))
 }
 
-// open connects to nothing yet. Commits never need Kafka, so its absence holds up none.
-func open(ctx context.Context, cfg *config.Config, log *slog.Logger) (*service, error) {
+// newService creates the clients, which connect on first use. Commits never need Kafka, so they
+// work while Kafka is down.
+func newService(ctx context.Context, cfg *config.Config, log *slog.Logger) (*service, error) {
 	client, err := redisconn.Open(cfg)
 	if err != nil {
 		return nil, err
 	}
-	s := &service{moves: newMoveCounter(), cfg: cfg, log: log, store: &store{cfg: cfg, redis: client}, stopping: ctx.Done()}
+	s := &service{moveCounter: newMoveCounter(), cfg: cfg, log: log, store: &store{cfg: cfg, redis: client}, stopping: ctx.Done()}
 	if len(cfg.Sources) > 0 || cfg.Has("kafka.brokers") {
 		if s.kafka, err = kafkaconn.Open(cfg); err != nil {
 			s.close()

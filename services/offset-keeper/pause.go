@@ -22,15 +22,15 @@ import (
 var pauseSource string
 var pauseScript = redis.NewScript(pauseSource)
 
-// pause is the stored form of a pause.
-type pause struct {
+// storedPause is the JSON value of a group's pause key in Redis.
+type storedPause struct {
 	Version int       `json:"version"`
 	Since   time.Time `json:"since"`
 }
 
 func (s *service) Pause(ctx context.Context, req *keeperv1.PauseRequest) (*keeperv1.PauseResponse, error) {
-	group, now := s.group(req.Group), time.Now().UTC()
-	text, _ := json.Marshal(pause{mark.FormatVersion, now}) // It has only a number and a time.
+	group, now := s.groupOrDefault(req.Group), time.Now().UTC()
+	text, _ := json.Marshal(storedPause{mark.FormatVersion, now}) // A number and the current time always encode.
 	before, err := s.setPause(ctx, group, string(text), keeperv1.MoveKind_MOVE_KIND_PAUSE)
 	if err != nil {
 		return nil, err
@@ -43,16 +43,18 @@ func (s *service) Pause(ctx context.Context, req *keeperv1.PauseRequest) (*keepe
 }
 
 func (s *service) Resume(ctx context.Context, req *keeperv1.ResumeRequest) (*keeperv1.ResumeResponse, error) {
-	before, err := s.setPause(ctx, s.group(req.Group), "", keeperv1.MoveKind_MOVE_KIND_RESUME)
+	before, err := s.setPause(ctx, s.groupOrDefault(req.Group), "", keeperv1.MoveKind_MOVE_KIND_RESUME)
 	return &keeperv1.ResumeResponse{WasPaused: before != ""}, err
 }
 
-// setPause stores a pause, or ends it if text is empty. It returns what was stored before.
+// setPause stores text as the group's pause, unless the group is already paused. An empty text ends
+// the pause. It returns the pause that was stored before, or "".
 func (s *service) setPause(ctx context.Context, group, text string, kind keeperv1.MoveKind) (string, error) {
 	if err := s.checkNames(group); err != nil {
 		return "", err
 	}
-	// A pause that Redis has lost must be back before it can be ended.
+	// If Redis has lost the pause, the pause is restored first. Otherwise there would be nothing to
+	// end, and the next Sync would bring the pause back.
 	if text == "" && s.isPipeline(group) {
 		if _, err := s.copier.Sync(ctx); err != nil {
 			return "", rpc.Status(err)
@@ -83,12 +85,12 @@ func (st *store) pausedSince(ctx context.Context, group string) (*timestamppb.Ti
 	return decodePause(group, text)
 }
 
-// decodePause returns nil for no text.
+// decodePause returns the time at which a stored pause began, or nil if text is empty.
 func decodePause(group, text string) (*timestamppb.Timestamp, error) {
 	if text == "" {
 		return nil, nil
 	}
-	var p pause
+	var p storedPause
 	if err := json.Unmarshal([]byte(text), &p); err != nil || p.Version != mark.FormatVersion {
 		return nil, rpc.Errorf(codes.DataLoss, "UNKNOWN_FORMAT", "%v; to remove it, run: shunt resume", mark.UnknownFormat(rediskey.Paused(group)))
 	}

@@ -1,8 +1,14 @@
--- Begins or ends a group's pause, and notes that in its history, unless it is so already.
+-- Begins or ends a group's pause, and records the change in the group's history.
+-- Changes nothing if the group is already in the requested state.
 --
--- KEYS: the pause, the history.
--- ARGV: the pause (or '' to end it), history length, format version, event.
--- Returns the pause that was there before, or ''.
+-- KEYS[1]  the pause
+-- KEYS[2]  the history stream
+-- ARGV[1]  the pause to store, or '' to end the pause
+-- ARGV[2]  the approximate length to which the history is trimmed
+-- ARGV[3]  the format version
+-- ARGV[4]  the event to add to the history
+--
+-- Returns the pause that was stored before, or '' if there was none.
 
 local before = redis.call('GET', KEYS[1])
 if ARGV[1] ~= '' and not before then

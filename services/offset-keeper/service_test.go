@@ -19,45 +19,46 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/config"
 )
 
-// alone is a keeper with only Redis, called with JSON as from grpcurl.
-type alone struct {
+// testKeeper is a keeper that has Redis and no Kafka. Its call takes a request in JSON, as grpcurl
+// does.
+type testKeeper struct {
 	keeperv1.OffsetKeeperClient
 	t     *testing.T
 	redis *miniredis.Miniredis
 	call  func(method, request string) (proto.Message, error)
 }
 
-func check(t *testing.T, err error) {
+func mustSucceed(t *testing.T, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
 	}
 }
 
-// standAlone has partition 0 of topic t open, at offset 5.
-func standAlone(t *testing.T) *alone {
-	a := &alone{t: t, redis: miniredis.RunT(t)}
-	cfg, err := config.Parse("test.yaml", fmt.Appendf(nil, "pipeline: g\nredis: {url: 'redis://%s'}", a.redis.Addr()))
-	check(t, err)
+// startKeeper returns a keeper in which partition 0 of topic t is open at offset 5.
+func startKeeper(t *testing.T) *testKeeper {
+	k := &testKeeper{t: t, redis: miniredis.RunT(t)}
+	cfg, err := config.Parse("test.yaml", fmt.Appendf(nil, "pipeline: g\nredis: {url: 'redis://%s'}", k.redis.Addr()))
+	mustSucceed(t, err)
 	conn, err := Private(t.Context(), cfg)
-	check(t, err)
+	mustSucceed(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
-	a.OffsetKeeperClient = keeperv1.NewOffsetKeeperClient(conn)
+	k.OffsetKeeperClient = keeperv1.NewOffsetKeeperClient(conn)
 	service := keeperv1.File_shunt_offsetkeeper_v1_offset_keeper_proto.Services().Get(0)
-	a.call = func(name, text string) (proto.Message, error) {
+	k.call = func(name, text string) (proto.Message, error) {
 		method := service.Methods().ByName(protoreflect.Name(name))
 		req, resp := dynamicpb.NewMessage(method.Input()), dynamicpb.NewMessage(method.Output())
-		check(t, protojson.Unmarshal([]byte(text), req))
+		mustSucceed(t, protojson.Unmarshal([]byte(text), req))
 		return resp, conn.Invoke(t.Context(), fmt.Sprintf("/%s/%s", service.FullName(), name), req, resp)
 	}
-	a.do("Open", `{"partitions": [{"topic": "t", "initial_offset": 5}]}`)
-	return a
+	k.mustCall("Open", `{"partitions": [{"topic": "t", "initial_offset": 5}]}`)
+	return k
 }
 
-func (a *alone) do(method, request string) {
-	a.t.Helper()
-	_, err := a.call(method, request)
-	check(a.t, err)
+func (k *testKeeper) mustCall(method, request string) {
+	k.t.Helper()
+	_, err := k.call(method, request)
+	mustSucceed(k.t, err)
 }
 
 func commitAt(timeline, offset int) string {
@@ -65,9 +66,9 @@ func commitAt(timeline, offset int) string {
 }
 
 func TestRefusedRequestChangesNothing(t *testing.T) {
-	a := standAlone(t)
-	a.do("Seek", `{"to": "6", "request_id": "once"}`)
-	before := a.redis.Dump()
+	k := startKeeper(t)
+	k.mustCall("Seek", `{"to": "6", "request_id": "once"}`)
+	before := k.redis.Dump()
 	for _, c := range []struct {
 		method, request string
 		want            codes.Code
@@ -102,26 +103,26 @@ func TestRefusedRequestChangesNothing(t *testing.T) {
 		{"ListHistory", `{"page_size": -1}`, codes.InvalidArgument},
 		{"ListGroups", `{"page_token": "?"}`, codes.InvalidArgument},
 	} {
-		if _, err := a.call(c.method, c.request); status.Code(err) != c.want || a.redis.Dump() != before {
+		if _, err := k.call(c.method, c.request); status.Code(err) != c.want || k.redis.Dump() != before {
 			t.Fatalf("%s %.100s: got %v, want %v and no change", c.method, c.request, err, c.want)
 		}
 	}
 }
 
 func TestHistoryPagesHoldEachEventOnceNewestFirst(t *testing.T) {
-	a := standAlone(t)
-	a.do("Commit", commitAt(1, 7))
-	a.do("Pause", `{}`)
-	a.do("Pause", `{}`)
-	a.do("Commit", commitAt(1, 8))
-	a.do("Commit", commitAt(1, 9))
-	a.do("Seek", `{"to": "2"}`)
+	k := startKeeper(t)
+	k.mustCall("Commit", commitAt(1, 7))
+	k.mustCall("Pause", `{}`)
+	k.mustCall("Pause", `{}`)
+	k.mustCall("Commit", commitAt(1, 8))
+	k.mustCall("Commit", commitAt(1, 9))
+	k.mustCall("Seek", `{"to": "2"}`)
 	want := []string{"seek 9 2", "commit 8 9", "commit 7 8", "pause 0 0", "commit 5 7", "start 0 5"}
 	for size := range int32(8) {
 		var got []string
 		for req := (&keeperv1.ListHistoryRequest{PageSize: size}); got == nil || req.PageToken != ""; {
-			page, err := a.ListHistory(t.Context(), req)
-			check(t, err)
+			page, err := k.ListHistory(t.Context(), req)
+			mustSucceed(t, err)
 			for _, e := range page.Events {
 				got = append(got, fmt.Sprint(causeOf(e.Moves[0].Kind), " ", e.Moves[0].GetFrom(), e.Moves[0].To))
 			}
@@ -134,52 +135,52 @@ func TestHistoryPagesHoldEachEventOnceNewestFirst(t *testing.T) {
 }
 
 func TestGroupsComeInPages(t *testing.T) {
-	a := standAlone(t)
-	a.do("Open", `{"group": "h:1", "partitions": [{"topic": "u"}]}`)
-	first, err := a.ListGroups(t.Context(), &keeperv1.ListGroupsRequest{PageSize: 1})
-	check(t, err)
-	second, err := a.ListGroups(t.Context(), &keeperv1.ListGroupsRequest{PageSize: 1, PageToken: first.NextPageToken})
-	check(t, err)
+	k := startKeeper(t)
+	k.mustCall("Open", `{"group": "h:1", "partitions": [{"topic": "u"}]}`)
+	first, err := k.ListGroups(t.Context(), &keeperv1.ListGroupsRequest{PageSize: 1})
+	mustSucceed(t, err)
+	second, err := k.ListGroups(t.Context(), &keeperv1.ListGroupsRequest{PageSize: 1, PageToken: first.NextPageToken})
+	mustSucceed(t, err)
 	if len(first.Groups) != 1 || first.Groups[0].Name != "g" || !proto.Equal(second, &keeperv1.ListGroupsResponse{Groups: []*keeperv1.Group{{Name: "h:1", Topics: []string{"u"}}}}) {
 		t.Errorf("got %v, then %v", first, second)
 	}
 }
 
 func TestWatchSeesCommitsAndEditsOfTheHash(t *testing.T) {
-	a := standAlone(t)
+	k := startKeeper(t)
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	watch, err := a.Watch(ctx, &keeperv1.WatchRequest{})
-	check(t, err)
+	watch, err := k.Watch(ctx, &keeperv1.WatchRequest{})
+	mustSucceed(t, err)
 	next := func(offset int64, edited bool) {
 		t.Helper()
 		resp, err := watch.Recv()
-		check(t, err)
+		mustSucceed(t, err)
 		if p := resp.Partitions[0]; p.GetOffset() != offset || p.Edited != edited {
 			t.Fatalf("got %v, want offset %d", p, offset)
 		}
 	}
 	next(5, false)
-	a.do("Commit", commitAt(1, 7))
+	k.mustCall("Commit", commitAt(1, 7))
 	next(7, false)
-	a.redis.HSet("offsets:t:g", "0", "3")
+	k.redis.HSet("offsets:t:g", "0", "3")
 	next(3, true)
-	a.do("Seek", `{"to": "current"}`)
+	k.mustCall("Seek", `{"to": "current"}`)
 	next(7, false)
-	a.do("Commit", commitAt(1, 8)) // The timeline still holds.
+	k.mustCall("Commit", commitAt(1, 8)) // The seek to current has not changed the timeline.
 }
 
 func TestACommitNeverTrustsWhatTheKeeperLastStored(t *testing.T) {
-	for name, meddle := range map[string]func(*miniredis.Miniredis){
+	for name, changeRedis := range map[string]func(*miniredis.Miniredis){
 		"a wipe":  (*miniredis.Miniredis).FlushAll,
 		"an edit": func(r *miniredis.Miniredis) { r.HSet("offsets:t:g", "0", "2") },
 	} {
-		for _, offset := range []int{7, 8} { // The first would change nothing.
-			a := standAlone(t)
-			a.do("Commit", commitAt(1, 7))
-			meddle(a.redis)
-			before := a.redis.Dump()
-			if _, err := a.call("Commit", commitAt(1, offset)); status.Code(err) != codes.FailedPrecondition || a.redis.Dump() != before {
+		for _, offset := range []int{7, 8} { // A commit of 7 would not change the cached state.
+			k := startKeeper(t)
+			k.mustCall("Commit", commitAt(1, 7))
+			changeRedis(k.redis)
+			before := k.redis.Dump()
+			if _, err := k.call("Commit", commitAt(1, offset)); status.Code(err) != codes.FailedPrecondition || k.redis.Dump() != before {
 				t.Errorf("committing %d after %s: got %v, want a refusal and no change", offset, name, err)
 			}
 		}

@@ -3,9 +3,7 @@ package keeper
 import (
 	"context"
 	_ "embed"
-	"encoding/json"
 	"fmt"
-	"hash/fnv"
 	"maps"
 	"slices"
 	"strconv"
@@ -19,85 +17,34 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/mark"
 	"github.com/shunt-cdc/shunt/services/internal/rediskey"
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
-	"github.com/shunt-cdc/shunt/services/offset-keeper/ledger"
+	"github.com/shunt-cdc/shunt/services/offset-keeper/positions"
 )
 
 const (
-	historyLength  = 1000
-	requestSeconds = 24 * 60 * 60
-	// A swap fails only if another call changed the same partition meanwhile.
-	maxSwaps = 10
+	// historyLength is roughly how many events each of a group's two history streams keeps.
+	historyLength = 1000
+	// requestIDTTLSeconds is how long the request id of a seek is remembered.
+	requestIDTTLSeconds = 24 * 60 * 60
+	// maxSwapAttempts limits the attempts of one update. An attempt fails only if one of its
+	// partitions changed between the read and the swap.
+	maxSwapAttempts = 10
 )
 
 //go:embed swap.lua
 var swapSource string
 var swapScript = redis.NewScript(swapSource)
 
-// store keeps ledger states in Redis. Replicas share it safely: each change is a compare-and-swap.
+// store keeps the states of partitions in Redis. Replicas can share the states safely, because each
+// change is a compare-and-swap (swap.lua).
 type store struct {
-	cfg    *config.Config
-	redis  *redis.Client
-	recent recent
+	cfg   *config.Config
+	redis *redis.Client
+	cache stateCache
 }
 
-// entry is the stored form of a ledger.State, but for the offsets hash.
-type entry struct {
-	Version int                    `json:"version"`
-	Sinks   map[string]ledger.Sink `json:"sinks"`
-	TopicID string                 `json:"topic_id,omitempty"`
-	Written int64                  `json:"written"`
-}
-
-// stored is a partition's state together with the text that it was read from.
-type stored struct {
-	ledger.State
-	entry *string
-}
-
-func decode(entryText, hash *string) (stored, error) {
-	s := stored{State: ledger.State{Hash: hash}, entry: entryText}
-	if entryText == nil {
-		return s, nil
-	}
-	var e entry
-	if err := json.Unmarshal([]byte(*entryText), &e); err != nil || e.Version != mark.FormatVersion || len(e.Sinks) == 0 {
-		return s, mark.UnknownFormat("the entry")
-	}
-	s.Sinks, s.TopicID, s.Written = e.Sinks, e.TopicID, e.Written
-	return s, nil
-}
-
-func encode(state ledger.State) stored {
-	s := stored{State: state}
-	if state.Sinks != nil {
-		text, _ := json.Marshal(entry{mark.FormatVersion, state.Sinks, state.TopicID, state.Written}) // It has only numbers and strings.
-		s.entry = new(string(text))
-	}
-	return s
-}
-
-// texts returns the entry and the hash's field as swap.lua compares them.
-func (s stored) texts() [2]string {
-	var texts [2]string
-	for i, text := range []*string{s.entry, s.Hash} {
-		if text != nil {
-			texts[i] = "=" + *text
-		}
-	}
-	return texts
-}
-
-func (s stored) etag() string {
-	if s.entry == nil && s.Hash == nil {
-		return ""
-	}
-	h := fnv.New64a()
-	fmt.Fprintf(h, "%q", s.texts())
-	return strconv.FormatUint(h.Sum64(), 36)
-}
-
-// read returns all that is stored for some topics, as of one instant.
-func (st *store) read(ctx context.Context, group string, topics []string) (map[mark.Partition]stored, error) {
+// read returns the states of all stored partitions of the topics. One Redis transaction reads all
+// the states, so they are from the same instant.
+func (st *store) read(ctx context.Context, group string, topics []string) (map[mark.Partition]storedState, error) {
 	tx := st.redis.TxPipeline()
 	replies := map[string][2]*redis.MapStringStringCmd{}
 	for _, topic := range topics {
@@ -108,7 +55,7 @@ func (st *store) read(ctx context.Context, group string, topics []string) (map[m
 	if _, err := tx.Exec(ctx); err != nil {
 		return nil, fmt.Errorf("reading offsets from Redis: %w", err)
 	}
-	states := map[mark.Partition]stored{}
+	states := map[mark.Partition]storedState{}
 	for topic, reply := range replies {
 		entries, hash := reply[0].Val(), reply[1].Val()
 		fields := maps.Clone(hash)
@@ -116,10 +63,10 @@ func (st *store) read(ctx context.Context, group string, topics []string) (map[m
 		for field := range fields {
 			number, err := strconv.ParseUint(field, 10, 31)
 			if err != nil || strconv.FormatUint(number, 10) != field {
-				continue // Not a partition.
+				continue // The field is not a partition number.
 			}
 			p := mark.Partition{Topic: topic, Number: int32(number)}
-			if states[p], err = decode(lookup(entries, field), lookup(hash, field)); err != nil {
+			if states[p], err = decodeState(optionalField(entries, field), optionalField(hash, field)); err != nil {
 				return nil, rpc.Errorf(codes.DataLoss, "UNKNOWN_FORMAT", "%s, field %s: %v", rediskey.Positions(topic, group), field, err)
 			}
 		}
@@ -127,50 +74,56 @@ func (st *store) read(ctx context.Context, group string, topics []string) (map[m
 	return states, nil
 }
 
-func lookup(fields map[string]string, name string) *string {
+func optionalField(fields map[string]string, name string) *string {
 	if value, ok := fields[name]; ok {
 		return &value
 	}
 	return nil
 }
 
-// rule gives the next state of the i-th partition of an update, and what to put in the history, if anything.
-type rule func(i int, before stored) (ledger.State, *keeperv1.Move, error)
+// updateRule returns the next state of the partition with index i in an updateRequest. It also
+// returns the move to record in the history, or nil. One update may call the rule several times for
+// a partition.
+type updateRule func(i int, before storedState) (positions.State, *keeperv1.Move, error)
 
-// update is one call's change to some of a group's partitions.
-type update struct {
+// updateRequest says which partitions of a group one call changes, and how the change is stored.
+type updateRequest struct {
 	group      string
 	partitions []mark.Partition
-	// requestID, if set, is refused a second time.
+	// requestID is optional. A later update with the same id is refused.
 	requestID string
 	// dryRun applies the rule and stores nothing.
 	dryRun bool
-	// guess first tries the states that this keeper last stored.
-	guess bool
+	// tryCache makes the first attempt use the cached states instead of reading Redis.
+	tryCache bool
 }
 
-// update applies a rule to partitions, to all or none. It returns their states as they now are, and the moves made.
-func (st *store) update(ctx context.Context, u update, apply rule) ([]stored, []*keeperv1.Move, error) {
-	if u.guess {
-		// A swap checks only what it changes, so any other outcome needs the stored states.
-		before := st.recent.get(u)
-		if after, moves, err := decide(u, before, apply); err == nil && allChange(before, after) {
+// update applies a rule to all the partitions, or to none. It reads the states, applies the rule,
+// and swaps in the results. It starts again if a state has changed meanwhile. It returns the states
+// that Redis holds afterwards, and the moves that were made.
+func (st *store) update(ctx context.Context, u updateRequest, apply updateRule) ([]storedState, []*keeperv1.Move, error) {
+	if u.tryCache {
+		// The cached states may be out of date, and a swap compares only the partitions that it
+		// changes. So the cache is used only if every partition changes. An error or an unchanged
+		// partition needs a read of Redis.
+		before := st.cache.load(u)
+		if after, moves, err := applyRule(u, before, apply); err == nil && allChanged(before, after) {
 			if swapped, err := st.swap(ctx, u, before, after, moves); err != nil || swapped {
 				return after, moves, err
 			}
 		}
 	}
 	topics := kafkaconn.Topics(u.partitions)
-	for range maxSwaps {
+	for range maxSwapAttempts {
 		states, err := st.read(ctx, u.group, topics)
 		if err != nil {
 			return nil, nil, err
 		}
-		before := make([]stored, len(u.partitions))
+		before := make([]storedState, len(u.partitions))
 		for i, p := range u.partitions {
 			before[i] = states[p]
 		}
-		after, moves, err := decide(u, before, apply)
+		after, moves, err := applyRule(u, before, apply)
 		if err != nil || u.dryRun {
 			return before, nil, err
 		}
@@ -181,13 +134,15 @@ func (st *store) update(ctx context.Context, u update, apply rule) ([]stored, []
 	return nil, nil, rpc.Errorf(codes.Aborted, "CONTENDED", "other calls keep changing these partitions; try again")
 }
 
-func decide(u update, before []stored, apply rule) (after []stored, moves []*keeperv1.Move, err error) {
+// applyRule returns the next state of each partition, and the moves for the history. It stores
+// nothing.
+func applyRule(u updateRequest, before []storedState, apply updateRule) (after []storedState, moves []*keeperv1.Move, err error) {
 	for i, p := range u.partitions {
 		state, move, err := apply(i, before[i])
 		if err != nil {
-			return nil, nil, refusal(p, err)
+			return nil, nil, ruleErrorStatus(p, err)
 		}
-		after = append(after, encode(state))
+		after = append(after, encodeState(state))
 		if move != nil {
 			move.Topic, move.Partition = p.Topic, p.Number
 			moves = append(moves, move)
@@ -196,14 +151,17 @@ func decide(u update, before []stored, apply rule) (after []stored, moves []*kee
 	return after, moves, nil
 }
 
-func allChange(before, after []stored) bool {
-	return slices.EqualFunc(before, after, func(a, b stored) bool { return a.texts() != b.texts() })
+func allChanged(before, after []storedState) bool {
+	return slices.EqualFunc(before, after, func(a, b storedState) bool { return a.swapValues() != b.swapValues() })
 }
 
-// The answers of swap.lua, besides 0 for a partition that has changed.
+// The results of swap.lua. The script returns 0 if a partition has changed since it was read.
 const swapDone, swapRepeated = 1, 2
 
-func (st *store) swap(ctx context.Context, u update, before, after []stored, moves []*keeperv1.Move) (bool, error) {
+// swap atomically replaces the states that differ between before and after, and adds the moves to
+// the history. It returns false, and changes nothing, if one of those states in Redis is no longer
+// as in before.
+func (st *store) swap(ctx context.Context, u updateRequest, before, after []storedState, moves []*keeperv1.Move) (bool, error) {
 	history, event := rediskey.Commits(u.group), []byte{}
 	if slices.ContainsFunc(moves, func(m *keeperv1.Move) bool { return m.Kind != keeperv1.MoveKind_MOVE_KIND_COMMIT }) {
 		history = rediskey.Events(u.group)
@@ -211,45 +169,32 @@ func (st *store) swap(ctx context.Context, u update, before, after []stored, mov
 	if len(moves) > 0 {
 		event = encodeEvent(moves...)
 	}
-	remember := 0
+	idTTLSeconds := 0
 	if u.requestID != "" {
-		remember = requestSeconds
+		idTTLSeconds = requestIDTTLSeconds
 	}
 	keys := []string{rediskey.Groups, rediskey.Topics(u.group), history, rediskey.SeekResult(u.group, u.requestID)}
-	args := []any{u.group, historyLength, mark.FormatVersion, event, remember}
+	args := []any{u.group, historyLength, mark.FormatVersion, event, idTTLSeconds}
 	changed := false
 	for i, p := range u.partitions {
-		if old, next := before[i].texts(), after[i].texts(); old != next {
+		if old, next := before[i].swapValues(), after[i].swapValues(); old != next {
 			keys = append(keys, rediskey.Positions(p.Topic, u.group), rediskey.Offsets(st.cfg, p.Topic, u.group))
-			args = append(args, p.Topic, p.Number, old[0], old[1], *after[i].entry, *after[i].Hash)
+			args = append(args, p.Topic, p.Number, old[0], old[1], *after[i].entryJSON, *after[i].HashValue)
 			changed = true
 		}
 	}
 	if !changed {
 		return true, nil
 	}
-	answer, err := swapScript.Run(ctx, st.redis, keys, args...).Int()
+	reply, err := swapScript.Run(ctx, st.redis, keys, args...).Int()
 	if err != nil {
 		return false, fmt.Errorf("writing offsets to Redis: %w", err)
 	}
-	if answer == swapRepeated {
+	if reply == swapRepeated {
 		return false, rpc.Errorf(codes.AlreadyExists, "REPEATED_REQUEST", "a seek with this request_id was made already")
 	}
-	if answer == swapDone {
-		st.recent.put(u, after)
+	if reply == swapDone {
+		st.cache.store(u, after)
 	}
-	return answer == swapDone, nil
-}
-
-// position returns where a sink would resume, or the lowest sink for a name that none has.
-func (s stored) position(sink string) (offset int64, known bool) {
-	if edit, valid := s.Offset(); valid && s.Edited() {
-		return edit, true
-	}
-	for _, name := range []string{sink, ledger.AllSinks} {
-		if own, found := s.Sinks[name]; found && sink != "" {
-			return own.Offset, true
-		}
-	}
-	return s.Written, s.Sinks != nil
+	return reply == swapDone, nil
 }

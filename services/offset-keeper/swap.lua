@@ -1,38 +1,51 @@
--- Replaces partitions' entries and their fields in the offsets hash, if all are still as they were read.
+-- A compare-and-swap of several partitions. It replaces each partition's entry and its field in
+-- the offsets hash, but only if all of them still have the values that the keeper read.
 --
--- KEYS: the set of groups, the group's set of topics, its history, the request's id;
---       then for each partition the hash of entries and the offsets hash.
--- ARGV: group, history length, format version, event (or ''), seconds to remember the id (or 0);
---       then for each partition: topic, field, old entry, old offset, new entry, new offset.
---       An old value has '=' before it, or is '' if there was none.
--- Returns 1, or changes nothing and returns 0 if a partition differs, 2 if the id is known.
+-- KEYS[1]  the set of all groups
+-- KEYS[2]  the set of the group's topics
+-- KEYS[3]  the history stream
+-- KEYS[4]  the key that remembers the request id
+-- Then two keys for each partition: the hash of entries, and the offsets hash.
+--
+-- ARGV[1]  the group
+-- ARGV[2]  the approximate length to which the history is trimmed
+-- ARGV[3]  the format version
+-- ARGV[4]  the event to add to the history, or '' for none
+-- ARGV[5]  the seconds for which to remember the request id, or 0 if there is no id
+-- Then six values for each partition: the topic, the partition number, the old entry, the old
+-- offset, the new entry and the new offset. An old value has the prefix '=', or is '' if the
+-- field did not exist.
+--
+-- Returns 1 after the swap. Changes nothing and returns 0 if a partition has another value, or 2
+-- if the request id was used before.
 
-local function current(key, field)
+local function currentValue(key, field)
   local value = redis.call('HGET', key, field)
   return value and '=' .. value or ''
 end
 
-local remember = ARGV[5] ~= '0'
-if remember and redis.call('GET', KEYS[4]) then
+local hasRequestID = ARGV[5] ~= '0'
+if hasRequestID and redis.call('GET', KEYS[4]) then
   return 2
 end
 
-local count = (#KEYS - 4) / 2
-for i = 0, count - 1 do
-  local k, a = 5 + 2 * i, 6 + 6 * i
-  if current(KEYS[k], ARGV[a + 1]) ~= ARGV[a + 2] or current(KEYS[k + 1], ARGV[a + 1]) ~= ARGV[a + 3] then
+local partitionCount = (#KEYS - 4) / 2
+for i = 0, partitionCount - 1 do
+  local keyIndex, argIndex = 5 + 2 * i, 6 + 6 * i
+  if currentValue(KEYS[keyIndex], ARGV[argIndex + 1]) ~= ARGV[argIndex + 2]
+    or currentValue(KEYS[keyIndex + 1], ARGV[argIndex + 1]) ~= ARGV[argIndex + 3] then
     return 0
   end
 end
 
 redis.call('SADD', KEYS[1], ARGV[1])
-for i = 0, count - 1 do
-  local k, a = 5 + 2 * i, 6 + 6 * i
-  redis.call('SADD', KEYS[2], ARGV[a])
-  redis.call('HSET', KEYS[k], ARGV[a + 1], ARGV[a + 4])
-  redis.call('HSET', KEYS[k + 1], ARGV[a + 1], ARGV[a + 5])
+for i = 0, partitionCount - 1 do
+  local keyIndex, argIndex = 5 + 2 * i, 6 + 6 * i
+  redis.call('SADD', KEYS[2], ARGV[argIndex])
+  redis.call('HSET', KEYS[keyIndex], ARGV[argIndex + 1], ARGV[argIndex + 4])
+  redis.call('HSET', KEYS[keyIndex + 1], ARGV[argIndex + 1], ARGV[argIndex + 5])
 end
-if remember then
+if hasRequestID then
   redis.call('SET', KEYS[4], ARGV[3], 'EX', ARGV[5])
 end
 if ARGV[4] ~= '' then

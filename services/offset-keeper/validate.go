@@ -23,7 +23,8 @@ const (
 	maxRequestIDBytes            = 128
 	maxGroupBytes                = 255
 	defaultPageSize, maxPageSize = 100, 1000
-	// Leaves room to count on from any timeline or offset.
+	// maxNumber is the highest timeline or offset. It leaves room to add to either without an
+	// overflow.
 	maxNumber = 1 << 62
 )
 
@@ -31,8 +32,10 @@ var errPageToken = rpc.Invalidf("page_token: expected the next_page_token of an 
 
 var legalSink = regexp.MustCompile(`^[a-z0-9_-]{1,64}$`)
 
-// checkRequest checks what Open, Commit and Seek share, then each entry with check. It returns the entries' partitions.
-func checkRequest[E mark.PartitionMessage](s *service, group string, entries []E, check func(E) error) ([]mark.Partition, error) {
+// checkPartitions validates the partition list of an Open, Commit or Seek request. It checks the
+// list's length, the names and duplicates, and calls check for each entry. It returns the
+// partitions of the entries.
+func checkPartitions[E mark.PartitionMessage](s *service, group string, entries []E, check func(E) error) ([]mark.Partition, error) {
 	if len(entries) == 0 || len(entries) > maxPartitions {
 		return nil, rpc.Invalidf("partitions: expected 1 to %d, found %d", maxPartitions, len(entries))
 	}
@@ -54,7 +57,9 @@ func checkRequest[E mark.PartitionMessage](s *service, group string, entries []E
 	return partitions, nil
 }
 
-// checkSinks also keeps a typo, or a consumer that forgot its group, from becoming a sink of the pipeline.
+// checkSinks validates sink names. The pipeline's group accepts only the sinks that Shunt has.
+// Otherwise a typo, or a consumer that forgot to name its own group, would add a sink to the
+// pipeline.
 func (s *service) checkSinks(group string, names []string) error {
 	if len(names) > maxSinks {
 		return rpc.Invalidf("sinks: expected at most %d", maxSinks)
@@ -70,6 +75,8 @@ func (s *service) checkSinks(group string, names []string) error {
 	return nil
 }
 
+// checkNames validates the names of a group and its topics. It also refuses names whose offsets
+// hash would be among Shunt's own keys.
 func (s *service) checkNames(group string, topics ...string) error {
 	if len(group) > maxGroupBytes {
 		return rpc.Invalidf("group: expected at most %d bytes", maxGroupBytes)

@@ -17,19 +17,20 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
 )
 
-// span is what Kafka holds of one partition.
-type span struct {
+// offsetRange is the range of offsets that Kafka retains of one partition.
+type offsetRange struct {
 	topicID string
 	// A read_committed reader gets the offsets [earliest, end).
 	earliest, end int64
-	// err says why they are not known.
+	// err is set if Kafka did not give the offsets.
 	err error
 }
 
 var errNoKafka = rpc.Errorf(codes.FailedPrecondition, "NO_KAFKA", "this needs Kafka, and the keeper's file has no kafka.brokers")
 
-// groupTopics describes the given topics, which must exist, or else those of the group's that do.
-func (s *service) groupTopics(ctx context.Context, group string, topics []string) (kadm.TopicDetails, error) {
+// describeTopics returns Kafka's metadata of the given topics, which must all exist. If topics is
+// empty, it describes the group's topics, and leaves out any that do not exist.
+func (s *service) describeTopics(ctx context.Context, group string, topics []string) (kadm.TopicDetails, error) {
 	if s.kafka == nil {
 		return nil, errNoKafka
 	}
@@ -61,26 +62,26 @@ func (s *service) groupTopics(ctx context.Context, group string, topics []string
 	return details, nil
 }
 
-// spans asks Kafka about every partition of some topics.
-func (s *service) spans(ctx context.Context, topics kadm.TopicDetails) map[mark.Partition]span {
-	spans := map[mark.Partition]span{}
+// offsetRanges asks Kafka for the retained range of every partition of the topics.
+func (s *service) offsetRanges(ctx context.Context, topics kadm.TopicDetails) map[mark.Partition]offsetRange {
+	ranges := map[mark.Partition]offsetRange{}
 	if len(topics) == 0 {
-		return spans // To name none would ask for all.
+		return ranges // A request without topic names would list all topics.
 	}
 	admin := kadm.NewClient(s.kafka)
 	starts, startErr := admin.ListStartOffsets(ctx, topics.Names()...)
 	ends, endErr := admin.ListCommittedOffsets(ctx, topics.Names()...)
 	topics.EachPartition(func(detail kadm.PartitionDetail) {
 		p, id := mark.Partition{Topic: detail.Topic, Number: detail.Partition}, topics[detail.Topic].ID
-		sp := span{topicID: hex.EncodeToString(id[:])}
-		if sp.earliest, sp.err = kafkaconn.ListedOffsets(starts, startErr, p); sp.err == nil {
-			sp.end, sp.err = kafkaconn.ListedOffsets(ends, endErr, p)
+		retained := offsetRange{topicID: hex.EncodeToString(id[:])}
+		if retained.earliest, retained.err = kafkaconn.ListedOffsets(starts, startErr, p); retained.err == nil {
+			retained.end, retained.err = kafkaconn.ListedOffsets(ends, endErr, p)
 		}
-		spans[p] = sp
+		ranges[p] = retained
 	})
-	return spans
+	return ranges
 }
 
-func sorted[V any](byPartition map[mark.Partition]V) []mark.Partition {
+func sortedPartitions[V any](byPartition map[mark.Partition]V) []mark.Partition {
 	return slices.SortedFunc(maps.Keys(byPartition), mark.Compare)
 }
