@@ -1,5 +1,10 @@
-// Package deadletter is the stored form of a dead letter: a Kafka record with
-// the source record's key and value, and headers that say what happened.
+// Package deadletter defines how dead letters are stored in Kafka, and reads them back.
+//
+// A dead letter is a Kafka record with the key and value of a source record, and with headers that
+// say why the source record was not delivered. A replay does not change the letter. It writes a
+// Note with its result to a second topic, and a Reader joins the letters with their notes.
+//
+// Read deadletter.go first, then reader.go.
 package deadletter
 
 import (
@@ -35,8 +40,9 @@ const (
 	groupHeader     = "shunt.group"
 )
 
-// maxDetail keeps a letter without its original small enough for any topic.
-const maxDetail = 500
+// maxDetailChars limits the detail, so that a letter without the source record's key and value fits
+// any topic.
+const maxDetailChars = 500
 
 // Letter is a source record that a route, or all routes, could not deliver.
 type Letter struct {
@@ -48,27 +54,32 @@ type Letter struct {
 	Offset int64
 	// Key and Value are the source record's, unless Omitted.
 	Key, Value []byte
-	// Omitted means that the original may hold masked columns, was too large for the topic, or was gone from the source.
+	// Omitted means that the letter lacks the source record's key and value. They may hold masked
+	// columns, or were too large for the topic, or were gone from the source.
 	Omitted bool
-	// TopicID is Kafka's id of the source topic, in hex. A recreated topic has the same offsets again.
+	// TopicID is Kafka's id of the source topic, in hex. The id is needed because a recreated topic
+	// uses the same offsets again.
 	TopicID string
-	// Rows are those that the route failed on, in a record of several.
+	// Rows lists the rows that the route failed on, if the source record has several rows.
 	Rows List
-	// Sink is set if the route made its outputs, but for those of Rows, and this sink refused some.
+	// Sink is the sink that refused some of the route's outputs, if any did. The route then made
+	// its outputs for all rows except those in Rows.
 	Sink string
-	// Outputs are the ones that Kafka refused, among the OutputCount that the route made for it, unless it refused all.
+	// Outputs lists the outputs that Kafka refused, and OutputCount is the number of outputs that
+	// the route made for Kafka. Outputs is empty if Kafka refused all of them.
 	Outputs     List
 	OutputCount int
 	// OnlySinks, if set, are the sinks that lack the route's outputs. The other sinks had passed the record when the route failed.
 	OnlySinks []string
-	// Group is the consumer group that made the letter, if known. Groups with one pipeline name share the topic.
+	// Group is the consumer group that made the letter, if known. Groups with the same pipeline
+	// name share one dead letter topic.
 	Group string
 }
 
-// TopicID returns a topic's id as a letter has it.
+// TopicID returns a topic's id in hex, which is the form of Letter.TopicID.
 func TopicID(id [16]byte) string { return hex.EncodeToString(id[:]) }
 
-// TopicIDs returns the ids of the partitions' topics in that form, by the topics' names.
+// TopicIDs returns the ids of the partitions' topics in hex, by topic name.
 func TopicIDs(partitions []*flowv1.Partition) map[string]string {
 	ids := map[string]string{}
 	for _, p := range partitions {
@@ -77,8 +88,10 @@ func TopicIDs(partitions []*flowv1.Partition) map[string]string {
 	return ids
 }
 
-// RecordThatFits returns the fullest form of the letter that fits. It gives up the
-// original first, which a replay finds in the source, and then the lists.
+// RecordThatFits returns the most complete form of the letter that fits accepts. It first omits the
+// source record's key and value, which a replay can read from the source. If the letter is still
+// too large, it replaces Rows and Outputs with "?". That last form is returned even if it does not
+// fit.
 func (l Letter) RecordThatFits(fits func(*kgo.Record) bool) kgo.Record {
 	if r := l.Record(); fits(&r) {
 		return r
@@ -88,20 +101,20 @@ func (l Letter) RecordThatFits(fits func(*kgo.Record) bool) kgo.Record {
 		return r
 	}
 	for _, list := range []*List{&l.Rows, &l.Outputs} {
-		if len(*list) > len(unknown) {
-			*list = unknown
+		if len(*list) > len(unknownList) {
+			*list = unknownList
 		}
 	}
 	return l.Record()
 }
 
-// Record returns the letter as a record without a topic.
+// Record returns the letter as a Kafka record. The caller sets the topic.
 func (l Letter) Record() kgo.Record {
 	header := func(name, value string) kgo.RecordHeader { return kgo.RecordHeader{Key: name, Value: []byte(value)} }
 	r := kgo.Record{Headers: []kgo.RecordHeader{
 		header(versionHeader, strconv.Itoa(mark.FormatVersion)),
 		header(reasonHeader, l.Reason),
-		header(detailHeader, fmt.Sprintf("%.*s", maxDetail, l.Detail)),
+		header(detailHeader, fmt.Sprintf("%.*s", maxDetailChars, l.Detail)),
 		header(routeHeader, l.Route),
 		header(topicHeader, l.Source.Topic),
 		header(partitionHeader, strconv.Itoa(int(l.Source.Number))),

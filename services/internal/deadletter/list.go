@@ -10,20 +10,22 @@ import (
 	"strings"
 )
 
-// List names some of a record's rows or outputs. A short list is text that
-// counts from 1, such as "1,3-5". A long list is "z:" and a Set, deflated, in base64.
+// List is the stored form of a set of a record's rows or outputs. A short list is text that counts
+// from 1, such as "1,3-5". A long list is "z:" followed by a Set, compressed with DEFLATE and
+// encoded in base64.
 type List string
 
 const (
+	// maxTextBytes is the length above which a list is stored as a bitmap.
 	maxTextBytes = 16 << 10
 	bitmapPrefix = "z:"
 	// maxListBytes lets a letter's two lists fit Kafka's default message size.
 	// It is enough for any pattern of 2.7 million rows.
 	maxListBytes = 448 << 10
-	// unknown stands for a list that did not fit. Set refuses it.
-	unknown List = "?"
-	// maxListed bounds the memory that reading a damaged list takes.
-	maxListed = 1 << 27
+	// unknownList replaces a list that was too long to store. List.Set returns false for it.
+	unknownList List = "?"
+	// maxIndexes limits the indexes, which bounds the memory for reading a damaged list.
+	maxIndexes = 1 << 27
 )
 
 // Set is a bitmap of indexes, which count from 0. Index 0 is the lowest bit of the first byte.
@@ -50,22 +52,24 @@ func (s Set) Indexes() (indexes []int) {
 	return indexes
 }
 
-// ListOf lists ascending indexes, which count from 0.
+// ListOf returns the List of the indexes, which must be ascending and count from 0. It returns "?"
+// if the list would be too long.
 func ListOf(indexes []int) List {
-	if len(indexes) > 0 && slices.Max(indexes) >= maxListed {
-		return unknown
+	if len(indexes) > 0 && slices.Max(indexes) >= maxIndexes {
+		return unknownList
 	}
-	if text := runsOf(indexes); len(text) <= maxTextBytes {
+	if text := formatRuns(indexes); len(text) <= maxTextBytes {
 		return List(text)
 	}
-	if text := bitmapOf(indexes); len(text) <= maxListBytes {
+	if text := formatBitmap(indexes); len(text) <= maxListBytes {
 		return List(text)
 	}
-	return unknown
+	return unknownList
 }
 
-// runsOf stops once its text is too long to be used.
-func runsOf(indexes []int) string {
+// formatRuns returns the text form of a list, such as "1,3-5". It stops early once the text is
+// longer than maxTextBytes, because ListOf does not use such a text.
+func formatRuns(indexes []int) string {
 	var text []byte
 	for first, last := 0, 0; first < len(indexes) && len(text) <= maxTextBytes+1; first = last + 1 {
 		for last = first; last+1 < len(indexes) && indexes[last+1] == indexes[last]+1; {
@@ -79,7 +83,7 @@ func runsOf(indexes []int) string {
 	return strings.TrimPrefix(string(text), ",")
 }
 
-func bitmapOf(indexes []int) string {
+func formatBitmap(indexes []int) string {
 	var set Set
 	for _, index := range indexes {
 		set.Add(index)
@@ -92,7 +96,7 @@ func bitmapOf(indexes []int) string {
 	return bitmapPrefix + base64.StdEncoding.EncodeToString(deflated.Bytes())
 }
 
-// Set returns the indexes, or false for a list that doesn't tell them.
+// Set returns the indexes in the list. It returns false if the list is damaged, or is "?".
 func (l List) Set() (Set, bool) {
 	if l == "" {
 		return nil, true
@@ -105,8 +109,8 @@ func (l List) Set() (Set, bool) {
 
 func parseBitmap(encoded string) (Set, bool) {
 	inflated := flate.NewReader(base64.NewDecoder(base64.StdEncoding, strings.NewReader(encoded)))
-	set, err := io.ReadAll(io.LimitReader(inflated, maxListed/8+1))
-	if err != nil || len(set) == 0 || len(set) > maxListed/8 || set[len(set)-1] == 0 {
+	set, err := io.ReadAll(io.LimitReader(inflated, maxIndexes/8+1))
+	if err != nil || len(set) == 0 || len(set) > maxIndexes/8 || set[len(set)-1] == 0 {
 		return nil, false
 	}
 	return set, true
@@ -121,7 +125,7 @@ func parseRuns(text string) (set Set, _ bool) {
 		}
 		first, firstErr := strconv.Atoi(from)
 		last, lastErr := strconv.Atoi(to)
-		if firstErr != nil || lastErr != nil || first <= previous || last < first || last > maxListed {
+		if firstErr != nil || lastErr != nil || first <= previous || last < first || last > maxIndexes {
 			return nil, false
 		}
 		for n := first; n <= last; n++ {

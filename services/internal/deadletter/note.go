@@ -10,21 +10,23 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/mark"
 )
 
-// NotesTopic is the purpose in the name of the compacted topic that holds a pipeline's notes.
+// NotesTopic is the last part of the name of the compacted topic that holds a pipeline's notes.
+// Config.OwnTopic makes the full name from it.
 const NotesTopic = "replays"
 
 // Note is the outcome of a letter's latest replay. It is written in the same transaction as the replay's outputs.
 type Note struct {
 	Version int `json:"v"`
 	// Reason is empty if the letter was delivered.
-	Reason string    `json:"reason,omitempty"`
-	Detail string    `json:"detail,omitempty"`
-	Time   time.Time `json:"-"`
+	Reason string `json:"reason,omitempty"`
+	Detail string `json:"detail,omitempty"`
+	// Time is the timestamp of the note's Kafka record.
+	Time time.Time `json:"-"`
 }
 
-// Record returns the note as a record without a topic.
+// Record returns the note as a Kafka record. The caller sets the topic.
 func (n Note) Record(key string) kgo.Record {
-	n.Version, n.Detail = mark.FormatVersion, fmt.Sprintf("%.*s", maxDetail, n.Detail)
+	n.Version, n.Detail = mark.FormatVersion, fmt.Sprintf("%.*s", maxDetailChars, n.Detail)
 	value, _ := json.Marshal(n) // Numbers and strings always encode.
 	return kgo.Record{Key: []byte(key), Value: value}
 }

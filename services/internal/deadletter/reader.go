@@ -1,11 +1,7 @@
 package deadletter
 
 import (
-	"cmp"
 	"context"
-	"fmt"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -16,43 +12,17 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
 )
 
-// ReasonUnknownFormat is the reason that a Reader gives a record which is no letter of a known format.
+// ReasonUnknownFormat is the reason that a Reader reports for a record that it cannot parse as a
+// letter.
 const ReasonUnknownFormat = "UNKNOWN_FORMAT"
 
-// ID is a place in the dead-letter topic.
-type ID struct {
-	Partition int32
-	Offset    int64
-}
-
-func (id ID) String() string {
-	return strings.TrimPrefix(fmt.Sprintf("%d/%d", id.Partition, id.Offset), "0/")
-}
-
-// Compare orders ids by partition, then offset.
-func (id ID) Compare(other ID) int {
-	return cmp.Or(cmp.Compare(id.Partition, other.Partition), cmp.Compare(id.Offset, other.Offset))
-}
-
-// ParseID reads what String wrote.
-func ParseID(text string) (ID, error) {
-	first, second, both := strings.Cut(text, "/")
-	if !both {
-		first, second = "0", first
-	}
-	partition, partitionErr := strconv.ParseUint(first, 10, 31)
-	offset, offsetErr := strconv.ParseUint(second, 10, 62)
-	if partitionErr != nil || offsetErr != nil {
-		return ID{}, rpc.Invalidf("%.50q is not the id of a dead letter, such as 17", text)
-	}
-	return ID{int32(partition), int64(offset)}, nil
-}
-
-// Stored is a letter in the topic, with its latest replay's note, if it had one.
+// Stored is a letter that was read from the topic, together with the results of its replays.
 type Stored struct {
 	Letter
 	ID   ID
 	Time time.Time
+	// Note is the result of the latest replay of the whole letter, or nil if there was no such
+	// replay.
 	Note *Note
 	// Delivered are the rows that replays have delivered while the letter stayed open for its other rows.
 	Delivered Set
@@ -69,7 +39,8 @@ func (l *Stored) Cause() (reason, detail string) {
 	return l.Note.Reason, l.Note.Detail
 }
 
-// Matches tests the letter's route and latest reason. An empty one matches any.
+// Matches says whether the letter has the given route, and the given reason as its Cause. An empty
+// argument matches every letter.
 func (l *Stored) Matches(route, reason string) bool {
 	latest, _ := l.Cause()
 	return (route == "" || route == l.Route) && (reason == "" || reason == latest)
@@ -81,13 +52,18 @@ type Reader struct {
 	Client  *kgo.Client
 	Admin   *kadm.Client
 	topicID [16]byte
-	// Spans has what each partition of the topic holds.
+	// Spans has the offset range of each partition of the dead letter topic, indexed by partition
+	// number.
 	Spans []kafkaconn.Span
 	notes map[ID][]storedNote
 }
 
-// WithReader uses a client of its own, as one that lasted would remember which topics exist.
-// It reads to the very ends, because a broker confirms a commit before it shows its records.
+// WithReader opens a Reader, calls use with it, and closes it. Any error is returned as a gRPC
+// status.
+//
+// Each Reader has a Kafka client of its own, because a long-lived client would cache which topics
+// exist. The Reader reads up to the end offsets and not only to the last stable offsets, because a
+// broker confirms a commit before it shows the committed records to readers.
 func WithReader(ctx context.Context, cfg *config.Config, use func(*Reader) error) error {
 	client, err := kafkaconn.Open(cfg)
 	if err != nil {
@@ -104,18 +80,19 @@ func WithReader(ctx context.Context, cfg *config.Config, use func(*Reader) error
 	return rpc.Status(err)
 }
 
-// Read calls take with the span's letters, but for those of other groups. Their bytes point into a whole fetch.
-func (reader *Reader) Read(ctx context.Context, span kafkaconn.Span, take func(*Stored) error) error {
+// Read calls visit for each letter in the span, except the letters of other groups. A letter's key
+// and value point into the buffer of a whole fetch response, so copy them if the letter is kept.
+func (reader *Reader) Read(ctx context.Context, span kafkaconn.Span, visit func(*Stored) error) error {
 	return kafkaconn.ReadEach(ctx, reader.cfg, []kafkaconn.Span{span}, func(r *kgo.Record) error {
-		stored, err := Parse(r)
+		letter, err := Parse(r)
 		if err != nil {
-			stored = Letter{Reason: ReasonUnknownFormat, Detail: rpc.Message(err), Key: r.Key, Value: r.Value}
+			letter = Letter{Reason: ReasonUnknownFormat, Detail: rpc.Message(err), Key: r.Key, Value: r.Value}
 		}
-		if stored.Group != "" && stored.Group != reader.cfg.Kafka.Group {
+		if letter.Group != "" && letter.Group != reader.cfg.Kafka.Group {
 			return nil
 		}
-		l := &Stored{Letter: stored, ID: ID{r.Partition, r.Offset}, Time: r.Timestamp}
+		l := &Stored{Letter: letter, ID: ID{r.Partition, r.Offset}, Time: r.Timestamp}
 		reader.applyNotes(l)
-		return take(l)
+		return visit(l)
 	})
 }

@@ -19,7 +19,9 @@ type storedNote struct {
 	rows List
 }
 
-// NoteKey has the topic's id, or a recreated topic's letters would pass for replayed.
+// NoteKey returns the key of the note for a whole letter. The key includes the id of the dead
+// letter topic. Otherwise the letters of a recreated topic would match old notes, and would seem to
+// be replayed.
 func (reader *Reader) NoteKey(id ID) string {
 	return fmt.Sprintf("%s/%s", TopicID(reader.topicID), id)
 }
@@ -29,7 +31,8 @@ func (reader *Reader) RowsNoteKey(id ID, rows List) string {
 	return fmt.Sprintf("%s#%s", reader.NoteKey(id), rows)
 }
 
-// readNotes keeps the notes whose letters are still in the topic.
+// readNotes reads the topic of notes, and keeps the notes whose letters are still in the dead
+// letter topic.
 func (reader *Reader) readNotes(ctx context.Context) error {
 	_, spans, err := kafkaconn.Spans(ctx, reader.Admin, reader.cfg.OwnTopic(NotesTopic), reader.Admin.ListEndOffsets)
 	if err != nil {
@@ -39,23 +42,27 @@ func (reader *Reader) readNotes(ctx context.Context) error {
 		note, err := ParseNote(r)
 		key, rows, _ := strings.Cut(string(r.Key), "#")
 		topicID, text, _ := strings.Cut(key, "/")
-		if id, idErr := ParseID(text); idErr == nil && reader.holds(id) && mark.MayBeSameTopic(topicID, TopicID(reader.topicID)) {
+		if id, idErr := ParseID(text); idErr == nil && reader.retains(id) && mark.MayBeSameTopic(topicID, TopicID(reader.topicID)) {
 			reader.notes[id] = append(reader.notes[id], storedNote{note, topicID, List(rows)})
 		}
 		return err
 	})
 }
 
-func (reader *Reader) holds(id ID) bool {
+// retains says whether the dead letter topic still has the letter with this id.
+func (reader *Reader) retains(id ID) bool {
 	return int(id.Partition) < len(reader.Spans) && id.Offset >= reader.Spans[id.Partition].From
 }
 
-// applyNotes tells a letter what its replays did.
+// applyNotes sets a letter's Note and Delivered from the notes of its replays. Once a note says
+// that the whole letter was delivered, later notes do not replace that note.
 func (reader *Reader) applyNotes(l *Stored) {
 	topicID := TopicID(reader.topicID)
 	for _, n := range reader.notes[l.ID] {
-		switch certain := mark.KnownTopicID(topicID) && n.topicID == topicID; {
-		case !certain && n.Time.Before(l.Time): // The note is for an earlier topic of the same name.
+		switch sameTopic := mark.KnownTopicID(topicID) && n.topicID == topicID; {
+		case !sameTopic && n.Time.Before(l.Time):
+			// The ids do not prove that the topic is the same, and the note is older than the letter.
+			// So the note belongs to an earlier topic of the same name.
 		case n.rows == "" && !l.Replayed():
 			l.Note = &n.Note
 		case n.rows != "" && n.Reason == "":

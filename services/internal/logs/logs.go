@@ -1,4 +1,4 @@
-// Package logs keeps a lasting fault from flooding the log.
+// Package logs limits how often an error that keeps repeating is logged.
 package logs
 
 import (
@@ -10,50 +10,55 @@ import (
 )
 
 const (
-	// The first few distinct errors of a spell show at once, as the first is seldom the cause.
-	distinctErrors = 3
-	remindAfter    = 30 * time.Second
+	// The first few distinct errors of an outage are logged at once, because the first error is
+	// seldom the cause.
+	maxImmediateLines = 3
+	// Later errors are logged only if the last line is at least remindAfter old.
+	remindAfter = 30 * time.Second
 )
 
-// RepeatedError is a spell of repeated failures. The zero value is ready, and goroutines may share it.
+// RepeatedError tracks one outage: the failures of an operation until the operation succeeds again.
+// The zero value is ready to use, and goroutines may share it.
 type RepeatedError struct {
-	mu       sync.Mutex
-	latest   string
-	failures int
-	lines    int
-	since    time.Time
-	loggedAt time.Time
+	mu          sync.Mutex
+	latest      string
+	failures    int
+	linesLogged int
+	since       time.Time
+	loggedAt    time.Time
 }
 
-// Warn notes a failure, and logs it if it is news or the last line is old.
-func (t *RepeatedError) Warn(log *slog.Logger, message string, err error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
+// Warn counts a failure. It logs the failure if the error differs from the previous error and the
+// outage has logged fewer than maxImmediateLines lines, or if the last line is at least remindAfter
+// old.
+func (r *RepeatedError) Warn(log *slog.Logger, message string, err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	text, now := status.Convert(err).Message(), time.Now()
-	if t.failures++; t.failures == 1 {
-		t.since = now
+	if r.failures++; r.failures == 1 {
+		r.since = now
 	}
-	if text != t.latest && t.lines < distinctErrors || now.Sub(t.loggedAt) >= remindAfter {
-		log.Warn(message, "err", text, "failures", t.failures, "for", now.Sub(t.since).Round(time.Second))
-		t.lines++
-		t.loggedAt = now
+	if text != r.latest && r.linesLogged < maxImmediateLines || now.Sub(r.loggedAt) >= remindAfter {
+		log.Warn(message, "err", text, "failures", r.failures, "for", now.Sub(r.since).Round(time.Second))
+		r.linesLogged++
+		r.loggedAt = now
 	}
-	t.latest = text
+	r.latest = text
 }
 
-// End closes the spell, and logs message if there was one.
-func (t *RepeatedError) End(log *slog.Logger, message string) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.failures > 0 {
-		log.Info(message, "failures", t.failures, "after", time.Since(t.since).Round(time.Millisecond))
+// End records a success, which ends the outage. It logs message only if there was an outage.
+func (r *RepeatedError) End(log *slog.Logger, message string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.failures > 0 {
+		log.Info(message, "failures", r.failures, "after", time.Since(r.since).Round(time.Millisecond))
 	}
-	t.latest, t.failures, t.lines = "", 0, 0
+	r.latest, r.failures, r.linesLogged = "", 0, 0
 }
 
-// Latest returns the last failure of the current spell, or "".
-func (t *RepeatedError) Latest() string {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.latest
+// Latest returns the text of the last error of the current outage, or "" if there is no outage.
+func (r *RepeatedError) Latest() string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.latest
 }

@@ -1,72 +1,26 @@
-// Package mark names source partitions, sinks, and how far a sink has come.
+// Package mark has the types that all services use to say how far a sink has come: source
+// partitions, sink names and positions. A mark is a Position that a sink stores atomically with its
+// data. text.go has the stored form of a mark.
 package mark
 
 import (
-	"cmp"
-	"fmt"
-	"strings"
-	"sync"
-
 	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
-	"google.golang.org/protobuf/reflect/protoreflect"
 )
 
-// The two sinks that every pipeline has. Package sinks lists all sinks.
-const (
-	Kafka = "kafka"
-	Redis = "redis"
-)
-
-var sinkOneof = sync.OnceValue(func() protoreflect.OneofDescriptor {
-	return (*flowv1.Destination)(nil).ProtoReflect().Descriptor().Oneofs().ByName("sink")
-})
-
-// SinkOf returns the name of a destination's sink, which is the name of the field that is set in the oneof. It returns "" for a dead letter.
-func SinkOf(d *flowv1.Destination) string {
-	if d.GetSink() == nil || d.GetDeadLetter() != nil {
-		return ""
-	}
-	return string(d.ProtoReflect().WhichOneof(sinkOneof()).Name())
-}
-
-// Partition is one partition of a source topic.
-type Partition struct {
-	Topic  string
-	Number int32
-}
-
-// PartitionMessage is a message that names a partition.
-type PartitionMessage interface {
-	GetTopic() string
-	GetPartition() int32
-}
-
-// PartitionOf returns the partition that a message names.
-func PartitionOf(m PartitionMessage) Partition { return Partition{m.GetTopic(), m.GetPartition()} }
-
-func (p Partition) String() string { return fmt.Sprintf("%s/%d", p.Topic, p.Number) }
-
-// Compare orders partitions by topic, then number.
-func Compare(a, b Partition) int {
-	return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Number, b.Number))
-}
-
-// KnownTopicID says whether an id in hex names a topic. Brokers that give topics no ids give zeros.
-func KnownTopicID(id string) bool { return strings.Trim(id, "0") != "" }
-
-// MayBeSameTopic says whether two ids in hex may name one topic. An upgrade gives ids to the topics that had none.
-func MayBeSameTopic(a, b string) bool { return a == b || !KnownTopicID(a) || !KnownTopicID(b) }
-
-// Position is the next offset that a sink needs. Offsets compare only within one timeline.
+// Position is the next offset that a sink needs from one source partition, on a timeline. A seek
+// starts a new, higher timeline. Offsets can be compared only within one timeline.
 type Position struct {
 	Timeline int64 `json:"timeline"`
 	Offset   int64 `json:"offset"`
-	// Epoch is that of the record before Offset.
+	// Epoch is the epoch of the record before Offset.
 	Epoch Epoch `json:"epoch,omitempty"`
 }
 
-// Epoch is 1 + the leader epoch under which Kafka stored a record, so that the zero value means unknown.
-// A broker can say where each of its epochs ends. A position past that end counts records that Kafka has lost.
+// Epoch is 1 + the leader epoch under which Kafka stored a record, so that the zero value means
+// unknown.
+//
+// A broker can report the offset at which each leader epoch ends. If a position is past the end of
+// its epoch, Kafka has lost records that the sink has already received.
 type Epoch int32
 
 // EpochOf converts one of Kafka's leader epochs, where -1 means unknown.

@@ -1,8 +1,8 @@
 // Package metrics serves a service's Prometheus metrics.
 //
-// Each service declares its own, next to what they measure. A label's values
-// come from the pipeline file, the source partitions or a fixed list, and never
-// from a record: a table or an output topic would let the data make series.
+// Each service declares its own metrics, next to the code that they measure. A label's values come
+// from the pipeline file, the source partitions or a fixed list, and never from a record. With a
+// table or an output topic as a label, the data could create any number of series.
 package metrics
 
 import (
@@ -19,12 +19,13 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
 )
 
-// maxScrapes bounds the work that scrapers can cause, as an ingest asks Kafka at each scrape.
+// maxScrapes limits the scrapes that run at once, because an ingest sends requests to Kafka for
+// each scrape.
 const maxScrapes = 4
 
-// Serve answers on the service's http address until ctx ends. Without that
-// setting it returns at once.
-func Serve(ctx context.Context, cfg *config.Config, service string, log *slog.Logger, own ...prometheus.Collector) error {
+// Serve serves the metrics and the health check at the service's http address until ctx ends. If
+// the service has no http setting, Serve returns at once.
+func Serve(ctx context.Context, cfg *config.Config, service string, log *slog.Logger, serviceCollectors ...prometheus.Collector) error {
 	settings := cfg.Service(service)
 	if settings.Http == "" {
 		return nil
@@ -34,10 +35,10 @@ func Serve(ctx context.Context, cfg *config.Config, service string, log *slog.Lo
 		return err
 	}
 	log.Info("serving metrics", "address", listener.Addr().String())
-	return rpc.ServeHTTP(ctx, cfg, listener, log, handler(cfg, service, own))
+	return rpc.ServeHTTP(ctx, cfg, listener, log, newHandler(cfg, service, serviceCollectors))
 }
 
-func handler(cfg *config.Config, service string, own []prometheus.Collector) http.Handler {
+func newHandler(cfg *config.Config, service string, serviceCollectors []prometheus.Collector) http.Handler {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	info := prometheus.NewGauge(prometheus.GaugeOpts{
@@ -45,7 +46,7 @@ func handler(cfg *config.Config, service string, own []prometheus.Collector) htt
 		ConstLabels: prometheus.Labels{"component": service},
 	})
 	info.Set(1)
-	prometheus.WrapRegistererWith(prometheus.Labels{"pipeline": cfg.Name()}, registry).MustRegister(append(own, info)...)
+	prometheus.WrapRegistererWith(prometheus.Labels{"pipeline": cfg.Name()}, registry).MustRegister(append(serviceCollectors, info)...)
 
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapes}))

@@ -1,4 +1,5 @@
-// Package reserved knows the Redis keys and Kafka topics that no output may go to.
+// Package reserved says which Redis keys and Kafka topics a pipeline's outputs must not be written
+// to.
 package reserved
 
 import (
@@ -11,21 +12,22 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/rediskey"
 )
 
-// Keys are the keys that no row may overwrite.
+// Keys are the Redis keys that no row may overwrite: Shunt's own keys, the offsets hashes and the
+// table sets.
 type Keys struct {
 	cfg *config.Config
-	// An offsets hash has a topic's name between these.
+	// The name of an offsets hash is offsetsPrefix, a topic's name, and offsetsSuffix.
 	offsetsPrefix, offsetsSuffix string
-	sets                         []string
+	tableSets                    []string
 }
 
-// NewKeys returns those of a pipeline that has the given table sets.
+// NewKeys returns the reserved keys of a pipeline that has the given table sets.
 func NewKeys(cfg *config.Config, sets []string) Keys {
-	around := strings.Split(rediskey.Offsets(cfg, "\x00", cfg.Kafka.Group), "\x00")
-	return Keys{cfg, around[0], around[len(around)-1], sets}
+	parts := strings.Split(rediskey.Offsets(cfg, "\x00", cfg.Kafka.Group), "\x00")
+	return Keys{cfg, parts[0], parts[len(parts)-1], sets}
 }
 
-// TableSets lists the tables_from sets of a file's routes, each once.
+// TableSets returns the keys that the routes name in tables_from, without duplicates.
 func TableSets(cfg *config.Config) (sets []string) {
 	for _, route := range cfg.Routes {
 		if route.TablesFrom != "" && !slices.Contains(sets, route.TablesFrom) {
@@ -35,9 +37,10 @@ func TableSets(cfg *config.Config) (sets []string) {
 	return sets
 }
 
-// Has says whether a key is one of the pipeline's own.
+// Has says whether a key is reserved. If the names of the offsets hashes have no prefix, only the
+// hashes of the source topics are reserved.
 func (k *Keys) Has(key []byte) bool {
-	if bytes.HasPrefix(key, []byte(rediskey.Prefix)) || slices.ContainsFunc(k.sets, func(set string) bool { return set == string(key) }) {
+	if bytes.HasPrefix(key, []byte(rediskey.Prefix)) || slices.ContainsFunc(k.tableSets, func(set string) bool { return set == string(key) }) {
 		return true
 	}
 	topic, starts := bytes.CutPrefix(key, []byte(k.offsetsPrefix))
@@ -45,12 +48,15 @@ func (k *Keys) Has(key []byte) bool {
 	return starts && ends && (k.offsetsPrefix != "" || k.cfg.SourceOf(string(topic)) != nil)
 }
 
-// Resembles says whether a text starts as Shunt's keys do, those of other groups included.
+// Resembles says whether a text starts with the prefix of Shunt's own keys or of the offsets
+// hashes. Unlike Has, it ignores the suffix, so it can also match the offsets hashes of other
+// groups.
 func (k *Keys) Resembles(text string) bool {
 	return strings.HasPrefix(text, rediskey.Prefix) || k.offsetsPrefix != "" && strings.HasPrefix(text, k.offsetsPrefix)
 }
 
-// Topic says why no output may go to a topic, or is empty. It doesn't quote the name, which may be made of a row's values.
+// Topic returns the reason why no output may go to a topic, or "" if the topic is allowed. The
+// reason does not quote the topic's name, because the name may be made from a row's values.
 func Topic(cfg *config.Config, name string) string {
 	if strings.HasPrefix(name, config.OwnTopicPrefix) || strings.HasPrefix(name, "__") {
 		return fmt.Sprintf("topics that start with %q are Shunt's own, and those with \"__\" Kafka's", config.OwnTopicPrefix)

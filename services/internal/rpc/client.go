@@ -16,17 +16,18 @@ import (
 )
 
 func init() {
-	// A restarted container comes back at another address. gRPC would look again only after 30 s.
+	// A restarted container comes back at another address. By default, gRPC would resolve the name
+	// again only after 30 s.
 	dns.SetMinResolutionInterval(time.Second)
 }
 
-// Dial returns a connection that spreads calls over a service's replicas. It
-// connects on first use, and keeps trying for as long as none answers.
-// Each call names the pipeline, and another pipeline's service refuses it.
+// Dial returns a connection that spreads calls over a service's replicas. It connects on first use,
+// and keeps trying until a replica responds. Each call names the pipeline, so that a service of
+// another pipeline refuses the call.
 func Dial(cfg *config.Config, service string) (*grpc.ClientConn, error) {
 	var replicas []Replica
 	for _, address := range cfg.Addresses(service) {
-		replicas = append(replicas, Replica{Address: address, name: address})
+		replicas = append(replicas, Replica{Address: address, configuredAddress: address})
 	}
 	if len(replicas) == 1 {
 		return dial(cfg, "dns:///"+replicas[0].Address)
@@ -34,10 +35,11 @@ func Dial(cfg *config.Config, service string) (*grpc.ClientConn, error) {
 	return dialList(cfg, replicas...)
 }
 
+// dialList returns a connection to a fixed list of replicas.
 func dialList(cfg *config.Config, replicas ...Replica) (*grpc.ClientConn, error) {
 	var state resolver.State
 	for _, r := range replicas {
-		state.Addresses = append(state.Addresses, resolver.Address{Addr: r.Address, ServerName: r.name})
+		state.Addresses = append(state.Addresses, resolver.Address{Addr: r.Address, ServerName: r.configuredAddress})
 	}
 	list := manual.NewBuilderWithScheme("list")
 	list.InitialState(state)

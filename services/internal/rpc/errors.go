@@ -18,13 +18,15 @@ func Errorf(code codes.Code, reason, format string, args ...any) error {
 	return detailed.Err()
 }
 
-// Invalidf returns the status for a request that is wrong in itself.
+// Invalidf returns the INVALID_ARGUMENT status, for a request that is wrong whatever the state of
+// the service.
 func Invalidf(format string, args ...any) error {
 	return Errorf(codes.InvalidArgument, "INVALID_REQUEST", format, args...)
 }
 
-// Status converts an error at the edge of a handler. One that has no status yet
-// came from a server that we depend on, and becomes UNAVAILABLE.
+// Status converts an error that a handler is about to return. An error that has no gRPC status yet
+// came from a server that Shunt depends on, and becomes UNAVAILABLE. Other errors and nil are
+// returned unchanged.
 func Status(err error) error {
 	if _, ok := status.FromError(err); ok {
 		return err

@@ -16,19 +16,20 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/config"
 )
 
-// The HTTP paths that need no credentials, since probes carry none. Their handlers must reveal nothing.
+// The HTTP paths that need no credentials, because health probes carry none. Their handlers must reveal nothing.
 const (
 	HealthPath = "/healthz"
 	ReadyPath  = "/readyz"
 )
 
-// ListenHTTP opens an HTTP listener under the file's rules for exposure and TLS.
-// setting names where the address came from, such as services.router.http.
+// ListenHTTP opens an HTTP listener with the TLS settings of the pipeline file. It refuses an
+// address that Config.CheckListener does not allow. setting names the setting or flag that gave the
+// address, such as services.router.http.
 func ListenHTTP(cfg *config.Config, setting, address string) (net.Listener, error) {
 	if err := cfg.CheckListener(setting, address); err != nil {
 		return nil, err
 	}
-	secured, err := serverTLS(cfg)
+	tlsConfig, err := serverTLS(cfg)
 	if err != nil {
 		return nil, err
 	}
@@ -36,18 +37,18 @@ func ListenHTTP(cfg *config.Config, setting, address string) (net.Listener, erro
 	if err != nil {
 		return nil, fmt.Errorf("%w; to use another address, set %s", err, setting)
 	}
-	if secured != nil {
-		return tls.NewListener(listener, secured), nil
+	if tlsConfig != nil {
+		return tls.NewListener(listener, tlsConfig), nil
 	}
 	return listener, nil
 }
 
-// ServeHTTP serves a listener from ListenHTTP until ctx ends, under the same
-// access rules as gRPC. A browser gives the token as the password of any user.
-// Requests that a page of another site has made are refused.
+// ServeHTTP serves a listener from ListenHTTP until ctx ends, under the same access rules as gRPC.
+// A browser sends the token as the password of basic authentication, with any user name. Cross-site
+// requests are refused.
 func ServeHTTP(ctx context.Context, cfg *config.Config, listener net.Listener, log *slog.Logger, handler http.Handler) error {
 	server := &http.Server{
-		Handler:           newDoor(cfg, http.MaxBytesHandler(handler, MaxRequestBytes)),
+		Handler:           newAccessHandler(cfg, http.MaxBytesHandler(handler, MaxRequestBytes)),
 		ReadHeaderTimeout: 10 * time.Second,
 		IdleTimeout:       2 * time.Minute,
 		ErrorLog:          slog.NewLogLogger(log.Handler(), slog.LevelWarn),
@@ -59,49 +60,53 @@ func ServeHTTP(ctx context.Context, cfg *config.Config, listener net.Listener, l
 	return nil
 }
 
-// door is the gate, with the checks that only a browser's requests need.
-type door struct {
-	gate
-	// hosts are the names that may be asked for. Nil lets any pass.
-	hosts []string
-	next  http.Handler
+// accessHandler authenticates each request before it calls next. It also checks the host name and
+// the origin, which matters only for the requests of browsers.
+type accessHandler struct {
+	authenticator
+	// allowedHosts are the names that a request's Host header may have. An IP address is always
+	// allowed. If allowedHosts is nil, every name is allowed.
+	allowedHosts []string
+	next         http.Handler
 }
 
-func newDoor(cfg *config.Config, next http.Handler) door {
-	d := door{gate: newGate(cfg), next: next}
-	// A site that points its own name at us (DNS rebinding) passes for our page, but gets none of its credentials.
+func newAccessHandler(cfg *config.Config, next http.Handler) accessHandler {
+	h := accessHandler{authenticator: newAuthenticator(cfg), next: next}
+	// In DNS rebinding, another site points its own name at this server, and its page then counts
+	// as same-origin. The browser does not give that page this server's credentials, so host names
+	// need a check only if the server asks for no credentials.
 	if !cfg.Authenticates() {
 		machine, _ := os.Hostname()
-		d.hosts = append([]string{"localhost", machine}, cfg.Services.HttpHosts...)
+		h.allowedHosts = append([]string{"localhost", machine}, cfg.Services.HttpHosts...)
 		for _, service := range config.ServiceNames {
-			d.hosts = append(append(d.hosts, cfg.Addresses(service)...), cfg.Service(service).Http)
+			h.allowedHosts = append(append(h.allowedHosts, cfg.Addresses(service)...), cfg.Service(service).Http)
 		}
-		for i, address := range d.hosts {
-			d.hosts[i] = hostOf(address)
+		for i, address := range h.allowedHosts {
+			h.allowedHosts[i] = hostOf(address)
 		}
 	}
-	return d
+	return h
 }
 
 func hostOf(address string) string { return strings.ToLower((&url.URL{Host: address}).Hostname()) }
 
-func (d door) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+func (h accessHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	w.Header().Set("X-Frame-Options", "DENY")
-	switch host, refusal := hostOf(r.Host), d.admit(tokenOf(r), r.TLS); {
+	switch host, authErr := hostOf(r.Host), h.authenticate(tokenOf(r), r.TLS); {
 	case r.Method == http.MethodGet && (r.URL.Path == HealthPath || r.URL.Path == ReadyPath):
-		d.next.ServeHTTP(w, r)
-	case d.hosts != nil && net.ParseIP(host) == nil && !slices.Contains(d.hosts, host):
+		h.next.ServeHTTP(w, r)
+	case h.allowedHosts != nil && net.ParseIP(host) == nil && !slices.Contains(h.allowedHosts, host):
 		http.Error(w, "this service does not answer at that host name; if it should, add the name to services.http_hosts", http.StatusForbidden)
 	case fromOtherSite(r):
 		http.Error(w, "a page of another site may not call this service", http.StatusForbidden)
-	case refusal != nil:
-		if d.needToken {
+	case authErr != nil:
+		if h.needToken {
 			w.Header().Set("WWW-Authenticate", `Basic realm="Shunt: any user, with services.token as the password"`)
 		}
-		http.Error(w, refusal.Error(), http.StatusUnauthorized)
+		http.Error(w, authErr.Error(), http.StatusUnauthorized)
 	default:
-		d.next.ServeHTTP(w, r)
+		h.next.ServeHTTP(w, r)
 	}
 }
 
@@ -109,16 +114,18 @@ func tokenOf(r *http.Request) string {
 	if _, password, ok := r.BasicAuth(); ok {
 		return password
 	}
-	return bearer(r.Header.Get("Authorization"))
+	return bearerToken(r.Header.Get("Authorization"))
 }
 
-// fromOtherSite lets other sites do no more than link to the front page.
+// fromOtherSite says whether a page of another site made the request. A link to the front page is
+// the only cross-site request that is allowed, so the result is false for such a link.
 func fromOtherSite(r *http.Request) bool {
 	if r.Method == http.MethodGet && r.URL.Path == "/" && r.Header.Get("Sec-Fetch-Dest") == "document" {
 		return false
 	}
-	// The library passes every GET, but ours can start work, such as a tap.
-	write := *r
-	write.Method = http.MethodPost
-	return new(http.CrossOriginProtection).Check(&write) != nil
+	// CrossOriginProtection allows every GET, but a GET to Shunt can start work, such as a tap. So
+	// the request is checked as a POST.
+	asPost := *r
+	asPost.Method = http.MethodPost
+	return new(http.CrossOriginProtection).Check(&asPost) != nil
 }

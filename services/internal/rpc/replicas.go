@@ -18,24 +18,26 @@ import (
 type Replica struct {
 	// Address is an IP address and a port.
 	Address string
-	// name is the address in the pipeline file, which a certificate must match.
-	name string
+	// configuredAddress is the address in the pipeline file, which a certificate must match.
+	configuredAddress string
 }
 
-// Replicas returns one for each DNS answer to each of a service's addresses,
-// sorted. If some names don't resolve, it returns the others too.
+// Replicas resolves a service's addresses, and returns one Replica for each IP address and port,
+// sorted. If some names do not resolve, it returns an error together with the replicas of the other
+// names.
 func Replicas(ctx context.Context, cfg *config.Config, service string) ([]Replica, error) {
 	var replicas []Replica
 	var failures error
 	for _, address := range cfg.Addresses(service) {
-		host, port, _ := net.SplitHostPort(address) // Loading has checked it.
+		host, port, _ := net.SplitHostPort(address) // The address was validated when the file was loaded.
 		ips, err := net.DefaultResolver.LookupIP(ctx, "ip", host)
 		failures = errors.Join(failures, err)
-		// One family only, as a replica often has an address in both.
+		// A replica often has both an IPv4 and an IPv6 address. So IPv6 addresses are used only if
+		// the name has no IPv4 address.
 		hasV4 := slices.ContainsFunc(ips, func(ip net.IP) bool { return ip.To4() != nil })
 		for _, ip := range ips {
 			if hasV4 == (ip.To4() != nil) {
-				replicas = append(replicas, Replica{Address: net.JoinHostPort(ip.String(), port), name: address})
+				replicas = append(replicas, Replica{Address: net.JoinHostPort(ip.String(), port), configuredAddress: address})
 			}
 		}
 	}
@@ -46,7 +48,8 @@ func Replicas(ctx context.Context, cfg *config.Config, service string) ([]Replic
 // Dial returns a connection to this replica alone.
 func (r Replica) Dial(cfg *config.Config) (*grpc.ClientConn, error) { return dialList(cfg, r) }
 
-// Unreachable says whether a call failed for want of a server, rather than by a server's answer.
+// Unreachable says whether a call failed because it reached no server. It returns false for an
+// UNAVAILABLE status that a service of Shunt sent, because such a status has a reason.
 func Unreachable(err error) bool {
 	return status.Code(err) == codes.Unavailable && Reason(err) == ""
 }

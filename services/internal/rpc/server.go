@@ -1,5 +1,7 @@
-// Package rpc holds what all four services share of gRPC: how they listen,
-// find each other, notice a dead link and report an error.
+// Package rpc holds the gRPC and HTTP code that all four services share: how they listen,
+// authenticate callers, find each other, detect a dead connection and report an error.
+//
+// Read server.go and client.go first. errors.go has the helpers that handlers use most.
 package rpc
 
 import (
@@ -23,15 +25,17 @@ import (
 // DrainTimeout is how long work in flight may take to finish at a shutdown or a rebalance.
 const DrainTimeout = 5 * time.Second
 
-// A silent link is given up after pingAfter+pingTimeout. gRPC lets no client ping sooner.
+// A connection on which nothing arrives is closed after pingAfter+pingTimeout. gRPC does not let a
+// client ping sooner than after 10 s.
 const (
 	pingAfter   = 10 * time.Second
 	pingTimeout = 4 * time.Second
 )
 
-// The stream window bounds what waits in a receiver that has stopped reading.
-// The connection's is larger, so that one stalled stream holds up no other.
-// What waits in a router is compressed, and must still drain in time.
+// A stream's flow-control window bounds the bytes that wait in a receiver that has stopped reading.
+// The connection's window is larger, so that one stalled stream does not block the other streams.
+// The router's stream window is smaller, because the bytes that wait there are compressed, and
+// their records must still be delivered within DrainTimeout.
 const (
 	streamWindow     = 2 << 20
 	routerWindow     = 512 << 10
@@ -40,7 +44,7 @@ const (
 )
 
 // Serve runs a service's gRPC server, with health and reflection, until ctx
-// ends. It then refuses new calls and gives open ones DrainTimeout to finish.
+// ends. It then refuses new calls and gives open calls DrainTimeout to finish.
 func Serve(ctx context.Context, cfg *config.Config, service string, log *slog.Logger, register func(*grpc.Server)) error {
 	transport, err := serverCredentials(cfg)
 	if err != nil {
@@ -56,9 +60,9 @@ func Serve(ctx context.Context, cfg *config.Config, service string, log *slog.Lo
 	}
 	server := grpc.NewServer(
 		grpc.Creds(transport),
-		grpc.InTapHandle(newGate(cfg).admitCall(newPipelineCheck(cfg, service))),
-		grpc.ChainUnaryInterceptor(guard{log}.unary),
-		grpc.ChainStreamInterceptor(guard{log}.stream),
+		grpc.InTapHandle(newAuthenticator(cfg).checkCallHeaders(newPipelineCheck(cfg, service))),
+		grpc.ChainUnaryInterceptor(interceptor{log}.unary),
+		grpc.ChainStreamInterceptor(interceptor{log}.stream),
 		grpc.ForceServerCodecV2(limitedCodec{}),
 		experimental.BufferPool(&wire.Pool),
 		grpc.MaxRecvMsgSize(wire.MaxMessageBytes),

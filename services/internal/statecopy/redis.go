@@ -16,41 +16,45 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/rediskey"
 )
 
-// storedBase is a field of that hash.
+// storedBase is the JSON form of a mergeBase. The hash rediskey.Copied has one such field for each
+// copied key.
 type storedBase struct {
 	Version int `json:"v"`
-	base
+	mergeBase
 }
 
-// snapshot is what Redis holds, with the scope for which it was read.
+// snapshot is what one read found in Redis.
 type snapshot struct {
+	// keys and outputs are the result of the Scope at the time of the read.
 	keys    []Key
 	outputs []string
 
-	// id is the deployment's, or empty.
+	// id is the deployment's id, or empty if Redis has none.
 	id       string
 	contents State
-	bases    map[string]base
+	bases    map[string]mergeBase
 }
 
-// read takes a snapshot of Redis, and reads the topic to its end. An edit after the snapshot is for the next Sync.
-func (c *Copier) read(ctx context.Context, tx *redis.Tx) (*snapshot, error) {
-	s, own := &snapshot{bases: map[string]base{}}, []Key{{rediskey.Deployment(c.cfg.Kafka.Group), String}, {rediskey.Copied(c.cfg.Kafka.Group), Hash}}
+// readSnapshot takes a snapshot of Redis, and reads the topic to its end. The next Sync handles any
+// edit that comes after the snapshot.
+func (c *Copier) readSnapshot(ctx context.Context, tx *redis.Tx) (*snapshot, error) {
+	s, bookkeeping := &snapshot{bases: map[string]mergeBase{}}, []Key{{rediskey.Deployment(c.cfg.Kafka.Group), String}, {rediskey.Copied(c.cfg.Kafka.Group), Hash}}
 	s.keys, s.outputs = c.scope()
 	var err error
-	if s.contents, err = readKeys(ctx, tx, slices.Concat(own, s.keys)); err != nil {
+	if s.contents, err = readKeys(ctx, tx, slices.Concat(bookkeeping, s.keys)); err != nil {
 		return nil, err
 	}
 	if err := c.topic.catchUp(ctx); err != nil {
 		return nil, err
 	}
-	// After a wipe or another replica's Sync in between, the keys, their bases and the topic would not belong together.
-	again, err := readKeys(ctx, tx, own)
+	// The id and the bases are read a second time. If a wipe or another replica's Sync has changed
+	// them meanwhile, the keys, their bases and the topic are not consistent with each other.
+	again, err := readKeys(ctx, tx, bookkeeping)
 	if err != nil {
 		return nil, err
 	}
-	if slices.ContainsFunc(own, func(key Key) bool { return !maps.Equal(again[key.Name], s.contents[key.Name]) }) {
-		return nil, errAgain
+	if slices.ContainsFunc(bookkeeping, func(key Key) bool { return !maps.Equal(again[key.Name], s.contents[key.Name]) }) {
+		return nil, errRetry
 	}
 	s.id = s.contents[rediskey.Deployment(c.cfg.Kafka.Group)][""]
 	for name, text := range s.contents[rediskey.Copied(c.cfg.Kafka.Group)] {
@@ -58,12 +62,12 @@ func (c *Copier) read(ctx context.Context, tx *redis.Tx) (*snapshot, error) {
 		if json.Unmarshal([]byte(text), &b) != nil || b.Version != mark.FormatVersion {
 			return nil, mark.UnknownFormat(fmt.Sprintf("field %s of %s", name, rediskey.Copied(c.cfg.Kafka.Group)))
 		}
-		s.bases[name] = b.base
+		s.bases[name] = b.mergeBase
 	}
 	return s, nil
 }
 
-// readKeys takes a key of another type for missing.
+// readKeys returns the contents of the keys. A key of the wrong Redis type counts as missing.
 func readKeys(ctx context.Context, client redis.Cmdable, keys []Key) (State, error) {
 	pipe := client.Pipeline()
 	for _, key := range keys {
@@ -77,12 +81,12 @@ func readKeys(ctx context.Context, client redis.Cmdable, keys []Key) (State, err
 		}
 	}
 	replies, err := pipe.Exec(ctx)
-	if !failed(err) {
+	if !isReadFailure(err) {
 		err = nil
 	}
 	state := State{}
 	for i, reply := range replies {
-		if failed(reply.Err()) {
+		if isReadFailure(reply.Err()) {
 			err = cmp.Or(err, reply.Err())
 		}
 		state[keys[i].Name] = contentOf(reply)
@@ -93,7 +97,8 @@ func readKeys(ctx context.Context, client redis.Cmdable, keys []Key) (State, err
 	return state, nil
 }
 
-func failed(err error) bool {
+// isReadFailure says whether err is an error other than a missing key or a key of the wrong type.
+func isReadFailure(err error) bool {
 	return err != nil && !errors.Is(err, redis.Nil) && !redis.HasErrorPrefix(err, "WRONGTYPE")
 }
 
@@ -111,13 +116,15 @@ func contentOf(reply redis.Cmder) Content {
 			content[member] = ""
 		}
 	}
-	// JSON can't hold such a text, and no table has such a name.
+	// Invalid UTF-8 is left out. JSON cannot hold it, and no table has such a name.
 	maps.DeleteFunc(content, func(member, value string) bool { return !utf8.ValidString(member) || !utf8.ValidString(value) })
 	return content
 }
 
-// write restores keys and replaces their bases in one transaction, unless another replica has done so since the snapshot.
-func (c *Copier) write(ctx context.Context, tx *redis.Tx, s *snapshot, id string, plans map[Key]plan) error {
+// writeRedis stores the deployment's id, restores keys and replaces their bases, in one
+// transaction. The transaction fails if another replica has changed the id or a base since the
+// snapshot.
+func (c *Copier) writeRedis(ctx context.Context, tx *redis.Tx, s *snapshot, id string, plans map[Key]mergePlan) error {
 	pipe := tx.TxPipeline()
 	if s.id != id {
 		pipe.Set(ctx, rediskey.Deployment(c.cfg.Kafka.Group), id, 0)
@@ -127,7 +134,7 @@ func (c *Copier) write(ctx context.Context, tx *redis.Tx, s *snapshot, id string
 			queueChange(ctx, pipe, key.Kind, restored)
 		}
 		if p.rebase {
-			text, _ := json.Marshal(storedBase{mark.FormatVersion, base{p.content, c.topic.next}}) // It has only numbers and strings.
+			text, _ := json.Marshal(storedBase{mark.FormatVersion, mergeBase{p.content, c.topic.next}}) // Numbers and strings always encode.
 			pipe.HSet(ctx, rediskey.Copied(c.cfg.Kafka.Group), key.Name, text)
 		}
 	}

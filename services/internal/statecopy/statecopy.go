@@ -1,10 +1,12 @@
-// Package statecopy keeps a copy in Kafka of the Redis keys that a rebuild can't
-// make again from the source: the table sets, the owners of keys, a pause, and the
-// groups that write the rows of lookups. The copy also records which deployment the consumer group belongs to.
+// Package statecopy keeps a copy in Kafka of the Redis keys that a rebuild cannot make again from
+// the source: the table sets, the owners of keys, a pause, and the groups that write the rows of
+// lookups. The copy is in the state topic, which also records which deployment the consumer group
+// belongs to.
 //
-// Redis is where the keys are read and edited, by Shunt or by hand. A Copier
-// copies each edit to Kafka, and restores what Redis has lost. Any number of
-// replicas may do that at once.
+// Shunt and its users read and edit the keys in Redis. A Copier copies each edit to Kafka, and
+// restores what Redis has lost. Any number of replicas may do that at once.
+//
+// Read Copier.Sync in statecopy.go first, then merge.go, which tells an edit from a loss.
 package statecopy
 
 import (
@@ -42,8 +44,9 @@ type Key struct {
 	Kind Kind
 }
 
-// Content is what a key holds: a hash's fields, a set's members with empty
-// values, or a string's value under the empty name. A missing key has none.
+// Content is what a key holds, as a map from member to value. A hash has its fields as members. A
+// set has its members, with empty values. A string has one member with the empty name. A missing
+// key has no members.
 type Content map[string]string
 
 // State holds the contents of keys, by their names. A State is never changed once returned.
@@ -52,22 +55,22 @@ type State map[string]Content
 // Scope returns the keys to copy, and the kafka.topic templates of the routes. Both may change while a service runs.
 type Scope func() (keys []Key, outputs []string)
 
-// Copier keeps one service's keys and their copy in step. Goroutines may share it.
+// Copier keeps one service's keys in Redis equal to their copy in Kafka. Goroutines may share it.
 type Copier struct {
 	cfg   *config.Config
 	redis *redis.Client
 	scope Scope
 	log   *slog.Logger
 
-	// busy guards topic. Unlike a mutex, it lets a caller give up.
-	busy  *semaphore.Weighted
-	topic *topic
-	last  atomic.Pointer[State]
+	// topicLock guards topic. Unlike a mutex, it lets a caller stop waiting when its context ends.
+	topicLock *semaphore.Weighted
+	topic     *stateTopic
+	last      atomic.Pointer[State]
 }
 
 // New returns a Copier. It connects on first use.
 func New(cfg *config.Config, kafka *kgo.Client, client *redis.Client, scope Scope, log *slog.Logger) *Copier {
-	c := &Copier{cfg: cfg, redis: client, scope: scope, log: log, busy: semaphore.NewWeighted(1), topic: &topic{cfg: cfg, admin: kafka}}
+	c := &Copier{cfg: cfg, redis: client, scope: scope, log: log, topicLock: semaphore.NewWeighted(1), topic: &stateTopic{cfg: cfg, client: kafka}}
 	c.last.Store(&State{})
 	return c
 }
@@ -77,59 +80,66 @@ func (c *Copier) Last() State { return *c.last.Load() }
 
 const syncTimeout = 2 * kafkaconn.RequestTimeout
 
-// errAgain means that another replica changed Redis or the topic during a step, or that the step did only a part of the work.
-var errAgain = errors.New("the state keeps changing")
+// errRetry makes withSnapshot run its step again. Either another replica changed Redis or the topic
+// during the step, or the step did only a part of the work.
+var errRetry = errors.New("the state keeps changing")
 
-// Sync copies the edits made in Redis to Kafka, and restores what Redis has
-// lost. It changes neither if the group belongs to another deployment: see IsOtherDeployment.
+// Sync copies the edits made in Redis to Kafka, and restores what Redis has lost. If the group
+// belongs to another deployment, Sync changes nothing, and returns an error for which
+// IsOtherDeployment is true.
 func (c *Copier) Sync(ctx context.Context) (State, error) {
-	err := c.repeat(ctx, c.syncOnce)
+	err := c.withSnapshot(ctx, c.syncOnce)
 	return c.Last(), err
 }
 
-// Former returns what a key held when it was last copied. It differs from Last for a set that someone has deleted whole.
+// Former returns what a key held when it was last copied. For a set that someone has deleted
+// completely, Former still returns the members, while Last has none.
 func (c *Copier) Former(ctx context.Context, key string) (content Content, err error) {
-	err = c.repeat(ctx, func(_ context.Context, _ *redis.Tx, s *snapshot) error {
+	err = c.withSnapshot(ctx, func(_ context.Context, _ *redis.Tx, s *snapshot) error {
 		content = s.bases[key].Content
 		return nil
 	})
 	return content, err
 }
 
-// repeat runs a step on a watched snapshot of Redis and the topic, until no other replica interferes.
-func (c *Copier) repeat(ctx context.Context, step func(context.Context, *redis.Tx, *snapshot) error) error {
+// withSnapshot reads Redis and the topic, and calls step with the snapshot. The deployment's id and
+// the merge bases are under WATCH, so the step's Redis transaction fails if another replica changes
+// them. After such a failure or errRetry, withSnapshot starts again, until syncTimeout has passed.
+func (c *Copier) withSnapshot(ctx context.Context, step func(context.Context, *redis.Tx, *snapshot) error) error {
 	ctx, cancel := context.WithTimeout(ctx, syncTimeout)
 	defer cancel()
-	if err := c.busy.Acquire(ctx, 1); err != nil {
+	if err := c.topicLock.Acquire(ctx, 1); err != nil {
 		return fmt.Errorf("waiting for Kafka topic %s: %w", c.topic.name(), err)
 	}
-	defer c.busy.Release(1)
+	defer c.topicLock.Release(1)
 	for {
 		err := c.redis.Watch(ctx, func(tx *redis.Tx) error {
 			if err := tx.Watch(ctx, rediskey.Deployment(c.cfg.Kafka.Group), rediskey.Copied(c.cfg.Kafka.Group)).Err(); err != nil {
 				return fmt.Errorf("reading the pipeline's state from Redis: %w", err)
 			}
-			s, err := c.read(ctx, tx)
+			s, err := c.readSnapshot(ctx, tx)
 			if err != nil {
 				return err
 			}
 			return step(ctx, tx, s)
 		})
-		if !errors.Is(err, errAgain) && !errors.Is(err, redis.TxFailedErr) || ctx.Err() != nil {
+		if !errors.Is(err, errRetry) && !errors.Is(err, redis.TxFailedErr) || ctx.Err() != nil {
 			return err
 		}
 	}
 }
 
+// syncOnce is one attempt of Sync. It writes Kafka before Redis, so a merge base never claims a
+// change that Kafka does not have.
 func (c *Copier) syncOnce(ctx context.Context, tx *redis.Tx, s *snapshot) error {
-	owner, err := c.identify(ctx, tx, s)
+	owner, err := c.resolveOwner(ctx, tx, s)
 	if err != nil {
 		return err
 	}
-	state, plans := State{rediskey.Deployment(c.cfg.Kafka.Group): {"": owner.ID}}, map[Key]plan{}
+	state, plans := State{rediskey.Deployment(c.cfg.Kafka.Group): {"": owner.ID}}, map[Key]mergePlan{}
 	var changes []change
 	for _, key := range s.keys {
-		p := merge(key, s.contents[key.Name], s.bases[key.Name], c.topic.entries[key.Name], owner.ID, c.topic.next)
+		p := merge(key, s.contents[key.Name], s.bases[key.Name], c.topic.values[key.Name], owner.ID, c.topic.next)
 		plans[key], state[key.Name], changes = p, p.content, append(changes, p.toKafka...)
 	}
 	if len(changes) > 0 || !owner.equal(c.topic.owner) {
@@ -137,7 +147,7 @@ func (c *Copier) syncOnce(ctx context.Context, tx *redis.Tx, s *snapshot) error 
 			return err
 		}
 	}
-	if err := c.write(ctx, tx, s, owner.ID, plans); err != nil {
+	if err := c.writeRedis(ctx, tx, s, owner.ID, plans); err != nil {
 		return err
 	}
 	for key, p := range plans {
@@ -149,18 +159,20 @@ func (c *Copier) syncOnce(ctx context.Context, tx *redis.Tx, s *snapshot) error 
 	return nil
 }
 
-// pollInterval is how soon an edit by hand is copied, or a loss restored, with no traffic.
+// pollInterval is how often Follow reads Redis. It is the delay until a manual edit is copied, or a
+// loss is restored, in a pipeline without traffic.
 const pollInterval = time.Second
 
-// Follow calls Sync whenever Redis differs from the last state, until ctx ends. While nothing changes, it asks nothing of Kafka.
+// Follow calls Sync whenever Redis differs from the last state, until ctx ends. While nothing
+// changes, it sends no request to Kafka.
 func (c *Copier) Follow(ctx context.Context) {
-	var trouble logs.RepeatedError
+	var failures logs.RepeatedError
 	for tick := time.Tick(pollInterval); ; {
 		err := c.poll(ctx)
 		if err == nil {
-			trouble.End(c.log, "copying the state to Kafka again")
+			failures.End(c.log, "copying the state to Kafka again")
 		} else if ctx.Err() == nil {
-			trouble.Warn(c.log, "cannot copy the state to Kafka, retrying", err)
+			failures.Warn(c.log, "cannot copy the state to Kafka, retrying", err)
 		}
 		select {
 		case <-ctx.Done():
@@ -172,8 +184,8 @@ func (c *Copier) Follow(ctx context.Context) {
 
 func (c *Copier) poll(ctx context.Context) error {
 	keys, _ := c.scope()
-	now, err := readKeys(ctx, c.redis, append(keys, Key{rediskey.Deployment(c.cfg.Kafka.Group), String}))
-	if err == nil && !maps.EqualFunc(now, c.Last(), maps.Equal) {
+	current, err := readKeys(ctx, c.redis, append(keys, Key{rediskey.Deployment(c.cfg.Kafka.Group), String}))
+	if err == nil && !maps.EqualFunc(current, c.Last(), maps.Equal) {
 		_, err = c.Sync(ctx)
 	}
 	return err

@@ -17,21 +17,21 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
-func check(t *testing.T, err error) {
+func mustSucceed(t *testing.T, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
 	}
 }
 
-func newCopier(t *testing.T, bed *testbed.Bed) *Copier {
-	cfg, err := config.Parse("f.yaml", fmt.Appendf(nil, "pipeline: %sp\nkafka: {brokers: [%q]}\nredis: {url: %q}", bed.Name, bed.Brokers[0], bed.RedisURL))
-	check(t, err)
+func newCopier(t *testing.T, env *testbed.Bed) *Copier {
+	cfg, err := config.Parse("f.yaml", fmt.Appendf(nil, "pipeline: %sp\nkafka: {brokers: [%q]}\nredis: {url: %q}", env.Name, env.Brokers[0], env.RedisURL))
+	mustSucceed(t, err)
 	scope := func() ([]Key, []string) { return []Key{{"set", Set}}, []string{"OUT"} }
-	return New(cfg, bed.Client(), bed.Redis, scope, slog.New(slog.DiscardHandler))
+	return New(cfg, env.Client(), env.Redis, scope, slog.New(slog.DiscardHandler))
 }
 
-// syncAll has the replicas race each other.
+// syncAll runs Sync on all replicas at the same time, so that they race.
 func syncAll(t *testing.T, replicas ...*Copier) {
 	t.Helper()
 	var tasks errgroup.Group
@@ -41,16 +41,16 @@ func syncAll(t *testing.T, replicas ...*Copier) {
 			return err
 		})
 	}
-	check(t, tasks.Wait())
+	mustSucceed(t, tasks.Wait())
 }
 
 func TestEveryCopiedEditSurvivesWipesSnapshotsAndALostTopic(t *testing.T) {
 	for seed := range uint64(4) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			t.Parallel()
-			bed, rng, ctx := testbed.New(t), rand.New(rand.NewPCG(seed, 0)), t.Context()
-			replicas, want := []*Copier{newCopier(t, bed), newCopier(t, bed)}, map[string]bool{"always": true}
-			check(t, bed.Redis.SAdd(ctx, "set", "always").Err())
+			env, rng, ctx := testbed.New(t), rand.New(rand.NewPCG(seed, 0)), t.Context()
+			replicas, want := []*Copier{newCopier(t, env), newCopier(t, env)}, map[string]bool{"always": true}
+			mustSucceed(t, env.Redis.SAdd(ctx, "set", "always").Err())
 			syncAll(t, replicas...)
 			var oldSet []string
 			var oldBases map[string]string
@@ -61,32 +61,32 @@ func TestEveryCopiedEditSurvivesWipesSnapshotsAndALostTopic(t *testing.T) {
 				switch step := steps[len(steps)-1]; step {
 				case "add", "wipe and add":
 					if step != "add" {
-						check(t, bed.Redis.FlushAll(ctx).Err())
+						mustSucceed(t, env.Redis.FlushAll(ctx).Err())
 					}
 					want[member] = true
-					check(t, bed.Redis.SAdd(ctx, "set", member).Err())
+					mustSucceed(t, env.Redis.SAdd(ctx, "set", member).Err())
 				case "remove":
 					delete(want, member)
-					check(t, bed.Redis.SRem(ctx, "set", member).Err())
+					mustSucceed(t, env.Redis.SRem(ctx, "set", member).Err())
 				case "wipe":
-					check(t, bed.Redis.FlushAll(ctx).Err())
+					mustSucceed(t, env.Redis.FlushAll(ctx).Err())
 				case "snapshot":
-					oldSet, oldBases = bed.Redis.SMembers(ctx, "set").Val(), bed.Redis.HGetAll(ctx, rediskey.Copied(replicas[0].cfg.Kafka.Group)).Val()
+					oldSet, oldBases = env.Redis.SMembers(ctx, "set").Val(), env.Redis.HGetAll(ctx, rediskey.Copied(replicas[0].cfg.Kafka.Group)).Val()
 				case "roll back":
 					if oldSet != nil {
-						check(t, bed.Redis.Del(ctx, "set", rediskey.Copied(replicas[0].cfg.Kafka.Group)).Err())
-						check(t, bed.Redis.SAdd(ctx, "set", oldSet).Err())
-						check(t, bed.Redis.HSet(ctx, rediskey.Copied(replicas[0].cfg.Kafka.Group), oldBases).Err())
+						mustSucceed(t, env.Redis.Del(ctx, "set", rediskey.Copied(replicas[0].cfg.Kafka.Group)).Err())
+						mustSucceed(t, env.Redis.SAdd(ctx, "set", oldSet).Err())
+						mustSucceed(t, env.Redis.HSet(ctx, rediskey.Copied(replicas[0].cfg.Kafka.Group), oldBases).Err())
 					}
 				case "restart":
-					replicas[0] = newCopier(t, bed)
+					replicas[0] = newCopier(t, env)
 				case "delete topic":
-					_, err := bed.Admin.DeleteTopic(ctx, replicas[0].topic.name())
-					check(t, err)
+					_, err := env.Admin.DeleteTopic(ctx, replicas[0].topic.name())
+					mustSucceed(t, err)
 					oldSet = nil
 				}
 				syncAll(t, replicas...)
-				got := slices.Sorted(slices.Values(bed.Redis.SMembers(ctx, "set").Val()))
+				got := slices.Sorted(slices.Values(env.Redis.SMembers(ctx, "set").Val()))
 				if !slices.Equal(got, slices.Sorted(maps.Keys(want))) {
 					t.Fatalf("after %q the set has %v, want %v", steps, got, want)
 				}
@@ -97,22 +97,22 @@ func TestEveryCopiedEditSurvivesWipesSnapshotsAndALostTopic(t *testing.T) {
 
 func TestASetLargerThanOneRecordIsRestored(t *testing.T) {
 	t.Parallel()
-	bed, members := testbed.New(t), make([]string, 3000)
+	env, members := testbed.New(t), make([]string, 3000)
 	for i := range members {
 		members[i] = fmt.Sprint(i, strings.Repeat("x", 500))
 	}
-	check(t, bed.Redis.SAdd(t.Context(), "set", members).Err())
-	syncAll(t, newCopier(t, bed))
-	check(t, bed.Redis.FlushAll(t.Context()).Err())
-	syncAll(t, newCopier(t, bed))
-	if n := bed.Redis.SCard(t.Context(), "set").Val(); n != 3000 {
+	mustSucceed(t, env.Redis.SAdd(t.Context(), "set", members).Err())
+	syncAll(t, newCopier(t, env))
+	mustSucceed(t, env.Redis.FlushAll(t.Context()).Err())
+	syncAll(t, newCopier(t, env))
+	if n := env.Redis.SCard(t.Context(), "set").Val(); n != 3000 {
 		t.Errorf("%d members are back", n)
 	}
 }
 
 func TestAnErrorOfRedisNamesRedis(t *testing.T) {
-	bed := testbed.New(t)
-	c := newCopier(t, bed)
+	env := testbed.New(t)
+	c := newCopier(t, env)
 	c.redis = redis.NewClient(&redis.Options{Addr: testbed.FreeAddr(t), MaxRetries: -1, DialerRetries: 1})
 	if _, err := c.Sync(t.Context()); err == nil || !strings.Contains(err.Error(), "Redis") {
 		t.Errorf("got %v", err)
@@ -120,19 +120,19 @@ func TestAnErrorOfRedisNamesRedis(t *testing.T) {
 }
 
 func TestMergeKeepsWhatAPersonMeant(t *testing.T) {
-	member := func(offset int64, deployment string) map[string]entry {
-		return map[string]entry{"a": {new(""), offset, deployment}}
+	member := func(offset int64, deployment string) map[string]copiedValue {
+		return map[string]copiedValue{"a": {new(""), offset, deployment}}
 	}
 	for name, c := range map[string]struct {
 		stored Content
-		base   base
-		copied map[string]entry
+		base   mergeBase
+		copied map[string]copiedValue
 		want   string
 	}{
-		"a removed set stays removed":                     {nil, base{Content{"a": ""}, 1}, member(0, "me"), ""},
-		"a removal that Kafka lost is not undone":         {Content{"b": ""}, base{Content{"b": ""}, 2}, member(0, "me"), "b"},
-		"a takeover adds nothing to a set that exists":    {Content{"b": ""}, base{}, member(0, "other"), "b"},
-		"a takeover with an empty Redis inherits the set": {nil, base{}, member(0, "other"), "a"},
+		"a removed set stays removed":                     {nil, mergeBase{Content{"a": ""}, 1}, member(0, "me"), ""},
+		"a removal that Kafka lost is not undone":         {Content{"b": ""}, mergeBase{Content{"b": ""}, 2}, member(0, "me"), "b"},
+		"a takeover adds nothing to a set that exists":    {Content{"b": ""}, mergeBase{}, member(0, "other"), "b"},
+		"a takeover with an empty Redis inherits the set": {nil, mergeBase{}, member(0, "other"), "a"},
 	} {
 		p := merge(Key{"set", Set}, c.stored, c.base, c.copied, "me", 1)
 		if got := strings.Join(slices.Sorted(maps.Keys(p.content)), " "); got != c.want {
@@ -155,7 +155,7 @@ func TestWhichCallerIsTheSameDeployment(t *testing.T) {
 		"staging on a copy of production's data": {"id", "staging:6379/0", "STAGING", false},
 		"replaced by a takeover":                 {"former", "redis:6379/0", "DWD", false},
 	} {
-		if _, same := owner.admit(deployment{c.id, []string{c.redis}, []string{c.output}}); same != c.want {
+		if _, same := owner.match(deployment{c.id, []string{c.redis}, []string{c.output}}); same != c.want {
 			t.Errorf("%s: got %t", name, same)
 		}
 	}

@@ -25,7 +25,7 @@ const token = "0123456789abcdef"
 
 var quiet = slog.New(slog.DiscardHandler)
 
-// keeper answers Get, and panics when the group tells it to.
+// keeper is a fake whose Get succeeds, or panics if the group is named "panic".
 type keeper struct {
 	keeperv1.UnimplementedOffsetKeeperServer
 }
@@ -37,7 +37,8 @@ func (keeper) Get(_ context.Context, req *keeperv1.GetRequest) (*keeperv1.GetRes
 	return &keeperv1.GetResponse{}, nil
 }
 
-// router reads one request of Split, and panics in Tap.
+// router is a fake. Its Split reports the size of the first request as an error, and its Tap
+// panics.
 type router struct {
 	routerv1.UnimplementedRouterServer
 }
@@ -52,7 +53,8 @@ func (router) Split(stream routerv1.Router_SplitServer) error {
 
 func (router) Tap(*routerv1.TapRequest, routerv1.Router_TapServer) error { panic(token) }
 
-// settings returns a file with these members of services, and the router at addr.
+// settings returns a pipeline file with the router at addr. services is more YAML for the services
+// section.
 func settings(t *testing.T, addr, services string) *config.Config {
 	t.Helper()
 	listen, _, _ := strings.Cut(addr, ",")
@@ -115,7 +117,7 @@ func TestOnlyTheRightCredentialsGetIn(t *testing.T) {
 	ours, theirs, named := testbed.NewCertificates(t, "127.0.0.1"), testbed.NewCertificates(t, "127.0.0.1"), testbed.NewCertificates(t, "shunt.test")
 	withToken, withTLS := "token: "+token, "tls: "+ours.Settings()
 	mutual, trusting := "mutual_tls: true, "+withTLS, fmt.Sprintf("tls: {ca_file: %q}", ours.CA)
-	stranger := fmt.Sprintf("mutual_tls: true, tls: {ca_file: %q, cert_file: %q, key_file: %q}", ours.CA, theirs.Cert, theirs.Key)
+	otherCA := fmt.Sprintf("mutual_tls: true, tls: {ca_file: %q, cert_file: %q, key_file: %q}", ours.CA, theirs.Cert, theirs.Key)
 
 	for name, c := range map[string]struct {
 		server, client string
@@ -135,7 +137,7 @@ func TestOnlyTheRightCredentialsGetIn(t *testing.T) {
 		"server_name":              {server: "tls: " + named.Settings(), client: fmt.Sprintf("tls: {ca_file: %q, server_name: shunt.test}", named.CA)},
 		"mutual":                   {server: mutual, client: mutual},
 		"mutual, no certificate":   {mutual, trusting, codes.Unauthenticated, "client certificate"},
-		"mutual, a stranger's":     {mutual, stranger, codes.Unavailable, ""},
+		"mutual, a stranger's":     {mutual, otherCA, codes.Unavailable, ""},
 		"both, only a certificate": {mutual + ", " + withToken, mutual, codes.Unauthenticated, "services.token"},
 		"both, only the token":     {mutual + ", " + withToken, trusting + ", " + withToken, codes.Unauthenticated, "client certificate"},
 	} {

@@ -10,7 +10,8 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/config"
 )
 
-// The metadata in which a caller names its pipeline. A group's name may be any text, which gRPC allows only under -bin.
+// The metadata keys in which a caller names its pipeline. A group's name may be any text, and gRPC
+// allows such a value only under a key that ends in -bin.
 const (
 	pipelineHeader   = "shunt-pipeline"
 	groupHeader      = "shunt-group-bin"
@@ -19,21 +20,22 @@ const (
 
 const reasonWrongPipeline = "WRONG_PIPELINE"
 
-// pipelineHeaders returns what a caller sends with each call.
+// pipelineHeaders returns the metadata that names the caller's pipeline and group in each call.
 func pipelineHeaders(cfg *config.Config) callHeaders {
 	return callHeaders{pipelineHeader: cfg.Name(), groupHeader: cfg.Kafka.Group}
 }
 
-// ForOtherGroup marks calls that are about a consumer group other than the pipeline's own.
-// A stand-alone keeper, whose file has no sources, takes those from any pipeline.
+// ForOtherGroup marks calls that are about a consumer group other than the pipeline's own. A
+// stand-alone keeper, whose pipeline file has no sources, accepts such calls from any pipeline.
 func ForOtherGroup(ctx context.Context) context.Context {
 	return metadata.AppendToOutgoingContext(ctx, otherGroupHeader, "true")
 }
 
-// pipelineName is what tells two deployments apart.
+// pipelineName identifies a pipeline by its name and its consumer group.
 type pipelineName struct{ pipeline, group string }
 
-// describe adds the group where the pipeline's name doesn't tell it.
+// describe names the pipeline in an error that contrasts it with other. The group is left out if it
+// equals the pipeline's name, and the two pipelines have different names.
 func (n pipelineName) describe(other pipelineName) string {
 	if n.group == n.pipeline && n.pipeline != other.pipeline {
 		return fmt.Sprintf("pipeline %.200q", n.pipeline)
@@ -41,7 +43,7 @@ func (n pipelineName) describe(other pipelineName) string {
 	return fmt.Sprintf("pipeline %.200q with kafka.group %.200q", n.pipeline, n.group)
 }
 
-// pipelineCheck keeps a service from acting for another pipeline's callers.
+// pipelineCheck refuses the calls that are meant for another pipeline's service.
 type pipelineCheck struct {
 	own        pipelineName
 	service    string
@@ -52,8 +54,9 @@ func newPipelineCheck(cfg *config.Config, service string) pipelineCheck {
 	return pipelineCheck{pipelineName{cfg.Name(), cfg.Kafka.Group}, service, service == config.OffsetKeeper && len(cfg.Sources) == 0}
 }
 
-// admit lets in a caller that names this pipeline, or none. Only a trusted caller learns this pipeline's name.
-func (c pipelineCheck) admit(headers metadata.MD, trusted bool) error {
+// check accepts a call that names this pipeline, or that names no pipeline. The error reveals this
+// pipeline's name only to an authenticated caller.
+func (c pipelineCheck) check(headers metadata.MD, authenticated bool) error {
 	caller := c.own
 	if names := headers[pipelineHeader]; len(names) > 0 && names[0] != c.own.pipeline {
 		caller = pipelineName{names[0], names[0]}
@@ -65,7 +68,7 @@ func (c pipelineCheck) admit(headers metadata.MD, trusted bool) error {
 		return nil
 	}
 	owner := "another pipeline"
-	if trusted {
+	if authenticated {
 		owner = c.own.describe(caller)
 	}
 	return Errorf(codes.FailedPrecondition, reasonWrongPipeline,
