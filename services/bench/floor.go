@@ -12,26 +12,26 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
-// floor prints what a backlog costs Shunt, beside what it costs the copy.
-func (l *lab) floor(t *scope, w workload.Workload) {
-	records := cmp.Or(l.records, w.Records*1_000_000/workload.Base.Records)
-	s := l.newStage(t, w, records, forThroughput, []string{report.Shunt, report.Copy})
+// compareWithCopy prints what a backlog costs Shunt, beside what it costs the copy.
+func (h *harness) compareWithCopy(t *standaloneTB, w workload.Workload) {
+	records := cmp.Or(h.records, w.Records*1_000_000/workload.Base.Records)
+	s := h.newScenario(t, w, records, forThroughput, []string{report.Shunt, report.Copy})
 	log.Print("warming up")
 	s.warmUp()
-	runs := map[string][]drained{}
-	for run := 1; run <= l.runs; run++ {
-		s.round(backlog{s.data.Messages, 1}, func(c *contestant, d drained) {
-			log.Printf("run %d: %s %v", run, c.name, d.figures())
-			runs[c.name] = append(runs[c.name], d)
+	runs := map[string][]drainResult{}
+	for run := 1; run <= h.runs; run++ {
+		s.drainWithEach(backlog{s.data.Messages, 1}, func(sys *system, d drainResult) {
+			log.Printf("run %d: %s %v", run, sys.name, d.figures())
+			runs[sys.name] = append(runs[sys.name], d)
 		})
 	}
 	fmt.Printf("\n%s: %d records of %d bytes in %d partitions. Outputs checked. Medians of %d runs.\n\n",
-		w.Title, records, s.data.AverageBytes(), w.Partitions, l.runs)
-	printFloor(runs[report.Shunt], runs[report.Copy])
+		w.Title, records, s.data.AverageBytes(), w.Partitions, h.runs)
+	printCopyComparison(runs[report.Shunt], runs[report.Copy])
 }
 
-func printFloor(shunt, floor []drained) {
-	median := func(runs []drained, figure func(drained) float64) float64 {
+func printCopyComparison(shunt, floor []drainResult) {
+	median := func(runs []drainResult, figure func(drainResult) float64) float64 {
 		var values report.Sample
 		for _, d := range runs {
 			values = append(values, figure(d))
@@ -40,26 +40,26 @@ func printFloor(shunt, floor []drained) {
 	}
 	out := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', tabwriter.AlignRight)
 	defer out.Flush()
-	both := func(label string, digits int, figure func(drained) float64) {
+	both := func(label string, digits int, figure func(drainResult) float64) {
 		a, b := median(shunt, figure), median(floor, figure)
 		fmt.Fprintf(out, "%-20s\t%.*f\t%.*f\t%.2f\t\n", label, digits, a, digits, b, a/b)
 	}
-	one := func(label string, digits int, figure func(drained) float64) {
+	one := func(label string, digits int, figure func(drainResult) float64) {
 		fmt.Fprintf(out, "  %-18s\t%.*f\t\t\t\n", label, digits, median(shunt, figure))
 	}
 	fmt.Fprint(out, "\tshunt\tcopy\tratio\t\n")
-	both("Records/s", 0, func(d drained) float64 { return float64(d.records) / d.seconds })
-	both("CPU seconds", 2, func(d drained) float64 { return total(d.cpu) })
+	both("Records/s", 0, func(d drainResult) float64 { return float64(d.records) / d.seconds })
+	both("CPU seconds", 2, func(d drainResult) float64 { return total(d.cpu) })
 	for i, service := range testbed.Services {
-		one(service, 2, func(d drained) float64 { return d.cpu[i] })
+		one(service, 2, func(d drainResult) float64 { return d.cpu[i] })
 	}
-	both("Servers' CPU seconds", 2, func(d drained) float64 { return d.kafkaCPU + d.redisCPU })
-	one("Kafka", 2, func(d drained) float64 { return d.kafkaCPU })
-	one("Redis", 2, func(d drained) float64 { return d.redisCPU })
+	both("Servers' CPU seconds", 2, func(d drainResult) float64 { return d.kafkaCPU + d.redisCPU })
+	one("Kafka", 2, func(d drainResult) float64 { return d.kafkaCPU })
+	one("Redis", 2, func(d drainResult) float64 { return d.redisCPU })
 	// A peak only rises, so the last run has that of all.
 	shunt, floor = shunt[len(shunt)-1:], floor[len(floor)-1:]
-	both("Peak memory, MiB", 0, func(d drained) float64 { return total(d.peakMiB) })
+	both("Peak memory, MiB", 0, func(d drainResult) float64 { return total(d.peakMiB) })
 	for i, service := range testbed.Services {
-		one(service, 0, func(d drained) float64 { return d.peakMiB[i] })
+		one(service, 0, func(d drainResult) float64 { return d.peakMiB[i] })
 	}
 }

@@ -14,52 +14,52 @@ import (
 // transactionLog is where the broker notes each step of each transaction.
 var transactionLog = []string{"__transaction_state"}
 
-// idle measures all contestants at once, with no traffic.
-func (s *stage) idle(save func(c *contestant, run int, f report.Figures)) {
+// measureIdle measures all contestants at once, with no traffic.
+func (s *scenario) measureIdle(save func(sys *system, run int, f report.Figures)) {
 	// Each has committed something by now, which shows that the count works.
-	beginning, err := s.bed.Admin.ListStartOffsets(s.t.Context(), transactionLog...)
+	beginning, err := s.env.Admin.ListStartOffsets(s.t.Context(), transactionLog...)
 	s.t.check(err)
 	soFar := s.transactionsSince(beginning)
-	for _, c := range s.contestants {
-		if c.name != report.Spark && soFar[c] == 0 {
-			s.t.Fatalf("the broker's log has no transaction of %s", c.name)
+	for _, sys := range s.systems {
+		if sys.name != report.Spark && soFar[sys] == 0 {
+			s.t.Fatalf("the broker's log has no transaction of %s", sys.name)
 		}
-		c.resume()
+		sys.resume()
 	}
 	time.Sleep(2 * time.Second) // For the timers that they slept through.
-	for run := 1; run <= s.lab.runs; run++ {
-		from, meters, start := s.ends(transactionLog), map[*contestant]func() []float64{}, time.Now()
-		for _, c := range s.contestants {
-			meters[c] = meter(s.t, c.processes...)
+	for run := 1; run <= s.harness.runs; run++ {
+		from, meters, start := s.endOffsets(transactionLog), map[*system]func() []float64{}, time.Now()
+		for _, sys := range s.systems {
+			meters[sys] = startCPUMeter(s.t, sys.processes...)
 		}
 		time.Sleep(5 * time.Second)
-		used, passed := map[*contestant]float64{}, time.Since(start)
-		for c, read := range meters {
-			used[c] = total(read())
+		used, passed := map[*system]float64{}, time.Since(start)
+		for sys, read := range meters {
+			used[sys] = total(read())
 		}
 		counts := s.transactionsSince(from)
-		for _, c := range s.contestants {
-			save(c, run, report.Figures{
-				report.IdleCPU:      100 * used[c] / passed.Seconds(),
-				report.Transactions: float64(counts[c]) / passed.Minutes(),
+		for _, sys := range s.systems {
+			save(sys, run, report.Figures{
+				report.IdleCPU:      100 * used[sys] / passed.Seconds(),
+				report.Transactions: float64(counts[sys]) / passed.Minutes(),
 			})
 		}
 	}
-	for _, c := range s.contestants {
-		c.rest()
+	for _, sys := range s.systems {
+		sys.pauseIfPeer()
 	}
 }
 
 // transactionsSince counts the transactions that each contestant has ended.
-func (s *stage) transactionsSince(from kadm.ListedOffsets) map[*contestant]int {
-	counts := map[*contestant]int{}
+func (s *scenario) transactionsSince(from kadm.ListedOffsets) map[*system]int {
+	counts := map[*system]int{}
 	s.readSince(from, transactionLog, func(r *kgo.Record) {
 		var value kmsg.TxnMetadataValue
 		s.t.check(value.ReadFrom(r.Value))
-		for _, c := range s.contestants {
+		for _, sys := range s.systems {
 			ending := value.State == kmsg.TransactionStatePrepareCommit || value.State == kmsg.TransactionStatePrepareAbort
-			if ending && strings.Contains(string(r.Key), s.group(c.name)) {
-				counts[c]++
+			if ending && strings.Contains(string(r.Key), s.group(sys.name)) {
+				counts[sys]++
 			}
 		}
 	})

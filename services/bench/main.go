@@ -20,7 +20,7 @@ import (
 // options are the command line's.
 type options struct {
 	runs, records int
-	env           []string
+	serviceEnv    []string
 	settings      string
 	patience      time.Duration
 }
@@ -32,7 +32,7 @@ func main() {
 	flags := root.PersistentFlags()
 	flags.IntVar(&o.runs, "runs", 3, "timed runs of each contestant")
 	flags.IntVar(&o.records, "records", 0, "records in a backlog (default: the workload's own)")
-	flags.StringArrayVar(&o.env, "env", nil, "NAME=VALUE for Shunt's services, in which {service} is the service's name; may be repeated")
+	flags.StringArrayVar(&o.serviceEnv, "env", nil, "NAME=VALUE for Shunt's services, in which {service} is the service's name; may be repeated")
 	flags.StringVar(&o.settings, "settings", "", "YAML to lay over Shunt's pipeline file")
 	flags.DurationVar(&o.patience, "patience", 2*time.Minute, "how long a contestant may commit nothing")
 	root.PersistentPreRunE = func(*cobra.Command, []string) error {
@@ -55,17 +55,17 @@ func floorCommand(o *options) *cobra.Command {
 		Short: "Drain a backlog with Shunt ($SHUNT_BIN, if set) and with a bare copy",
 		Args:  cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
-			if err := among("workload", names, workloadNames()); err != nil {
+			if err := checkChoices("workload", names, workloadNames()); err != nil {
 				return err
 			}
-			return inLab(*o, func(l *lab) {
-				measure := l.floor
+			return withHarness(*o, func(h *harness) {
+				measure := h.compareWithCopy
 				if watched {
-					measure = l.watched
+					measure = h.compareWatched
 				}
 				for _, w := range workload.All {
 					if slices.Contains(names, w.Name) {
-						l.part(w.Name, func(t *scope) { measure(t, w) })
+						h.runPart(w.Name, func(t *standaloneTB) { measure(t, w) })
 					}
 				}
 			})
@@ -77,7 +77,7 @@ func floorCommand(o *options) *cobra.Command {
 }
 
 func peersCommand(o *options) *cobra.Command {
-	var r race
+	var c comparison
 	var page string
 	var renderOnly bool
 	cmd := &cobra.Command{
@@ -85,19 +85,19 @@ func peersCommand(o *options) *cobra.Command {
 		Short: "Measure Shunt beside Kafka Streams, Flink and Spark Streaming, and rewrite the page of results",
 		Args:  cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
-			err := errors.Join(among("part", r.parts, partNames()), among("contestant", r.names, report.Contestants))
+			err := errors.Join(checkChoices("part", c.parts, partNames()), checkChoices("contestant", c.names, report.Systems))
 			if err != nil {
 				return err
 			}
 			// Shunt must have the first turn, as it can't be frozen for long.
-			r.names = slices.DeleteFunc(slices.Clone(report.Contestants), func(name string) bool { return !slices.Contains(r.names, name) })
+			c.names = slices.DeleteFunc(slices.Clone(report.Systems), func(name string) bool { return !slices.Contains(c.names, name) })
 			if !renderOnly {
-				err = inLab(*o, func(l *lab) {
-					r.lab = l
-					r.start()
+				err = withHarness(*o, func(h *harness) {
+					c.harness = h
+					c.run()
 				})
 			}
-			results, loadErr := report.Load(r.results)
+			results, loadErr := report.Load(c.results)
 			if loadErr != nil || page == "" {
 				return errors.Join(err, loadErr)
 			}
@@ -105,9 +105,9 @@ func peersCommand(o *options) *cobra.Command {
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringSliceVar(&r.parts, "part", partNames(), "what to measure")
-	flags.StringSliceVar(&r.names, "contestant", report.Contestants, "whom to measure")
-	flags.StringVar(&r.results, "results", "docs/performance.jsonl", "the file of results; a part's new runs replace its old ones")
+	flags.StringSliceVar(&c.parts, "part", partNames(), "what to measure")
+	flags.StringSliceVar(&c.names, "contestant", report.Systems, "whom to measure")
+	flags.StringVar(&c.results, "results", "docs/performance.jsonl", "the file of results; a part's new runs replace its old ones")
 	flags.StringVar(&page, "page", "docs/performance.md", "the page to rewrite from that file; empty for none")
 	flags.BoolVar(&renderOnly, "render", false, "measure nothing, and only rewrite the page")
 	return cmd
@@ -120,7 +120,7 @@ func workloadNames() (names []string) {
 	return names
 }
 
-func among(flag string, chosen, choices []string) error {
+func checkChoices(flag string, chosen, choices []string) error {
 	for _, name := range chosen {
 		if !slices.Contains(choices, name) {
 			return fmt.Errorf("--%s: there is no %q; the choices are %s", flag, name, strings.Join(choices, ", "))
@@ -129,13 +129,13 @@ func among(flag string, chosen, choices []string) error {
 	return nil
 }
 
-// inLab runs f with the servers up, and fails if any of its parts did.
-func inLab(o options, f func(*lab)) error {
+// withHarness runs f with the servers up, and fails if any of its parts did.
+func withHarness(o options, f func(*harness)) error {
 	failed := []string{"the set-up"}
-	within(func(t *scope) {
-		l := newLab(t, o)
-		f(l)
-		failed = l.failed
+	runWithCleanup(func(t *standaloneTB) {
+		h := newHarness(t, o)
+		f(h)
+		failed = h.failedParts
 	})
 	if len(failed) > 0 {
 		return fmt.Errorf("these failed: %s", strings.Join(failed, ", "))
@@ -143,11 +143,11 @@ func inLab(o options, f func(*lab)) error {
 	return nil
 }
 
-// part runs f in a scope of its own, so that one failure doesn't lose the other parts.
-func (l *lab) part(name string, f func(t *scope)) {
+// runPart runs f in a scope of its own, so that one failure doesn't lose the other parts.
+func (h *harness) runPart(name string, f func(t *standaloneTB)) {
 	start := time.Now()
-	if !within(f) {
-		l.failed = append(l.failed, name)
+	if !runWithCleanup(f) {
+		h.failedParts = append(h.failedParts, name)
 	}
 	log.Printf("%s took %.0f s", name, time.Since(start).Seconds())
 }

@@ -12,27 +12,27 @@ import (
 )
 
 // reader returns a read_committed consumer of what is written from these offsets on.
-func (s *stage) reader(from kadm.ListedOffsets) *kgo.Client {
+func (s *scenario) reader(from kadm.ListedOffsets) *kgo.Client {
 	// A transaction's marker is often a partition's last record, and tells that the end is reached.
-	return s.bed.Client(kgo.ConsumePartitions(from.KOffsets()), kgo.KeepControlRecords(),
+	return s.env.Client(kgo.ConsumePartitions(from.KOffsets()), kgo.KeepControlRecords(),
 		kgo.FetchMaxBytes(16<<20), kgo.FetchMaxPartitionBytes(4<<20))
 }
 
 // readSince shows each committed record that topics have gained since their ends were from.
-func (s *stage) readSince(from kadm.ListedOffsets, topics []string, each func(*kgo.Record)) {
+func (s *scenario) readSince(from kadm.ListedOffsets, topics []string, each func(*kgo.Record)) {
 	type partition struct {
 		topic  string
 		number int32
 	}
 	ends := map[partition]int64{}
-	s.ends(topics).Each(func(end kadm.ListedOffset) {
+	s.endOffsets(topics).Each(func(end kadm.ListedOffset) {
 		if end.Offset > from[end.Topic][end.Partition].Offset {
 			ends[partition{end.Topic, end.Partition}] = end.Offset
 		}
 	})
 	client := s.reader(from)
 	defer client.Close()
-	ctx, cancel := context.WithTimeout(s.t.Context(), s.lab.patience)
+	ctx, cancel := context.WithTimeout(s.t.Context(), s.harness.patience)
 	defer cancel()
 	for len(ends) > 0 {
 		fetches := client.PollFetches(ctx)
@@ -52,29 +52,29 @@ func (s *stage) readSince(from kadm.ListedOffsets, topics []string, each func(*k
 	}
 }
 
-func (s *stage) fact(r *kgo.Record) workload.Fact {
-	return workload.Fact{Topic: strings.TrimPrefix(r.Topic, s.bed.Name), Sum: workload.Checksum(r.Key, r.Value)}
+func (s *scenario) fact(r *kgo.Record) workload.Fact {
+	return workload.Fact{Topic: strings.TrimPrefix(r.Topic, s.env.Name), Sum: workload.Checksum(r.Key, r.Value)}
 }
 
-// takeRows returns the dimension rows in Redis and deletes them, so that the next turn must write its own.
-func (s *stage) takeRows() workload.Rows {
+// readAndDeleteRows returns the dimension rows in Redis and deletes them, so that the next turn must write its own.
+func (s *scenario) readAndDeleteRows() workload.Rows {
 	ctx, rows := s.t.Context(), workload.Rows{}
-	all, err := s.bed.Redis.Keys(ctx, "DIM:*:*").Result()
+	all, err := s.env.Redis.Keys(ctx, "DIM:*:*").Result()
 	s.t.check(err)
 	for keys := range slices.Chunk(all, 2000) {
-		values, err := s.bed.Redis.MGet(ctx, keys...).Result()
+		values, err := s.env.Redis.MGet(ctx, keys...).Result()
 		s.t.check(err)
 		for i, value := range values {
 			text, _ := value.(string)
 			rows[keys[i]] = []byte(text)
 		}
-		s.t.check(s.bed.Redis.Del(ctx, keys...).Err())
+		s.t.check(s.env.Redis.Del(ctx, keys...).Err())
 	}
 	return rows
 }
 
-func (s *stage) accept(c *contestant, err error) {
+func (s *scenario) checkOutput(sys *system, err error) {
 	if err != nil {
-		s.t.Fatalf("the output of %s is wrong: %v\nThe log of %s ends:\n%s", c.name, err, c.processes[0].Name, tail(c.processes[0].Log()))
+		s.t.Fatalf("the output of %s is wrong: %v\nThe log of %s ends:\n%s", sys.name, err, sys.processes[0].Name, tail(sys.processes[0].Log()))
 	}
 }

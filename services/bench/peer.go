@@ -29,56 +29,56 @@ type jvm struct {
 }
 
 // buildPeer compiles a peer, unless nothing has changed since, and prepares its process.
-func (l *lab) buildPeer(name string) {
-	peers := filepath.Join(l.home(), "peers")
+func (h *harness) buildPeer(name string) {
+	peers := filepath.Join(h.sourceDir(), "peers")
 	target := filepath.Join(peers, "target", name)
 	listing := filepath.Join(target, "classpath")
-	if _, err := os.Stat(listing); err != nil || l.run("find", "peers/pom.xml", "peers/src", "-newer", listing) != "" {
+	if _, err := os.Stat(listing); err != nil || h.runTool("find", "peers/pom.xml", "peers/src", "-newer", listing) != "" {
 		log.Printf("building the %s peer", name)
-		l.t.check(os.RemoveAll(target))
-		l.run("mvn", "-B", "-q", "-f", peers, "-P"+name, "compile", "dependency:build-classpath")
+		h.t.check(os.RemoveAll(target))
+		h.runTool("mvn", "-B", "-q", "-f", peers, "-P"+name, "compile", "dependency:build-classpath")
 	}
 	jars, err := os.ReadFile(listing)
-	l.t.check(err)
-	j := &jvm{settings: filepath.Join(l.dir, name+".properties"), classPath: filepath.Join(target, "classes") + ":" + string(jars)}
-	args := slices.Concat(jvmOptions, []string{"-Djava.io.tmpdir=" + l.dir, "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-Dorg.slf4j.simpleLogger.log.redis=error"})
+	h.t.check(err)
+	j := &jvm{settings: filepath.Join(h.dir, name+".properties"), classPath: filepath.Join(target, "classes") + ":" + string(jars)}
+	args := slices.Concat(jvmOptions, []string{"-Djava.io.tmpdir=" + h.dir, "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-Dorg.slf4j.simpleLogger.log.redis=error"})
 	// Spark and Flink ask for these on Java 17.
 	for _, pkg := range []string{"java.lang", "java.lang.invoke", "java.net", "java.nio", "java.util", "java.util.concurrent", "sun.nio.ch"} {
 		args = append(args, "--add-opens=java.base/"+pkg+"=ALL-UNNAMED")
 	}
-	j.Process = testbed.NewProcess(l.t, name, "java", append(args, "-cp", j.classPath, name+".Main", j.settings)...)
+	j.Process = testbed.NewProcess(h.t, name, "java", append(args, "-cp", j.classPath, name+".Main", j.settings)...)
 	j.Env = []string{"SPARK_LOCAL_IP=127.0.0.1"}
-	l.jvms[name] = j
+	h.jvms[name] = j
 }
 
-func (s *stage) startPeer(c *contestant) {
-	j := s.lab.jvms[c.name]
-	dir, err := os.MkdirTemp(s.lab.dir, c.name)
+func (s *scenario) startPeer(sys *system) {
+	j := s.harness.jvms[sys.name]
+	dir, err := os.MkdirTemp(s.harness.dir, sys.name)
 	s.t.check(err)
 	s.t.check(os.WriteFile(j.settings, []byte(strings.Join([]string{
-		"job=" + s.workload.Job, "broker=" + s.lab.broker, "redis=" + s.bed.RedisURL, "dir=" + dir,
-		"source=" + c.source.topic, fmt.Sprint("partitions=", s.workload.Partitions),
-		"prefix=" + s.bed.Name, fmt.Sprint("outputs=", len(s.outputs)),
-		"group=" + s.group(c.name), fmt.Sprint("interval.ms=", c.interval.Milliseconds()),
+		"job=" + s.workload.Job, "broker=" + s.harness.broker, "redis=" + s.env.RedisURL, "dir=" + dir,
+		"source=" + sys.source.topic, fmt.Sprint("partitions=", s.workload.Partitions),
+		"prefix=" + s.env.Name, fmt.Sprint("outputs=", len(s.outputs)),
+		"group=" + s.group(sys.name), fmt.Sprint("interval.ms=", sys.interval.Milliseconds()),
 	}, "\n")), 0o600))
 	if j.Running() {
 		j.Resume()
 		j.Signal(syscall.SIGHUP)
 	} else {
-		s.lab.forgetWarmth(c.name)
+		s.harness.resetWarmUp(sys.name)
 		j.Start()
 	}
-	c.processes, c.committed = []*testbed.Process{j.Process}, s.groupOffsets(c)
-	if c.name == report.Spark {
-		c.committed = s.offsetsHash(c)
+	sys.processes, sys.committed = []*testbed.Process{j.Process}, s.committedInKafka(sys)
+	if sys.name == report.Spark {
+		sys.committed = s.committedInRedis(sys)
 	}
 }
 
 // stopPeers ends the peers' jobs. After a failure nobody knows their state, so the JVMs go too.
-func (s *stage) stopPeers() {
+func (s *scenario) stopPeers() {
 	var stopping []*jvm
-	for _, c := range s.contestants {
-		if j := s.lab.jvms[c.name]; j != nil && j.Running() && s.t.failed {
+	for _, sys := range s.systems {
+		if j := s.harness.jvms[sys.name]; j != nil && j.Running() && s.t.failed {
 			j.Kill()
 		} else if j != nil && j.Running() {
 			j.Resume()
@@ -87,18 +87,18 @@ func (s *stage) stopPeers() {
 		}
 	}
 	for _, j := range stopping {
-		if j.stops(s.group(j.Name)) {
+		if j.awaitJobStop(s.group(j.Name)) {
 			j.Pause()
 		} else {
 			log.Printf("%s does not stop, so it gets a new JVM and another warm-up", j.Name)
 			j.Kill()
-			s.lab.forgetWarmth(j.Name)
+			s.harness.resetWarmUp(j.Name)
 		}
 	}
 }
 
-// stops waits for the end of a job. Kafka Streams sometimes never closes.
-func (j *jvm) stops(group string) bool {
+// awaitJobStop waits for the end of a job. Kafka Streams sometimes never closes.
+func (j *jvm) awaitJobStop(group string) bool {
 	for deadline := time.Now().Add(20 * time.Second); time.Now().Before(deadline); time.Sleep(50 * time.Millisecond) {
 		if strings.Contains(j.Log(), "job stopped: "+group) {
 			return true
@@ -107,11 +107,11 @@ func (j *jvm) stops(group string) bool {
 	return false
 }
 
-// groupOffsets follows a contestant that commits to Kafka.
-func (s *stage) groupOffsets(c *contestant) func() int64 {
+// committedInKafka follows a contestant that commits to Kafka.
+func (s *scenario) committedInKafka(sys *system) func() int64 {
 	return func() (sum int64) {
 		// An error means that there is no group yet, or shows as a contestant that is stuck.
-		offsets, _ := s.bed.Admin.FetchOffsets(s.t.Context(), s.group(c.name))
+		offsets, _ := s.env.Admin.FetchOffsets(s.t.Context(), s.group(sys.name))
 		offsets.Each(func(o kadm.OffsetResponse) { sum += max(o.At, 0) })
 		return sum
 	}

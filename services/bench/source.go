@@ -12,13 +12,13 @@ import (
 	"github.com/shunt-cdc/shunt/services/bench/workload"
 )
 
-// batchBytes compresses to about the 16 KiB of the Java producer's default batch.size.
-const batchBytes = 40 << 10
+// recordBatchBytes compresses to about the 16 KiB of the Java producer's default batch.size.
+const recordBatchBytes = 40 << 10
 
 // source is a topic that is written as Maxwell writes it: by key, without
 // transactions, in small batches, with snappy in the Java client's framing.
 type source struct {
-	t          *scope
+	t          *standaloneTB
 	topic      string
 	partitions uint32
 	client     *kgo.Client
@@ -31,12 +31,12 @@ type source struct {
 	}
 }
 
-func (s *stage) newSource(suffix string) *source {
-	topic := s.bed.CreateTopic(suffix, int32(s.workload.Partitions))
-	s.created = append(s.created, topic)
-	return &source{t: s.t, topic: topic, partitions: uint32(s.workload.Partitions), client: s.bed.Client(
+func (s *scenario) newSource(suffix string) *source {
+	topic := s.env.CreateTopic(suffix, int32(s.workload.Partitions))
+	s.createdTopics = append(s.createdTopics, topic)
+	return &source{t: s.t, topic: topic, partitions: uint32(s.workload.Partitions), client: s.env.Client(
 		kgo.RecordPartitioner(kgo.ManualPartitioner()),
-		kgo.ProducerBatchMaxBytes(batchBytes),
+		kgo.ProducerBatchMaxBytes(recordBatchBytes),
 		kgo.ProducerLinger(time.Second), // Each write ends with a flush.
 		kgo.MaxBufferedRecords(100_000),
 		kgo.WithCompressor(javaSnappy{}),
@@ -52,7 +52,7 @@ func (javaSnappy) Compress(dst *bytes.Buffer, src []byte, _ ...kgo.CompressFlag)
 
 // write returns once the broker has all the messages.
 func (s *source) write(messages []workload.Message) {
-	records, written := make([]kgo.Record, len(messages)), s.written
+	records, written := make([]kgo.Record, len(messages)), s.onProduced
 	for i, m := range messages {
 		records[i] = kgo.Record{Topic: s.topic, Partition: int32(crc32.ChecksumIEEE(m.Key) % s.partitions), Key: m.Key, Value: m.Value}
 		s.client.Produce(s.t.Context(), &records[i], written)
@@ -62,7 +62,7 @@ func (s *source) write(messages []workload.Message) {
 	s.t.check(s.failure.err)
 }
 
-func (s *source) written(_ *kgo.Record, err error) {
+func (s *source) onProduced(_ *kgo.Record, err error) {
 	if err != nil {
 		s.failure.Do(func() { s.failure.err = err })
 	}

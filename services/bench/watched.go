@@ -23,28 +23,28 @@ import (
 // watchInterval is the page's. Scrapers are slower, but at their pace most runs would see no scrape.
 const watchInterval = time.Second
 
-// watched prints what a backlog costs Shunt with and without a scraper and an open flow page.
-func (l *lab) watched(t *scope, w workload.Workload) {
-	records := cmp.Or(l.records, w.Records*1_000_000/workload.Base.Records)
-	s := l.newStage(t, w, records, forThroughput, []string{report.Shunt})
-	shunt := s.contestants[0]
-	a := newAudience(t, shunt.pipeline)
+// compareWatched prints what a backlog costs Shunt with and without a scraper and an open flow page.
+func (h *harness) compareWatched(t *standaloneTB, w workload.Workload) {
+	records := cmp.Or(h.records, w.Records*1_000_000/workload.Base.Records)
+	s := h.newScenario(t, w, records, forThroughput, []string{report.Shunt})
+	shunt := s.systems[0]
+	poll := newPoller(t, shunt.pipeline)
 	log.Print("warming up")
-	shunt.beside = a.watch
+	shunt.startAlongside = poll.start
 	s.warmUp()
-	a.requests = 0
+	poll.requests = 0
 
-	var with, without []drained
-	for run := range l.runs {
+	var with, without []drainResult
+	for run := range h.runs {
 		// Each goes first in turn, so that a drift in the machine's speed favours neither.
 		for _, watch := range []bool{run%2 == 1, run%2 == 0} {
 			runs, name := &without, "alone"
-			shunt.beside = nil
+			shunt.startAlongside = nil
 			if watch {
-				runs, name, shunt.beside = &with, "watched", a.watch
+				runs, name, shunt.startAlongside = &with, "watched", poll.start
 			}
-			pageCPU := meter(t, a.page)
-			s.round(backlog{s.data.Messages, 1}, func(_ *contestant, d drained) {
+			pageCPU := startCPUMeter(t, poll.page)
+			s.drainWithEach(backlog{s.data.Messages, 1}, func(_ *system, d drainResult) {
 				d.cpu = append(d.cpu, pageCPU()...)
 				log.Printf("run %d: %s %v", run+1, name, d.figures())
 				*runs = append(*runs, d)
@@ -52,16 +52,16 @@ func (l *lab) watched(t *scope, w workload.Workload) {
 		}
 	}
 	fmt.Printf("\n%s: %d records of %d bytes in %d partitions. Outputs checked. Medians of %d pairs of runs.\n",
-		w.Title, records, s.data.AverageBytes(), w.Partitions, l.runs)
-	fmt.Printf("Watched: each service is scraped and the page is polled once a second, %d requests in all.\n\n", a.requests)
+		w.Title, records, s.data.AverageBytes(), w.Partitions, h.runs)
+	fmt.Printf("Watched: each service is scraped and the page is polled once a second, %d requests in all.\n\n", poll.requests)
 	printWatched(with, without)
 }
 
 // printWatched gives the ratio within each pair, as runs that are close in time share the machine's speed.
-func printWatched(with, without []drained) {
+func printWatched(with, without []drainResult) {
 	out := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', tabwriter.AlignRight)
 	defer out.Flush()
-	line := func(label string, digits int, figure func(drained) float64) {
+	line := func(label string, digits int, figure func(drainResult) float64) {
 		var a, b, ratios report.Sample
 		for i := range with {
 			a, b = append(a, figure(with[i])), append(b, figure(without[i]))
@@ -71,42 +71,42 @@ func printWatched(with, without []drained) {
 			label, digits, a.Median(), digits, b.Median(), ratios.Median(), slices.Min(ratios), slices.Max(ratios))
 	}
 	fmt.Fprint(out, "\twatched\talone\tratio\tlowest\thighest\t\n")
-	line("Records/s", 0, func(d drained) float64 { return float64(d.records) / d.seconds })
-	line("CPU seconds, with shunt ui's", 2, func(d drained) float64 { return total(d.cpu) })
-	line("Servers' CPU seconds", 2, func(d drained) float64 { return d.kafkaCPU + d.redisCPU })
+	line("Records/s", 0, func(d drainResult) float64 { return float64(d.records) / d.seconds })
+	line("CPU seconds, with shunt ui's", 2, func(d drainResult) float64 { return total(d.cpu) })
+	line("Servers' CPU seconds", 2, func(d drainResult) float64 { return d.kafkaCPU + d.redisCPU })
 }
 
-// audience makes the requests of Prometheus and of an open flow page.
-type audience struct {
-	t    *scope
+// poller makes the requests of Prometheus and of an open flow page.
+type poller struct {
+	t    *standaloneTB
 	page *testbed.Process
 	// expected holds, by URL, a text that shows an answer to be the real thing.
 	expected map[string]string
 	requests int
 }
 
-func newAudience(t *scope, p *testbed.Pipeline) *audience {
+func newPoller(t *standaloneTB, p *testbed.Pipeline) *poller {
 	address := testbed.FreeAddr(t)
-	a := &audience{
+	poll := &poller{
 		t: t, page: testbed.NewProcess(t, "ui", testbed.Binary(t), "ui", "-c", p.File, "--listen", address),
 		expected: map[string]string{"http://" + address + "/api/state": `"destination":`},
 	}
-	a.page.Start()
-	a.page.WaitForLog(address)
+	poll.page.Start()
+	poll.page.WaitForLog(address)
 	for _, r := range p.Replicas() {
-		a.expected["http://"+r.HTTP+"/metrics"] = "shunt_service_info"
+		poll.expected["http://"+r.HTTP+"/metrics"] = "shunt_service_info"
 	}
-	return a
+	return poll
 }
 
-// watch asks at once, and then after each watchInterval until it is stopped.
-func (a *audience) watch() (stop func()) {
-	done, counts := make(chan struct{}), make(chan int, len(a.expected))
-	var askers errgroup.Group
-	for url, text := range a.expected {
-		askers.Go(func() error {
+// start asks at once, and then after each watchInterval until it is stopped.
+func (poll *poller) start() (stop func()) {
+	done, counts := make(chan struct{}), make(chan int, len(poll.expected))
+	var requesters errgroup.Group
+	for url, text := range poll.expected {
+		requesters.Go(func() error {
 			for n := 1; ; n++ {
-				if err := ask(url, text); err != nil {
+				if err := getAndCheck(url, text); err != nil {
 					return fmt.Errorf("%s: %w", url, err)
 				}
 				select {
@@ -120,14 +120,14 @@ func (a *audience) watch() (stop func()) {
 	}
 	return func() {
 		close(done)
-		a.t.check(askers.Wait())
-		for range a.expected {
-			a.requests += <-counts
+		poll.t.check(requesters.Wait())
+		for range poll.expected {
+			poll.requests += <-counts
 		}
 	}
 }
 
-func ask(url, expected string) error {
+func getAndCheck(url, expected string) error {
 	response, err := (&http.Client{Timeout: time.Minute}).Get(url)
 	if err != nil {
 		return err

@@ -59,15 +59,15 @@ func TestTheExamplesRunInGrpcurl(t *testing.T) {
 		t.Skip("needs grpcurl on the PATH; see docs/api.md")
 	}
 	t.Parallel()
-	bed, page := testbed.New(t), projectFile(t, "docs/api.md")
+	env, page := testbed.New(t), projectFile(t, "docs/api.md")
 	block := func(language string) string {
 		return regexp.MustCompile("(?s)```" + language + "\n(.*?)\n```").FindStringSubmatch(page)[1]
 	}
-	topics := strings.NewReplacer("ODS", bed.Name+"ODS", "DWD", bed.Name+"DWD")
-	source, p := bed.CreateTopic("ODS", 1), bed.Pipeline(topics.Replace(block("yaml")))
-	must(t, bed.Redis.SAdd(t.Context(), "FACT:TABLES", "orders").Err())
-	bed.ProduceValues(source, strings.Split(block("jsonl"), "\n")...)
-	p.StartAsOne()
+	topics := strings.NewReplacer("ODS", env.Name+"ODS", "DWD", env.Name+"DWD")
+	source, p := env.CreateTopic("ODS", 1), env.Pipeline(topics.Replace(block("yaml")))
+	must(t, env.Redis.SAdd(t.Context(), "FACT:TABLES", "orders").Err())
+	env.ProduceValues(source, strings.Split(block("jsonl"), "\n")...)
+	p.StartInOneProcess()
 	p.WaitCaughtUp(source)
 
 	address := regexp.MustCompile(`127\.0\.0\.1:\d+`)
@@ -115,28 +115,28 @@ func (e example) check(ctx context.Context) error {
 
 // expectJSON reads as many values as are shown, which must be at least one.
 func expectJSON(r io.Reader, shown string) error {
-	answers, wanted := json.NewDecoder(r), json.NewDecoder(strings.NewReader(shown))
+	responses, wanted := json.NewDecoder(r), json.NewDecoder(strings.NewReader(shown))
 	for more := true; more; more = wanted.More() {
 		var got, want any
-		if err := errors.Join(wanted.Decode(&want), answers.Decode(&got)); err != nil || !holds(got, want) {
+		if err := errors.Join(wanted.Decode(&want), responses.Decode(&got)); err != nil || !containsJSON(got, want) {
 			return errors.Join(fmt.Errorf("got %v, want %v", got, want), err)
 		}
 	}
 	return nil
 }
 
-// holds says whether got has all that want has: each member, and the first elements.
-func holds(got, want any) bool {
+// containsJSON says whether got has all that want has: each member, and the first elements.
+func containsJSON(got, want any) bool {
 	switch want := want.(type) {
 	case map[string]any:
 		members, isObject := got.(map[string]any)
 		for name, value := range want {
-			isObject = isObject && holds(members[name], value)
+			isObject = isObject && containsJSON(members[name], value)
 		}
 		return isObject
 	case []any:
 		elements, _ := got.([]any)
-		return len(elements) >= len(want) && slices.EqualFunc(elements[:len(want)], want, holds)
+		return len(elements) >= len(want) && slices.EqualFunc(elements[:len(want)], want, containsJSON)
 	}
 	return got == want
 }

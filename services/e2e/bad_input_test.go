@@ -21,23 +21,23 @@ func TestBadRecordIsOneDeadLetterAndItsPartitionGoesOn(t *testing.T) {
 		{insert("small", `{"id":1,"note":"`+strings.Repeat("secret", 1000)+`"}`), "OUTPUT_TOO_LARGE", "facts", "max.message.bytes"},
 		{insert(long, `{"id":1}`), "ILLEGAL_TOPIC", "facts", "249"},
 	}
-	bed := testbed.New(t)
-	source := bed.CreateTopic("ODS", 1)
-	bed.CreateTopic("DWD_SMALL_I", 1, "max.message.bytes=2000")
-	must(t, bed.Redis.SAdd(t.Context(), "FACT:TABLES", "good", "small", long).Err())
-	must(t, bed.Redis.SAdd(t.Context(), "DIM:TABLES", "user_info").Err())
+	env := testbed.New(t)
+	source := env.CreateTopic("ODS", 1)
+	env.CreateTopic("DWD_SMALL_I", 1, "max.message.bytes=2000")
+	must(t, env.Redis.SAdd(t.Context(), "FACT:TABLES", "good", "small", long).Err())
+	must(t, env.Redis.SAdd(t.Context(), "DIM:TABLES", "user_info").Err())
 	var good []string
 	for i, c := range cases {
 		good = append(good, fmt.Sprintf(`{"id":%d}`, i))
-		bed.ProduceValues(source, c.value, insert("good", good[i]))
+		env.ProduceValues(source, c.value, insert("good", good[i]))
 	}
-	p := bed.Pipeline(shopPipeline)
+	p := env.Pipeline(shopPipeline)
 	p.Start()
 	p.WaitCaughtUp(source)
 
-	sameValues(t, kafkaValues(bed, byTopic), map[string][]string{"DWD_GOOD_I": good})
-	sameValues(t, redisValues(t, bed), nil)
-	dead := letters(t, p)
+	expectValues(t, kafkaValues(env, byTopic), map[string][]string{"DWD_GOOD_I": good})
+	expectValues(t, redisValues(t, env), nil)
+	dead := deadLetters(t, p)
 	if len(dead) != len(cases) {
 		t.Errorf("%d dead letters, want %d", len(dead), len(cases))
 	}
@@ -59,48 +59,48 @@ func TestBadRecordIsOneDeadLetterAndItsPartitionGoesOn(t *testing.T) {
 
 func TestDeadLetterTooLargeForItsTopicKeepsThePosition(t *testing.T) {
 	t.Parallel()
-	bed := testbed.New(t)
-	source := bed.CreateTopic("ODS", 1, "max.message.bytes=4000000")
+	env := testbed.New(t)
+	source := env.CreateTopic("ODS", 1, "max.message.bytes=4000000")
 	huge := &kgo.Record{Topic: source, Value: []byte(insert("good", `{"id":1,"note":"`+strings.Repeat("x", 2<<20)+`"}`))}
-	must(t, bed.Client(kgo.ProducerBatchMaxBytes(4<<20)).ProduceSync(t.Context(), huge).FirstErr())
-	bed.ProduceValues(source, insert("good", `{"id":2}`))
-	p := bed.Pipeline(`
-sources: [{topic: "{bed}ODS", format: maxwell}]
-routes: [{name: all, kafka: {topic: "{bed}DWD"}}]`)
+	must(t, env.Client(kgo.ProducerBatchMaxBytes(4<<20)).ProduceSync(t.Context(), huge).FirstErr())
+	env.ProduceValues(source, insert("good", `{"id":2}`))
+	p := env.Pipeline(`
+sources: [{topic: "{prefix}ODS", format: maxwell}]
+routes: [{name: all, kafka: {topic: "{prefix}DWD"}}]`)
 	p.Start()
 	p.WaitCaughtUp(source)
 
-	sameValues(t, kafkaValues(bed, byTopic), map[string][]string{"DWD": {`{"id":2}`}})
-	if dead := letters(t, p); len(dead) != 1 || dead[0].Reason != "OUTPUT_TOO_LARGE" || !dead[0].Omitted || dead[0].Offset != 0 || dead[0].Source.Topic != source {
+	expectValues(t, kafkaValues(env, byTopic), map[string][]string{"DWD": {`{"id":2}`}})
+	if dead := deadLetters(t, p); len(dead) != 1 || dead[0].Reason != "OUTPUT_TOO_LARGE" || !dead[0].Omitted || dead[0].Offset != 0 || dead[0].Source.Topic != source {
 		t.Errorf("got %.200v", dead)
 	}
 }
 
 func TestEveryTableNameGetsATopicOfItsOwn(t *testing.T) {
 	t.Parallel()
-	bed := testbed.New(t)
-	source := bed.CreateTopic("ODS", 1)
+	env := testbed.New(t)
+	source := env.CreateTopic("ODS", 1)
 	want := map[string][]string{}
 	for table, topic := range map[string]string{
 		"商品": "DWD_-u5546-u54C1", "订单": "DWD_-u8BA2-u5355", "-u5546-u54C1": "DWD_-u002Du5546-u002Du54C1",
 		"a b": "DWD_a-u0020b", "a_b": "DWD_a_b",
 	} {
 		want[topic] = []string{fmt.Sprintf(`{"id":%q}`, table)}
-		bed.ProduceValues(source, insert(table, want[topic][0]))
+		env.ProduceValues(source, insert(table, want[topic][0]))
 	}
-	p := bed.Pipeline(`
-sources: [{topic: "{bed}ODS", format: maxwell}]
-routes: [{name: all, kafka: {topic: "{bed}DWD_{table}"}}]`)
+	p := env.Pipeline(`
+sources: [{topic: "{prefix}ODS", format: maxwell}]
+routes: [{name: all, kafka: {topic: "{prefix}DWD_{table}"}}]`)
 	p.Start()
 	p.WaitCaughtUp(source)
-	sameValues(t, kafkaValues(bed, byTopic), want)
+	expectValues(t, kafkaValues(env, byTopic), want)
 }
 
 func TestWrongPipelineFileNamesItsLineAndExitsWith2(t *testing.T) {
 	t.Parallel()
-	bed := testbed.New(t)
+	env := testbed.New(t)
 	// The servers are the test's own, should a file be accepted after all.
-	head := fmt.Sprintf("pipeline: %s\nkafka: {brokers: [%q]}\nredis: {url: %q}\n", bed.Name, bed.Brokers[0], bed.RedisURL)
+	head := fmt.Sprintf("pipeline: %s\nkafka: {brokers: [%q]}\nredis: {url: %q}\n", env.Name, env.Brokers[0], env.RedisURL)
 	const sources = "sources: [{topic: in, format: maxwell}]\n"
 	for _, c := range []struct{ body, line, expected string }{
 		{sources + "rootes: []\n", ":5:", "expected one of pipeline, "},
@@ -111,7 +111,7 @@ func TestWrongPipelineFileNamesItsLineAndExitsWith2(t *testing.T) {
 	} {
 		file := writeFile(t, head+c.body)
 		for _, command := range append([]string{"run"}, testbed.Services...) {
-			got := testbed.Shunt(t, command, "-c", file)
+			got := testbed.RunShunt(t, command, "-c", file)
 			if got.Code != 2 || !strings.Contains(got.Stderr, file+c.line) || !strings.Contains(got.Stderr, c.expected) {
 				t.Errorf("shunt %s on %q: exit %d, %s", command, c.body, got.Code, got.Stderr)
 			}

@@ -13,24 +13,24 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
-func TestGoClient(t *testing.T) {
+func TestGoClientFollowsATapAndKeepsItsOffsets(t *testing.T) {
 	t.Parallel()
 	const client = "github.com/shunt-cdc/shunt/services/clients/go/follow"
-	if imports := output(t, "go", "list", "-f", "{{.Imports}}", client); strings.Contains(imports, "shunt/services") {
+	if imports := runProgram(t, "go", "list", "-f", "{{.Imports}}", client); strings.Contains(imports, "shunt/services") {
 		t.Errorf("a client can import only gen, and this one has %s", imports)
 	}
 	program := filepath.Join(t.TempDir(), "follow")
-	output(t, "go", "build", "-buildvcs=false", "-ldflags=-w", "-o", program, client)
+	runProgram(t, "go", "build", "-buildvcs=false", "-ldflags=-w", "-o", program, client)
 	followsATapAndKeepsItsOffsets(t, testbed.NewProcess(t, "client", program))
 }
 
-func TestPythonClient(t *testing.T) {
+func TestPythonClientFollowsATapAndKeepsItsOffsets(t *testing.T) {
 	testbed.NeedReal(t)
 	t.Parallel()
 	proto, stubs, python := filepath.Join(testbed.Root(t), "proto"), t.TempDir(), installPython(t)
 	files, err := filepath.Glob(filepath.Join(proto, "shunt/*/v1/*.proto"))
 	must(t, err)
-	output(t, python, append([]string{"-m", "grpc_tools.protoc", "-I", proto, "--python_out", stubs, "--pyi_out", stubs, "--grpc_python_out", stubs}, files...)...)
+	runProgram(t, python, append([]string{"-m", "grpc_tools.protoc", "-I", proto, "--python_out", stubs, "--pyi_out", stubs, "--grpc_python_out", stubs}, files...)...)
 	client := testbed.NewProcess(t, "client", python, filepath.Join(testbed.Root(t), "services/clients/python/follow.py"))
 	client.Env = []string{"PYTHONPATH=" + stubs}
 	followsATapAndKeepsItsOffsets(t, client)
@@ -48,20 +48,20 @@ func installPython(t *testing.T) string {
 		fresh, err := os.MkdirTemp(filepath.Dir(venv), "python-new-") //nolint:usetesting // A rename must stay on one file system.
 		must(t, err)
 		defer os.RemoveAll(fresh)
-		output(t, "python3", "-m", "venv", fresh)
-		output(t, filepath.Join(fresh, "bin/python"), "-m", "pip", "install", "--quiet", "-r", filepath.Join(testbed.Root(t), requirements))
+		runProgram(t, "python3", "-m", "venv", fresh)
+		runProgram(t, filepath.Join(fresh, "bin/python"), "-m", "pip", "install", "--quiet", "-r", filepath.Join(testbed.Root(t), requirements))
 		_ = os.Rename(fresh, venv) // It fails if another run came first.
 	}
 	return filepath.Join(venv, "bin/python")
 }
 
 func followsATapAndKeepsItsOffsets(t *testing.T, client *testbed.Process) {
-	bed := testbed.New(t)
-	source := bed.CreateTopic("ODS", 1)
-	p := bed.Pipeline(`
-sources: [{topic: "{bed}ODS", format: json}]
-routes: [{name: all, kafka: {topic: "{bed}DWD"}}]`)
-	p.StartAsOne()
+	env := testbed.New(t)
+	source := env.CreateTopic("ODS", 1)
+	p := env.Pipeline(`
+sources: [{topic: "{prefix}ODS", format: json}]
+routes: [{name: all, kafka: {topic: "{prefix}DWD"}}]`)
+	p.StartInOneProcess()
 	p.Service(testbed.Router).Dial()
 	p.Service(testbed.Keeper).Dial()
 	client.Args = append(client.Args, "--router", p.Service(testbed.Router).Addr, "--keeper", p.Service(testbed.Keeper).Addr, "--route", "all", "--group", "mine")
@@ -71,27 +71,27 @@ routes: [{name: all, kafka: {topic: "{bed}DWD"}}]`)
 	}
 	committed := func(want string) {
 		testbed.Eventually(t, "the client to commit "+want, func() error {
-			if got := bed.Redis.HGet(t.Context(), "offsets:"+source+":mine", "0").Val(); got != want {
+			if got := env.Redis.HGet(t.Context(), "offsets:"+source+":mine", "0").Val(); got != want {
 				return fmt.Errorf("it is at %q", got)
 			}
 			return nil
 		})
 	}
 	start()
-	bed.ProduceValues(source, `{"n":0}`, `{"n":1}`)
+	env.ProduceValues(source, `{"n":0}`, `{"n":1}`)
 	committed("2")
 
 	// The pipeline repeats its records, and the client knows where it was.
 	p.WaitCaughtUp(source)
 	client.Kill()
 	start()
-	shows(t, p.Shunt("offsets", "seek", "--to", "earliest", "--yes", "--wait"), 0, "")
-	bed.ProduceValues(source, `{"n":2}`)
+	expectOutput(t, p.RunShunt("offsets", "seek", "--to", "earliest", "--yes", "--wait"), 0, "")
+	env.ProduceValues(source, `{"n":2}`)
 	committed("3")
 
 	// It learns of a seek of its own group from the next commit.
-	shows(t, p.Shunt("offsets", "seek", "--group", "mine", "--to", "0", "--yes"), 0, "")
-	bed.ProduceValues(source, `{"n":3}`, `{"n":4}`)
+	expectOutput(t, p.RunShunt("offsets", "seek", "--group", "mine", "--to", "0", "--yes"), 0, "")
+	env.ProduceValues(source, `{"n":3}`, `{"n":4}`)
 	committed("5")
 	var want []string
 	for n := range 5 {

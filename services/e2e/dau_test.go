@@ -12,34 +12,34 @@ import (
 )
 
 func dailyActiveUsersAreExactThroughKills(t *testing.T, search *testbed.Search) {
-	bed := testbed.New(t)
-	chain := dau.New(t, bed, search, 1)
-	database, log := bed.Pipeline(dau.Example(t, "database-split", "")), bed.Pipeline(dau.Example(t, "log-split", ""))
-	visits := bed.Pipeline(dau.Example(t, "daily-active-users", search.URL))
-	dimensions, splitter := database.StartAsOne(), log.StartAsOne()
-	database.WaitCaughtUp(chain.Database) // The log is another topic, so nothing else puts it after the dimensions.
+	env := testbed.New(t)
+	traffic := dau.New(t, env, search, 1)
+	database, log := env.Pipeline(dau.Example(t, "database-split", "")), env.Pipeline(dau.Example(t, "log-split", ""))
+	visits := env.Pipeline(dau.Example(t, "daily-active-users", search.URL))
+	dimensions, splitter := database.StartInOneProcess(), log.StartInOneProcess()
+	database.WaitCaughtUp(traffic.Database) // The log is another topic, so nothing else puts it after the dimensions.
 	dimensions.Stop()
 	visits.Start()
 	catchUp := func() {
-		log.WaitCaughtUp(chain.Log)
-		visits.WaitCaughtUp(chain.Pages)
+		log.WaitCaughtUp(traffic.Log)
+		visits.WaitCaughtUp(traffic.Pages)
 	}
 	// Each victim dies with records on their way.
-	strike := func(victim *testbed.Process) {
-		chain.Send(100)
+	killAndRestart := func(victim *testbed.Process) {
+		traffic.Send(100)
 		catchUp()
-		chain.Send(300)
-		log.WaitCaughtUp(chain.Log)
+		traffic.Send(300)
+		log.WaitCaughtUp(traffic.Log)
 		victim.Kill()
-		chain.Send(100)
+		traffic.Send(100)
 		victim.Start()
 	}
 	for _, replica := range visits.Replicas() {
-		strike(replica.Process)
+		killAndRestart(replica.Process)
 	}
-	strike(splitter)
+	killAndRestart(splitter)
 	if search.Server != nil {
-		strike(search.Server.Process)
+		killAndRestart(search.Server.Process)
 		search.Server.WaitReady()
 	}
 	catchUp()
@@ -47,17 +47,17 @@ func dailyActiveUsersAreExactThroughKills(t *testing.T, search *testbed.Search) 
 	// The router dies for certain between claiming keys and their publishing.
 	publisher := visits.Service(testbed.Publisher)
 	claims := func() int64 {
-		return bed.Redis.HLen(t.Context(), "shunt:seen:first-visits:"+visits.Name+":2026-03-02").Val()
+		return env.Redis.HLen(t.Context(), "shunt:seen:first-visits:"+visits.Name+":2026-03-02").Val()
 	}
 	before := claims()
 	publisher.Pause()
-	chain.Send(300)
+	traffic.Send(300)
 	testbed.Eventually(t, "new claims", func() error {
 		if claims() > before {
 			return nil
 		}
 		publisher.Resume() // In case the stream has ended meanwhile.
-		chain.Send(20)
+		traffic.Send(20)
 		return fmt.Errorf("there are still %d", before)
 	})
 	visits.Service(testbed.Router).Kill()
@@ -65,7 +65,7 @@ func dailyActiveUsersAreExactThroughKills(t *testing.T, search *testbed.Search) 
 	visits.Start()
 	catchUp()
 
-	t.Logf("%d documents", chain.Verify())
+	t.Logf("%d documents", traffic.Verify())
 	if dead := visits.DeadLetters(); len(dead) > 0 {
 		t.Errorf("%d dead letters, such as %v", len(dead), dead[0].Headers)
 	}
@@ -73,12 +73,12 @@ func dailyActiveUsersAreExactThroughKills(t *testing.T, search *testbed.Search) 
 
 func TestFirstSeenRepeatsNothingAfterRedisIsWiped(t *testing.T) {
 	t.Parallel()
-	bed := testbed.New(t)
-	source := bed.CreateTopic("ODS", 2)
-	p := bed.Pipeline(`
-sources: [{topic: "{bed}ODS", format: json}]
-routes: [{name: r, first_seen: {key: "{row.k}", time: row.ts, zone: UTC}, kafka: {topic: "{bed}DWD"}}]`)
-	p.StartAsOne()
+	env := testbed.New(t)
+	source := env.CreateTopic("ODS", 2)
+	p := env.Pipeline(`
+sources: [{topic: "{prefix}ODS", format: json}]
+routes: [{name: r, first_seen: {key: "{row.k}", time: row.ts, zone: UTC}, kafka: {topic: "{prefix}DWD"}}]`)
+	p.StartInOneProcess()
 	var want []string
 	// Each round repeats all earlier keys, which an empty Redis would take for new.
 	for round := range 4 {
@@ -90,16 +90,16 @@ routes: [{name: r, first_seen: {key: "{row.k}", time: row.ts, zone: UTC}, kafka:
 			}
 		}
 		if round >= 2 {
-			must(t, bed.Redis.FlushAll(t.Context()).Err())
+			must(t, env.Redis.FlushAll(t.Context()).Err())
 		}
-		bed.Produce(records...)
+		env.Produce(records...)
 		p.WaitCaughtUp(source)
 	}
 	slices.Sort(want)
-	if got := sortedValues(bed.Read(bed.Name + "DWD")); !slices.Equal(got, want) {
+	if got := sortedValues(env.Read(env.Name + "DWD")); !slices.Equal(got, want) {
 		t.Errorf("got %d outputs, want %d: %v", len(got), len(want), got)
 	}
-	for offset, says := range map[int]string{0: "kafka " + bed.Name + "DWD", 25: "first_seen"} {
-		shows(t, p.Shunt("explain", "--at", fmt.Sprint(source, "/1/", offset)), 0, says)
+	for offset, says := range map[int]string{0: "kafka " + env.Name + "DWD", 25: "first_seen"} {
+		expectOutput(t, p.RunShunt("explain", "--at", fmt.Sprint(source, "/1/", offset)), 0, says)
 	}
 }

@@ -19,21 +19,21 @@ import (
 func TestAHangingTransactionEndsOnceShuntHasTheACLs(t *testing.T) {
 	testbed.NeedReal(t)
 	t.Setenv("SHUNT_TEST_TRANSACTION_VERSION", "1")
-	k := startGuardedKafka(t)
+	k := startSecuredKafka(t)
 	for decision, end := range map[string]kgo.TransactionEndTry{"commit": kgo.TryCommit, "abort": kgo.TryAbort} {
 		t.Run(decision, func(t *testing.T) {
-			bed := k.bed(t)
-			setKafkaPassword(t, bed, kadm.ScramSha256, rightSecret)
-			grantKafka(t, bed, documentedKafkaACLs(t)...)
-			grantKafka(t, bed, kafkaACL{"topic", "prefixed", "DWD_", "Read"}, kafkaACL{"topic", "prefixed", "shunt.shop.", "Read"},
+			env := k.connect(t)
+			setKafkaPassword(t, env, kadm.ScramSha256, rightSecret)
+			grantKafka(t, env, documentedKafkaACLs(t)...)
+			grantKafka(t, env, kafkaACL{"topic", "prefixed", "DWD_", "Read"}, kafkaACL{"topic", "prefixed", "shunt.shop.", "Read"},
 				kafkaACL{"topic", "literal", "__consumer_offsets", "Read"})
-			tr := newTrial(t, bed, kafkaLogin(k.certs.Settings(), "scram-sha-256", bed.Name, rightSecret))
-			leaveHanging(t, tr, bed.CreateTopic("DWD_USER", 1), end)
-			tr.run().isHeld("The coordinator's decision was to " + decision)
-			grantKafka(t, bed, kafkaACL{"cluster", "literal", "kafka-cluster", "Alter"})
-			tr.delivers()
-			tr.process.WaitForLog("partition=__consumer_offsets/0")
-			if fact := bed.Read(bed.Name + "DWD_USER")[0]; (fact.Offset == 0) != bool(end) {
+			p := newOneRecordPipeline(t, env, kafkaLogin(k.certs.Settings(), "scram-sha-256", env.Name, rightSecret))
+			leaveHanging(t, p, env.CreateTopic("DWD_USER", 1), end)
+			p.start().expectHeld("The coordinator's decision was to " + decision)
+			grantKafka(t, env, kafkaACL{"cluster", "literal", "kafka-cluster", "Alter"})
+			p.expectDelivered()
+			p.process.WaitForLog("partition=__consumer_offsets/0")
+			if fact := env.Read(env.Name + "DWD_USER")[0]; (fact.Offset == 0) != bool(end) {
 				t.Errorf("the fact is at offset %d", fact.Offset)
 			}
 		})
@@ -41,24 +41,24 @@ func TestAHangingTransactionEndsOnceShuntHasTheACLs(t *testing.T) {
 }
 
 // leaveHanging writes a fact and its mark in a transaction that does not tell the coordinator of their partitions, so they get no markers.
-func leaveHanging(t *testing.T, tr *trial, topic string, end kgo.TransactionEndTry) {
-	ctx, bed, id := t.Context(), tr.bed, kafkaconn.TransactionalID(tr.Name, "gone")
+func leaveHanging(t *testing.T, p *oneRecordPipeline, topic string, end kgo.TransactionEndTry) {
+	ctx, env, id := t.Context(), p.env, kafkaconn.TransactionalID(p.Name, "gone")
 	check := func(err error) {
 		t.Helper()
 		if err != nil {
 			t.Fatal(err)
 		}
 	}
-	_, err := bed.Admin.AlterBrokerConfigs(ctx, []kadm.AlterConfig{{Name: "transaction.partition.verification.enable", Value: new("false")}})
+	_, err := env.Admin.AlterBrokerConfigs(ctx, []kadm.AlterConfig{{Name: "transaction.partition.verification.enable", Value: new("false")}})
 	check(err)
 	// Later versions of the requests tell the coordinator by themselves.
-	client := bed.Client(kgo.TransactionalID(id), kgo.TransactionTimeout(testbed.Patience), kgo.MaxVersions(kversion.V3_7_0()))
+	client := env.Client(kgo.TransactionalID(id), kgo.TransactionTimeout(testbed.Patience), kgo.MaxVersions(kversion.V3_7_0()))
 	check(client.BeginTransaction())
-	first, err := client.ProduceSync(ctx, &kgo.Record{Topic: bed.CreateTopic("OTHER", 1), Value: []byte("x")}).First()
+	first, err := client.ProduceSync(ctx, &kgo.Record{Topic: env.CreateTopic("OTHER", 1), Value: []byte("x")}).First()
 	check(err)
 	testbed.Eventually(t, "the broker to take the fact", func() error {
 		resp, err := (&kmsg.ProduceRequest{TransactionID: &id, Topics: []kmsg.ProduceRequestTopic{{
-			Topic: topic, Partitions: []kmsg.ProduceRequestTopicPartition{{Records: transactionalBatch(first.ProducerID, first.ProducerEpoch)}},
+			Topic: topic, Partitions: []kmsg.ProduceRequestTopicPartition{{Records: transactionalRecordBatch(first.ProducerID, first.ProducerEpoch)}},
 		}}}).RequestWith(ctx, client.SeedBrokers()[0])
 		if err != nil {
 			return err
@@ -67,8 +67,8 @@ func leaveHanging(t *testing.T, tr *trial, topic string, end kgo.TransactionEndT
 	})
 	testbed.Eventually(t, "the broker to take the mark", func() error {
 		resp, err := (&kmsg.TxnOffsetCommitRequest{
-			TransactionalID: id, ProducerID: first.ProducerID, ProducerEpoch: first.ProducerEpoch, Group: tr.Name, Generation: -1,
-			Topics: []kmsg.TxnOffsetCommitRequestTopic{{Topic: tr.source, Partitions: []kmsg.TxnOffsetCommitRequestTopicPartition{
+			TransactionalID: id, ProducerID: first.ProducerID, ProducerEpoch: first.ProducerEpoch, Group: p.Name, Generation: -1,
+			Topics: []kmsg.TxnOffsetCommitRequestTopic{{Topic: p.source, Partitions: []kmsg.TxnOffsetCommitRequestTopicPartition{
 				{Offset: 1, LeaderEpoch: -1, Metadata: new("shunt:1:1:1")},
 			}}},
 		}).RequestWith(ctx, client)
@@ -80,7 +80,7 @@ func leaveHanging(t *testing.T, tr *trial, topic string, end kgo.TransactionEndT
 	check(client.EndTransaction(ctx, end))
 }
 
-func transactionalBatch(producer int64, epoch int16) []byte {
+func transactionalRecordBatch(producer int64, epoch int16) []byte {
 	const transactional, lengthEnd, checksumEnd = 0x10, 12, 21
 	record := kmsg.Record{Value: []byte(`{"id":1}`)}
 	record.Length = int32(len(record.AppendTo(nil)) - 1)

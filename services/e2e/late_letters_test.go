@@ -13,9 +13,9 @@ import (
 // withDimension is a pipeline whose second route has further settings.
 func withDimension(settings string) string {
 	return `
-sources: [{topic: "{bed}ODS", format: maxwell}]
+sources: [{topic: "{prefix}ODS", format: maxwell}]
 routes:
-  - {name: facts, kafka: {topic: "{bed}DWD"}}
+  - {name: facts, kafka: {topic: "{prefix}DWD"}}
 ` + settings
 }
 
@@ -23,7 +23,7 @@ func awaitLetters(t *testing.T, p *testbed.Pipeline, want ...string) {
 	t.Helper()
 	testbed.Eventually(t, "the dead letters", func() error {
 		var got []string
-		for _, l := range letters(t, p) {
+		for _, l := range deadLetters(t, p) {
 			got = append(got, fmt.Sprint(l.Offset, " ", l.Route, " ", l.OnlySinks))
 		}
 		if !slices.Equal(got, want) {
@@ -35,17 +35,17 @@ func awaitLetters(t *testing.T, p *testbed.Pipeline, want ...string) {
 
 func TestRowsThatFailInASeekOfRedisGetOneLetterEach(t *testing.T) {
 	t.Parallel()
-	bed := testbed.New(t)
-	source, p := bed.CreateTopic("ODS", 1), bed.Pipeline(withDimension(""))
-	bed.ProduceValues(source, insert("t", `{"id":1,"code":"a"}`), insert("t", `{"id":2}`), "unreadable")
-	run := p.StartAsOne()
+	env := testbed.New(t)
+	source, p := env.CreateTopic("ODS", 1), env.Pipeline(withDimension(""))
+	env.ProduceValues(source, insert("t", `{"id":1,"code":"a"}`), insert("t", `{"id":2}`), "unreadable")
+	run := p.StartInOneProcess()
 	p.WaitCaughtUp(source)
 
-	const route = `  - {name: added, redis: {key: "DIM:T:{row.code}"}, kafka: {topic: "{bed}DWD_ADDED"}}`
+	const route = `  - {name: added, redis: {key: "DIM:T:{row.code}"}, kafka: {topic: "{prefix}DWD_ADDED"}}`
 	p.Write(withDimension(route))
 	run.WaitForLog("routes reloaded")
 	seek := func() {
-		shows(t, p.Shunt("offsets", "seek", "--to", "earliest", "--sinks", "redis", "--yes", "--wait"), 0, "100%")
+		expectOutput(t, p.RunShunt("offsets", "seek", "--to", "earliest", "--sinks", "redis", "--yes", "--wait"), 0, "100%")
 	}
 	want := []string{"2  []", "1 added [redis]"}
 	seek()
@@ -53,16 +53,16 @@ func TestRowsThatFailInASeekOfRedisGetOneLetterEach(t *testing.T) {
 
 	// Reading the records yet again adds no letter.
 	seek()
-	wipe(t, bed)
+	wipeRedis(t, env)
 	p.WaitCaughtUp(source)
 	awaitLetters(t, p, want...)
 
 	// The replay is for Redis alone, as the seek was.
 	p.Write(withDimension(strings.Replace(route, "{row.code}", "{pk}", 1)))
 	run.WaitForLog("generation=3")
-	shows(t, p.Shunt("dead", "replay", "--route", "added"), 0, "wrote 1 output")
-	awaitRows(t, bed, map[string]string{"DIM:T:a": `{"id":1,"code":"a"}`, "DIM:T:2": `{"id":2}`})
-	if facts := kafkaValues(bed, byTopic); len(facts["DWD"]) != 2 || len(facts["DWD_ADDED"]) > 0 {
+	expectOutput(t, p.RunShunt("dead", "replay", "--route", "added"), 0, "wrote 1 output")
+	awaitRows(t, env, map[string]string{"DIM:T:a": `{"id":1,"code":"a"}`, "DIM:T:2": `{"id":2}`})
+	if facts := kafkaValues(env, byTopic); len(facts["DWD"]) != 2 || len(facts["DWD_ADDED"]) > 0 {
 		t.Errorf("the facts are %v", facts)
 	}
 
@@ -73,12 +73,12 @@ func TestRowsThatFailInASeekOfRedisGetOneLetterEach(t *testing.T) {
 	awaitLetters(t, p, append(want, "1 added [redis]")...)
 }
 
-func TestARowWhoseLetterWasNeverCommittedIsNotLostByAMend(t *testing.T) {
+func TestARowWhoseLetterWasNeverCommittedIsNotLostWhenItsRouteIsFixed(t *testing.T) {
 	t.Parallel()
-	for name, c := range map[string]struct{ key, want string }{"mended": {"{pk}", "1 rows [redis]"}, "not mended": {"{row.code}", "1 rows []"}} {
+	for name, c := range map[string]struct{ key, want string }{"fixed": {"{pk}", "1 rows [redis]"}, "not fixed": {"{row.code}", "1 rows []"}} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			bed, search := testbed.New(t), &testbed.FakeSearch{}
+			env, search := testbed.New(t), &testbed.FakeSearch{}
 			server := httptest.NewServer(search)
 			t.Cleanup(server.Close)
 			// The broker refuses a topic with more replicas than brokers, so no transaction commits.
@@ -86,30 +86,30 @@ func TestARowWhoseLetterWasNeverCommittedIsNotLostByAMend(t *testing.T) {
 				return fmt.Sprintf("opensearch: {url: %q}", server.URL) + withDimension(fmt.Sprintf(`
   - {name: rows, merge: true, redis: {key: "DIM:T:%[1]s"}}
   - {name: documents, tables: [t], opensearch: {index: t, id: "%[1]s"}}
-  - {name: blocked, kafka: {topic: "{bed}BLOCKED", replicas: %[2]d}}`, key, replicas))
+  - {name: blocked, kafka: {topic: "{prefix}BLOCKED", replicas: %[2]d}}`, key, replicas))
 			}
-			source, p := bed.CreateTopic("ODS", 1), bed.Pipeline(text("{row.code}", 9))
-			bed.ProduceValues(source, insert("u", `{"id":1,"code":"a"}`), insert("t", `{"id":2}`), insert("t", `{"id":3,"code":"3"}`))
-			run := p.StartAsOne()
+			source, p := env.CreateTopic("ODS", 1), env.Pipeline(text("{row.code}", 9))
+			env.ProduceValues(source, insert("u", `{"id":1,"code":"a"}`), insert("t", `{"id":2}`), insert("t", `{"id":3,"code":"3"}`))
+			run := p.StartInOneProcess()
 			run.WaitForLog("INVALID_REPLICATION_FACTOR")
-			awaitRows(t, bed, map[string]string{"DIM:T:a": `{"id":1,"code":"a"}`, "DIM:T:3": `{"id":3,"code":"3"}`})
+			awaitRows(t, env, map[string]string{"DIM:T:a": `{"id":1,"code":"a"}`, "DIM:T:3": `{"id":3,"code":"3"}`})
 			run.Kill()
 
 			p.Write(text(c.key, 1))
 			run.Start()
 			p.WaitCaughtUp(source)
-			if name != "mended" {
+			if name != "fixed" {
 				awaitLetters(t, p, c.want, "1 documents []")
 				return
 			}
 			awaitLetters(t, p, c.want)
-			shows(t, p.Shunt("dead", "replay", "--all"), 0, "wrote 1 output")
-			row, documents := bed.Redis.Get(t.Context(), "DIM:T:2").Val(), search.Documents("t")
-			if facts := len(bed.Read(bed.Name + "DWD")); row != `{"id":2}` || documents["t/2"] != row || facts != 3 {
+			expectOutput(t, p.RunShunt("dead", "replay", "--all"), 0, "wrote 1 output")
+			row, documents := env.Redis.Get(t.Context(), "DIM:T:2").Val(), search.Documents("t")
+			if facts := len(env.Read(env.Name + "DWD")); row != `{"id":2}` || documents["t/2"] != row || facts != 3 {
 				t.Errorf("the row is %q, the documents are %v, and there are %d facts", row, documents, facts)
 			}
 			testbed.Eventually(t, "the outbox to empty", func() error {
-				if left := bed.Redis.Keys(t.Context(), "shunt:outbox:*").Val(); len(left) > 0 {
+				if left := env.Redis.Keys(t.Context(), "shunt:outbox:*").Val(); len(left) > 0 {
 					return fmt.Errorf("%v are left", left)
 				}
 				return nil

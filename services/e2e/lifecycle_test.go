@@ -52,9 +52,9 @@ func TestSIGTERMDrainsWithNothingAbortedOrRepeated(t *testing.T) {
 	r.verify()
 
 	// An aborted transaction leaves records that only a read_uncommitted reader sees.
-	topic := r.bed.Name + "DWD_ORDER_INFO_I"
-	committed := r.bed.Read(topic)
-	client := r.bed.Client(kgo.ConsumeTopics(topic), kgo.FetchIsolationLevel(kgo.ReadUncommitted()))
+	topic := r.env.Name + "DWD_ORDER_INFO_I"
+	committed := r.env.Read(topic)
+	client := r.env.Client(kgo.ConsumeTopics(topic), kgo.FetchIsolationLevel(kgo.ReadUncommitted()))
 	for len(committed) > 0 {
 		fetches := client.PollRecords(t.Context(), len(committed))
 		must(t, fetches.Err())
@@ -90,10 +90,10 @@ func TestServicesStartInAnyOrder(t *testing.T) {
 	}
 }
 
-func TestOneProcessAndFourCarryOnFromEachOther(t *testing.T) {
+func TestFourProcessesResumeWhereOneProcessStopped(t *testing.T) {
 	t.Parallel()
 	r := newShopRun(t, 2)
-	all := r.StartAsOne()
+	all := r.StartInOneProcess()
 	r.underLoad(func() {
 		r.waitForFlow()
 		if code := all.Stop(); code != 0 {
@@ -105,7 +105,7 @@ func TestOneProcessAndFourCarryOnFromEachOther(t *testing.T) {
 	r.verify()
 }
 
-func TestEachServiceAnswersHealthAndReflection(t *testing.T) {
+func TestEachServiceServesHealthAndReflection(t *testing.T) {
 	t.Parallel()
 	r := newShopRun(t, 1)
 	r.Start()

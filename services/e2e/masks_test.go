@@ -8,25 +8,25 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
-func TestRowThatCannotBeMaskedOrJudgedIsOnlyADeadLetter(t *testing.T) {
+func TestRowWhoseMaskOrConditionFailsIsOnlyADeadLetter(t *testing.T) {
 	t.Parallel()
-	bed := testbed.New(t)
-	source := bed.CreateTopic("ODS", 1)
+	env := testbed.New(t)
+	source := env.CreateTopic("ODS", 1)
 	const cut = `{"id":1,"level":9,"info":"{\"tel\":\"SECRET\",\"n\":\"cut"}`
-	bed.ProduceValues(source, insert("users", cut), insert("orders", cut),
+	env.ProduceValues(source, insert("users", cut), insert("orders", cut),
 		insert("users", `{"id":2,"info":"{\"tel\":\"SECRET\"}"}`), insert("users", `{"id":3,"level":1}`))
-	p := bed.Pipeline(`
-sources: [{topic: "{bed}ODS", format: maxwell}]
+	p := env.Pipeline(`
+sources: [{topic: "{prefix}ODS", format: maxwell}]
 routes:
-  - {name: vip, tables: [users], when: row.level > 3, mask: {info.tel: {keep_last: 0, optional: true}}, kafka: {topic: "{bed}DWD_VIP"}}
-  - {name: rest, tables: [users], unless: [vip], kafka: {topic: "{bed}DWD_REST"}}
-  - {name: orders, tables: [orders], drop: [info.tel], kafka: {topic: "{bed}DWD_ORDERS"}}`)
-	p.StartAsOne()
+  - {name: vip, tables: [users], when: row.level > 3, mask: {info.tel: {keep_last: 0, optional: true}}, kafka: {topic: "{prefix}DWD_VIP"}}
+  - {name: rest, tables: [users], unless: [vip], kafka: {topic: "{prefix}DWD_REST"}}
+  - {name: orders, tables: [orders], drop: [info.tel], kafka: {topic: "{prefix}DWD_ORDERS"}}`)
+	p.StartInOneProcess()
 	p.WaitCaughtUp(source)
 
-	sameValues(t, kafkaValues(bed, byTopic), map[string][]string{"DWD_REST": {`{"id":3,"level":1}`}})
+	expectValues(t, kafkaValues(env, byTopic), map[string][]string{"DWD_REST": {`{"id":3,"level":1}`}})
 	var got []string
-	for _, l := range letters(t, p) {
+	for _, l := range deadLetters(t, p) {
 		got = append(got, fmt.Sprintf("%d %s %s", l.Offset, l.Route, l.Reason))
 		if !l.Omitted || strings.Contains(l.Detail+string(l.Value), "SECRET") {
 			t.Errorf("the letter shows its record: %v", l)

@@ -3,9 +3,6 @@ package e2e
 import (
 	"errors"
 	"fmt"
-	"io"
-	"net/http"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
@@ -17,27 +14,6 @@ import (
 
 	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
-
-// httpBody returns the body of a 200 response.
-func httpBody(url string) (string, error) {
-	resp, err := http.Get(url)
-	if err != nil {
-		return "", err
-	}
-	defer resp.Body.Close()
-	body, err := io.ReadAll(resp.Body)
-	if err == nil && resp.StatusCode != http.StatusOK {
-		err = fmt.Errorf("%s: %.300s", resp.Status, body)
-	}
-	return string(body), err
-}
-
-func projectFile(t *testing.T, path string) string {
-	t.Helper()
-	text, err := os.ReadFile(filepath.Join(testbed.Root(t), path))
-	must(t, err)
-	return string(text)
-}
 
 // awaitMetrics waits until each series has its value, summed over the labels that it
 // doesn't name, as in `shunt_router_outputs_total sink="kafka"`. It returns each service's page.
@@ -72,7 +48,7 @@ func awaitMetrics(t *testing.T, p *testbed.Pipeline, want map[string]float64) (p
 // oddMessages are a dead letter, a row that no route takes and a control message.
 var oddMessages = []string{`{"broken`, insert("stray_table", `{"id":1}`), `{"database":"shop","table":"t","type":"table-create","ts":1,"sql":"x"}`}
 
-func TestEveryMetricThatIsNamedExistsAndCountsRight(t *testing.T) {
+func TestEveryDocumentedMetricExistsAndCountsCorrectly(t *testing.T) {
 	t.Parallel()
 	r := newShopRun(t, 2)
 	// A counter has no series until it counts, so one route repeats a row and misses a lookup.
@@ -81,12 +57,12 @@ func TestEveryMetricThatIsNamedExistsAndCountsRight(t *testing.T) {
     first_seen: {key: "{row.id}", time: row.ts, zone: UTC}
     lookup: {user: "NOBODY:{row.id}"}
     add: {name: user.name}
-    kafka: {topic: "{bed}VISITS"}`)
+    kafka: {topic: "{prefix}VISITS"}`)
 	r.Start()
 	r.send(500)
 	visit := insert("visit", `{"id":1,"ts":1772380800000}`)
-	r.bed.ProduceValues(r.source, visit, visit)
-	r.bed.ProduceValues(r.source, oddMessages...)
+	r.env.ProduceValues(r.source, visit, visit)
+	r.env.ProduceValues(r.source, oddMessages...)
 	var dimensions float64
 	for _, m := range r.sent {
 		if m.Dimension {
@@ -153,21 +129,21 @@ func TestMetricsShowHeldFlowRebuildsAndHalts(t *testing.T) {
 	r.WaitCaughtUp(r.source)
 
 	// Without its mark Redis is rebuilt, and without the sets that is held.
-	must(t, r.bed.Redis.Del(t.Context(), "shunt:mark:"+r.source+":0:"+r.Name, "FACT:TABLES", "DIM:TABLES").Err())
+	must(t, r.env.Redis.Del(t.Context(), "shunt:mark:"+r.source+":0:"+r.Name, "FACT:TABLES", "DIM:TABLES").Err())
 	awaitMetrics(t, r.Pipeline, map[string]float64{"shunt_ingest_held": 1, "shunt_ingest_lag_records": 100, `shunt_keeper_moves_total cause="rebuild"`: 1})
-	must(t, r.bed.Redis.SAdd(t.Context(), "FACT:TABLES", "any").Err())
-	must(t, r.bed.Redis.SAdd(t.Context(), "DIM:TABLES", "any").Err())
+	must(t, r.env.Redis.SAdd(t.Context(), "FACT:TABLES", "any").Err())
+	must(t, r.env.Redis.SAdd(t.Context(), "DIM:TABLES", "any").Err())
 	awaitMetrics(t, r.Pipeline, map[string]float64{"shunt_ingest_held": 0, "shunt_ingest_lag_records": 0, "shunt_ingest_halted": 0})
 
 	r.WaitCaughtUp(r.source)
-	must(t, r.bed.Redis.HSet(t.Context(), r.OffsetsKey(r.source), "0", "5000").Err())
+	must(t, r.env.Redis.HSet(t.Context(), r.OffsetsKey(r.source), "0", "5000").Err())
 	pages := awaitMetrics(t, r.Pipeline, map[string]float64{"shunt_ingest_halted": 1})
 	if strings.Contains(strings.Join(pages, ""), "shunt_ingest_lag_records{") {
 		t.Error("an offset past the end has no lag, but one is reported")
 	}
 }
 
-func TestProfilesAreOnRequestAndHealthIsOfOneService(t *testing.T) {
+func TestProfilingIsOptInAndHealthIsPerService(t *testing.T) {
 	t.Parallel()
 	p := testbed.New(t).Pipeline(shopPipeline + "services: {router: {pprof: true}}")
 	router, keeper := p.Service(testbed.Router), p.Service(testbed.Keeper)
@@ -178,11 +154,11 @@ func TestProfilesAreOnRequestAndHealthIsOfOneService(t *testing.T) {
 	}
 	_, err := httpBody("http://" + router.HTTP + "/debug/pprof/heap")
 	must(t, err)
-	shows(t, p.Shunt("health", "--url", "http://"+keeper.HTTP+"/debug/pprof/heap"), 1, "404")
-	shows(t, p.Shunt("health", "--url", "http://"+keeper.HTTP+"/healthz"), 0, "")
-	shows(t, p.Shunt("health", "router"), 0, "")
-	shows(t, p.Shunt("health"), 1, "no ingest answers")
-	shows(t, p.Shunt("health", "rooter"), 2, "rooter")
+	expectOutput(t, p.RunShunt("health", "--url", "http://"+keeper.HTTP+"/debug/pprof/heap"), 1, "404")
+	expectOutput(t, p.RunShunt("health", "--url", "http://"+keeper.HTTP+"/healthz"), 0, "")
+	expectOutput(t, p.RunShunt("health", "router"), 0, "")
+	expectOutput(t, p.RunShunt("health"), 1, "no ingest answers")
+	expectOutput(t, p.RunShunt("health", "rooter"), 2, "rooter")
 }
 
 func TestAlertsFireWhenTheyShould(t *testing.T) {

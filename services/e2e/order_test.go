@@ -16,7 +16,7 @@ import (
 
 // keyedSource is a table whose changes are partitioned by primary key, as Maxwell's can be.
 type keyedSource struct {
-	bed        *testbed.Bed
+	env        *testbed.Bed
 	topic      string
 	partitions int
 	// at is the timestamp of the next changes. The zero value stands for the present.
@@ -26,8 +26,8 @@ type keyedSource struct {
 	rows map[string]string
 }
 
-func newKeyedSource(bed *testbed.Bed, partitions int) *keyedSource {
-	return &keyedSource{bed: bed, topic: bed.CreateTopic("ODS", int32(partitions)), partitions: partitions, rows: map[string]string{}}
+func newKeyedSource(env *testbed.Bed, partitions int) *keyedSource {
+	return &keyedSource{env: env, topic: env.CreateTopic("ODS", int32(partitions)), partitions: partitions, rows: map[string]string{}}
 }
 
 // change gives row id a version, or deletes the row for none. formerID is the id that the row had.
@@ -48,7 +48,7 @@ func (s *keyedSource) change(formerID, id int, version string) {
 
 // flush writes the pending changes, and lets more than a second pass.
 func (s *keyedSource) flush() {
-	s.bed.Produce(s.pending...)
+	s.env.Produce(s.pending...)
 	if s.pending = nil; s.at.IsZero() {
 		time.Sleep(1100 * time.Millisecond)
 	} else {
@@ -63,10 +63,10 @@ func (s *keyedSource) growAndChange() {
 	// Facts between the rows make partition 0 the longest, so that a reader gets to its end last.
 	for id := range keyedRows {
 		s.change(id, id, "first")
-		s.pending = append(s.pending, &kgo.Record{Topic: s.topic, Timestamp: s.at, Value: []byte(insert("other", fmt.Sprintf(`{"pad":"%x"}`, testbed.Noise(id, 1500))))})
+		s.pending = append(s.pending, &kgo.Record{Topic: s.topic, Timestamp: s.at, Value: []byte(insert("other", fmt.Sprintf(`{"pad":"%x"}`, testbed.RandomBytes(id, 1500))))})
 	}
 	s.flush()
-	s.bed.GrowTopic(s.topic, 4)
+	s.env.GrowTopic(s.topic, 4)
 	s.partitions = 4
 	for id := range keyedRows {
 		s.change(id, id, []string{"second", "second", ""}[id%3])
@@ -91,7 +91,7 @@ func (s *keyedSource) moveKeys() {
 }
 
 const keyedPipeline = `
-sources: [{topic: "{bed}ODS", format: maxwell}]
+sources: [{topic: "{prefix}ODS", format: maxwell}]
 routes: [{name: rows, tables: [t], redis: {key: "DIM:T:{pk}"}%s}]
 `
 
@@ -104,20 +104,20 @@ func TestChangesInDifferentPartitionsEndInTheOrderOfTime(t *testing.T) {
 		for _, replicas := range []int{1, 2} {
 			t.Run(fmt.Sprintf("%s, %d ingests", name, replicas), func(t *testing.T) {
 				t.Parallel()
-				bed := testbed.New(t)
-				source := newKeyedSource(bed, c.partitions)
-				p := bed.Replicated(replicas, fmt.Sprintf(keyedPipeline, ""))
+				env := testbed.New(t)
+				source := newKeyedSource(env, c.partitions)
+				p := env.ReplicatedPipeline(replicas, fmt.Sprintf(keyedPipeline, ""))
 				c.write(source)
 				check := func() {
 					t.Helper()
 					p.WaitCaughtUp(source.topic)
-					awaitRows(t, bed, source.rows)
+					awaitRows(t, env, source.rows)
 				}
 				p.Start()
 				check()
-				wipe(t, bed)
+				wipeRedis(t, env)
 				check()
-				shows(t, p.Shunt("offsets", "seek", "--to", "earliest", "--sinks", "redis", "--yes", "--wait"), 0, "100%")
+				expectOutput(t, p.RunShunt("offsets", "seek", "--to", "earliest", "--sinks", "redis", "--yes", "--wait"), 0, "100%")
 				check()
 			})
 		}
@@ -126,15 +126,15 @@ func TestChangesInDifferentPartitionsEndInTheOrderOfTime(t *testing.T) {
 
 func TestStampsLeaveRedisOnceThePipelineHasCaughtUp(t *testing.T) {
 	t.Parallel()
-	bed := testbed.New(t)
-	source := newKeyedSource(bed, 4)
+	env := testbed.New(t)
+	source := newKeyedSource(env, 4)
 	source.at = time.Now().Add(-time.Hour)
 	source.moveKeys()
-	p := bed.Replicated(2, fmt.Sprintf(keyedPipeline, ""))
+	p := env.ReplicatedPipeline(2, fmt.Sprintf(keyedPipeline, ""))
 	p.Start()
 	p.WaitCaughtUp(source.topic)
-	stamps := func() []string { return bed.Redis.Keys(t.Context(), "shunt:stamps*").Val() }
-	if !bed.Redis.HExists(t.Context(), "shunt:order:redis:"+p.Name, "newest-0").Val() {
+	stamps := func() []string { return env.Redis.Keys(t.Context(), "shunt:stamps*").Val() }
+	if !env.Redis.HExists(t.Context(), "shunt:order:redis:"+p.Name, "newest-0").Val() {
 		t.Fatal("the backlog left no stamps")
 	}
 	testbed.Eventually(t, "the stamps to go", func() error {
@@ -147,106 +147,106 @@ func TestStampsLeaveRedisOnceThePipelineHasCaughtUp(t *testing.T) {
 
 // documentsEndInTheOrderOfTime is a part of TestOpenSearch.
 func documentsEndInTheOrderOfTime(t *testing.T, search *testbed.Search) {
-	bed := testbed.New(t)
-	source := newKeyedSource(bed, 1)
+	env := testbed.New(t)
+	source := newKeyedSource(env, 1)
 	source.at = time.Now().Add(-time.Hour)
 	source.growAndChange()
 	source.moveKeys()
-	p := bed.Replicated(2, fmt.Sprintf("opensearch: {url: %q}"+keyedPipeline, search.URL, `, opensearch: {index: "{bed}t"}`))
+	p := env.ReplicatedPipeline(2, fmt.Sprintf("opensearch: {url: %q}"+keyedPipeline, search.URL, `, opensearch: {index: "{prefix}t"}`))
 	p.Start()
 	p.WaitCaughtUp(source.topic)
 	want := map[string]string{}
 	for key, row := range source.rows {
-		want[strings.Replace(key, "DIM:T:", bed.Name+"t/", 1)] = row
+		want[strings.Replace(key, "DIM:T:", env.Name+"t/", 1)] = row
 	}
-	if got := search.Documents(t, bed.Name); !maps.Equal(got, want) {
+	if got := search.Documents(t, env.Name); !maps.Equal(got, want) {
 		t.Errorf("the %d documents are not the %d that the table has", len(got), len(want))
 	}
 }
 
-func TestARebuildRevivesNoRowWhoseTimeToLiveHasRunOut(t *testing.T) {
+func TestARebuildDoesNotRestoreExpiredRows(t *testing.T) {
 	t.Parallel()
-	bed := testbed.New(t)
-	source := newKeyedSource(bed, 1)
+	env := testbed.New(t)
+	source := newKeyedSource(env, 1)
 	for id, ago := range []time.Duration{90 * time.Minute, 40 * time.Minute} {
 		source.at = time.Now().Add(-ago)
 		source.change(id, id, "v")
 		source.flush()
 	}
-	p := bed.Pipeline(strings.Replace(fmt.Sprintf(keyedPipeline, ""), `{pk}"`, `{pk}", ttl: 1h`, 1))
-	p.StartAsOne()
+	p := env.Pipeline(strings.Replace(fmt.Sprintf(keyedPipeline, ""), `{pk}"`, `{pk}", ttl: 1h`, 1))
+	p.StartInOneProcess()
 	p.WaitCaughtUp(source.topic)
-	wipe(t, bed)
+	wipeRedis(t, env)
 	p.WaitCaughtUp(source.topic)
-	if expired, left := bed.Redis.Exists(t.Context(), "DIM:T:0").Val(), bed.Redis.TTL(t.Context(), "DIM:T:1").Val(); expired > 0 || left <= 0 || left > 20*time.Minute {
+	if expired, left := env.Redis.Exists(t.Context(), "DIM:T:0").Val(), env.Redis.TTL(t.Context(), "DIM:T:1").Val(); expired > 0 || left <= 0 || left > 20*time.Minute {
 		t.Errorf("%d expired rows are back, and the other has %s left", expired, left)
 	}
 }
 
 // aDocumentKeepsItsLatestChangeThroughAWipe is a part of TestOpenSearch.
 func aDocumentKeepsItsLatestChangeThroughAWipe(t *testing.T, search *testbed.Search) {
-	bed := testbed.New(t)
-	source := bed.CreateTopic("ODS", 2)
-	n := &numbered{t: t, bed: bed, source: source, Pipeline: bed.Pipeline(searchPipeline(search, "maxwell", ""))}
-	n.add(0, 1, time.Hour)
-	run := n.StartAsOne()
+	env := testbed.New(t)
+	source := env.CreateTopic("ODS", 2)
+	n := &numberedRun{t: t, env: env, source: source, Pipeline: env.Pipeline(searchPipeline(search, "maxwell", ""))}
+	n.addRows(0, 1, time.Hour)
+	run := n.StartInOneProcess()
 	n.WaitCaughtUp(source)
 	n.haltFirstPartition()
 	version := func(partition int32, v string, ago time.Duration) *kgo.Record {
 		return &kgo.Record{Topic: source, Partition: partition, Timestamp: time.Now().Add(-ago), Value: []byte(insert("t", `{"id":7,"v":"`+v+`"}`))}
 	}
-	bed.Produce(version(0, "old", time.Minute), version(1, "new", 0))
-	n.await("the new version", func(s overview.Snapshot) bool {
+	env.Produce(version(0, "old", time.Minute), version(1, "new", 0))
+	n.awaitStatus("the new version", func(s overview.Snapshot) bool {
 		return len(s.Partitions) == 2 && s.Partitions[1].Offset != nil && *s.Partitions[1].Offset == 1
 	})
 	run.Stop()
-	wipe(t, bed)
+	wipeRedis(t, env)
 	run.Start()
 	n.WaitCaughtUp(source)
-	if got := search.Documents(t, bed.Name)[bed.Name+"t/7"]; !strings.Contains(got, "new") {
+	if got := search.Documents(t, env.Name)[env.Name+"t/7"]; !strings.Contains(got, "new") {
 		t.Errorf("the document is %s", got)
 	}
 }
 
-func (n *numbered) haltFirstPartition() {
+func (n *numberedRun) haltFirstPartition() {
 	n.t.Helper()
 	n.setHash("x")
-	n.await("the halt", func(s overview.Snapshot) bool { return len(s.Partitions) > 0 && s.Partitions[0].Halt != nil })
+	n.awaitStatus("the halt", func(s overview.Snapshot) bool { return len(s.Partitions) > 0 && s.Partitions[0].Halt != nil })
 }
 
-func TestPartitionsWaitForAHaltedOneOnceRedisHasAllTheStampsItMay(t *testing.T) {
+func TestPartitionsWaitForAHaltedPartitionAtMaxStamps(t *testing.T) {
 	t.Parallel()
-	bed := testbed.New(t)
-	source := bed.CreateTopic("ODS", 2)
-	n := &numbered{t: t, bed: bed, source: source, Pipeline: bed.Pipeline("redis: {max_stamps: 100}" + numberedPipeline)}
-	n.add(0, 1, 0)
-	run := n.StartAsOne()
+	env := testbed.New(t)
+	source := env.CreateTopic("ODS", 2)
+	n := &numberedRun{t: t, env: env, source: source, Pipeline: env.Pipeline("redis: {max_stamps: 100}" + numberedPipeline)}
+	n.addRows(0, 1, 0)
+	run := n.StartInOneProcess()
 	n.WaitCaughtUp(source)
 	n.haltFirstPartition()
-	n.add(1, 150, 0)
+	n.addRows(1, 150, 0)
 	run.WaitForLog("raise redis.max_stamps")
 	// A fetch that was under way still brings its records.
 	testbed.Eventually(t, "the other partition to wait", func() error {
-		n.add(1, 1, 0)
+		n.addRows(1, 1, 0)
 		if s := n.status(); s.LagRecords < 30 {
 			return errors.New("it is read")
 		}
 		return nil
 	})
-	shows(t, n.Shunt("status"), 1, "wait for "+source+"/0")
+	expectOutput(t, n.RunShunt("status"), 1, "wait for "+source+"/0")
 	n.setHash(1)
-	n.expect(n.next, n.next)
+	n.expectCounts(n.next, n.next)
 }
 
 func TestABacklogWithMoreKeysThanStampsEndsInOrder(t *testing.T) {
 	t.Parallel()
-	bed := testbed.New(t)
-	source := newKeyedSource(bed, 1)
+	env := testbed.New(t)
+	source := newKeyedSource(env, 1)
 	source.at = time.Now().Add(-time.Hour)
 	source.growAndChange()
 	source.moveKeys()
-	p := bed.Replicated(2, "redis: {max_stamps: 10}"+fmt.Sprintf(keyedPipeline, ""))
+	p := env.ReplicatedPipeline(2, "redis: {max_stamps: 10}"+fmt.Sprintf(keyedPipeline, ""))
 	p.Start()
 	p.WaitCaughtUp(source.topic)
-	awaitRows(t, bed, source.rows)
+	awaitRows(t, env, source.rows)
 }

@@ -22,20 +22,20 @@ func editedCopy(t *testing.T, p *testbed.Pipeline, oldNew ...string) string {
 }
 
 func TestCommandsOfAnotherPipelineOrGroupAreRefused(t *testing.T) {
-	m := newMending(t, `
-kafka: {group: "{bed}商店"}
-sources: [{topic: "{bed}ODS", format: maxwell}]
-routes: [{name: theirs, `+mistake+`kafka: {topic: "{bed}DWD"}}]`)
-	m.bed.ProduceValues(m.source, insert("t", `{"id":1}`))
-	m.StartAsOne()
+	m := newMisconfiguredRun(t, `
+kafka: {group: "{prefix}商店"}
+sources: [{topic: "{prefix}ODS", format: maxwell}]
+routes: [{name: theirs, `+mistake+`kafka: {topic: "{prefix}DWD"}}]`)
+	m.env.ProduceValues(m.source, insert("t", `{"id":1}`))
+	m.StartInOneProcess()
 	m.router = routerv1.NewRouterClient(m.Service(testbed.Router).Dial())
 	testbed.Eventually(t, "the letter", func() error {
-		if got := m.Shunt("status"); got.Code != 0 || len(m.DeadLetters()) == 0 {
+		if got := m.RunShunt("status"); got.Code != 0 || len(m.DeadLetters()) == 0 {
 			return fmt.Errorf("%s%s", got.Stdout, got.Stderr)
 		}
 		return nil
 	})
-	m.mend()
+	m.fixMistake()
 
 	for name, file := range map[string]string{
 		`pipeline "crm"`: editedCopy(t, m.Pipeline, "pipeline: "+m.Name, "pipeline: crm"),
@@ -45,34 +45,34 @@ routes: [{name: theirs, `+mistake+`kafka: {topic: "{bed}DWD"}}]`)
 			"status", "status -o json", "health", "health publisher", "pause", "resume", "offsets show", "offsets show --group mine",
 			"offsets seek --to earliest --yes", "dead list", "dead replay --all", "tables list", "tap --route theirs", "explain --at " + m.source + "/0/0",
 		} {
-			got := testbed.Shunt(t, append(strings.Fields(command), "-c", file)...)
+			got := testbed.RunShunt(t, append(strings.Fields(command), "-c", file)...)
 			got.Stdout = strings.ReplaceAll(got.Stdout, `\"`, `"`)
-			shows(t, got, 1, fmt.Sprintf("belongs to pipeline %q", m.Name), name, ".listen")
+			expectOutput(t, got, 1, fmt.Sprintf("belongs to pipeline %q", m.Name), name, ".listen")
 			if strings.Contains(got.Stdout, m.source) || strings.Contains(got.Stdout, "theirs") {
 				t.Errorf("shunt %s shows the other pipeline:\n%s", command, got.Stdout)
 			}
 		}
 	}
-	shows(t, m.Shunt("status"), 0, "is running")
+	expectOutput(t, m.RunShunt("status"), 0, "is running")
 	if listed, err := m.router.ListDeadLetters(t.Context(), &routerv1.ListDeadLettersRequest{}); len(listed.GetLetters()) != 1 {
 		t.Errorf("a call that names no pipeline got %v, %v", listed, err)
 	}
 }
 
-func TestAServiceDoesNotWorkThroughAnotherPipelines(t *testing.T) {
+func TestAnIngestDoesNotUseTheServicesOfAnotherPipeline(t *testing.T) {
 	const text = `
-sources: [{topic: "{bed}ODS", format: json}]
-routes: [{name: all, kafka: {topic: "{bed}DWD"}}]
+sources: [{topic: "{prefix}ODS", format: json}]
+routes: [{name: all, kafka: {topic: "{prefix}DWD"}}]
 `
 	for _, service := range []string{testbed.Router, testbed.Keeper, testbed.Publisher} {
 		t.Run(service, func(t *testing.T) {
-			m := newMending(t, text)
+			m := newMisconfiguredRun(t, text)
 			m.Service(service).Overrides = "pipeline: crm"
 			m.Write(text)
-			m.bed.ProduceValues(m.source, `{"n":1}`)
+			m.env.ProduceValues(m.source, `{"n":1}`)
 			m.Start()
 			m.Service(testbed.Ingest).WaitForLog("the " + service + " that answers belongs to pipeline")
-			if facts := m.bed.Read(m.bed.Name + "DWD"); len(facts) > 0 {
+			if facts := m.env.Read(m.env.Name + "DWD"); len(facts) > 0 {
 				t.Errorf("%d records were delivered", len(facts))
 			}
 		})
@@ -88,7 +88,7 @@ func TestAStandAloneKeeperServesOtherGroupsForAnyFile(t *testing.T) {
 	})
 	must(t, err)
 	shop := editedCopy(t, p, "pipeline: reports", "pipeline: shop")
-	shows(t, p.Shunt("offsets", "show", "--group", "reports"), 0, "clicks", "41")
-	shows(t, testbed.Shunt(t, "offsets", "show", "--group", "reports", "-c", shop), 0, "clicks", "41")
-	shows(t, testbed.Shunt(t, "offsets", "show", "--group", "shop", "-c", shop), 1, `belongs to pipeline "reports"`)
+	expectOutput(t, p.RunShunt("offsets", "show", "--group", "reports"), 0, "clicks", "41")
+	expectOutput(t, testbed.RunShunt(t, "offsets", "show", "--group", "reports", "-c", shop), 0, "clicks", "41")
+	expectOutput(t, testbed.RunShunt(t, "offsets", "show", "--group", "shop", "-c", shop), 1, `belongs to pipeline "reports"`)
 }

@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 	"testing"
 
@@ -13,58 +12,50 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
-func sortedValues(records []*kgo.Record) (values []string) {
-	for _, r := range records {
-		values = append(values, string(r.Value))
-	}
-	slices.Sort(values)
-	return values
-}
-
 func TestFormatsAndNewTopicsMergeIntoOneOutput(t *testing.T) {
 	t.Parallel()
-	bed := testbed.New(t)
-	maxwell, canal, events := bed.CreateTopic("maxwell", 1), bed.CreateTopic("canal", 1), bed.CreateTopic("events", 1)
-	p := bed.Pipeline(`
+	env := testbed.New(t)
+	maxwell, canal, events := env.CreateTopic("maxwell", 1), env.CreateTopic("canal", 1), env.CreateTopic("events", 1)
+	p := env.Pipeline(`
 sources:
-  - {topic: "{bed}maxwell", format: maxwell}
-  - {topic: "{bed}canal", format: canal}
-  - {topic: "{bed}events", format: json}
-  - {topic_pattern: "{bed}pg-.*", format: debezium}
+  - {topic: "{prefix}maxwell", format: maxwell}
+  - {topic: "{prefix}canal", format: canal}
+  - {topic: "{prefix}events", format: json}
+  - {topic_pattern: "{prefix}pg-.*", format: debezium}
 routes:
-  - {name: paid, when: row.status == 1, select: {id: int(row.id), body: row.body}, kafka: {topic: "{bed}paid"}}
+  - {name: paid, when: row.status == 1, select: {id: int(row.id), body: row.body}, kafka: {topic: "{prefix}paid"}}
   - {name: posts, tables: [post], redis: {key: "POST:{pk}"}}`)
-	p.StartAsOne()
-	bed.ProduceValues(maxwell, `{"database":"a","table":"t","type":"insert","data":{"id":1,"status":1}}`)
-	bed.ProduceValues(canal, `{"database":"b","table":"t","type":"INSERT","pkNames":["id"],"data":[{"id":"2","status":"1"},{"id":"9","status":"0"}]}`)
-	bed.ProduceValues(events, `{"id":3,"status":1.0}`)
+	p.StartInOneProcess()
+	env.ProduceValues(maxwell, `{"database":"a","table":"t","type":"insert","data":{"id":1,"status":1}}`)
+	env.ProduceValues(canal, `{"database":"b","table":"t","type":"INSERT","pkNames":["id"],"data":[{"id":"2","status":"1"},{"id":"9","status":"0"}]}`)
+	env.ProduceValues(events, `{"id":3,"status":1.0}`)
 	p.WaitCaughtUp(maxwell, canal, events)
 
-	late := bed.CreateTopic("pg-post", 1)
+	late := env.CreateTopic("pg-post", 1)
 	change := func(op, after string) *kgo.Record {
 		return &kgo.Record{Topic: late, Key: []byte(`{"id":4}`), Value: fmt.Appendf(nil,
 			`{"before":null,"after":%s,"source":{"connector":"postgresql","db":"c","schema":"public","table":"post"},"op":%q}`, after, op)}
 	}
-	bed.Produce(change("c", `{"id":4,"status":1,"body":"long"}`), change("u", `{"id":4,"status":2,"body":"__debezium_unavailable_value"}`))
+	env.Produce(change("c", `{"id":4,"status":1,"body":"long"}`), change("u", `{"id":4,"status":2,"body":"__debezium_unavailable_value"}`))
 	p.WaitCaughtUp(late)
 
-	if diff := cmp.Diff([]string{`{"id":1}`, `{"id":2}`, `{"id":3}`, `{"id":4,"body":"long"}`}, sortedValues(bed.Read(bed.Name+"paid"))); diff != "" {
+	if diff := cmp.Diff([]string{`{"id":1}`, `{"id":2}`, `{"id":3}`, `{"id":4,"body":"long"}`}, sortedValues(env.Read(env.Name+"paid"))); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
 	}
-	if got := bed.Redis.Get(t.Context(), "POST:4").Val(); got != `{"id":4,"status":2,"body":"long"}` {
+	if got := env.Redis.Get(t.Context(), "POST:4").Val(); got != `{"id":4,"status":2,"body":"long"}` {
 		t.Errorf("after an update without the large column, Redis has %s", got)
 	}
 }
 
 func TestReloadUnderLoadLosesAndRepeatsNothing(t *testing.T) {
 	t.Parallel()
-	bed := testbed.New(t)
-	source := bed.CreateTopic("in", 1)
+	env := testbed.New(t)
+	source := env.CreateTopic("in", 1)
 	version := func(n int) string {
-		return fmt.Sprintf(`{sources: [{topic: "{bed}in", format: json}], routes: [{name: all, add: {v: "%d"}, kafka: {topic: "{bed}out", partitions: 1}}]}`, n)
+		return fmt.Sprintf(`{sources: [{topic: "{prefix}in", format: json}], routes: [{name: all, add: {v: "%d"}, kafka: {topic: "{prefix}out", partitions: 1}}]}`, n)
 	}
-	p := bed.Pipeline(version(1))
-	p.StartAsOne()
+	p := env.Pipeline(version(1))
+	p.StartInOneProcess()
 	router := routerv1.NewRouterClient(p.Service(testbed.Router).Dial())
 	sent := 0
 	produce := func() {
@@ -72,7 +63,7 @@ func TestReloadUnderLoadLosesAndRepeatsNothing(t *testing.T) {
 		for i := range values {
 			values[i] = fmt.Sprintf(`{"n":%d}`, sent+i)
 		}
-		bed.ProduceValues(source, values...)
+		env.ProduceValues(source, values...)
 		sent += len(values)
 	}
 	produce()
@@ -89,7 +80,7 @@ func TestReloadUnderLoadLosesAndRepeatsNothing(t *testing.T) {
 	produce()
 	p.WaitCaughtUp(source)
 
-	out, v := bed.Read(bed.Name+"out"), 1
+	out, v := env.Read(env.Name+"out"), 1
 	for n, r := range out {
 		if n > 0 && strings.HasSuffix(string(r.Value), `"v":2}`) {
 			v = 2
@@ -105,16 +96,16 @@ func TestReloadUnderLoadLosesAndRepeatsNothing(t *testing.T) {
 
 func TestTablesTapAndExplainShowMaskedRows(t *testing.T) {
 	t.Parallel()
-	bed := testbed.New(t)
-	source := bed.CreateTopic("in", 1)
-	p := bed.Pipeline(`
-sources: [{topic: "{bed}in", format: maxwell}]
-routes: [{name: users, tables_from: USERS, mask: {phone: {keep_last: 2}}, kafka: {topic: "{bed}out", key: "{row.phone}"}}]`)
-	p.StartAsOne()
+	env := testbed.New(t)
+	source := env.CreateTopic("in", 1)
+	p := env.Pipeline(`
+sources: [{topic: "{prefix}in", format: maxwell}]
+routes: [{name: users, tables_from: USERS, mask: {phone: {keep_last: 2}}, kafka: {topic: "{prefix}out", key: "{row.phone}"}}]`)
+	p.StartInOneProcess()
 	p.Service(testbed.Router).Dial()
 	expect := func(code int, want string, args ...string) {
 		t.Helper()
-		if got := p.Shunt(args...); got.Code != code || !strings.Contains(got.Stdout+got.Stderr, want) {
+		if got := p.RunShunt(args...); got.Code != code || !strings.Contains(got.Stdout+got.Stderr, want) {
 			t.Errorf("shunt %q gave %+v, want exit %d and %q", args, got, code, want)
 		}
 	}
@@ -127,8 +118,8 @@ routes: [{name: users, tables_from: USERS, mask: {phone: {keep_last: 2}}, kafka:
 	tap.Start()
 	tap.WaitForLog("tapping")
 	const message = `{"database":"d","table":"用户","type":"insert","data":{"phone":"55501"}}`
-	bed.ProduceValues(source, message)
-	output := "kafka " + bed.Name + `out key=***01 op:insert {"phone":"***01"}`
+	env.ProduceValues(source, message)
+	output := "kafka " + env.Name + `out key=***01 op:insert {"phone":"***01"}`
 	if tap.Wait() != 0 || !strings.Contains(tap.Log(), source+"/0/0  "+output) {
 		t.Errorf("the tap showed %s", tap.Log())
 	}
@@ -143,18 +134,18 @@ routes: [{name: users, tables_from: USERS, mask: {phone: {keep_last: 2}}, kafka:
 
 func TestDeadLettersHoldNoMaskedColumn(t *testing.T) {
 	t.Parallel()
-	bed := testbed.New(t)
-	source := bed.CreateTopic("pg", 1)
-	p := bed.Pipeline(`
-sources: [{topic: "{bed}pg", format: debezium}]
+	env := testbed.New(t)
+	source := env.CreateTopic("pg", 1)
+	p := env.Pipeline(`
+sources: [{topic: "{prefix}pg", format: debezium}]
 routes: [{name: users, key_columns: [id], mask: {phone: {keep_last: 0}}, redis: {key: "U:{pk}"}}]`)
-	p.StartAsOne()
+	p.StartInOneProcess()
 	// The router refuses the first, which has no key. The publisher refuses the second, which has no stored row to complete it.
 	for _, member := range []string{`"id":null`, `"id":1,"body":"__debezium_unavailable_value"`} {
-		bed.ProduceValues(source, `{"after":{"phone":"55501",`+member+`},"source":{"connector":"postgresql","db":"d","schema":"s","table":"t"},"op":"u"}`)
+		env.ProduceValues(source, `{"after":{"phone":"55501",`+member+`},"source":{"connector":"postgresql","db":"d","schema":"s","table":"t"},"op":"u"}`)
 	}
 	p.WaitCaughtUp(source)
-	if dead := letters(t, p); len(dead) != 2 || !dead[0].Omitted || !dead[1].Omitted || len(dead[0].Value)+len(dead[1].Value) > 0 {
+	if dead := deadLetters(t, p); len(dead) != 2 || !dead[0].Omitted || !dead[1].Omitted || len(dead[0].Value)+len(dead[1].Value) > 0 {
 		t.Errorf("the dead letters are %+v", dead)
 	}
 }

@@ -28,23 +28,23 @@ func pageView(i, device int) []byte {
 		device, device%50_000, device%34, device%20, 1_772_380_800_000+int64(i), i%1000, i%20_000)
 }
 
-func fillPages(bed *testbed.Bed, n, devices int) string {
+func producePageViews(env *testbed.Bed, n, devices int) string {
 	const partitions = 4
-	topic := bed.CreateTopic("DWD_PAGE_LOG_TOPIC", partitions)
+	topic := env.CreateTopic("DWD_PAGE_LOG_TOPIC", partitions)
 	var records []*kgo.Record
 	for i := range n {
 		device := int(int64(i) * 7919 % int64(devices))
 		if records = append(records, &kgo.Record{Topic: topic, Partition: int32(device % partitions), Value: pageView(i, device)}); len(records) == 10_000 || i == n-1 {
-			bed.Produce(records...)
+			env.Produce(records...)
 			records = nil
 		}
 	}
 	return topic
 }
 
-// drain times `shunt run` from getting its partitions to committing their ends.
-func drain(p *testbed.Pipeline, topic string) (wall, cpu time.Duration) {
-	shunt := p.StartAsOne()
+// timeDrain times `shunt run` from getting its partitions to committing their ends.
+func timeDrain(p *testbed.Pipeline, topic string) (wall, cpu time.Duration) {
+	shunt := p.StartInOneProcess()
 	shunt.WaitForLog("assigned")
 	began := time.Now()
 	p.WaitCaughtUp(topic)
@@ -57,27 +57,27 @@ func drain(p *testbed.Pipeline, topic string) (wall, cpu time.Duration) {
 func BenchmarkFirstSeen(b *testing.B) {
 	testbed.NeedReal(b)
 	kafka, n := testbed.StartKafka(b, testbed.KafkaOptions{Fast: true}), *benchRecords
-	text := regexp.MustCompile(`opensearch: .*`).ReplaceAllString(dau.Example(b, "daily-active-users", ""), `kafka: {topic: "{bed}DAU", key: "{row.mid}"}`)
+	text := regexp.MustCompile(`opensearch: .*`).ReplaceAllString(dau.Example(b, "daily-active-users", ""), `kafka: {topic: "{prefix}DAU", key: "{row.mid}"}`)
 	for _, devices := range []int{n / 10, n} {
 		b.Run(fmt.Sprintf("first=%d%%", 100*devices/n), func(b *testing.B) {
 			store := testbed.StartRedis(b)
-			bed := testbed.On(b, kafka.Brokers, store.URL())
+			env := testbed.Connect(b, kafka.Brokers, store.URL())
 			rows := map[string]any{}
 			for id := range 50_000 {
 				rows[fmt.Sprint("DIM:USER_INFO:", id)] = fmt.Sprintf(`{"id":%d,"login_name":"user%[1]d","phone_num":"15555550100","user_level":"1","birthday":"1990-05-01","gender":"F","create_time":"2025-01-01 00:00:00"}`, id)
 				rows[fmt.Sprint("DIM:BASE_PROVINCE:", id%34)] = `{"id":1,"name":"北京","region_id":"1","area_code":"110000","iso_code":"CN-11","iso_3166_2":"CN-BJ"}`
 			}
-			if err := bed.Redis.MSet(b.Context(), rows).Err(); err != nil {
+			if err := env.Redis.MSet(b.Context(), rows).Err(); err != nil {
 				b.Fatal(err)
 			}
-			topic, p, idle := fillPages(bed, n, devices), bed.Pipeline(text), store.Usage().CPU
-			wall, cpu := drain(p, topic)
+			topic, p, idle := producePageViews(env, n, devices), env.Pipeline(text), store.Usage().CPU
+			wall, cpu := timeDrain(p, topic)
 			b.ReportMetric(0, "ns/op")
 			b.ReportMetric(float64(n)/wall.Seconds(), "records/s")
 			b.ReportMetric(float64(cpu.Microseconds())/float64(n), "shunt-cpu-µs/record")
 			b.ReportMetric(float64((store.Usage().CPU-idle).Microseconds())/float64(n), "redis-cpu-µs/record")
-			b.ReportMetric(float64(bed.Redis.MemoryUsage(b.Context(), "shunt:seen:first-visits:"+p.Name+":2026-03-02", 0).Val())/float64(devices), "bytes/key")
-			if outputs := bed.Read(bed.Name + "DAU"); len(outputs) != devices || !bytes.Contains(outputs[0].Value, []byte(`"user_age":35,"province_name":"北京"`)) {
+			b.ReportMetric(float64(env.Redis.MemoryUsage(b.Context(), "shunt:seen:first-visits:"+p.Name+":2026-03-02", 0).Val())/float64(devices), "bytes/key")
+			if outputs := env.Read(env.Name + "DAU"); len(outputs) != devices || !bytes.Contains(outputs[0].Value, []byte(`"user_age":35,"province_name":"北京"`)) {
 				b.Fatalf("%d outputs for %d devices, or they lack their lookups", len(outputs), devices)
 			}
 		})
@@ -88,24 +88,24 @@ func BenchmarkFirstSeen(b *testing.B) {
 func BenchmarkSearchSink(b *testing.B) {
 	testbed.NeedReal(b)
 	b.Setenv("OPENSEARCH_JAVA_OPTS", "-Xms1g -Xmx1g")
-	search, bed, n := testbed.NewSearch(b), testbed.New(b), *benchRecords/5
-	topic := fillPages(bed, n, n)
-	contestants := []func(index string) time.Duration{
+	search, env, n := testbed.NewSearch(b), testbed.New(b), *benchRecords/5
+	topic := producePageViews(env, n, n)
+	loaders := []func(index string) time.Duration{
 		func(index string) time.Duration { return loadBare(b, search.URL, index, n) },
 		func(index string) time.Duration {
-			wall, _ := drain(bed.Pipeline(fmt.Sprintf(`{pipeline: "{bed}%s", opensearch: {url: %q}, sources: [{topic: %s, format: json}],
+			wall, _ := timeDrain(env.Pipeline(fmt.Sprintf(`{pipeline: "{prefix}%s", opensearch: {url: %q}, sources: [{topic: %s, format: json}],
 				routes: [{name: r, opensearch: {index: %[1]s, id: "{row.mid}"}}]}`, index, search.URL, topic)), topic)
 			return wall
 		},
 	}
 	const warmUp, timed = 2, 3
 	var wall, serverCPU [2]time.Duration
-	for i, who := range []int{0, 1, 0, 1, 1, 0, 0, 1} {
+	for i, loader := range []int{0, 1, 0, 1, 1, 0, 0, 1} {
 		index := fmt.Sprint("run", i)
 		search.Call(b, http.MethodPut, "/"+index, "")
 		before := search.Server.Usage().CPU
-		if took := contestants[who](index); i >= warmUp {
-			wall[who], serverCPU[who] = wall[who]+took, serverCPU[who]+search.Server.Usage().CPU-before
+		if took := loaders[loader](index); i >= warmUp {
+			wall[loader], serverCPU[loader] = wall[loader]+took, serverCPU[loader]+search.Server.Usage().CPU-before
 		}
 		search.Call(b, http.MethodPost, "/"+index+"/_refresh", "")
 		if count := search.Call(b, http.MethodGet, "/"+index+"/_count", ""); !strings.Contains(string(count), fmt.Sprintf(`"count":%d,`, n)) {

@@ -31,8 +31,8 @@ func TestOpenSearch(t *testing.T) {
 func searchPipeline(search *testbed.Search, format, route string) string {
 	return fmt.Sprintf(`
 opensearch: {url: %q}
-sources: [{topic: "{bed}ODS", format: %s}]
-routes: [{name: r, opensearch: {index: "{bed}{table}"}%s}]`, search.URL, format, route)
+sources: [{topic: "{prefix}ODS", format: %s}]
+routes: [{name: r, opensearch: {index: "{prefix}{table}"}%s}]`, search.URL, format, route)
 }
 
 func expectDocuments(t *testing.T, search *testbed.Search, prefix string, want map[string]string) {
@@ -50,15 +50,15 @@ func expectDocuments(t *testing.T, search *testbed.Search, prefix string, want m
 }
 
 func documentsFollowTheirRows(t *testing.T, search *testbed.Search) {
-	bed := testbed.New(t)
-	source := bed.CreateTopic("ODS", 2)
-	p := bed.Pipeline(searchPipeline(search, "canal", ""))
-	shunt := p.StartAsOne()
+	env := testbed.New(t)
+	source := env.CreateTopic("ODS", 2)
+	p := env.Pipeline(searchPipeline(search, "canal", ""))
+	shunt := p.StartInOneProcess()
 	clock := 1000 // It runs backwards. The Kafka timestamps run forwards, and order the partitions' changes.
 	written := time.Now().Add(-time.Minute)
 	send := func(partition int32, kind, rows, old string) {
 		clock, written = clock-1, written.Add(2*time.Second)
-		bed.Produce(&kgo.Record{Topic: source, Partition: partition, Timestamp: written, Value: fmt.Appendf(nil,
+		env.Produce(&kgo.Record{Topic: source, Partition: partition, Timestamp: written, Value: fmt.Appendf(nil,
 			`{"database":"d","table":"T","type":%q,"es":%d,"pkNames":["id"],"data":[%s],"old":%s}`, kind, clock, rows, old)})
 	}
 	const odd = `{"id":"\"}}\n/?#","v":"odd"}`
@@ -67,46 +67,46 @@ func documentsFollowTheirRows(t *testing.T, search *testbed.Search) {
 	send(0, "DELETE", `{"id":"c","v":"0"}`, "null")
 	p.WaitCaughtUp(source)
 	want := map[string]string{"t/a": `{"id":"a","v":"2"}`, "t/d": `{"id":"d","v":"0"}`, "t/\"}}\n/?#": odd}
-	expectDocuments(t, search, bed.Name, want)
+	expectDocuments(t, search, env.Name, want)
 
 	// The row moves to a partition with lower offsets.
 	want["t/a"] = `{"id":"a","v":"3"}`
 	send(1, "UPDATE", want["t/a"], `[{"v":"2"}]`)
-	expectDocuments(t, search, bed.Name, want)
+	expectDocuments(t, search, env.Name, want)
 
 	shunt.Stop()
 	p.Write(searchPipeline(search, "canal", ", select: {w: row.v}"))
 	shunt.Start()
 	shunt.WaitForLog("assigned")
-	shows(t, p.Shunt("offsets", "seek", "--to", "earliest", "--sinks", "opensearch", "--yes"), 0)
-	expectDocuments(t, search, bed.Name, map[string]string{"t/a": `{"w":"3"}`, "t/d": `{"w":"0"}`, "t/\"}}\n/?#": `{"w":"odd"}`})
+	expectOutput(t, p.RunShunt("offsets", "seek", "--to", "earliest", "--sinks", "opensearch", "--yes"), 0)
+	expectDocuments(t, search, env.Name, map[string]string{"t/a": `{"w":"3"}`, "t/d": `{"w":"0"}`, "t/\"}}\n/?#": `{"w":"odd"}`})
 }
 
 func badDocumentsAreDeadLettersAndBadIndexesHold(t *testing.T, search *testbed.Search) {
 	testbed.NeedReal(t)
-	bed := testbed.New(t)
-	source, index := bed.CreateTopic("ODS", 1), "/"+bed.Name+"t"
+	env := testbed.New(t)
+	source, index := env.CreateTopic("ODS", 1), "/"+env.Name+"t"
 	search.Call(t, http.MethodPut, index, `{"mappings":{"properties":{"n":{"type":"long"}}}}`)
-	p := bed.Pipeline(searchPipeline(search, "maxwell", ""))
+	p := env.Pipeline(searchPipeline(search, "maxwell", ""))
 	want := map[string]string{"t/1": `{"id":1,"n":1}`, "t/4": `{"id":4,"n":4}`}
 	bad, large := insert("t", `{"id":2,"n":"SECRET"}`), insert("t", `{"id":3,"s":"`+strings.Repeat("x", 400_000)+`"}`)
-	bed.ProduceValues(source, insert("t", want["t/1"]), bad, large, insert("t", want["t/4"]))
-	shunt := p.StartAsOne()
+	env.ProduceValues(source, insert("t", want["t/1"]), bad, large, insert("t", want["t/4"]))
+	shunt := p.StartInOneProcess()
 	p.WaitCaughtUp(source)
 
 	search.Call(t, http.MethodPut, index+"/_settings", `{"index.blocks.write":true}`)
 	want["t/5"] = `{"id":5}`
-	bed.ProduceValues(source, insert("t", want["t/5"]))
+	env.ProduceValues(source, insert("t", want["t/5"]))
 	shunt.WaitForLog("index write (api)")
-	if offset := bed.Redis.HGet(t.Context(), p.OffsetsKey(source), "0").Val(); offset != "4" {
+	if offset := env.Redis.HGet(t.Context(), p.OffsetsKey(source), "0").Val(); offset != "4" {
 		t.Errorf("the offset is %s while the index is blocked", offset)
 	}
 	search.Call(t, http.MethodPut, index+"/_settings", `{"index.blocks.write":false}`)
 	p.WaitCaughtUp(source)
-	expectDocuments(t, search, bed.Name, want)
+	expectDocuments(t, search, env.Name, want)
 
 	var got []string
-	for _, letter := range letters(t, p) {
+	for _, letter := range deadLetters(t, p) {
 		got = append(got, fmt.Sprintln(letter.Offset, letter.Reason, len(letter.Value), strings.Contains(letter.Detail+shunt.Log(), "SECRET")))
 	}
 	if diff := cmp.Diff([]string{fmt.Sprintln(1, "DOCUMENT_REJECTED", len(bad), false), fmt.Sprintln(2, "DOCUMENT_TOO_LARGE", len(large), false)}, got); diff != "" {

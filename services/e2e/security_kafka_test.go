@@ -15,14 +15,14 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
-// guardedKafka is a broker that wants TLS, a client certificate, a SASL login and ACLs.
-type guardedKafka struct {
+// securedKafka is a broker that wants TLS, a client certificate, a SASL login and ACLs.
+type securedKafka struct {
 	certs   *testbed.Certificates
 	brokers []string
 	redis   string
 }
 
-func startGuardedKafka(t *testing.T) guardedKafka {
+func startSecuredKafka(t *testing.T) securedKafka {
 	certs := testbed.NewCertificates(t, "127.0.0.1")
 	const client, modules = "listener.name.client.", "org.apache.kafka.common.security."
 	cluster := testbed.StartKafka(t, testbed.KafkaOptions{Properties: []string{
@@ -37,11 +37,11 @@ func startGuardedKafka(t *testing.T) guardedKafka {
 		"authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer",
 		"super.users=User:admin;User:ANONYMOUS", // The broker itself is anonymous, on listeners of its own.
 	}})
-	return guardedKafka{certs, cluster.Brokers, testbed.StartRedis(t).URL()}
+	return securedKafka{certs, cluster.Brokers, testbed.StartRedis(t).URL()}
 }
 
-func (k guardedKafka) bed(t *testing.T) *testbed.Bed {
-	return testbed.On(t, k.brokers, k.redis, kgo.DialTLSConfig(k.certs.Client), kgo.SASL(plain.Auth{User: "admin", Pass: rightSecret}.AsMechanism()))
+func (k securedKafka) connect(t *testing.T) *testbed.Bed {
+	return testbed.Connect(t, k.brokers, k.redis, kgo.DialTLSConfig(k.certs.Client), kgo.SASL(plain.Auth{User: "admin", Pass: rightSecret}.AsMechanism()))
 }
 
 func kafkaLogin(tls, mechanism, user, password string) string {
@@ -49,8 +49,8 @@ func kafkaLogin(tls, mechanism, user, password string) string {
 }
 
 // setKafkaPassword is for the SCRAM user named after the bed.
-func setKafkaPassword(t *testing.T, bed *testbed.Bed, mechanism kadm.ScramMechanism, password string) {
-	altered, err := bed.Admin.AlterUserSCRAMs(t.Context(), nil, []kadm.UpsertSCRAM{{User: bed.Name, Mechanism: mechanism, Iterations: 4096, Password: password}})
+func setKafkaPassword(t *testing.T, env *testbed.Bed, mechanism kadm.ScramMechanism, password string) {
+	altered, err := env.Admin.AlterUserSCRAMs(t.Context(), nil, []kadm.UpsertSCRAM{{User: env.Name, Mechanism: mechanism, Iterations: 4096, Password: password}})
 	if err = errors.Join(err, altered.Error()); err != nil {
 		t.Fatal(err)
 	}
@@ -59,7 +59,7 @@ func setKafkaPassword(t *testing.T, bed *testbed.Bed, mechanism kadm.ScramMechan
 type kafkaACL struct{ resource, pattern, name, operation string }
 
 func documentedKafkaACLs(t *testing.T) (acls []kafkaACL) {
-	for _, row := range documented(t, "\\| (\\S+) \\| (literal|prefixed) \\| `(.+)` \\| (.+) \\|") {
+	for _, row := range matchSecurityDoc(t, "\\| (\\S+) \\| (literal|prefixed) \\| `(.+)` \\| (.+) \\|") {
 		for operation := range strings.SplitSeq(row[4], ", ") {
 			acls = append(acls, kafkaACL{row[1], row[2], row[3], operation})
 		}
@@ -67,12 +67,12 @@ func documentedKafkaACLs(t *testing.T) (acls []kafkaACL) {
 	return acls
 }
 
-func grantKafka(t *testing.T, bed *testbed.Bed, acls ...kafkaACL) {
-	names := strings.NewReplacer("shop", bed.Name+"shunt", "ODS", bed.Name+"ODS", "DWD_", bed.Name+"DWD_")
+func grantKafka(t *testing.T, env *testbed.Bed, acls ...kafkaACL) {
+	names := strings.NewReplacer("shop", env.Name+"shunt", "ODS", env.Name+"ODS", "DWD_", env.Name+"DWD_")
 	req := kmsg.NewPtrCreateACLsRequest()
 	for _, acl := range acls {
 		c := kmsg.CreateACLsRequestCreation{
-			ResourceName: names.Replace(acl.name), Principal: "User:" + bed.Name, Host: "*", PermissionType: kmsg.ACLPermissionTypeAllow,
+			ResourceName: names.Replace(acl.name), Principal: "User:" + env.Name, Host: "*", PermissionType: kmsg.ACLPermissionTypeAllow,
 		}
 		if err := errors.Join(c.ResourceType.UnmarshalText([]byte(acl.resource)),
 			c.ResourcePatternType.UnmarshalText([]byte(acl.pattern)), c.Operation.UnmarshalText([]byte(acl.operation))); err != nil {
@@ -80,36 +80,36 @@ func grantKafka(t *testing.T, bed *testbed.Bed, acls ...kafkaACL) {
 		}
 		req.Creations = append(req.Creations, c)
 	}
-	resp, err := req.RequestWith(t.Context(), bed.Kafka)
+	resp, err := req.RequestWith(t.Context(), env.Kafka)
 	if err != nil || slices.ContainsFunc(resp.Results, func(r kmsg.CreateACLsResponseResult) bool { return r.ErrorCode != 0 }) {
 		t.Fatalf("creating ACLs: %v %+v", err, resp)
 	}
 }
 
-func TestGuardedKafka(t *testing.T) {
+func TestSecuredKafkaDeliversOnlyWithTheRightLoginAndACLs(t *testing.T) {
 	testbed.NeedReal(t)
 	t.Parallel()
-	k := startGuardedKafka(t)
+	k := startSecuredKafka(t)
 	tls, acls := k.certs.Settings(), documentedKafkaACLs(t)
 	run := func(name string, test func(*testing.T, *testbed.Bed)) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			test(t, k.bed(t))
+			test(t, k.connect(t))
 		})
 	}
 
-	run("PLAIN delivers, trusting the system's roots", func(t *testing.T, bed *testbed.Bed) {
+	run("PLAIN delivers, trusting the system's roots", func(t *testing.T, env *testbed.Bed) {
 		tls := fmt.Sprintf("{cert_file: %q, key_file: %q}", k.certs.Cert, k.certs.Key)
-		newTrial(t, bed, kafkaLogin(tls, "PLAIN", "admin", rightSecret)).run("SSL_CERT_FILE=" + k.certs.CA).delivers()
+		newOneRecordPipeline(t, env, kafkaLogin(tls, "PLAIN", "admin", rightSecret)).start("SSL_CERT_FILE=" + k.certs.CA).expectDelivered()
 	})
 	for _, mechanism := range []kadm.ScramMechanism{kadm.ScramSha256, kadm.ScramSha512} {
-		run(mechanism.String()+" is retried until the password is right", func(t *testing.T, bed *testbed.Bed) {
-			grantKafka(t, bed, acls...)
-			setKafkaPassword(t, bed, mechanism, wrongSecret)
-			tr := newTrial(t, bed, kafkaLogin(tls, mechanism.String(), bed.Name, rightSecret)).run()
-			tr.isHeld("SASL_AUTHENTICATION_FAILED")
-			setKafkaPassword(t, bed, mechanism, rightSecret)
-			tr.delivers()
+		run(mechanism.String()+" is retried until the password is right", func(t *testing.T, env *testbed.Bed) {
+			grantKafka(t, env, acls...)
+			setKafkaPassword(t, env, mechanism, wrongSecret)
+			p := newOneRecordPipeline(t, env, kafkaLogin(tls, mechanism.String(), env.Name, rightSecret)).start()
+			p.expectHeld("SASL_AUTHENTICATION_FAILED")
+			setKafkaPassword(t, env, mechanism, rightSecret)
+			p.expectDelivered()
 		})
 	}
 	for name, c := range map[string]struct{ settings, cause string }{
@@ -119,16 +119,18 @@ func TestGuardedKafka(t *testing.T) {
 		"unknown authority":     {kafkaLogin("true", "plain", "admin", rightSecret), "certificate signed by unknown authority"},
 		"no client certificate": {kafkaLogin(fmt.Sprintf("{ca_file: %q}", k.certs.CA), "plain", "admin", rightSecret), "certificate"},
 	} {
-		run(name+" holds the flow", func(t *testing.T, bed *testbed.Bed) { newTrial(t, bed, c.settings).run().isHeld(c.cause) })
+		run(name+" holds the flow", func(t *testing.T, env *testbed.Bed) {
+			newOneRecordPipeline(t, env, c.settings).start().expectHeld(c.cause)
+		})
 	}
 	for i, acl := range acls {
-		run(fmt.Sprintf("the flow waits for %s on %s %s", acl.operation, acl.resource, acl.name), func(t *testing.T, bed *testbed.Bed) {
-			setKafkaPassword(t, bed, kadm.ScramSha256, rightSecret)
-			grantKafka(t, bed, slices.Concat(acls[:i], acls[i+1:])...)
-			tr := newTrial(t, bed, kafkaLogin(tls, "scram-sha-256", bed.Name, rightSecret)).run()
-			tr.isHeld(strings.ToUpper(strings.ReplaceAll(acl.resource, "-", "_")) + "_AUTHORIZATION_FAILED")
-			grantKafka(t, bed, acl)
-			tr.delivers()
+		run(fmt.Sprintf("the flow waits for %s on %s %s", acl.operation, acl.resource, acl.name), func(t *testing.T, env *testbed.Bed) {
+			setKafkaPassword(t, env, kadm.ScramSha256, rightSecret)
+			grantKafka(t, env, slices.Concat(acls[:i], acls[i+1:])...)
+			p := newOneRecordPipeline(t, env, kafkaLogin(tls, "scram-sha-256", env.Name, rightSecret)).start()
+			p.expectHeld(strings.ToUpper(strings.ReplaceAll(acl.resource, "-", "_")) + "_AUTHORIZATION_FAILED")
+			grantKafka(t, env, acl)
+			p.expectDelivered()
 		})
 	}
 }

@@ -18,80 +18,80 @@ const (
 	wrongSecret  = "wrong-" + secretMarker + "@/#:?%"
 )
 
-// trial is a pipeline with one record to deliver, to both Kafka and Redis.
-type trial struct {
+// oneRecordPipeline is a pipeline with one record to deliver, to both Kafka and Redis.
+type oneRecordPipeline struct {
 	*testbed.Pipeline
 	t      *testing.T
-	bed    *testbed.Bed
+	env    *testbed.Bed
 	source string
 	// process is the one that reports a held flow.
 	process *testbed.Process
 }
 
-func newTrial(t *testing.T, bed *testbed.Bed, settings string) *trial {
-	tr := &trial{t: t, bed: bed, source: bed.CreateTopic("ODS", 1)}
-	bed.ProduceValues(tr.source, `{"database":"shop","table":"user","type":"insert","data":{"id":1}}`)
-	if err := bed.Redis.SAdd(t.Context(), "FACT:"+bed.Name, "user").Err(); err != nil {
+func newOneRecordPipeline(t *testing.T, env *testbed.Bed, settings string) *oneRecordPipeline {
+	p := &oneRecordPipeline{t: t, env: env, source: env.CreateTopic("ODS", 1)}
+	env.ProduceValues(p.source, `{"database":"shop","table":"user","type":"insert","data":{"id":1}}`)
+	if err := env.Redis.SAdd(t.Context(), "FACT:"+env.Name, "user").Err(); err != nil {
 		t.Fatal(err)
 	}
-	tr.Pipeline = bed.Pipeline(`
-sources: [{topic: "{bed}ODS", format: maxwell}]
+	p.Pipeline = env.Pipeline(`
+sources: [{topic: "{prefix}ODS", format: maxwell}]
 routes:
-  - {name: facts, tables_from: "FACT:{bed}", kafka: {topic: "{bed}DWD_{TABLE}"}}
-  - {name: dimensions, redis: {key: "DIM:{bed}{TABLE}:{pk}"}}
+  - {name: facts, tables_from: "FACT:{prefix}", kafka: {topic: "{prefix}DWD_{TABLE}"}}
+  - {name: dimensions, redis: {key: "DIM:{prefix}{TABLE}:{pk}"}}
 ` + settings)
-	return tr
+	return p
 }
 
-func (tr *trial) run(env ...string) *trial {
-	tr.process = testbed.NewProcess(tr.t, "run", testbed.Binary(tr.t), "run", "-c", tr.File)
-	tr.process.Env = env
-	tr.process.Start()
-	return tr
+func (p *oneRecordPipeline) start(variables ...string) *oneRecordPipeline {
+	p.process = testbed.NewProcess(p.t, "run", testbed.Binary(p.t), "run", "-c", p.File)
+	p.process.Env = variables
+	p.process.Start()
+	return p
 }
 
-// isHeld waits for the cause to be logged, and checks that nothing got past it.
-func (tr *trial) isHeld(cause string) {
-	tr.t.Helper()
-	tr.process.WaitForLog(cause)
-	if offset := tr.bed.Redis.HGet(tr.t.Context(), tr.OffsetsKey(tr.source), "0").Val(); offset != "" && offset != "0" {
-		tr.t.Errorf("the offset moved to %s", offset)
+// expectHeld waits for the cause to be logged, and checks that nothing got past it.
+func (p *oneRecordPipeline) expectHeld(cause string) {
+	p.t.Helper()
+	p.process.WaitForLog(cause)
+	if offset := p.env.Redis.HGet(p.t.Context(), p.OffsetsKey(p.source), "0").Val(); offset != "" && offset != "0" {
+		p.t.Errorf("the offset moved to %s", offset)
 	}
-	if !tr.process.Running() {
-		tr.t.Error("the process ended")
+	if !p.process.Running() {
+		p.t.Error("the process ended")
 	}
-	tr.isClean()
+	p.expectNoLettersOrLeaks()
 }
 
-func (tr *trial) delivers() {
-	tr.t.Helper()
-	tr.WaitCaughtUp(tr.source)
-	if facts := tr.bed.Read(tr.bed.Name + "DWD_USER"); len(facts) != 1 {
-		tr.t.Errorf("%d facts, want 1", len(facts))
+func (p *oneRecordPipeline) expectDelivered() {
+	p.t.Helper()
+	p.WaitCaughtUp(p.source)
+	if facts := p.env.Read(p.env.Name + "DWD_USER"); len(facts) != 1 {
+		p.t.Errorf("%d facts, want 1", len(facts))
 	}
-	if row := tr.bed.Redis.Get(tr.t.Context(), "DIM:"+tr.bed.Name+"USER:1").Val(); row != `{"id":1}` {
-		tr.t.Errorf("Redis holds %q", row)
+	if row := p.env.Redis.Get(p.t.Context(), "DIM:"+p.env.Name+"USER:1").Val(); row != `{"id":1}` {
+		p.t.Errorf("Redis holds %q", row)
 	}
-	tr.isClean()
+	p.expectNoLettersOrLeaks()
 }
 
-func (tr *trial) isClean() {
-	tr.t.Helper()
-	if letters := tr.DeadLetters(); len(letters) > 0 {
-		tr.t.Errorf("%d dead letters", len(letters))
+func (p *oneRecordPipeline) expectNoLettersOrLeaks() {
+	p.t.Helper()
+	if letters := p.DeadLetters(); len(letters) > 0 {
+		p.t.Errorf("%d dead letters", len(letters))
 	}
-	status := tr.Shunt("status")
-	said := tr.process.Log() + status.Stdout + status.Stderr
-	for _, r := range tr.Replicas() {
+	status := p.RunShunt("status")
+	said := p.process.Log() + status.Stdout + status.Stderr
+	for _, r := range p.Replicas() {
 		said += r.Log()
 	}
 	if strings.Contains(said, secretMarker) {
-		tr.t.Errorf("a secret leaked:\n%s", said)
+		p.t.Errorf("a secret leaked:\n%s", said)
 	}
 }
 
-// documented returns each match of a pattern in the security page, so that what it tells users is what is tested.
-func documented(t *testing.T, pattern string) [][]string {
+// matchSecurityDoc returns each match of a pattern in the security page, so that what it tells users is what is tested.
+func matchSecurityDoc(t *testing.T, pattern string) [][]string {
 	page, err := os.ReadFile(filepath.Join(testbed.Root(t), "docs", "security.md"))
 	matches := regexp.MustCompile(pattern).FindAllStringSubmatch(string(page), -1)
 	if len(matches) == 0 {
@@ -110,26 +110,26 @@ func TestServicesWorkTogetherWithEachKindOfCredentials(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			tr := newTrial(t, testbed.New(t), "services: {"+settings+"}").run()
-			tr.delivers()
-			shows(t, tr.Shunt("status"), 0, tr.source)
-			shows(t, tr.Shunt("offsets", "show"), 0, tr.source)
+			p := newOneRecordPipeline(t, testbed.New(t), "services: {"+settings+"}").start()
+			p.expectDelivered()
+			expectOutput(t, p.RunShunt("status"), 0, p.source)
+			expectOutput(t, p.RunShunt("offsets", "show"), 0, p.source)
 		})
 	}
 }
 
-func TestServiceWithAnotherTokenHoldsTheFlowUntilItIsMended(t *testing.T) {
+func TestServiceWithAnotherTokenHoldsTheFlowUntilTheTokenIsFixed(t *testing.T) {
 	t.Parallel()
 	settings := fmt.Sprintf("services: {token: \"${TOKEN:-%s}\"}", rightSecret)
-	tr := newTrial(t, testbed.New(t), settings)
-	publisher := tr.Service(testbed.Publisher)
+	p := newOneRecordPipeline(t, testbed.New(t), settings)
+	publisher := p.Service(testbed.Publisher)
 	publisher.Env = []string{"TOKEN=" + wrongSecret}
-	tr.Start()
-	tr.process = tr.Service(testbed.Ingest).Process
-	tr.isHeld("Publisher/Publish: the token sent is not this service's services.token")
+	p.Start()
+	p.process = p.Service(testbed.Ingest).Process
+	p.expectHeld("Publisher/Publish: the token sent is not this service's services.token")
 
 	publisher.Stop()
 	publisher.Env = nil
 	publisher.Start()
-	tr.delivers()
+	p.expectDelivered()
 }

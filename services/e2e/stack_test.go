@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net/url"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -58,20 +57,20 @@ func TestStack(t *testing.T) {
 
 func stackComesUp(t *testing.T) {
 	// Compose's own builder may be newer than the engine. Its build then finds these layers.
-	output(t, "docker", "build", "-f", filepath.Join(testbed.Root(t), "deploy/Dockerfile"), testbed.Root(t))
+	runProgram(t, "docker", "build", "-f", filepath.Join(testbed.Root(t), "deploy/Dockerfile"), testbed.Root(t))
 	compose(t, "up", "--build", "--wait")
-	stackRun(t).waitForFlow()
+	connectToStack(t).waitForFlow()
 	for i, service := range []string{"ingest", "router", "offset-keeper", "publisher"} {
 		address := compose(t, "port", service, fmt.Sprint(7401+i))
 		api := "shunt." + strings.ReplaceAll(service, "-", "") + ".v1."
-		if listed := output(t, "grpcurl", "-plaintext", address, "list"); !strings.Contains(listed, api) {
+		if listed := runProgram(t, "grpcurl", "-plaintext", address, "list"); !strings.Contains(listed, api) {
 			t.Errorf("%s at %s serves %s", service, address, listed)
 		}
 		if user := inspect(t, compose(t, "ps", "-q", service), ".Config.User"); user != "65532:65532" {
 			t.Errorf("%s runs as %q", service, user)
 		}
 	}
-	if stats := output(t, "grpcurl", "-plaintext", compose(t, "port", "router", "7402"), "shunt.router.v1.Router/GetStats"); !strings.Contains(stats, "DWD_ORDER_INFO_I") {
+	if stats := runProgram(t, "grpcurl", "-plaintext", compose(t, "port", "router", "7402"), "shunt.router.v1.Router/GetStats"); !strings.Contains(stats, "DWD_ORDER_INFO_I") {
 		t.Errorf("the router's stats are %s", stats)
 	}
 	awaitBody(t, stackPage, "Shunt")
@@ -100,14 +99,14 @@ func stackScales(t *testing.T) {
 	compose(t, "up", "--wait", "--scale", "ingest=2", "--scale", "router=2", "--scale", "offset-keeper=2", "--scale", "publisher=2")
 	for _, index := range []string{"1", "2"} {
 		testbed.Eventually(t, "each ingest to own half of the partitions", func() error {
-			status := output(t, "grpcurl", "-plaintext", compose(t, "port", "--index", index, "ingest", "7401"), "shunt.ingest.v1.Ingest/GetStatus")
+			status := runProgram(t, "grpcurl", "-plaintext", compose(t, "port", "--index", index, "ingest", "7401"), "shunt.ingest.v1.Ingest/GetStatus")
 			if strings.Count(status, stackSource) != 2 {
 				return errors.New(status)
 			}
 			return nil
 		})
 	}
-	stackRun(t).waitForFlow()
+	connectToStack(t).waitForFlow()
 	testbed.Eventually(t, "the page to find all eight replicas", func() error {
 		state, err := httpBody(stackPage + "/api/state")
 		if strings.Count(state, `"error":""`) != 8 || !strings.Contains(state, `"state":"running"`) {
@@ -134,18 +133,18 @@ func stackRestarts(t *testing.T) {
 				return nil
 			})
 		}
-		stackRun(t).waitForFlow()
+		connectToStack(t).waitForFlow()
 	}
 }
 
 func stackKeepsEverything(t *testing.T) {
-	before := stackRun(t).bed.Read(stackSource)
+	before := connectToStack(t).env.Read(stackSource)
 	compose(t, "down")
 	compose(t, "up", "--wait")
-	r := stackRun(t)
+	r := connectToStack(t)
 	r.waitForFlow()
 	compose(t, "stop", "traffic")
-	records := r.bed.Read(stackSource)
+	records := r.env.Read(stackSource)
 	if len(records) <= len(before) || !records[0].Timestamp.Equal(before[0].Timestamp) {
 		t.Fatalf("the source had %d records before the stack went down, and now has %d others", len(before), len(records))
 	}
@@ -171,8 +170,8 @@ func stackKeepsEverything(t *testing.T) {
 
 // There is no stand-in for Maxwell, so the test writes what it would.
 func stackRoutesStore(t *testing.T) {
-	r, row := stackRun(t), `{"id":1,"name":"cast iron teapot","price":45.00}`
-	r.bed.ProduceValues(stackSource, `{"database":"store","table":"product","type":"update","ts":1,"data":`+row+`,"old":{"price":39.90}}`)
+	r, row := connectToStack(t), `{"id":1,"name":"cast iron teapot","price":45.00}`
+	r.env.ProduceValues(stackSource, `{"database":"store","table":"product","type":"update","ts":1,"data":`+row+`,"old":{"price":39.90}}`)
 	r.WaitCaughtUp(stackSource)
 	if got := compose(t, "exec", "redis", "redis-cli", "GET", "STORE:PRODUCT:1"); got != row {
 		t.Errorf("Redis has %q", got)
@@ -181,7 +180,7 @@ func stackRoutesStore(t *testing.T) {
 
 func stackFeedsDashboard(t *testing.T) {
 	compose(t, "up", "--wait", "prometheus", "traffic")
-	stackRun(t).bed.ProduceValues(stackSource, oddMessages...)
+	connectToStack(t).env.ProduceValues(stackSource, oddMessages...)
 	var dashboard struct {
 		Panels []struct{ Targets []struct{ Expr string } }
 	}
@@ -203,11 +202,11 @@ func stackIndexesUsers(t *testing.T) {
 	awaitBody(t, "http://127.0.0.1:9200/gmall_dau_info_all/_search?size=1&q=user_gender:F", `"mid":"mid_`)
 }
 
-// stackRun returns new clients of the stack's Kafka and Redis.
-func stackRun(t *testing.T) *shopRun {
-	bed := testbed.On(t, []string{"127.0.0.1:9092"}, "redis://127.0.0.1:6379/0")
-	bed.Name = ""
-	return &shopRun{t: t, bed: bed, source: stackSource, Pipeline: bed.Pipeline("pipeline: shop")}
+// connectToStack returns new clients of the stack's Kafka and Redis.
+func connectToStack(t *testing.T) *shopRun {
+	env := testbed.Connect(t, []string{"127.0.0.1:9092"}, "redis://127.0.0.1:6379/0")
+	env.Name = ""
+	return &shopRun{t: t, env: env, source: stackSource, Pipeline: env.Pipeline("pipeline: shop")}
 }
 
 func awaitBody(t *testing.T, url, text string) {
@@ -223,23 +222,10 @@ func awaitBody(t *testing.T, url, text string) {
 
 func compose(t *testing.T, args ...string) string {
 	t.Helper()
-	return output(t, "docker", append([]string{"compose"}, args...)...)
+	return runProgram(t, "docker", append([]string{"compose"}, args...)...)
 }
 
 func inspect(t *testing.T, container, field string) string {
 	t.Helper()
-	return output(t, "docker", "inspect", "--format", "{{"+field+"}}", container)
-}
-
-// output runs a program, and returns its standard output.
-func output(t *testing.T, program string, args ...string) string {
-	t.Helper()
-	var stderr strings.Builder
-	cmd := exec.Command(program, args...)
-	cmd.Stderr = &stderr
-	stdout, err := cmd.Output()
-	if err != nil {
-		t.Fatalf("%s: %v\n%s%s", cmd, err, stdout, &stderr)
-	}
-	return strings.TrimSpace(string(stdout))
+	return runProgram(t, "docker", "inspect", "--format", "{{"+field+"}}", container)
 }

@@ -77,8 +77,8 @@ func (b tab) click(selector string) {
 	b.do(chromedp.Click(chromedp.CSS(selector)))
 }
 
-// shows waits until an element's visible text holds each of texts.
-func (b tab) shows(selector string, texts ...string) {
+// awaitText waits until an element's visible text holds each of texts.
+func (b tab) awaitText(selector string, texts ...string) {
 	b.t.Helper()
 	testbed.Eventually(b.t, selector, func() error {
 		shown, err := chromedp.Run(b.ctx, chromedp.Evaluate[string](fmt.Sprintf("document.querySelector(%q).innerText", selector)))
@@ -92,7 +92,7 @@ func (b tab) shows(selector string, texts ...string) {
 	})
 }
 
-func (b tab) holds(condition string) {
+func (b tab) expectTrue(condition string) {
 	b.t.Helper()
 	if ok, err := chromedp.Run(b.ctx, chromedp.Evaluate[bool](condition, chromedp.EvalAwaitPromise)); !ok {
 		b.t.Errorf("not true: %s (%v)", condition, err)
@@ -109,75 +109,75 @@ func (b tab) refusesOtherOrigin(origin string) {
 	must(b.t, chromedp.Do(ctx))
 	other := tab{b.t, ctx}
 	other.do(chromedp.Navigate(site.URL), chromedp.Evaluate[chromedp.Void](fmt.Sprintf(`window.flow = %q`, origin)))
-	other.holds(`fetch("/").then(r => r.ok)`)
-	other.holds(`fetch(flow + "/api/state", {credentials: "include"}).then(() => false, () => true)`)
-	other.holds(`new Promise(done => Object.assign(new Image(), {onload: () => done(false), onerror: () => done(true), src: flow + "/icon.svg"}))`)
-	other.holds(`new Promise(done => Object.assign(new EventSource(flow + "/api/tap?route=facts", {withCredentials: true}),
+	other.expectTrue(`fetch("/").then(r => r.ok)`)
+	other.expectTrue(`fetch(flow + "/api/state", {credentials: "include"}).then(() => false, () => true)`)
+	other.expectTrue(`new Promise(done => Object.assign(new Image(), {onload: () => done(false), onerror: () => done(true), src: flow + "/icon.svg"}))`)
+	other.expectTrue(`new Promise(done => Object.assign(new EventSource(flow + "/api/tap?route=facts", {withCredentials: true}),
 		{onopen: () => done(false), onerror: () => done(true)}))`)
 }
 
 func TestThePageShowsAPipelineInABrowser(t *testing.T) {
 	t.Parallel()
 	page := openTab(t)
-	bed := testbed.New(t)
-	source := bed.CreateTopic("ODS", 2)
-	p := bed.Pipeline(shopPipeline + "services: {token: " + uiToken + "}")
+	env := testbed.New(t)
+	source := env.CreateTopic("ODS", 2)
+	p := env.Pipeline(shopPipeline + "services: {token: " + uiToken + "}")
 	// Partition 1 has lost a record that is still needed.
-	bed.Produce(&kgo.Record{Topic: source, Partition: 1}, &kgo.Record{Topic: source, Partition: 1})
-	_, err := bed.Admin.DeleteRecords(t.Context(), kadm.Offsets{source: {1: {Topic: source, Partition: 1, At: 1}}})
-	must(t, errors.Join(err, bed.Redis.HSet(t.Context(), p.OffsetsKey(source), "0", "0", "1", "0").Err()))
+	env.Produce(&kgo.Record{Topic: source, Partition: 1}, &kgo.Record{Topic: source, Partition: 1})
+	_, err := env.Admin.DeleteRecords(t.Context(), kadm.Offsets{source: {1: {Topic: source, Partition: 1, At: 1}}})
+	must(t, errors.Join(err, env.Redis.HSet(t.Context(), p.OffsetsKey(source), "0", "0", "1", "0").Err()))
 	ui, address := startUI(t, p)
 
 	page.do(chromedp.Navigate("http://anyone:"+uiToken+"@"+address), chromedp.Evaluate[chromedp.Void](
 		`window.faults = []; for (const kind of ["error", "unhandledrejection", "securitypolicyviolation"]) addEventListener(kind, e => faults.push(e))`))
-	page.shows("#state", "stopped")
-	page.shows("#alerts", "No answer from the ingest")
+	page.awaitText("#state", "stopped")
+	page.awaitText("#alerts", "No answer from the ingest")
 
-	p.StartAsOne()
-	bed.ProduceValues(source, insert("users", `{"id":1}`), insert(markup, `{"id":1}`), `{"broken`)
-	page.shows("#alerts", "Problem in the ingest", "FACT:TABLES")
+	p.StartInOneProcess()
+	env.ProduceValues(source, insert("users", `{"id":1}`), insert(markup, `{"id":1}`), `{"broken`)
+	page.awaitText("#alerts", "Problem in the ingest", "FACT:TABLES")
 
 	tables := []string{"orders"}
 	for i := range 100 {
 		tables = append(tables, fmt.Sprintf("table_%02d", i))
 	}
-	must(t, errors.Join(bed.Redis.SAdd(t.Context(), "FACT:TABLES", tables).Err(), bed.Redis.SAdd(t.Context(), "DIM:TABLES", "users").Err()))
-	page.shows("#alerts", source+"/1 is halted", "shunt offsets seek --topic "+source+" --partition 1 --to earliest")
-	page.shows("#flow", source, "1 of 2 halted", "dimensions", "DIM:USERS:{pk} 1")
-	page.shows("#unrouted", "shop."+markup)
-	page.shows("#dead", "INVALID_MESSAGE")
+	must(t, errors.Join(env.Redis.SAdd(t.Context(), "FACT:TABLES", tables).Err(), env.Redis.SAdd(t.Context(), "DIM:TABLES", "users").Err()))
+	page.awaitText("#alerts", source+"/1 is halted", "shunt offsets seek --topic "+source+" --partition 1 --to earliest")
+	page.awaitText("#flow", source, "1 of 2 halted", "dimensions", "DIM:USERS:{pk} 1")
+	page.awaitText("#unrouted", "shop."+markup)
+	page.awaitText("#dead", "INVALID_MESSAGE")
 
 	page.click(`[data-tap="facts"]`)
-	page.shows("#tap-status", "Live")
-	bed.ProduceValues(source, insert("orders", hostileRow), insert("orders", "{\"id\":2,\"note\":\"\u202eturned\"}"))
-	page.shows("#tap", "key 18446744073709551615", hostileRow, `\u202eturned`)
+	page.awaitText("#tap-status", "Live")
+	env.ProduceValues(source, insert("orders", hostileRow), insert("orders", "{\"id\":2,\"note\":\"\u202eturned\"}"))
+	page.awaitText("#tap", "key 18446744073709551615", hostileRow, `\u202eturned`)
 	page.click("#tap-switch")
 	page.click(fmt.Sprintf(`#tap [data-explain="%s/0/3"]`, source))
-	page.shows("#explanation", "facts takes it", hostileRow)
+	page.awaitText("#explanation", "facts takes it", hostileRow)
 
 	page.do(chromedp.Evaluate[chromedp.Void](fmt.Sprintf("message.value = %q", insert("users", hostileRow))))
 	page.click("#explain button")
-	page.shows("#explanation", "facts skips it", "shunt tables add FACT:TABLES users", "DIM:USERS:18446744073709551615", hostileRow)
+	page.awaitText("#explanation", "facts skips it", "shunt tables add FACT:TABLES users", "DIM:USERS:18446744073709551615", hostileRow)
 	page.do(chromedp.SendKeys(chromedp.CSS("#topic"), "other\r"))
-	page.shows("#explanation", `no source reads a topic "other"`)
+	page.awaitText("#explanation", `no source reads a topic "other"`)
 
 	var rows []string
 	for _, table := range tables[1:] {
 		rows = append(rows, insert(table, `{"id":1}`))
 	}
-	bed.ProduceValues(source, rows...)
-	page.shows("#flow", "95 more")
+	env.ProduceValues(source, rows...)
+	page.awaitText("#flow", "95 more")
 	page.do(chromedp.SendKeys(chromedp.CSS("#filter"), "table_77"))
-	page.shows("#flow", "DWD_TABLE_77_I 1")
+	page.awaitText("#flow", "DWD_TABLE_77_I 1")
 
 	// An edit of the hash is a seek, here to an offset that no double holds.
-	must(t, bed.Redis.HSet(t.Context(), p.OffsetsKey(source), "1", "9007199254740993").Err())
-	page.shows("#partitions", "halted 9,007,199,254,740,993 – –")
+	must(t, env.Redis.HSet(t.Context(), p.OffsetsKey(source), "1", "9007199254740993").Err())
+	page.awaitText("#partitions", "halted 9,007,199,254,740,993 – –")
 
-	page.holds(`document.querySelectorAll("#chart .line").length > 0 && document.querySelectorAll("#links .band").length > 3`)
-	page.holds(`document.querySelector("main img, main script") === null && faults.length === 0`)
-	page.holds(`performance.getEntriesByType("resource").every(r => new URL(r.name).origin === location.origin)`)
-	page.holds(`try { document.createElement("p").innerHTML = "<b>"; false } catch { true }`)
+	page.expectTrue(`document.querySelectorAll("#chart .line").length > 0 && document.querySelectorAll("#links .band").length > 3`)
+	page.expectTrue(`document.querySelector("main img, main script") === null && faults.length === 0`)
+	page.expectTrue(`performance.getEntriesByType("resource").every(r => new URL(r.name).origin === location.origin)`)
+	page.expectTrue(`try { document.createElement("p").innerHTML = "<b>"; false } catch { true }`)
 
 	// The browser has the login by now, and would send it along.
 	page.refusesOtherOrigin("http://" + address)
@@ -185,7 +185,7 @@ func TestThePageShowsAPipelineInABrowser(t *testing.T) {
 	if code := ui.Stop(); code != 0 {
 		t.Errorf("the page's server ended with %d", code)
 	}
-	page.shows("#state", "offline")
+	page.awaitText("#state", "offline")
 }
 
 func get(t *testing.T, url string, headers ...string) (int, string) {
@@ -205,8 +205,8 @@ func get(t *testing.T, url string, headers ...string) (int, string) {
 
 func TestThePageFollowsTheAccessRules(t *testing.T) {
 	t.Parallel()
-	bed := testbed.New(t)
-	_, address := startUI(t, bed.Pipeline(shopPipeline+"services: {token: "+uiToken+"}"))
+	env := testbed.New(t)
+	_, address := startUI(t, env.Pipeline(shopPipeline+"services: {token: "+uiToken+"}"))
 	login := []string{"Authorization", "Bearer " + uiToken}
 	for _, path := range []string{"/", "/main.js", "/api/state", "/api/tap?route=facts"} {
 		anonymous, _ := get(t, "http://"+address+path)
@@ -216,10 +216,10 @@ func TestThePageFollowsTheAccessRules(t *testing.T) {
 			t.Errorf("%s answers %d without the token, %d to another site and %d to its own page", path, anonymous, otherSite, own)
 		}
 	}
-	shows(t, testbed.Shunt(t, "health", "--url", "http://"+address+"/healthz"), 0, "")
-	open := bed.Pipeline(shopPipeline)
-	shows(t, open.Shunt("ui", "--listen", ":0"), 2, "other machines can reach :0")
-	shows(t, open.Shunt("ui", "--listen", "7400"), 2, "expected HOST:PORT")
+	expectOutput(t, testbed.RunShunt(t, "health", "--url", "http://"+address+"/healthz"), 0, "")
+	open := env.Pipeline(shopPipeline)
+	expectOutput(t, open.RunShunt("ui", "--listen", ":0"), 2, "other machines can reach :0")
+	expectOutput(t, open.RunShunt("ui", "--listen", "7400"), 2, "expected HOST:PORT")
 }
 
 func TestTheDemoServesThePage(t *testing.T) {

@@ -39,28 +39,28 @@ func upgradeUnderLoad(t *testing.T, released string) {
 	r.underLoad(func() {
 		r.waitForFlow()
 		old.Kill()
-		run = r.StartAsOne()
+		run = r.StartInOneProcess()
 		r.waitForFlow()
 	})
 	r.verify()
 	if strings.Contains(run.Log(), "rebuilding") {
 		t.Error("the upgrade rebuilt Redis")
 	}
-	wipe(t, r.bed)
+	wipeRedis(t, r.env)
 	r.verify()
 }
 
 func upgradeEveryKindOfState(t *testing.T, released string) {
-	bed, search := testbed.New(t), &testbed.FakeSearch{}
+	env, search := testbed.New(t), &testbed.FakeSearch{}
 	server := httptest.NewServer(search)
 	t.Cleanup(server.Close)
 	const text = `
 opensearch: {url: %q}
-sources: [{topic: "{bed}ODS", format: maxwell}]
+sources: [{topic: "{prefix}ODS", format: maxwell}]
 routes:
   - {name: rows, tables: [t], redis: {key: "DIM:T:%s"}, opensearch: {index: t}}
-  - {name: visits, tables: [visit], first_seen: {key: "{row.user}", time: row.ts, zone: UTC}, kafka: {topic: "{bed}DWD"}}`
-	source, p := bed.CreateTopic("ODS", 1), bed.Pipeline(fmt.Sprintf(text, server.URL, "{row.code}"))
+  - {name: visits, tables: [visit], first_seen: {key: "{row.user}", time: row.ts, zone: UTC}, kafka: {topic: "{prefix}DWD"}}`
+	source, p := env.CreateTopic("ODS", 1), env.Pipeline(fmt.Sprintf(text, server.URL, "{row.code}"))
 	now := time.Now().UnixMilli()
 	visit := func(user int) string { return insert("visit", fmt.Sprintf(`{"user":%d,"ts":%d}`, user, now)) }
 	old := startReleased(t, released, p)
@@ -69,7 +69,7 @@ routes:
 			t.Fatalf("%v: %v\n%s", args, err, out)
 		}
 	}
-	bed.ProduceValues(source, insert("t", `{"id":1,"code":1}`), insert("t", `{"id":2}`), insert("t", `{"id":3}`), visit(1))
+	env.ProduceValues(source, insert("t", `{"id":1,"code":1}`), insert("t", `{"id":2}`), insert("t", `{"id":3}`), visit(1))
 	p.WaitCaughtUp(source)
 	p.Write(fmt.Sprintf(text, server.URL, "{pk}"))
 	old.WaitForLog("routes reloaded")
@@ -77,18 +77,18 @@ routes:
 	oldCommand("pause")
 	old.Kill()
 
-	bed.ProduceValues(source, insert("t", `{"id":1,"v":"new"}`), insertInto("other", "t", `{"id":1}`), visit(1), visit(2))
-	p.StartAsOne().WaitForLog("paused=true")
-	shows(t, p.Shunt("offsets", "history", "--skip-commits"), 0, "pause", "start "+source+"/0")
-	shows(t, p.Shunt("resume"), 0, "no longer paused")
+	env.ProduceValues(source, insert("t", `{"id":1,"v":"new"}`), insertInto("other", "t", `{"id":1}`), visit(1), visit(2))
+	p.StartInOneProcess().WaitForLog("paused=true")
+	expectOutput(t, p.RunShunt("offsets", "history", "--skip-commits"), 0, "pause", "start "+source+"/0")
+	expectOutput(t, p.RunShunt("resume"), 0, "no longer paused")
 	p.WaitCaughtUp(source)
-	shows(t, p.Shunt("dead", "replay", "--reason", "MISSING_KEY"), 0, "Replayed 1 letter")
-	shows(t, p.Shunt("dead", "list"), 0, "KEY_CONFLICT")
-	awaitRows(t, bed, map[string]string{"DIM:T:1": `{"id":1,"v":"new"}`, "DIM:T:2": `{"id":2}`, "DIM:T:3": `{"id":3}`})
+	expectOutput(t, p.RunShunt("dead", "replay", "--reason", "MISSING_KEY"), 0, "Replayed 1 letter")
+	expectOutput(t, p.RunShunt("dead", "list"), 0, "KEY_CONFLICT")
+	awaitRows(t, env, map[string]string{"DIM:T:1": `{"id":1,"v":"new"}`, "DIM:T:2": `{"id":2}`, "DIM:T:3": `{"id":3}`})
 	if diff := cmp.Diff(map[string]string{"t/1": `{"id":1,"v":"new"}`, "t/2": `{"id":2}`, "t/3": `{"id":3}`}, search.Documents("t")); diff != "" {
 		t.Errorf("the documents (-want +got):\n%s", diff)
 	}
-	if visits := len(bed.Read(bed.Name + "DWD")); visits != 2 {
+	if visits := len(env.Read(env.Name + "DWD")); visits != 2 {
 		t.Errorf("%d first visits of 2 users", visits)
 	}
 }

@@ -48,7 +48,7 @@ func main() {
 		}
 		for record := range fetches.RecordsAll() {
 			record.Topic = to
-			client.Produce(ctx, record, written)
+			client.Produce(ctx, record, onProduced)
 		}
 		if err := client.Flush(ctx); err != nil {
 			log.Fatal(err)
@@ -56,7 +56,7 @@ func main() {
 	}
 }
 
-func written(record *kgo.Record, err error) {
+func onProduced(record *kgo.Record, err error) {
 	if err != nil {
 		log.Fatal(err)
 	}

@@ -1,10 +1,10 @@
-# The benchmark fills in {source} and {bed}, and adds the addresses.
+# The benchmark fills in {source} and {prefix}, and adds the addresses.
 sources:
   - {topic: "{source}", format: json}
 routes:
   - name: errors
     when: has(row.err)
-    kafka: {topic: "{bed}DWD_ERROR_LOG_TOPIC"}
+    kafka: {topic: "{prefix}DWD_ERROR_LOG_TOPIC"}
   - name: starts
     unless: [errors]
     when: has(row.start)
@@ -25,7 +25,7 @@ routes:
       loading_time_ms: row.start.loading_time
       open_ad_ms: row.start.open_ad_ms
       open_ad_skip_ms: row.start.open_ad_skip_ms
-    kafka: {topic: "{bed}DWD_START_LOG_TOPIC"}
+    kafka: {topic: "{prefix}DWD_START_LOG_TOPIC"}
   - name: pages
     unless: [errors]
     when: has(row.page)
@@ -37,7 +37,7 @@ routes:
       page_item_type: row.page.item_type
       during_time: row.page.during_time
       sourceType: row.page.source_type
-    kafka: {topic: "{bed}DWD_PAGE_LOG_TOPIC"}
+    kafka: {topic: "{prefix}DWD_PAGE_LOG_TOPIC"}
   - name: displays
     unless: [errors]
     when: has(row.page)
@@ -49,7 +49,7 @@ routes:
       display_item_type: item.item_type
       display_order: item.order
       display_pos_id: item.pos_id
-    kafka: {topic: "{bed}DWD_PAGE_DISPLAY_TOPIC"}
+    kafka: {topic: "{prefix}DWD_PAGE_DISPLAY_TOPIC"}
   - name: actions
     unless: [errors]
     when: has(row.page)
@@ -60,4 +60,4 @@ routes:
       action_item: item.item
       action_item_type: item.item_type
       action_ts: item.ts
-    kafka: {topic: "{bed}DWD_PAGE_ACTION_TOPIC"}
+    kafka: {topic: "{prefix}DWD_PAGE_ACTION_TOPIC"}

@@ -26,18 +26,18 @@ func (all Results) chart() string {
 	}
 	y := top
 	for _, w := range workload.All {
-		m, fastest := measure{all, w.Name, Rate}, 0.0
+		m, fastest := metric{all, w.Name, Rate}, 0.0
 		for _, name := range names {
-			if m.of(name) > fastest {
-				fastest = m.of(name)
+			if m.median(name) > fastest {
+				fastest = m.median(name)
 			}
 		}
 		draw(`<text x="%d" y="%d" text-anchor="end">%s</text>`, left-10, y+bar*len(names)/2+4, html.EscapeString(w.Title))
 		for _, name := range names {
-			if rate := m.of(name); !math.IsNaN(rate) {
+			if rate := m.median(name); !math.IsNaN(rate) {
 				length := longest * rate / fastest
 				draw(`<rect x="%d" y="%d" width="%.1f" height="%d" fill="%s"/>`, left, y, length, bar-2, colours[name])
-				draw(`<text x="%.1f" y="%d" font-size="11">%s</text>`, left+length+5, y+10, number(rate/1000))
+				draw(`<text x="%.1f" y="%d" font-size="11">%s</text>`, left+length+5, y+10, formatNumber(rate/1000))
 			}
 			y += bar
 		}

@@ -35,49 +35,49 @@ func (all Results) WritePage(path string) error {
 	if err := os.WriteFile(filepath.Join(filepath.Dir(path), chartFile), []byte(all.chart()), 0o644); err != nil {
 		return err
 	}
-	return os.WriteFile(path, []byte(before+blockStart+all.block()+blockEnd+after), 0o644)
+	return os.WriteFile(path, []byte(before+blockStart+all.resultsBlock()+blockEnd+after), 0o644)
 }
 
-// measure is one figure of one part.
-type measure struct {
+// metric is one figure of one part.
+type metric struct {
 	all          Results
 	part, figure string
 }
 
-func (m measure) of(contestant string) float64 {
-	return m.all.Sample(m.part, contestant, m.figure).Median()
+func (m metric) median(system string) float64 {
+	return m.all.Sample(m.part, system, m.figure).Median()
 }
 
-// against returns Shunt's figure as a multiple of the best of the others'. It is
+// ratioToBest returns Shunt's figure as a multiple of the best of the others'. It is
 // NaN if one of them is missing, so that no target is met by an absent peer.
-func (m measure) against(others ...string) float64 {
+func (m metric) ratioToBest(others ...string) float64 {
 	var medians []float64
 	for _, name := range others {
-		medians = append(medians, m.of(name))
+		medians = append(medians, m.median(name))
 	}
 	if m.figure == Rate {
-		return m.of(Shunt) / slices.Max(medians)
+		return m.median(Shunt) / slices.Max(medians)
 	}
-	return m.of(Shunt) / slices.Min(medians)
+	return m.median(Shunt) / slices.Min(medians)
 }
 
-func (m measure) cells(label string, more ...string) []string {
+func (m metric) cells(label string, more ...string) []string {
 	cells, unit := []string{label}, 1.0
 	if m.figure == Rate {
 		unit = 1000
 	}
-	for _, name := range Contestants {
+	for _, name := range Systems {
 		s := m.all.Sample(m.part, name, m.figure)
-		cell := number(s.Median() / unit)
+		cell := formatNumber(s.Median() / unit)
 		if len(s) > 1 && slices.Min(s) != slices.Max(s) {
-			cell += fmt.Sprintf(" (%s–%s)", number(slices.Min(s)/unit), number(slices.Max(s)/unit))
+			cell += fmt.Sprintf(" (%s–%s)", formatNumber(slices.Min(s)/unit), formatNumber(slices.Max(s)/unit))
 		}
 		cells = append(cells, cell)
 	}
 	return append(cells, more...)
 }
 
-func verdict(value float64, met bool) string {
+func targetStatus(value float64, met bool) string {
 	switch {
 	case math.IsNaN(value):
 		return "not measured"
@@ -87,21 +87,21 @@ func verdict(value float64, met bool) string {
 	return "**missed**"
 }
 
-func times(ratio float64) string {
+func formatRatio(ratio float64) string {
 	if math.IsNaN(ratio) {
 		return ""
 	}
-	return number(ratio) + "×"
+	return formatNumber(ratio) + "×"
 }
 
-func judged(ratio float64, met bool) string {
-	return strings.TrimSpace(times(ratio) + " " + verdict(ratio, met))
+func ratioAndStatus(ratio float64, met bool) string {
+	return strings.TrimSpace(formatRatio(ratio) + " " + targetStatus(ratio, met))
 }
 
-func atLeast(ratio, limit float64) string { return judged(ratio, ratio >= limit) }
-func atMost(ratio, limit float64) string  { return judged(ratio, ratio <= limit) }
+func atLeast(ratio, limit float64) string { return ratioAndStatus(ratio, ratio >= limit) }
+func atMost(ratio, limit float64) string  { return ratioAndStatus(ratio, ratio <= limit) }
 
-func table(out *strings.Builder, head []string, rows ...[]string) {
+func writeTable(out *strings.Builder, head []string, rows ...[]string) {
 	for _, row := range append([][]string{head, slices.Repeat([]string{"---"}, len(head))}, rows...) {
 		fmt.Fprintf(out, "| %s |\n", strings.Join(row, " | "))
 	}
@@ -110,81 +110,81 @@ func table(out *strings.Builder, head []string, rows ...[]string) {
 
 func heading(first string, more ...string) []string {
 	head := []string{first}
-	for _, name := range Contestants {
+	for _, name := range Systems {
 		head = append(head, Titles[name])
 	}
 	return append(head, more...)
 }
 
-func (all Results) block() string {
+func (all Results) resultsBlock() string {
 	out := &strings.Builder{}
 	fmt.Fprintf(out, "\n![Records per second of each contestant, by workload](%s)\n\n", chartFile)
 	out.WriteString("Each figure is the median of its runs, with the least and the most in brackets.\n\n### Targets, on the base workload\n\n")
-	table(out, heading("Figure", "Shunt's target", "Result"), all.targets()...)
+	writeTable(out, heading("Figure", "Shunt's target", "Result"), all.targetRows()...)
 
-	byWorkload := func(title, figure string, judge func(measure) []string, more ...string) {
+	byWorkload := func(title, figure string, compare func(metric) []string, more ...string) {
 		var rows [][]string
 		for _, w := range workload.All {
-			m := measure{all, w.Name, figure}
-			rows = append(rows, m.cells(w.Title, judge(m)...))
+			m := metric{all, w.Name, figure}
+			rows = append(rows, m.cells(w.Title, compare(m)...))
 		}
 		fmt.Fprintf(out, "### %s\n\n", title)
-		table(out, heading("Workload", more...), rows...)
+		writeTable(out, heading("Workload", more...), rows...)
 	}
-	byWorkload("Thousand records per second", Rate, func(m measure) []string { return []string{atLeast(m.against(Peers...), 2)} },
+	byWorkload("Thousand records per second", Rate, func(m metric) []string { return []string{atLeast(m.ratioToBest(Peers...), 2)} },
 		"At least 2× the fastest peer")
-	byWorkload("Own CPU per record, µs", CPU, func(m measure) []string {
-		return []string{atMost(m.against(Peers...), 0.5), atMost(m.against(Copy), 2)}
+	byWorkload("Own CPU per record, µs", CPU, func(m metric) []string {
+		return []string{atMost(m.ratioToBest(Peers...), 0.5), atMost(m.ratioToBest(Copy), 2)}
 	}, "At most 0.5× the best peer", "At most 2× the copy")
-	byWorkload("Kafka's and Redis's CPU per record, µs", ServerCPU, func(m measure) []string { return []string{times(m.against(Peers...))} },
+	byWorkload("Kafka's and Redis's CPU per record, µs", ServerCPU, func(m metric) []string { return []string{formatRatio(m.ratioToBest(Peers...))} },
 		"Shunt to the best peer")
 
 	out.WriteString("### What ran\n\n")
-	table(out, []string{"Workload", "Partitions", "Records in a run", "Bytes in a record", "Runs"}, all.sizes()...)
-	table(out, []string{"Part", "Version"}, all.notes()...)
+	writeTable(out, []string{"Workload", "Partitions", "Records in a run", "Bytes in a record", "Runs"}, all.sizeRows()...)
+	writeTable(out, []string{"Part", "Version"}, all.noteRows()...)
 	return out.String()
 }
 
-func (all Results) targets() [][]string {
+func (all Results) targetRows() [][]string {
 	base := workload.Base.Name
-	rate, cpu := measure{all, base, Rate}, measure{all, base, CPU}
-	usual, equal := measure{all, UsualLatency, P99}, measure{all, EqualLatency, P99}
-	restart, idle, transactions := measure{all, Restart, FirstOutput}, measure{all, Idle, IdleCPU}, measure{all, Idle, Transactions}
+	rate, cpu := metric{all, base, Rate}, metric{all, base, CPU}
+	usual, equal := metric{all, UsualLatency, P99}, metric{all, EqualLatency, P99}
+	restart, idle, transactions := metric{all, Restart, FirstOutput}, metric{all, Idle, IdleCPU}, metric{all, Idle, Transactions}
 	memory := func(label, part string) []string {
-		m := measure{all, part, Memory}
+		m := metric{all, part, Memory}
 		return m.cells(label, "At most 256; at most 0.25× the leanest peer",
-			verdict(m.of(Shunt), m.of(Shunt) <= 256)+"; "+atMost(m.against(Peers...), 0.25))
+			targetStatus(m.median(Shunt), m.median(Shunt) <= 256)+"; "+atMost(m.ratioToBest(Peers...), 0.25))
 	}
-	sustained, once := measure{all, LargeBacklog, Rate}, measure{all, LargeBacklog, MemoryOnce}
+	sustained, once := metric{all, LargeBacklog, Rate}, metric{all, LargeBacklog, MemoryOnce}
 	return [][]string{
-		rate.cells("Thousand records/s", "At least 2× the fastest peer", atLeast(rate.against(Peers...), 2)),
-		sustained.cells("The same, ten times the backlog", "", times(sustained.against(Peers...))),
+		rate.cells("Thousand records/s", "At least 2× the fastest peer", atLeast(rate.ratioToBest(Peers...), 2)),
+		sustained.cells("The same, ten times the backlog", "", formatRatio(sustained.ratioToBest(Peers...))),
 		cpu.cells("CPU per record, µs", "At most 0.5× the best peer; at most 2× the copy",
-			atMost(cpu.against(Peers...), 0.5)+"; "+atMost(cpu.against(Copy), 2)),
+			atMost(cpu.ratioToBest(Peers...), 0.5)+"; "+atMost(cpu.ratioToBest(Copy), 2)),
 		memory("Peak memory, MiB", Backlog),
 		memory("The same, ten times the backlog", LargeBacklog),
-		once.cells("The same, with shared pages counted once", "", times(once.against(Peers...))),
-		usual.cells("p99 latency at usual settings, ms", "At most 0.5× the best exactly-once peer", atMost(usual.against(Streams, Flink), 0.5)),
-		equal.cells("The same, all committing every 100 ms", "", times(equal.against(Streams, Flink))),
-		restart.cells("First output after SIGKILL and restart, s", "Under 2", verdict(restart.of(Shunt), restart.of(Shunt) < 2)),
-		idle.cells("Idle CPU, % of a core", "Under 1", verdict(idle.of(Shunt), idle.of(Shunt) < 1)),
-		transactions.cells("Idle transactions a minute", "None", verdict(transactions.of(Shunt),
+		once.cells("The same, with shared pages counted once", "", formatRatio(once.ratioToBest(Peers...))),
+		usual.cells("p99 latency at usual settings, ms", "At most 0.5× the best exactly-once peer", atMost(usual.ratioToBest(Streams, Flink), 0.5)),
+		equal.cells("The same, all committing every 100 ms", "", formatRatio(equal.ratioToBest(Streams, Flink))),
+		restart.cells("First output after SIGKILL and restart, s", "Under 2", targetStatus(restart.median(Shunt), restart.median(Shunt) < 2)),
+		idle.cells("Idle CPU, % of a core", "Under 1", targetStatus(idle.median(Shunt), idle.median(Shunt) < 1)),
+		transactions.cells("Idle transactions a minute", "None", targetStatus(transactions.median(Shunt),
 			!slices.ContainsFunc(all.Sample(Idle, Shunt, Transactions), func(n float64) bool { return n > 0 }))),
 	}
 }
 
-func (all Results) sizes() (rows [][]string) {
+func (all Results) sizeRows() (rows [][]string) {
 	for _, w := range workload.All {
 		records := all.Sample(w.Name, Shunt, Records)
 		rows = append(rows, []string{
-			w.Title, fmt.Sprint(w.Partitions), number(records.Median()),
-			number(all.Sample(w.Name, Shunt, RecordBytes).Median()), fmt.Sprint(len(records)),
+			w.Title, fmt.Sprint(w.Partitions), formatNumber(records.Median()),
+			formatNumber(all.Sample(w.Name, Shunt, RecordBytes).Median()), fmt.Sprint(len(records)),
 		})
 	}
 	return rows
 }
 
-func (all Results) notes() (rows [][]string) {
+func (all Results) noteRows() (rows [][]string) {
 	notes := map[string]string{}
 	for _, r := range all {
 		maps.Copy(notes, r.Notes)

@@ -8,9 +8,9 @@ import (
 	"testing"
 )
 
-func rates(contestant string, values ...float64) (all Results) {
+func rates(system string, values ...float64) (all Results) {
 	for i, value := range values {
-		all = append(all, Result{Part: "base", Contestant: contestant, Run: i + 1, Figures: Figures{Rate: value}})
+		all = append(all, Result{Part: "base", System: system, Run: i + 1, Figures: Figures{Rate: value}})
 	}
 	return all
 }
@@ -28,7 +28,7 @@ func TestARerunReplacesOnlyItsOwnRuns(t *testing.T) {
 	}
 }
 
-func TestATargetIsJudgedAgainstTheBestOfAllPeers(t *testing.T) {
+func TestATargetIsComparedWithTheBestOfAllPeers(t *testing.T) {
 	some := slices.Concat(rates(Shunt, 900e3, 400e3, 500e3), rates(Streams, 100e3), rates(Flink, 200e3))
 	for want, all := range map[string]Results{
 		"| Base | 500 (400–900) |  | 100 | 200 |  | not measured |":        some,

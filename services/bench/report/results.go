@@ -25,8 +25,8 @@ const (
 var (
 	// Peers are the frameworks that Shunt replaces.
 	Peers = []string{Streams, Flink, Spark}
-	// Contestants is in the order of their turns.
-	Contestants = append([]string{Shunt, Copy}, Peers...)
+	// Systems is in the order of their turns.
+	Systems = append([]string{Shunt, Copy}, Peers...)
 )
 
 // The parts of the benchmark besides the workloads.
@@ -63,7 +63,7 @@ type Figures map[string]float64
 func (f Figures) String() string {
 	var pairs []string
 	for _, name := range slices.Sorted(maps.Keys(f)) {
-		pairs = append(pairs, name+"="+number(f[name]))
+		pairs = append(pairs, name+"="+formatNumber(f[name]))
 	}
 	return strings.Join(pairs, " ")
 }
@@ -72,12 +72,12 @@ const formatVersion = 1
 
 // Result is one line of the file.
 type Result struct {
-	Version    int               `json:"version"`
-	Part       string            `json:"part"`
-	Contestant string            `json:"contestant,omitempty"`
-	Run        int               `json:"run"`
-	Figures    Figures           `json:"figures,omitempty"`
-	Notes      map[string]string `json:"notes,omitempty"`
+	Version int               `json:"version"`
+	Part    string            `json:"part"`
+	System  string            `json:"contestant,omitempty"`
+	Run     int               `json:"run"`
+	Figures Figures           `json:"figures,omitempty"`
+	Notes   map[string]string `json:"notes,omitempty"`
 }
 
 // Results is the whole file.
@@ -110,7 +110,7 @@ func Save(path string, r Result) error {
 	if err != nil {
 		return err
 	}
-	all = slices.DeleteFunc(all, func(old Result) bool { return r.Run == 1 && old.Part == r.Part && old.Contestant == r.Contestant })
+	all = slices.DeleteFunc(all, func(old Result) bool { return r.Run == 1 && old.Part == r.Part && old.System == r.System })
 	r.Version = formatVersion
 	var text bytes.Buffer
 	lines := json.NewEncoder(&text)
@@ -126,9 +126,9 @@ func Save(path string, r Result) error {
 }
 
 // Sample returns a figure from each run of a contestant in a part.
-func (all Results) Sample(part, contestant, figure string) (s Sample) {
+func (all Results) Sample(part, system, figure string) (s Sample) {
 	for _, r := range all {
-		if value, ok := r.Figures[figure]; ok && r.Part == part && r.Contestant == contestant {
+		if value, ok := r.Figures[figure]; ok && r.Part == part && r.System == system {
 			s = append(s, value)
 		}
 	}

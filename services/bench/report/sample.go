@@ -23,8 +23,8 @@ func (s Sample) Percentile(percent int) float64 {
 	return slices.Sorted(slices.Values(s))[(len(s)*percent+99)/100-1]
 }
 
-// number gives about three digits, and never an exponent.
-func number(x float64) string {
+// formatNumber gives about three digits, and never an exponent.
+func formatNumber(x float64) string {
 	decimals := 0
 	switch {
 	case math.IsNaN(x):

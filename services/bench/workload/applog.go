@@ -12,39 +12,39 @@ type field struct{ in, out, value string }
 
 // appLog is an app's log: launches, page views with their displays and actions, and errors.
 func appLog(d *Data, n int) {
-	r := logDice{rand.New(rand.NewPCG(11, 11))}
+	r := logGenerator{rand.New(rand.NewPCG(11, 11))}
 	for i := range n {
 		d.Messages = append(d.Messages, r.message(1_790_000_000_000+int64(i)*3))
 	}
 }
 
-type logDice struct{ *rand.Rand }
+type logGenerator struct{ *rand.Rand }
 
-func (r logDice) number(limit int) string { return strconv.Itoa(1 + r.IntN(limit)) }
-func (r logDice) digits(limit int) string { return `"` + r.number(limit) + `"` }
-func (r logDice) text(choices ...string) string {
+func (r logGenerator) number(limit int) string { return strconv.Itoa(1 + r.IntN(limit)) }
+func (r logGenerator) digits(limit int) string { return `"` + r.number(limit) + `"` }
+func (r logGenerator) text(choices ...string) string {
 	return `"` + choices[r.IntN(len(choices))] + `"`
 }
 
-// maybe leaves a value out once in so many times.
-func (r logDice) maybe(times int, value string) string {
+// sometimesOmit leaves a value out once in so many times.
+func (r logGenerator) sometimesOmit(times int, value string) string {
 	if r.IntN(times) == 0 {
 		return ""
 	}
 	return value
 }
 
-func (r logDice) message(ts int64) Message {
+func (r logGenerator) message(ts int64) Message {
 	mid := "mid_" + r.number(200_000)
 	common := []field{
-		{"mid", "mid", `"` + mid + `"`}, {"is_new", "is_new", r.text("0", "0", "1")}, {"uid", "user_id", r.maybe(5, r.digits(50_000))},
+		{"mid", "mid", `"` + mid + `"`}, {"is_new", "is_new", r.text("0", "0", "1")}, {"uid", "user_id", r.sometimesOmit(5, r.digits(50_000))},
 		{"ar", "province_id", r.digits(34)}, {"ch", "channel", r.text("web", "appstore", "preinstalled")},
 		{"md", "model", r.text("Phone 8", "Phone 12 Pro", "Tablet S")}, {"os", "operate_system", r.text("Android 15.0", "iOS 18.2")},
 		{"vc", "version_code", r.text("v2.1.134", "v2.1.132")}, {"ba", "brand", r.text("north", "south", "east")},
 	}
-	stamp := field{"ts", "ts", strconv.FormatInt(ts, 10)}
+	timestamp := field{"ts", "ts", strconv.FormatInt(ts, 10)}
 	record := []field{{in: "common", value: nested(common)}}
-	m, shared := Message{Key: []byte(mid)}, append(slices.Clip(common), stamp)
+	m, shared := Message{Key: []byte(mid)}, append(slices.Clip(common), timestamp)
 	emit := func(topic string, parts ...[]field) {
 		m.Facts = append(m.Facts, Fact{topic, Checksum(nil, []byte(object(slices.Concat(parts...), func(f field) string { return f.out })))})
 	}
@@ -74,14 +74,14 @@ func (r logDice) message(ts int64) Message {
 	if failed {
 		record = append(record, field{in: "err", value: fmt.Sprintf(`{"error_code":%s,"msg":"timeout\n\tat Cart.load"}`, r.number(4000))})
 	}
-	m.Value = []byte(nested(append(record, stamp)))
+	m.Value = []byte(nested(append(record, timestamp)))
 	if failed {
 		m.Facts = []Fact{{"DWD_ERROR_LOG_TOPIC", Checksum(nil, m.Value)}}
 	}
 	return m
 }
 
-func (r logDice) start() []field {
+func (r logGenerator) start() []field {
 	return []field{
 		{"entry", "entry", r.text("icon", "notice", "install")}, {"open_ad_id", "open_ad_id", r.number(20)},
 		{"loading_time", "loading_time_ms", r.number(20_000)}, {"open_ad_ms", "open_ad_ms", r.number(9000)},
@@ -89,16 +89,16 @@ func (r logDice) start() []field {
 	}
 }
 
-func (r logDice) page() []field {
+func (r logGenerator) page() []field {
 	pages := []string{"home", "search", "good_list", "good_detail", "cart", "payment"}
 	return []field{
-		{"page_id", "page_id", r.text(pages...)}, {"last_page_id", "last_page_id", r.maybe(4, r.text(pages...))},
-		{"item", "page_item", r.maybe(2, r.digits(50_000))}, {"item_type", "page_item_type", r.maybe(2, r.text("sku_id", "keyword"))},
-		{"during_time", "during_time", r.number(20_000)}, {"source_type", "sourceType", r.maybe(2, r.text("query", "promotion"))},
+		{"page_id", "page_id", r.text(pages...)}, {"last_page_id", "last_page_id", r.sometimesOmit(4, r.text(pages...))},
+		{"item", "page_item", r.sometimesOmit(2, r.digits(50_000))}, {"item_type", "page_item_type", r.sometimesOmit(2, r.text("sku_id", "keyword"))},
+		{"during_time", "during_time", r.number(20_000)}, {"source_type", "sourceType", r.sometimesOmit(2, r.text("query", "promotion"))},
 	}
 }
 
-func (r logDice) display(i int) []field {
+func (r logGenerator) display(i int) []field {
 	return []field{
 		{"display_type", "display_type", r.text("query", "promotion", "recommend")}, {"item", "display_item", r.digits(50_000)},
 		{"item_type", "display_item_type", r.text("sku_id", "activity_id")}, {"order", "display_order", strconv.Itoa(i + 1)},
@@ -106,7 +106,7 @@ func (r logDice) display(i int) []field {
 	}
 }
 
-func (r logDice) action(ts int64) []field {
+func (r logGenerator) action(ts int64) []field {
 	return []field{
 		{"action_id", "action_id", r.text("cart_add", "favor_add", "get_coupon")}, {"item", "action_item", r.digits(50_000)},
 		{"item_type", "action_item_type", r.text("sku_id", "coupon_id")}, {"ts", "action_ts", strconv.FormatInt(ts, 10)},

@@ -7,8 +7,8 @@ import (
 	"slices"
 )
 
-// Tally sums up each topic's records, whatever their order.
-type Tally map[string]Digest
+// TopicDigests sums up each topic's records, whatever their order.
+type TopicDigests map[string]Digest
 
 // Digest is the number of records and the sum of their checksums.
 type Digest struct {
@@ -17,14 +17,14 @@ type Digest struct {
 }
 
 // Add counts a record.
-func (t Tally) Add(f Fact) {
+func (t TopicDigests) Add(f Fact) {
 	d := t[f.Topic]
 	t[f.Topic] = Digest{d.Count + 1, d.Sum + f.Sum}
 }
 
 // Times returns the tally of n such outputs.
-func (t Tally) Times(n int) Tally {
-	many := Tally{}
+func (t TopicDigests) Times(n int) TopicDigests {
+	many := TopicDigests{}
 	for topic, d := range t {
 		many[topic] = Digest{d.Count * n, d.Sum * uint64(n)}
 	}
@@ -32,7 +32,7 @@ func (t Tally) Times(n int) Tally {
 }
 
 // Check says how got differs from t, if it does.
-func (t Tally) Check(got Tally) error {
+func (t TopicDigests) Check(got TopicDigests) error {
 	both := maps.Clone(t)
 	maps.Copy(both, got)
 	for _, topic := range slices.Sorted(maps.Keys(both)) {
@@ -62,12 +62,12 @@ func (r Rows) Check(got Rows) error {
 	return nil
 }
 
-// Split returns what the messages leave in Kafka and in an empty Redis.
-func Split(messages []Message) (Tally, Rows) {
-	tally, rows := Tally{}, Rows{}
+// ExpectedSplit returns what the messages leave in Kafka and in an empty Redis.
+func ExpectedSplit(messages []Message) (TopicDigests, Rows) {
+	digests, rows := TopicDigests{}, Rows{}
 	for _, m := range messages {
 		for _, f := range m.Facts {
-			tally.Add(f)
+			digests.Add(f)
 		}
 		if m.Row != nil {
 			rows[m.RedisKey] = m.Row
@@ -75,14 +75,14 @@ func Split(messages []Message) (Tally, Rows) {
 			delete(rows, m.RedisKey)
 		}
 	}
-	return tally, rows
+	return digests, rows
 }
 
-// Copy returns what copying the messages leaves in a topic.
-func Copy(messages []Message, topic string) Tally {
-	tally := Tally{}
+// ExpectedCopy returns what copying the messages leaves in a topic.
+func ExpectedCopy(messages []Message, topic string) TopicDigests {
+	digests := TopicDigests{}
 	for _, m := range messages {
-		tally.Add(Fact{topic, Checksum(m.Key, m.Value)})
+		digests.Add(Fact{topic, Checksum(m.Key, m.Value)})
 	}
-	return tally
+	return digests
 }

@@ -53,12 +53,12 @@ func fleet(d *Data, n int) {
 }
 
 func fleetOp(r *rand.Rand) (kind, op string) {
-	switch dice := r.IntN(10); {
-	case dice < 1:
+	switch n := r.IntN(10); {
+	case n < 1:
 		return "delete", "D"
-	case dice < 2:
+	case n < 2:
 		return "bootstrap-insert", "I"
-	case dice < 7:
+	case n < 7:
 		return "update", "U"
 	}
 	return "insert", "I"

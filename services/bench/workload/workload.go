@@ -40,17 +40,17 @@ var Base = Workload{Name: "base", Title: "Base", Job: DatabaseSplit, Partitions:
 // All lists the workloads. Those that swell a JVM come last, as one JVM runs them all.
 var All = []Workload{
 	Base,
-	vary(Workload{Name: "1-partition", Title: "1 partition", Partitions: 1}),
-	vary(Workload{Name: "small-rows", Title: "Small rows", Records: 350_000, generate: fromShop(shop.Options{RowBytes: 200})}),
-	vary(Workload{Name: "dimensions", Title: "80% dimensions", generate: fromShop(shop.Options{DimensionShare: 0.8})}),
-	vary(Workload{Name: "fleet", Title: "Second generator", Records: 150_000, generate: fleet}),
-	vary(Workload{Name: "large-rows", Title: "16 KB rows", Records: 15_000, generate: fromShop(shop.Options{RowBytes: 16_000})}),
-	vary(Workload{Name: "log", Title: "Log split", Job: LogSplit, Records: 120_000, generate: appLog}),
-	vary(Workload{Name: "500-tables", Title: "500 tables", Records: 200_000, generate: fromShop(shop.Options{Tables: 500})}),
-	vary(Workload{Name: "256-partitions", Title: "256 partitions", Partitions: 256}),
+	withBaseDefaults(Workload{Name: "1-partition", Title: "1 partition", Partitions: 1}),
+	withBaseDefaults(Workload{Name: "small-rows", Title: "Small rows", Records: 350_000, generate: fromShop(shop.Options{RowBytes: 200})}),
+	withBaseDefaults(Workload{Name: "dimensions", Title: "80% dimensions", generate: fromShop(shop.Options{DimensionShare: 0.8})}),
+	withBaseDefaults(Workload{Name: "fleet", Title: "Second generator", Records: 150_000, generate: fleet}),
+	withBaseDefaults(Workload{Name: "large-rows", Title: "16 KB rows", Records: 15_000, generate: fromShop(shop.Options{RowBytes: 16_000})}),
+	withBaseDefaults(Workload{Name: "log", Title: "Log split", Job: LogSplit, Records: 120_000, generate: appLog}),
+	withBaseDefaults(Workload{Name: "500-tables", Title: "500 tables", Records: 200_000, generate: fromShop(shop.Options{Tables: 500})}),
+	withBaseDefaults(Workload{Name: "256-partitions", Title: "256 partitions", Partitions: 256}),
 }
 
-func vary(w Workload) Workload {
+func withBaseDefaults(w Workload) Workload {
 	w.Job, w.Partitions, w.Records = cmp.Or(w.Job, Base.Job), cmp.Or(w.Partitions, Base.Partitions), cmp.Or(w.Records, Base.Records)
 	if w.generate == nil {
 		w.generate = Base.generate

@@ -22,7 +22,7 @@ func TestEveryWorkloadIsValidJSONAndTheSameEachTime(t *testing.T) {
 
 func TestAWrongOutputIsRefused(t *testing.T) {
 	messages := Base.Generate(500).Messages
-	facts, rows := Split(messages)
+	facts, rows := ExpectedSplit(messages)
 	fact := slices.IndexFunc(messages, func(m Message) bool { return m.Facts != nil })
 	topic, sum := messages[fact].Facts[0].Topic, messages[fact].Facts[0].Sum
 	for name, instead := range map[string][]Fact{
@@ -30,7 +30,7 @@ func TestAWrongOutputIsRefused(t *testing.T) {
 	} {
 		wrong := slices.Clone(messages)
 		wrong[fact].Facts = instead
-		if got, _ := Split(wrong); facts.Check(got) == nil {
+		if got, _ := ExpectedSplit(wrong); facts.Check(got) == nil {
 			t.Errorf("a %s fact passed", name)
 		}
 	}
@@ -38,12 +38,12 @@ func TestAWrongOutputIsRefused(t *testing.T) {
 		for name, last := range map[string]Message{
 			"lost": {RedisKey: key}, "stale": {RedisKey: key, Row: []byte("{}")}, "undeleted": {RedisKey: "DIM:X:1", Row: []byte("{}")},
 		} {
-			if _, got := Split(append(slices.Clone(messages), last)); rows.Check(got) == nil {
+			if _, got := ExpectedSplit(append(slices.Clone(messages), last)); rows.Check(got) == nil {
 				t.Errorf("a %s row passed", name)
 			}
 		}
 	}
-	twice, same := Split(slices.Concat(messages, messages))
+	twice, same := ExpectedSplit(slices.Concat(messages, messages))
 	if len(rows) == 0 || facts.Times(2).Check(twice) != nil || rows.Check(same) != nil {
 		t.Error("the right output of a doubled backlog was refused")
 	}

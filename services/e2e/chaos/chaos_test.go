@@ -39,24 +39,24 @@ func needChaos(t *testing.T) {
 // outcome is what one or more runs did and found.
 type outcome struct {
 	results []chaos.Result
-	verdict history.Verdict
+	report  history.Report
 	changes int
 }
 
 func (o *outcome) add(other outcome) {
 	o.results, o.changes = append(o.results, other.results...), o.changes+other.changes
-	o.verdict.Add(other.verdict)
+	o.report.Add(other.report)
 }
 
 func (o *outcome) String() string {
 	var text strings.Builder
 	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "PROMISE\tCHECKS\tVIOLATIONS")
-	for p, tally := range o.verdict {
-		fmt.Fprintf(table, "%s\t%d\t%d\n", history.Promise(p), tally.Checks, tally.Violations)
+	for p, counts := range o.report {
+		fmt.Fprintf(table, "%s\t%d\t%d\n", history.Promise(p), counts.Checks, counts.Violations)
 	}
 	_ = table.Flush() // It writes to memory.
-	return fmt.Sprintf("%s\n%s\n%d faults over %d changes", chaos.Table(o.results), &text, len(o.results), o.changes)
+	return fmt.Sprintf("%s\n%s\n%d faults over %d changes", chaos.FormatResults(o.results), &text, len(o.results), o.changes)
 }
 
 func TestPromisesHoldUnderFaults(t *testing.T) {
@@ -89,17 +89,17 @@ func runSeed(t *testing.T, seed uint64, o *outcome) {
 	servers := chaos.StartServers(t, setup)
 
 	// Any other fault, or a short session on a busy machine, would rightly abort transactions.
-	calm := newWorld(t, servers, "calm", seed, chaos.Options{})
-	o.add(calm.try(seed, chaos.Fault{Name: "rolling restart", Inject: calm.rollingRestart}))
+	restartRun := newWorkloadRun(t, servers, "calm", seed, chaos.Options{})
+	o.add(restartRun.injectAndCheck(seed, chaos.Fault{Name: "rolling restart", Inject: restartRun.rollingRestart}))
 
-	w := newWorld(t, servers, "storm", seed, chaos.Options{Session: chaos.ShortSession})
-	faults := chaos.Deal(seed, w.faults(*only), max(*faultCount-len(o.results)-len(w.lastFaults()), 1))
-	o.add(w.try(seed, append(faults, w.lastFaults()...)...))
-	fmt.Printf("seed %d: %d faults in %.0f s, promises broken: %v\n", seed, len(o.results), time.Since(began).Seconds(), o.verdict.Broken())
+	w := newWorkloadRun(t, servers, "storm", seed, chaos.Options{Session: chaos.ShortSession})
+	faults := chaos.Schedule(seed, w.faults(*only), max(*faultCount-len(o.results)-len(w.lastFaults()), 1))
+	o.add(w.injectAndCheck(seed, append(faults, w.lastFaults()...)...))
+	fmt.Printf("seed %d: %d faults in %.0f s, promises broken: %v\n", seed, len(o.results), time.Since(began).Seconds(), o.report.Broken())
 }
 
 // faults returns those whose names match a regular expression.
-func (w *world) faults(names string) []chaos.Fault {
+func (w *workloadRun) faults(names string) []chaos.Fault {
 	wanted, err := regexp.Compile(names)
 	w.must(err)
 	all := slices.Concat(w.Faults(), w.redisFaults(), w.offsetFaults(), w.sourceFaults(), w.operatorFaults())
@@ -110,20 +110,20 @@ func (w *world) faults(names string) []chaos.Fault {
 	return all
 }
 
-// try injects faults and finishes the run. It fails the test for each promise broken, even if a fault gives up.
-func (w *world) try(seed uint64, faults ...chaos.Fault) outcome {
-	defer w.locked(func(h *history.History) {
+// injectAndCheck injects faults and finishes the run. It fails the test for each promise broken, even if a fault gives up.
+func (w *workloadRun) injectAndCheck(seed uint64, faults ...chaos.Fault) outcome {
+	defer w.withHistory(func(h *history.History) {
 		for _, p := range h.Broken() {
-			w.t.Errorf("%s: %d violations, such as\n%s", p, h.Verdict[p].Violations, strings.Join(h.Verdict[p].Examples, "\n"))
+			w.t.Errorf("%s: %d violations, such as\n%s", p, h.Report[p].Violations, strings.Join(h.Report[p].Examples, "\n"))
 		}
 	})
 	return outcome{w.Inject(faults, seed, w.catchUp), w.finish(), w.nextNumber() - 1}
 }
 
-func (w *world) rollingRestart(rng *rand.Rand) {
-	before := w.aborts()
-	longest := w.RollingRestart(rng, w.settle)
-	if aborted := w.aborts() - before; aborted > 0 {
+func (w *workloadRun) rollingRestart(rng *rand.Rand) {
+	before := w.countAborts()
+	longest := w.RollingRestart(rng, w.writeAndCatchUp)
+	if aborted := w.countAborts() - before; aborted > 0 {
 		w.t.Errorf("a rolling restart left %d abort markers; the slowest replica stopped in %s", aborted, longest)
 	}
 }

@@ -21,40 +21,40 @@ func TestPromisesHoldForDailyActiveUsers(t *testing.T) {
 	}
 	seed, server := *firstSeed, testbed.StartOpenSearch(t)
 	servers := chaos.StartServers(t, chaos.SetupOf(seed))
-	chain := dau.New(t, servers.Bed, &testbed.Search{URL: server.URL(), Server: server}, seed)
+	traffic := dau.New(t, servers.Bed, &testbed.Search{URL: server.URL(), Server: server}, seed)
 	database, log := servers.Pipeline(dau.Example(t, "database-split", "")), servers.Pipeline(dau.Example(t, "log-split", ""))
-	rig := servers.NewRig(t, dau.Example(t, "daily-active-users", server.URL()), chaos.Options{Session: chaos.ShortSession})
-	dimensions, splitter := database.StartAsOne(), log.StartAsOne()
-	database.WaitCaughtUp(chain.Database)
+	harness := servers.NewHarness(t, dau.Example(t, "daily-active-users", server.URL()), chaos.Options{Session: chaos.ShortSession})
+	dimensions, splitter := database.StartInOneProcess(), log.StartInOneProcess()
+	database.WaitCaughtUp(traffic.Database)
 	dimensions.Stop()
-	rig.Pipeline.Start()
-	chain.Send(500)
+	harness.Pipeline.Start()
+	traffic.Send(500)
 
-	stop := feed(t, servers.Bed, chain)
+	stop := startAppLog(t, servers.Bed, traffic)
 	catchUp := func() {
-		log.WaitCaughtUp(chain.Log)
-		rig.Pipeline.WaitCaughtUp(chain.Pages)
+		log.WaitCaughtUp(traffic.Log)
+		harness.Pipeline.WaitCaughtUp(traffic.Pages)
 	}
 	catchUp()
 	// This pipeline writes no rows, so there is no stale write of them to wait for.
-	faults := slices.DeleteFunc(rig.Faults(), func(f chaos.Fault) bool { return f.Name == "stale publisher writes to Redis" })
-	faults = append(chaos.Deal(seed, faults, max(*faultCount/5, 1)), chaos.KillServer("OpenSearch", server),
+	faults := slices.DeleteFunc(harness.Faults(), func(f chaos.Fault) bool { return f.Name == "stale publisher writes to Redis" })
+	faults = append(chaos.Schedule(seed, faults, max(*faultCount/5, 1)), chaos.KillServer("OpenSearch", server),
 		chaos.Fault{Name: "kill the log split", Inject: func(*rand.Rand) {
 			splitter.Kill()
 			splitter.Start()
 		}})
-	results := rig.Inject(chaos.Deal(seed, faults, len(faults)), seed, catchUp)
+	results := harness.Inject(chaos.Schedule(seed, faults, len(faults)), seed, catchUp)
 	stop()
-	chain.Send(500)
+	traffic.Send(500)
 	catchUp()
-	fmt.Printf("\n%s\ndaily active users, seed %d: %d documents\n", chaos.Table(results), seed, chain.Verify())
-	if dead := rig.Pipeline.DeadLetters(); len(dead) > 0 {
+	fmt.Printf("\n%s\ndaily active users, seed %d: %d documents\n", chaos.FormatResults(results), seed, traffic.Verify())
+	if dead := harness.Pipeline.DeadLetters(); len(dead) > 0 {
 		t.Errorf("%d dead letters, such as %v", len(dead), dead[0].Headers)
 	}
 }
 
-// feed writes the app's log until stop is called.
-func feed(t *testing.T, bed *testbed.Bed, chain *dau.Chain) (stop func()) {
+// startAppLog writes the app's log until stop is called.
+func startAppLog(t *testing.T, env *testbed.Bed, traffic *dau.Traffic) (stop func()) {
 	stopping := make(chan struct{})
 	var feeding sync.WaitGroup
 	feeding.Go(func() {
@@ -64,7 +64,7 @@ func feed(t *testing.T, bed *testbed.Bed, chain *dau.Chain) (stop func()) {
 				return
 			case <-tick:
 			}
-			if err := bed.Kafka.ProduceSync(t.Context(), chain.Next(10)...).FirstErr(); err != nil {
+			if err := env.Kafka.ProduceSync(t.Context(), traffic.Next(10)...).FirstErr(); err != nil {
 				t.Errorf("writing the log: %v", err)
 				return
 			}

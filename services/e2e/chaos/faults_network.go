@@ -12,27 +12,27 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
-// Routes lists the kinds of link, each with the links of all replicas.
-func (r *Rig) Routes() [][]*Link {
-	var routes [][]*Link
+// LinkGroups lists the kinds of link, each with the links of all replicas.
+func (h *Harness) LinkGroups() [][]*Link {
+	var groups [][]*Link
 	for _, service := range testbed.Services {
-		for _, l := range r.LinksOf(service+"-0", "") {
-			routes = append(routes, r.LinksOf(service, l.To))
+		for _, l := range h.LinksOf(service+"-0", "") {
+			groups = append(groups, h.LinksOf(service, l.To))
 		}
 	}
-	return routes
+	return groups
 }
 
-func (r *Rig) linkFaults() []Fault {
-	onLink := func(name string, harm func(*rand.Rand, *Link) (mend func())) Fault {
+func (h *Harness) linkFaults() []Fault {
+	onLink := func(name string, apply func(*rand.Rand, *Link) (undo func())) Fault {
 		return Fault{name, func(rng *rand.Rand) {
-			l := busy(rng, Pick(rng, r.Routes()...))
-			r.Note("on the link from %s", l)
-			harm(rng, l)()
+			l := pickBusyLink(rng, Pick(rng, h.LinkGroups()...))
+			h.Logf("on the link from %s", l)
+			apply(rng, l)()
 		}}
 	}
 	cut := onLink("link cut", func(rng *rand.Rand, l *Link) func() {
-		defer Linger(rng, r.session)
+		defer SleepUpTo(rng, h.session)
 		return l.Cut()
 	})
 	slow := onLink("link slow", func(rng *rand.Rand, l *Link) func() {
@@ -40,92 +40,92 @@ func (r *Rig) linkFaults() []Fault {
 		return l.Slow(Pick(rng, 100*time.Millisecond, 400*time.Millisecond, 1500*time.Millisecond))
 	})
 	silent := onLink("link silent", func(rng *rand.Rand, l *Link) func() {
-		defer time.Sleep(Pick(rng, r.session+2*time.Second, 15*time.Second))
+		defer time.Sleep(Pick(rng, h.session+2*time.Second, 15*time.Second))
 		return l.Silence()
 	})
 	// Twice each, as there are so many links.
 	return []Fault{
 		cut, cut, slow, slow, silent, silent,
-		{"links flap", r.flap},
+		{"links flap", h.flapLinks},
 		{"reply to EndTxn lost", func(*rand.Rand) {
-			trap := TrapReply(r.publishersToKafka(), r.transactional(kmsg.EndTxn, ""))
-			trap.Wait(r.t).Sever()
+			hold := HoldReply(h.publishersToKafka(), h.matchTransactionStep(kmsg.EndTxn, ""))
+			hold.Wait(h.t).Disconnect()
 			time.Sleep(10 * time.Millisecond)
-			trap.Release()
+			hold.Release()
 		}},
 		{"reply to EndTxn late", func(rng *rand.Rand) {
-			trap := TrapReply(r.publishersToKafka(), r.transactional(kmsg.EndTxn, ""))
-			trap.Wait(r.t)
-			Linger(rng, r.session+2*time.Second)
-			trap.Release()
+			hold := HoldReply(h.publishersToKafka(), h.matchTransactionStep(kmsg.EndTxn, ""))
+			hold.Wait(h.t)
+			SleepUpTo(rng, h.session+2*time.Second)
+			hold.Release()
 		}},
 		{"request of a transaction overtaken by its retry", func(rng *rand.Rand) {
-			trap := TrapRequest(r.publishersToKafka(), r.transactional(Pick(rng, transactionSteps...), ""))
-			trap.Wait(r.t).Sever()
-			Linger(rng, time.Second)
-			trap.Release()
+			hold := HoldRequest(h.publishersToKafka(), h.matchTransactionStep(Pick(rng, transactionSteps...), ""))
+			hold.Wait(h.t).Disconnect()
+			SleepUpTo(rng, time.Second)
+			hold.Release()
 		}},
-		{"JoinGroup overtaken by its retry", r.lateJoin},
+		{"JoinGroup overtaken by its retry", h.lateJoin},
 	}
 }
 
-// flap hangs up on links at random, faster than the pipeline recovers.
-func (r *Rig) flap(rng *rand.Rand) {
+// flapLinks hangs up on links at random, faster than the pipeline recovers.
+func (h *Harness) flapLinks(rng *rand.Rand) {
 	for range 30 {
-		Pick(rng, r.Links...).Sever()
-		Linger(rng, 150*time.Millisecond)
+		Pick(rng, h.Links...).Disconnect()
+		SleepUpTo(rng, 150*time.Millisecond)
 	}
 }
 
-func (r *Rig) lateJoin(rng *rand.Rand) {
-	ingest := Pick(rng, r.Pipeline.Replicas(testbed.Ingest)...)
-	r.Stop(ingest)
-	trap := TrapRequest(r.LinksOf(ingest.Name, toKafka), KafkaRequest(kmsg.JoinGroup, r.Pipeline.Name))
+func (h *Harness) lateJoin(rng *rand.Rand) {
+	ingest := Pick(rng, h.Pipeline.Replicas(testbed.Ingest)...)
+	h.Stop(ingest)
+	hold := HoldRequest(h.LinksOf(ingest.Name, toKafka), MatchKafkaRequest(kmsg.JoinGroup, h.Pipeline.Name))
 	ingest.Start()
-	trap.Wait(r.t).Sever()
+	hold.Wait(h.t).Disconnect()
 	ingest.WaitForLog("assigned")
-	trap.Release()
+	hold.Release()
 	time.Sleep(2 * time.Second) // For a heartbeat to learn of it.
 }
 
 // kafkaFaults move leaders only where there are replicas.
-func (r *Rig) kafkaFaults() []Fault {
+func (h *Harness) kafkaFaults() []Fault {
 	kill := Fault{"kill broker", func(rng *rand.Rand) {
-		node := r.nodes[r.importantNode(rng)-1]
-		r.Note("killing %s", node.Name)
+		node := h.nodes[h.pickCoordinator(rng)-1]
+		h.Logf("killing %s", node.Name)
 		node.Kill()
-		r.outlastTimeouts()
+		h.waitPastTimeouts()
 		node.Start()
 		node.WaitForLog(kafkaReady)
 	}}
-	if len(r.nodes) == 1 {
-		return []Fault{kill, {"kill broker as a transaction ends", r.killAtEnd}}
+	if len(h.nodes) == 1 {
+		return []Fault{kill, {"kill broker as a transaction ends", h.killBrokerAtEndTxn}}
 	}
-	leaders := Fault{"leaders move", func(*rand.Rand) { r.moveLeaders(r.Topics()...) }}
-	coordinators := Fault{"coordinators move", func(*rand.Rand) { r.moveLeaders("__consumer_offsets", "__transaction_state") }}
+	leaders := Fault{"leaders move", func(*rand.Rand) { h.moveLeaders(h.Topics()...) }}
+	coordinators := Fault{"coordinators move", func(*rand.Rand) { h.moveLeaders("__consumer_offsets", "__transaction_state") }}
 	return []Fault{kill, kill, kill, leaders, leaders, coordinators, coordinators}
 }
 
-// killAtEnd aims at the few milliseconds between the coordinator's decision to commit and its markers.
-func (r *Rig) killAtEnd(rng *rand.Rand) {
-	trap := TrapRequest(r.publishersToKafka(), r.transactional(kmsg.EndTxn, ""))
-	trap.Wait(r.t)
-	trap.Release()
-	Linger(rng, 4*time.Millisecond)
-	r.nodes[0].Kill()
-	Linger(rng, time.Second)
-	r.nodes[0].Start()
-	r.nodes[0].WaitForLog(kafkaReady)
+// killBrokerAtEndTxn aims at the few milliseconds between the coordinator's decision to commit and its markers.
+func (h *Harness) killBrokerAtEndTxn(rng *rand.Rand) {
+	hold := HoldRequest(h.publishersToKafka(), h.matchTransactionStep(kmsg.EndTxn, ""))
+	hold.Wait(h.t)
+	hold.Release()
+	SleepUpTo(rng, 4*time.Millisecond)
+	h.nodes[0].Kill()
+	SleepUpTo(rng, time.Second)
+	h.nodes[0].Start()
+	h.nodes[0].WaitForLog(kafkaReady)
 }
 
-// importantNode returns the id of the group's coordinator or of a transaction's.
-func (r *Rig) importantNode(rng *rand.Rand) (id int32) {
-	find, key := r.Admin.FindGroupCoordinators, r.Pipeline.Name
+// pickCoordinator returns the id of the group's coordinator or of a transaction's.
+func (h *Harness) pickCoordinator(rng *rand.Rand) (id int32) {
+	find, key := h.Admin.FindGroupCoordinators, h.Pipeline.Name
 	if rng.IntN(2) == 0 {
-		find, key = r.Admin.FindTxnCoordinators, r.transactionalID(r.Pipeline.Service(testbed.Ingest).Name)
+		find, key = h.Admin.FindTxnCoordinators, h.transactionalID(h.Pipeline.Service(testbed.Ingest).Name)
 	}
-	testbed.Eventually(r.t, "a coordinator", func() error {
-		found := find(r.t.Context(), key)[key]
+	testbed.Eventually(h.t, "a coordinator", func() error {
+		found := find(h.t.Context(), key)[key]
 		id = found.NodeID
 		return found.Err
 	})
@@ -133,12 +133,12 @@ func (r *Rig) importantNode(rng *rand.Rand) (id int32) {
 }
 
 // moveLeaders makes another replica the leader of every partition of the topics.
-func (r *Rig) moveLeaders(topics ...string) {
-	ctx := r.t.Context()
+func (h *Harness) moveLeaders(topics ...string) {
+	ctx := h.t.Context()
 	var order kadm.AlterPartitionAssignmentsReq
 	var partitions kadm.TopicsSet
-	testbed.Eventually(r.t, "the replicas to be reordered", func() error {
-		details, err := r.Admin.ListTopicsWithInternal(ctx, topics...)
+	testbed.Eventually(h.t, "the replicas to be reordered", func() error {
+		details, err := h.Admin.ListTopicsWithInternal(ctx, topics...)
 		if err = errors.Join(err, details.Error()); err != nil {
 			return err
 		}
@@ -147,14 +147,14 @@ func (r *Rig) moveLeaders(topics ...string) {
 			next := slices.Index(p.Replicas, p.Leader) + 1
 			order.Assign(p.Topic, p.Partition, slices.Concat(p.Replicas[next:], p.Replicas[:next]))
 		})
-		answers, err := r.Admin.AlterPartitionAssignments(ctx, order)
-		return errors.Join(err, answers.Error())
+		responses, err := h.Admin.AlterPartitionAssignments(ctx, order)
+		return errors.Join(err, responses.Error())
 	})
-	testbed.Eventually(r.t, "the leaders to move", func() error {
-		if _, err := r.Admin.ElectLeaders(ctx, kadm.ElectPreferredReplica, partitions); err != nil {
+	testbed.Eventually(h.t, "the leaders to move", func() error {
+		if _, err := h.Admin.ElectLeaders(ctx, kadm.ElectPreferredReplica, partitions); err != nil {
 			return err
 		}
-		details, err := r.Admin.ListTopicsWithInternal(ctx, topics...)
+		details, err := h.Admin.ListTopicsWithInternal(ctx, topics...)
 		details.EachPartition(func(p kadm.PartitionDetail) {
 			if p.Leader != order[p.Topic][p.Partition][0] {
 				err = errors.New("a partition of " + p.Topic + " has its old leader")

@@ -15,86 +15,86 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
-func (w *world) offsetFaults() []chaos.Fault {
+func (w *workloadRun) offsetFaults() []chaos.Fault {
 	command := func(sinks ...string) func(int32, int64) {
 		return func(partition int32, offset int64) {
-			w.run(fmt.Sprintf("shunt offsets seek --topic %s --partition %d --to %d %s", w.source, partition, offset, strings.Join(sinks, " ")))
+			w.runSuggested(fmt.Sprintf("shunt offsets seek --topic %s --partition %d --to %d %s", w.source, partition, offset, strings.Join(sinks, " ")))
 		}
 	}
 	return []chaos.Fault{
-		{Name: "seek back", Inject: w.seek(true, true, command())},
-		{Name: "seek Redis back", Inject: w.seek(false, true, command("--sinks", "redis"))},
-		{Name: "seek Kafka back", Inject: w.seek(true, false, command("--sinks", "kafka"))},
-		{Name: "offsets hash set back with HSET", Inject: w.seek(true, true, func(partition int32, offset int64) { w.setHash(partition, offset) })},
-		{Name: "offsets hash spoilt with HSET", Inject: w.spoilHash},
-		{Name: "switch to the old job and back", Inject: w.oldJob},
+		{Name: "seek back", Inject: w.seekFault(true, true, command())},
+		{Name: "seek Redis back", Inject: w.seekFault(false, true, command("--sinks", "redis"))},
+		{Name: "seek Kafka back", Inject: w.seekFault(true, false, command("--sinks", "kafka"))},
+		{Name: "offsets hash set back with HSET", Inject: w.seekFault(true, true, func(partition int32, offset int64) { w.setHash(partition, offset) })},
+		{Name: "offsets hash spoilt with HSET", Inject: w.corruptHash},
+		{Name: "switch to the old job and back", Inject: w.switchToOldJob},
 	}
 }
 
-// run runs a command as a halt names it.
-func (w *world) run(command string) {
+// runSuggested runs a command as a halt names it.
+func (w *workloadRun) runSuggested(command string) {
 	w.t.Helper()
-	w.command(append(strings.Fields(command)[1:], "--yes")...)
+	w.runShunt(append(strings.Fields(command)[1:], "--yes")...)
 }
 
-func (w *world) command(args ...string) {
+func (w *workloadRun) runShunt(args ...string) {
 	w.t.Helper()
-	w.Note("shunt %s", args)
-	if result := w.Pipeline.Shunt(args...); result.Code != 0 {
+	w.Logf("shunt %s", args)
+	if result := w.Pipeline.RunShunt(args...); result.Code != 0 {
 		w.t.Fatalf("shunt %s: %s", args, result.Stderr)
 	}
 }
 
-func (w *world) setHash(partition int32, value any) {
-	w.Note("HSET %d %v", partition, value)
+func (w *workloadRun) setHash(partition int32, value any) {
+	w.Logf("HSET %d %v", partition, value)
 	w.must(w.Redis.HSet(w.t.Context(), w.Pipeline.OffsetsKey(w.source), partition, value).Err())
 }
 
-func (w *world) anyPartition(rng *rand.Rand) int32 { return rng.Int32N(w.partitions) }
+func (w *workloadRun) anyPartition(rng *rand.Rand) int32 { return rng.Int32N(w.partitions) }
 
-// seek moves one partition back under load. Only the sinks moved may repeat, and only from there.
-func (w *world) seek(kafka, redis bool, move func(partition int32, offset int64)) func(*rand.Rand) {
+// seekFault moves one partition back under load. Only the sinks moved may repeat, and only from there.
+func (w *workloadRun) seekFault(kafka, redis bool, move func(partition int32, offset int64)) func(*rand.Rand) {
 	return func(rng *rand.Rand) {
 		partition, crash := w.anyPartition(rng), rng.IntN(2) == 0
 		time.Sleep(time.Second) // For changes to go back over.
-		w.settle()
+		w.writeAndCatchUp()
 		committed := w.committed(partition)
 		var to, last *history.Change
-		w.locked(func(h *history.History) {
-			below, _ := h.Split(partition, committed)
-			for below[0].N < w.seekable {
+		w.withHistory(func(h *history.History) {
+			below, _ := h.SplitAt(partition, committed)
+			for below[0].N < w.firstSeekable {
 				below = below[1:]
 			}
 			to, last = below[max(0, len(below)-1-rng.IntN(200))], below[len(below)-1]
 			if redis {
-				h.Doubt(partition, to.N, history.Indefinitely)
+				h.AllowRewind(partition, to.N, history.Indefinitely)
 			}
 		})
 		move(partition, to.Offset)
 		if crash {
-			chaos.Linger(rng, time.Second)
+			chaos.SleepUpTo(rng, time.Second)
 			w.Kill(rng, chaos.Pick(rng, w.Pipeline.Replicas()...))
 		}
 		w.catchUp() // The hash can rise only on the new timeline, so reading has turned back by now.
-		w.locked(func(h *history.History) {
-			w.seekable = h.Next()
+		w.withHistory(func(h *history.History) {
+			w.firstSeekable = h.Next()
 			if redis {
-				h.Doubt(partition, to.N, h.Next())
+				h.AllowRewind(partition, to.N, h.Next())
 			}
 			if kafka {
-				h.Sought(partition, history.Seek{To: to.N, Least: last.N + 1, Most: h.Next()})
+				h.RecordSeek(partition, history.Seek{To: to.N, Earliest: last.N + 1, Latest: h.Next()})
 			}
 		})
 	}
 }
 
-// halted expects a partition to halt for a reason, and returns the command that mends it.
-func (w *world) halted(partition int32, reason string) (mend string) {
+// expectHalt expects a partition to halt for a reason, and returns the command that mends it.
+func (w *workloadRun) expectHalt(partition int32, reason string) (seekCommand string) {
 	w.t.Helper()
-	err := within(func() error {
+	err := waitUntil(func() error {
 		for _, ingest := range w.Pipeline.Replicas(testbed.Ingest) {
 			for _, p := range w.Status(ingest).Partitions {
-				if mend = p.Halt.GetMend(); p.Partition == partition && p.Halt.GetReason() == reason && strings.HasPrefix(mend, "shunt offsets seek") {
+				if seekCommand = p.Halt.GetMend(); p.Partition == partition && p.Halt.GetReason() == reason && strings.HasPrefix(seekCommand, "shunt offsets seek") {
 					return nil
 				}
 			}
@@ -103,14 +103,14 @@ func (w *world) halted(partition int32, reason string) (mend string) {
 	})
 	w.expect(history.NoSilentSkip, err)
 	w.must(err)
-	return mend
+	return seekCommand
 }
 
-// othersGoOn expects all partitions but a halted one to deliver new changes, and that one to stay as it is.
-func (w *world) othersGoOn(halted int32) {
+// expectOthersContinue expects all partitions but a halted one to deliver new changes, and that one to stay as it is.
+func (w *workloadRun) expectOthersContinue(halted int32) {
 	read := func() map[string]string { return w.Redis.HGetAll(w.t.Context(), w.Pipeline.OffsetsKey(w.source)).Val() }
 	before, ends := read(), w.EndOffsets(w.source)
-	w.expect(history.NoSilentSkip, within(func() error {
+	w.expect(history.NoSilentSkip, waitUntil(func() error {
 		for partition, end := range ends {
 			if partition != halted && w.committed(partition) <= end {
 				return fmt.Errorf("partition %d stopped along with %d", partition, halted)
@@ -123,22 +123,22 @@ func (w *world) othersGoOn(halted int32) {
 	}))
 }
 
-func (w *world) spoilHash(rng *rand.Rand) {
+func (w *workloadRun) corruptHash(rng *rand.Rand) {
 	partition := w.anyPartition(rng)
-	resume := w.idle()
+	resume := w.pauseLoad()
 	offset := w.committed(partition)
 	w.setHash(partition, chaos.Pick(rng, "-1", "12x", ""))
-	mend := w.halted(partition, "BAD_OFFSET")
+	seekCommand := w.expectHalt(partition, "BAD_OFFSET")
 	resume()
-	w.othersGoOn(partition)
-	w.run(strings.Replace(mend, "OFFSET", fmt.Sprint(offset), 1))
+	w.expectOthersContinue(partition)
+	w.runSuggested(strings.Replace(seekCommand, "OFFSET", fmt.Sprint(offset), 1))
 }
 
-// oldJob stops Shunt under load, and does for a while what the Spark job does: it
+// switchToOldJob stops Shunt under load, and does for a while what the Spark job does: it
 // reads from the offsets hash on, writes with no transaction and no mark, drops
 // bad records, sets the hash, and leaves an offset of its own in the group.
-func (w *world) oldJob(*rand.Rand) {
-	w.settle()
+func (w *workloadRun) switchToOldJob(*rand.Rand) {
+	w.writeAndCatchUp()
 	w.AwaitBalance()
 	w.Stop(w.Pipeline.Replicas()...)
 	time.Sleep(500 * time.Millisecond)
@@ -148,7 +148,7 @@ func (w *world) oldJob(*rand.Rand) {
 	for partition := range w.partitions {
 		var batch []*history.Change
 		offset := w.committed(partition)
-		w.locked(func(h *history.History) { _, batch = h.Split(partition, offset) })
+		w.withHistory(func(h *history.History) { _, batch = h.SplitAt(partition, offset) })
 		var records []*kgo.Record
 		rows := w.Redis.Pipeline()
 		for _, c := range batch {
@@ -160,7 +160,7 @@ func (w *world) oldJob(*rand.Rand) {
 			case history.Deletion:
 				rows.Del(ctx, c.Key)
 			case history.Bad:
-				w.locked(func(*history.History) { c.Gone, c.Dropped = true, true })
+				w.withHistory(func(*history.History) { c.Unreadable, c.SkippedByOtherJob = true, true })
 			}
 		}
 		_, err := rows.Exec(ctx)
@@ -169,10 +169,10 @@ func (w *world) oldJob(*rand.Rand) {
 		auto.AddOffset(w.source, partition, offset+5, -1) // Auto-commit runs ahead of what is written.
 	}
 	testbed.Eventually(w.t, "the old job to commit", func() error {
-		answers, err := w.Admin.CommitOffsets(ctx, w.Pipeline.Name, auto)
-		return errors.Join(err, answers.Error())
+		responses, err := w.Admin.CommitOffsets(ctx, w.Pipeline.Name, auto)
+		return errors.Join(err, responses.Error())
 	})
-	w.seekable = w.nextNumber()
+	w.firstSeekable = w.nextNumber()
 	w.Pipeline.Start()
-	w.settle()
+	w.writeAndCatchUp()
 }

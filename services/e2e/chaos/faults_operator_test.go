@@ -14,26 +14,26 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
-func (w *world) operatorFaults() []chaos.Fault {
+func (w *workloadRun) operatorFaults() []chaos.Fault {
 	return []chaos.Fault{
 		{Name: "second deployment started", Inject: w.secondDeployment},
 		{Name: "Redis wiped during a pause", Inject: w.wipeDuringPause},
-		{Name: "producer quota", Inject: w.quota},
+		{Name: "producer quota", Inject: w.applyProducerQuota},
 	}
 }
 
 // secondDeployment runs a pipeline of the same name on another Redis database. The facts that it took would be missing at the end.
-func (w *world) secondDeployment(rng *rand.Rand) {
-	w.settle()
+func (w *workloadRun) secondDeployment(rng *rand.Rand) {
+	w.writeAndCatchUp()
 	if rng.IntN(2) == 0 {
 		w.Stop(w.Pipeline.Replicas()...)
 		defer w.Pipeline.Start()
 	}
 	staging := w.Bed.Pipeline(fmt.Sprintf("pipeline: %s\nredis: {url: %q}\nsources: [{topic: %s, format: maxwell}]\nroutes: [{name: facts, kafka: {topic: %[3]s_STAGING}}]",
-		w.Pipeline.Name, w.Store.OtherDatabaseURL(), w.source))
-	run := staging.StartAsOne()
+		w.Pipeline.Name, w.RedisServer.OtherDatabaseURL(), w.source))
+	run := staging.StartInOneProcess()
 	run.WaitForLog("pipeline halted")
-	chaos.Linger(rng, time.Second)
+	chaos.SleepUpTo(rng, time.Second)
 	run.Stop()
 	if n := len(w.Read(w.source + "_STAGING")); n > 0 {
 		w.expect(history.NoLoss, fmt.Errorf("the second deployment took %d facts", n))
@@ -41,16 +41,16 @@ func (w *world) secondDeployment(rng *rand.Rand) {
 }
 
 // wipeDuringPause expects no fact until the pipeline is resumed.
-func (w *world) wipeDuringPause(rng *rand.Rand) {
-	w.settle()
+func (w *workloadRun) wipeDuringPause(rng *rand.Rand) {
+	w.writeAndCatchUp()
 	w.AwaitBalance()
-	w.command("pause")
+	w.runShunt("pause")
 	facts := len(w.Read(w.facts))
-	w.loss(func(*rand.Rand) {
-		w.Store.Wipe()
+	w.dataLossFault(func(*rand.Rand) {
+		w.RedisServer.Wipe()
 		// The offsets hash is back once a new stream has opened.
-		w.expect(history.Rebuilt, within(func() error {
-			if status := w.Pipeline.Shunt("status").Stdout; !strings.Contains(status, " is paused") || !w.Redis.HExists(w.t.Context(), w.Pipeline.OffsetsKey(w.source), "0").Val() {
+		w.expect(history.Rebuilt, waitUntil(func() error {
+			if status := w.Pipeline.RunShunt("status").Stdout; !strings.Contains(status, " is paused") || !w.Redis.HExists(w.t.Context(), w.Pipeline.OffsetsKey(w.source), "0").Val() {
 				return errors.New(status)
 			}
 			return nil
@@ -58,28 +58,28 @@ func (w *world) wipeDuringPause(rng *rand.Rand) {
 		if now := len(w.Read(w.facts)); now != facts {
 			w.expect(history.Rebuilt, fmt.Errorf("%d facts were published during a pause", now-facts))
 		}
-		w.command("resume")
+		w.runShunt("resume")
 	})(rng, false)
 }
 
-// quota lets the publishers write less than the load makes.
-func (w *world) quota(rng *rand.Rand) {
+// applyProducerQuota lets the publishers write less than the load makes.
+func (w *workloadRun) applyProducerQuota(rng *rand.Rand) {
 	set := func(op kadm.AlterClientQuotaOp) {
 		testbed.Eventually(w.t, "the quota to change", func() error {
 			entity := kadm.ClientQuotaEntity{{Type: "client-id", Name: new("shunt-" + w.Pipeline.Name)}}
-			answers, err := w.Admin.AlterClientQuotas(w.t.Context(), []kadm.AlterClientQuotaEntry{{Entity: entity, Ops: []kadm.AlterClientQuotaOp{op}}})
-			for _, answer := range answers {
-				err = errors.Join(err, answer.Err)
+			responses, err := w.Admin.AlterClientQuotas(w.t.Context(), []kadm.AlterClientQuotaEntry{{Entity: entity, Ops: []kadm.AlterClientQuotaOp{op}}})
+			for _, response := range responses {
+				err = errors.Join(err, response.Err)
 			}
 			return err
 		})
 	}
-	w.settle()
+	w.writeAndCatchUp()
 	set(kadm.AlterClientQuotaOp{Key: "producer_byte_rate", Value: 8192})
 	defer set(kadm.AlterClientQuotaOp{Key: "producer_byte_rate", Remove: true})
-	w.pen.Lock()
+	w.writeMu.Lock()
 	w.write(2000)
-	w.pen.Unlock()
+	w.writeMu.Unlock()
 	time.Sleep(2 * time.Second)
-	chaos.Linger(rng, 4*time.Second)
+	chaos.SleepUpTo(rng, 4*time.Second)
 }

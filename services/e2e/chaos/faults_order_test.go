@@ -14,12 +14,12 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
-const roamingRows = 30
+const crossPartitionRowCount = 30
 
-// roam changes some rows in one partition after another, while one ingest or all fall behind.
+// changeRowsAcrossPartitions changes some rows in one partition after another, while one ingest or all fall behind.
 // The history knows only keys that stay in their partition, so these rows are checked apart.
-func (w *world) roam(rng *rand.Rand) {
-	w.settle()
+func (w *workloadRun) changeRowsAcrossPartitions(rng *rand.Rand) {
+	w.writeAndCatchUp()
 	behind := w.Pipeline.Replicas(testbed.Ingest)
 	if rng.IntN(2) == 0 {
 		behind = behind[:1]
@@ -29,11 +29,11 @@ func (w *world) roam(rng *rand.Rand) {
 	}
 	for range 3 {
 		var records []*kgo.Record
-		for i := range roamingRows {
+		for i := range crossPartitionRowCount {
 			row, op, partition := fmt.Sprintf(`{"id":"r%d","v":%d}`, i, rng.Uint32()), chaos.Pick(rng, "update", "update", "delete"), w.anyPartition(rng)
 			key := fmt.Sprint("DIM:USER_INFO:r", i)
-			if w.roaming[key] = row; op == "delete" {
-				w.roaming[key] = ""
+			if w.crossPartitionRows[key] = row; op == "delete" {
+				w.crossPartitionRows[key] = ""
 			}
 			records = append(records, &kgo.Record{
 				Topic: w.source, Partition: partition, Key: fmt.Appendf(nil, `{"table":"user_info","partition":%d,"pk.id":"r%d"}`, partition, i),
@@ -46,20 +46,20 @@ func (w *world) roam(rng *rand.Rand) {
 	for _, ingest := range behind {
 		ingest.Resume()
 	}
-	w.settle()
-	w.seekable = w.nextNumber() // A seek of one partition would put that partition's older rows back.
-	w.expect(history.InOrder, w.roamingSettled())
+	w.writeAndCatchUp()
+	w.firstSeekable = w.nextNumber() // A seek of one partition would put that partition's older rows back.
+	w.expect(history.InOrder, w.checkCrossPartitionRows())
 }
 
-// roamingSettled returns an error unless each of roam's rows is at its latest change.
-func (w *world) roamingSettled() error {
-	keys := slices.Sorted(maps.Keys(w.roaming))
+// checkCrossPartitionRows returns an error unless each of roam's rows is at its latest change.
+func (w *workloadRun) checkCrossPartitionRows() error {
+	keys := slices.Sorted(maps.Keys(w.crossPartitionRows))
 	if len(keys) == 0 {
 		return nil
 	}
 	values, err := w.Redis.MGet(w.t.Context(), keys...).Result()
-	if got := rowsOf(keys, values); err == nil && !maps.Equal(got, w.roaming) {
-		return fmt.Errorf("the rows that changed partitions are %v, not %v", got, w.roaming)
+	if got := rowsOf(keys, values); err == nil && !maps.Equal(got, w.crossPartitionRows) {
+		return fmt.Errorf("the rows that changed partitions are %v, not %v", got, w.crossPartitionRows)
 	}
 	return err
 }

@@ -11,70 +11,70 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
-// harm is something done to Redis, with the load running or not.
-type harm func(rng *rand.Rand, idle bool)
+// redisFault is something done to Redis, with the load running or not.
+type redisFault func(rng *rand.Rand, idle bool)
 
-func (w *world) redisFaults() []chaos.Fault {
+func (w *workloadRun) redisFaults() []chaos.Fault {
 	var faults []chaos.Fault
-	add := func(name string, do harm) {
+	add := func(name string, do redisFault) {
 		faults = append(faults, chaos.Fault{Name: name, Inject: func(rng *rand.Rand) {
-			w.settle()
+			w.writeAndCatchUp()
 			idle := rng.IntN(3) == 0
-			if w.Note("idle: %t", idle); idle {
-				defer w.idle()()
+			if w.Logf("idle: %t", idle); idle {
+				defer w.pauseLoad()()
 			}
 			do(rng, idle)
 		}})
 	}
-	add("Redis refuses the password", w.refusal(w.Store.RefusePassword, "WRONGPASS"))
-	add("Redis out of memory", w.refusal(w.Store.RunOutOfMemory, "OOM"))
-	add("Redis shut down", w.refusal(w.Store.ShutDown, "Redis"))
-	add("Redis wiped", w.loss(w.wipe))
-	add("Redis wiped again while rebuilt", w.loss(func(rng *rand.Rand) {
+	add("Redis refuses the password", w.refusalFault(w.RedisServer.RefusePassword, "WRONGPASS"))
+	add("Redis out of memory", w.refusalFault(w.RedisServer.RunOutOfMemory, "OOM"))
+	add("Redis shut down", w.refusalFault(w.RedisServer.ShutDown, "Redis"))
+	add("Redis wiped", w.dataLossFault(w.wipe))
+	add("Redis wiped again while rebuilt", w.dataLossFault(func(rng *rand.Rand) {
 		for range 3 {
 			w.wipe(rng)
-			chaos.Linger(rng, time.Second)
+			chaos.SleepUpTo(rng, time.Second)
 		}
 		w.Kill(rng, chaos.Pick(rng, w.Pipeline.Replicas()...))
 	}))
-	add("Redis restarted from an old snapshot", w.loss(func(*rand.Rand) {
+	add("Redis restarted from an old snapshot", w.dataLossFault(func(*rand.Rand) {
 		old := w.snapshot
-		w.snapshot = w.Store.Snapshot()
-		w.Store.RestartFrom(old)
+		w.snapshot = w.RedisServer.Snapshot()
+		w.RedisServer.RestartFrom(old)
 	}))
-	add("Redis restarted from a recent snapshot", w.loss(func(rng *rand.Rand) {
-		recent := w.Store.Snapshot()
-		chaos.Linger(rng, time.Second)
-		w.Store.RestartFrom(recent)
+	add("Redis restarted from a recent snapshot", w.dataLossFault(func(rng *rand.Rand) {
+		recent := w.RedisServer.Snapshot()
+		chaos.SleepUpTo(rng, time.Second)
+		w.RedisServer.RestartFrom(recent)
 	}))
 	if w.Setup.Sentinel {
-		add("Redis's master killed under Sentinel", w.loss(func(*rand.Rand) { w.Store.CrashMaster(700 * time.Millisecond) }))
-		add("Redis failed over by Sentinel", w.loss(func(*rand.Rand) { w.Store.FailOver() }))
+		add("Redis's master killed under Sentinel", w.dataLossFault(func(*rand.Rand) { w.RedisServer.CrashMaster(700 * time.Millisecond) }))
+		add("Redis failed over by Sentinel", w.dataLossFault(func(*rand.Rand) { w.RedisServer.FailOver() }))
 	}
 	return faults
 }
 
 // wipe also takes the set of fact tables. At times an operator begins to restore the set, with another table.
-func (w *world) wipe(rng *rand.Rand) {
-	if w.Store.Wipe(); rng.IntN(2) == 0 {
+func (w *workloadRun) wipe(rng *rand.Rand) {
+	if w.RedisServer.Wipe(); rng.IntN(2) == 0 {
 		w.must(w.Redis.SAdd(w.t.Context(), "FACT:TABLES", "order_detail").Err())
 	}
 }
 
-// refusal expects an ingest to say why nothing flows. That nothing is passed over meanwhile is for the watcher to see.
-func (w *world) refusal(refuse func() (mend func()), cause string) harm {
+// refusalFault expects an ingest to say why nothing flows. That nothing is passed over meanwhile is for the watcher to see.
+func (w *workloadRun) refusalFault(refuse func() (undo func()), cause string) redisFault {
 	return func(rng *rand.Rand, idle bool) {
 		defer refuse()()
 		if idle {
-			chaos.Linger(rng, 2*time.Second)
+			chaos.SleepUpTo(rng, 2*time.Second)
 			w.write(10 * maxPartitions)
 		}
-		w.expect(history.BadRecordOrBadSink, within(func() error { return w.reports(cause) }))
-		chaos.Linger(rng, 2*time.Second)
+		w.expect(history.BadRecordOrBadSink, waitUntil(func() error { return w.checkCauseReported(cause) }))
+		chaos.SleepUpTo(rng, 2*time.Second)
 	}
 }
 
-func (w *world) reports(cause string) error {
+func (w *workloadRun) checkCauseReported(cause string) error {
 	var problems []string
 	for _, ingest := range w.Pipeline.Replicas(testbed.Ingest) {
 		problems = append(problems, w.Status(ingest).Problem)
@@ -85,24 +85,24 @@ func (w *world) reports(cause string) error {
 	return nil
 }
 
-// loss expects Redis to be made whole again, even with no traffic. Each
+// dataLossFault expects Redis to be made whole again, even with no traffic. Each
 // partition's keys are in doubt until it has come back to where it was.
-func (w *world) loss(lose func(*rand.Rand)) harm {
-	doubt := func(until int) {
-		w.locked(func(h *history.History) {
+func (w *workloadRun) dataLossFault(lose func(*rand.Rand)) redisFault {
+	allowRewind := func(until int) {
+		w.withHistory(func(h *history.History) {
 			for partition := range int32(maxPartitions) {
-				h.Doubt(partition, 0, until)
+				h.AllowRewind(partition, 0, until)
 			}
 		})
 	}
 	return func(rng *rand.Rand, idle bool) {
-		doubt(history.Indefinitely)
+		allowRewind(history.Indefinitely)
 		lose(rng)
-		doubt(w.nextNumber())
+		allowRewind(w.nextNumber())
 		if !idle {
-			w.settle()
-			defer w.idle()()
+			w.writeAndCatchUp()
+			defer w.pauseLoad()()
 		}
-		w.expect(history.Rebuilt, within(w.redisSettled))
+		w.expect(history.Rebuilt, waitUntil(w.checkRedisRows))
 	}
 }

@@ -15,17 +15,17 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
-func (w *world) sourceFaults() []chaos.Fault {
+func (w *workloadRun) sourceFaults() []chaos.Fault {
 	return []chaos.Fault{
-		{Name: "source written in transactions", Inject: w.transactions},
+		{Name: "source written in transactions", Inject: w.writeInTransactions},
 		{Name: "source compacted", Inject: w.compact},
-		{Name: "source given another partition", Inject: w.grow},
-		{Name: "rows change partitions", Inject: w.roam},
+		{Name: "source given another partition", Inject: w.addPartition},
+		{Name: "rows change partitions", Inject: w.changeRowsAcrossPartitions},
 	}
 }
 
 // lastFaults take rows out of the source for good, so no loss of Redis may follow them.
-func (w *world) lastFaults() []chaos.Fault {
+func (w *workloadRun) lastFaults() []chaos.Fault {
 	faults := []chaos.Fault{
 		{Name: "source trimmed past the offset", Inject: w.trim},
 		{Name: "source recreated and grown past the offset", Inject: w.recreate},
@@ -37,45 +37,45 @@ func (w *world) lastFaults() []chaos.Fault {
 }
 
 // loseTail has the broker lose delivered records while the ingests are down. New records take their offsets.
-func (w *world) loseTail(rng *rand.Rand) {
-	partition, resume := w.anyPartition(rng), w.idle()
+func (w *workloadRun) loseTail(rng *rand.Rand) {
+	partition, resume := w.anyPartition(rng), w.pauseLoad()
 	w.write(5 * int(w.partitions))
 	w.catchUp()
 	for _, ingest := range w.Pipeline.Replicas(testbed.Ingest) {
 		ingest.Kill()
 	}
-	cut, first := w.LoseLastBatch(w.t, w.source, partition), w.nextNumber()
-	w.locked(func(h *history.History) {
-		h.CutBack(partition, cut)
-		h.Doubt(partition, first, history.Indefinitely) // The hash speaks of the lost records.
+	cut, first := w.LoseLastRecordBatch(w.t, w.source, partition), w.nextNumber()
+	w.withHistory(func(h *history.History) {
+		h.Truncate(partition, cut)
+		h.AllowRewind(partition, first, history.Indefinitely) // The hash speaks of the lost records.
 	})
 	w.renewProducer()
 	w.write(10 * int(w.partitions))
 	w.Pipeline.Start()
 	resume()
-	mend := w.halted(partition, "OUT_OF_RANGE")
-	w.othersGoOn(partition)
-	w.run(mend)
-	w.locked(func(h *history.History) { h.Doubt(partition, first, first) })
+	seekCommand := w.expectHalt(partition, "OUT_OF_RANGE")
+	w.expectOthersContinue(partition)
+	w.runSuggested(seekCommand)
+	w.withHistory(func(h *history.History) { h.AllowRewind(partition, first, first) })
 }
 
-func (w *world) markGone(messages []message, gone func(message) bool) {
-	w.locked(func(*history.History) {
+func (w *workloadRun) markUnreadable(messages []message, gone func(message) bool) {
+	w.withHistory(func(*history.History) {
 		for _, m := range messages {
-			m.Gone = gone(m)
+			m.Unreadable = gone(m)
 		}
 	})
 }
 
-// transactions ends on a marker, which the offsets must pass though no record follows.
-func (w *world) transactions(rng *rand.Rand) {
-	w.pen.Lock()
-	defer w.pen.Unlock()
+// writeInTransactions ends on a marker, which the offsets must pass though no record follows.
+func (w *workloadRun) writeInTransactions(rng *rand.Rand) {
+	w.writeMu.Lock()
+	defer w.writeMu.Unlock()
 	ctx, client := w.t.Context(), w.newProducer(kgo.TransactionalID(w.source), kgo.TransactionTimeout(testbed.Patience))
 	defer client.Close()
 	for i := range 8 {
-		messages, abort := w.compose(1+rng.IntN(40)), rng.IntN(2) == 0
-		w.markGone(messages, func(message) bool { return abort })
+		messages, abort := w.nextMessages(1+rng.IntN(40)), rng.IntN(2) == 0
+		w.markUnreadable(messages, func(message) bool { return abort })
 		w.must(client.BeginTransaction())
 		w.must(w.send(ctx, client, messages))
 		if i == 4 {
@@ -88,8 +88,8 @@ func (w *world) transactions(rng *rand.Rand) {
 }
 
 // compact has Kafka remove records that are not read yet.
-func (w *world) compact(*rand.Rand) {
-	defer w.idle()()
+func (w *workloadRun) compact(*rand.Rand) {
+	defer w.pauseLoad()()
 	w.Stop(w.Pipeline.Replicas(testbed.Ingest)...)
 	unread := w.write(300 * int(w.partitions))
 	w.configureSource(map[string]string{"cleanup.policy": "compact", "segment.ms": "100", "min.cleanable.dirty.ratio": "0"})
@@ -112,30 +112,30 @@ func (w *world) compact(*rand.Rand) {
 		return nil
 	})
 	w.configureSource(map[string]string{"cleanup.policy": "delete", "segment.ms": "3600000"})
-	w.markGone(unread, func(m message) bool { return !retained[string(m.record.Value)] })
-	w.seekable = w.nextNumber()
+	w.markUnreadable(unread, func(m message) bool { return !retained[string(m.record.Value)] })
+	w.firstSeekable = w.nextNumber()
 	w.Pipeline.Start()
 }
 
-func (w *world) configureSource(settings map[string]string) {
+func (w *workloadRun) configureSource(settings map[string]string) {
 	var changes []kadm.AlterConfig
 	for name, value := range settings {
 		changes = append(changes, kadm.AlterConfig{Name: name, Value: &value})
 	}
 	testbed.Eventually(w.t, "the source's settings to change", func() error {
-		answers, err := w.Admin.AlterTopicConfigs(w.t.Context(), changes, w.source)
-		for _, answer := range answers {
-			err = errors.Join(err, answer.Err)
+		responses, err := w.Admin.AlterTopicConfigs(w.t.Context(), changes, w.source)
+		for _, response := range responses {
+			err = errors.Join(err, response.Err)
 		}
 		return err
 	})
 	time.Sleep(time.Second) // For every broker to hear of it.
 }
 
-func (w *world) grow(*rand.Rand) {
-	defer w.settle() // Other faults expect each partition in the offsets hash.
-	w.pen.Lock()
-	defer w.pen.Unlock()
+func (w *workloadRun) addPartition(*rand.Rand) {
+	defer w.writeAndCatchUp() // Other faults expect each partition in the offsets hash.
+	w.writeMu.Lock()
+	defer w.writeMu.Unlock()
 	if w.partitions < maxPartitions {
 		w.partitions++
 		w.GrowTopic(w.source, int(w.partitions))
@@ -143,43 +143,43 @@ func (w *world) grow(*rand.Rand) {
 	}
 }
 
-func (w *world) renewProducer() {
+func (w *workloadRun) renewProducer() {
 	w.producer.Close()
 	w.producer = w.newProducer()
 }
 
 // trim deletes unread records while the ingests are away, or while they can't reach Kafka.
-func (w *world) trim(rng *rand.Rand) {
-	partition, resume := w.anyPartition(rng), w.idle()
+func (w *workloadRun) trim(rng *rand.Rand) {
+	partition, resume := w.anyPartition(rng), w.pauseLoad()
 	ingests := w.Pipeline.Replicas(testbed.Ingest)
-	back := []func(){w.Pipeline.Start}
+	restore := []func(){w.Pipeline.Start}
 	if rng.IntN(2) == 0 {
 		w.Stop(ingests...)
 	} else {
 		for _, link := range w.LinksOf(testbed.Ingest, "Kafka") {
-			back = append(back, link.Cut())
+			restore = append(restore, link.Cut())
 		}
 	}
 	unread := w.write(20 * int(w.partitions))
 	var earliest kadm.Offsets
 	earliest.AddOffset(w.source, partition, w.committed(partition)+1+rng.Int64N(15), -1)
 	testbed.Eventually(w.t, "the source to be trimmed", func() error {
-		answers, err := w.Admin.DeleteRecords(w.t.Context(), earliest)
-		return errors.Join(err, answers.Error())
+		responses, err := w.Admin.DeleteRecords(w.t.Context(), earliest)
+		return errors.Join(err, responses.Error())
 	})
-	w.markGone(unread, func(m message) bool { return m.Partition == partition && m.Offset < earliest[w.source][partition].At })
-	for _, mend := range back {
-		mend()
+	w.markUnreadable(unread, func(m message) bool { return m.Partition == partition && m.Offset < earliest[w.source][partition].At })
+	for _, undo := range restore {
+		undo()
 	}
 	resume()
-	mend := w.halted(partition, "OUT_OF_RANGE")
-	w.othersGoOn(partition)
-	w.run(mend)
+	seekCommand := w.expectHalt(partition, "OUT_OF_RANGE")
+	w.expectOthersContinue(partition)
+	w.runSuggested(seekCommand)
 }
 
 // recreate leaves every stored offset within the range of the new topic.
-func (w *world) recreate(rng *rand.Rand) {
-	resume := w.idle()
+func (w *workloadRun) recreate(rng *rand.Rand) {
+	resume := w.pauseLoad()
 	longest := int64(0)
 	for _, end := range w.EndOffsets(w.source) {
 		longest = max(longest, end)
@@ -188,10 +188,10 @@ func (w *world) recreate(rng *rand.Rand) {
 		w.Stop(w.Pipeline.Replicas(testbed.Ingest)...)
 	}
 	first := w.nextNumber()
-	w.locked(func(h *history.History) {
+	w.withHistory(func(h *history.History) {
 		h.ForgetOffsets()
 		for partition := range w.partitions {
-			h.Doubt(partition, first, history.Indefinitely) // The hash speaks of the old topic.
+			h.AllowRewind(partition, first, history.Indefinitely) // The hash speaks of the old topic.
 		}
 	})
 	_, err := w.Admin.DeleteTopic(w.t.Context(), w.source)
@@ -206,7 +206,7 @@ func (w *world) recreate(rng *rand.Rand) {
 	w.Pipeline.Start()
 	resume()
 	for partition := range w.partitions {
-		w.run(w.halted(partition, "TOPIC_RECREATED"))
-		w.locked(func(h *history.History) { h.Doubt(partition, first, first) })
+		w.runSuggested(w.expectHalt(partition, "TOPIC_RECREATED"))
+		w.withHistory(func(h *history.History) { h.AllowRewind(partition, first, first) })
 	}
 }

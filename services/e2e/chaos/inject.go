@@ -18,20 +18,20 @@ type Fault struct {
 }
 
 // Faults returns those that suit any workload and suspend no promise.
-func (r *Rig) Faults() []Fault {
-	return slices.Concat(r.processFaults(), r.staleFaults(), r.linkFaults(), r.kafkaFaults())
+func (h *Harness) Faults() []Fault {
+	return slices.Concat(h.processFaults(), h.staleFaults(), h.linkFaults(), h.kafkaFaults())
 }
 
-// Deal returns n of the faults in a seeded order. None comes again before all have come.
-func Deal(seed uint64, faults []Fault, n int) []Fault {
+// Schedule returns n of the faults in a seeded order. None comes again before all have come.
+func Schedule(seed uint64, faults []Fault, n int) []Fault {
 	rng := rand.New(rand.NewPCG(seed, 0))
-	var dealt []Fault
-	for len(dealt) < n {
+	var scheduled []Fault
+	for len(scheduled) < n {
 		for _, i := range rng.Perm(len(faults)) {
-			dealt = append(dealt, faults[i])
+			scheduled = append(scheduled, faults[i])
 		}
 	}
-	return dealt[:n]
+	return scheduled[:n]
 }
 
 // Result is one injected fault.
@@ -45,25 +45,25 @@ type Result struct {
 // Inject runs faults in turn. After most it calls catchUp, which must wait for the
 // pipeline to deliver all that was written so far. After the others the next
 // fault strikes during the recovery.
-func (r *Rig) Inject(faults []Fault, seed uint64, catchUp func()) []Result {
-	r.t.Helper()
+func (h *Harness) Inject(faults []Fault, seed uint64, catchUp func()) []Result {
+	h.t.Helper()
 	var results []Result
 	for i, fault := range faults {
 		// Each has numbers of its own, so that timing in one doesn't change the next.
 		rng := rand.New(rand.NewPCG(seed, uint64(i)+1))
 		overlap := rng.IntN(4) == 0 && i < len(faults)-1
-		r.Note("fault %d: %s", i+1, fault.Name)
+		h.Logf("fault %d: %s", i+1, fault.Name)
 		began := time.Now()
 		fault.Inject(rng)
 		result := Result{Name: fault.Name, Took: time.Since(began)}
-		r.Note("mended")
+		h.Logf("mended")
 		if !overlap {
 			catchUp()
 			result.Recovery = time.Since(began) - result.Took
 		}
-		for _, replica := range r.Pipeline.Replicas() {
+		for _, replica := range h.Pipeline.Replicas() {
 			if !replica.Running() {
-				r.t.Fatalf("%s ended by itself, during or after fault %d: %s", replica.Name, i+1, fault.Name)
+				h.t.Fatalf("%s ended by itself, during or after fault %d: %s", replica.Name, i+1, fault.Name)
 			}
 		}
 		results = append(results, result)
@@ -71,8 +71,8 @@ func (r *Rig) Inject(faults []Fault, seed uint64, catchUp func()) []Result {
 	return results
 }
 
-// Table sums results up by fault.
-func Table(results []Result) string {
+// FormatResults sums results up by fault.
+func FormatResults(results []Result) string {
 	byName := map[string][]Result{}
 	for _, result := range results {
 		byName[result.Name] = append(byName[result.Name], result)
@@ -99,5 +99,7 @@ func seconds(d time.Duration) string {
 	return fmt.Sprintf("%.1f s", d.Seconds())
 }
 
-// Linger lets a fault last for a random time up to most.
-func Linger(rng *rand.Rand, most time.Duration) { time.Sleep(time.Duration(rng.Int64N(int64(most)))) }
+// SleepUpTo lets a fault last for a random time up to most.
+func SleepUpTo(rng *rand.Rand, most time.Duration) {
+	time.Sleep(time.Duration(rng.Int64N(int64(most))))
+}

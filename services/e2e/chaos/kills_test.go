@@ -15,8 +15,8 @@ func TestKillsOfALoneBrokerNeedNoOperator(t *testing.T) {
 		t.Run(fmt.Sprint("transaction version ", version), func(t *testing.T) {
 			t.Parallel()
 			servers := chaos.StartServers(t, chaos.Setup{TransactionVersion: version, Brokers: 1})
-			w := newWorld(t, servers, "kills", *firstSeed, chaos.Options{Session: chaos.ShortSession})
-			o := w.try(*firstSeed, chaos.Deal(*firstSeed, w.faults("^kill broker"), (*faultCount+version-1)/2)...)
+			w := newWorkloadRun(t, servers, "kills", *firstSeed, chaos.Options{Session: chaos.ShortSession})
+			o := w.injectAndCheck(*firstSeed, chaos.Schedule(*firstSeed, w.faults("^kill broker"), (*faultCount+version-1)/2)...)
 			fmt.Printf("\ntransaction version %d\n%s; of the transactions left hanging, Shunt committed %d and aborted %d\n",
 				version, &o, w.endedHanging("commit"), w.endedHanging("abort"))
 		})
@@ -24,7 +24,7 @@ func TestKillsOfALoneBrokerNeedNoOperator(t *testing.T) {
 }
 
 // endedHanging counts the hanging transactions that the publishers logged as ended with a decision.
-func (w *world) endedHanging(decision string) int {
+func (w *workloadRun) endedHanging(decision string) int {
 	line := regexp.MustCompile(`ended a hanging transaction.* decision=` + decision + ` (transactional_id=\S+ epoch=\d+)`)
 	transactions := map[string]bool{}
 	for _, publisher := range w.Pipeline.Replicas(testbed.Publisher) {

@@ -28,17 +28,17 @@ type Link struct {
 	// sent counts the bytes that From has sent.
 	sent  atomic.Int64
 	delay atomic.Int64
-	trap  atomic.Pointer[Trap]
+	hold  atomic.Pointer[Hold]
 	// silence is write-locked while nothing passes.
 	silence sync.RWMutex
-	// severed is closed, and replaced, to hang up on From.
-	severed atomic.Pointer[chan struct{}]
+	// disconnected is closed, and replaced, to hang up on From.
+	disconnected atomic.Pointer[chan struct{}]
 }
 
 // NewLink returns a link that leads nowhere yet.
 func NewLink(t testing.TB, from, to string) *Link {
 	l := &Link{From: from, To: to, t: t}
-	l.severed.Store(new(make(chan struct{})))
+	l.disconnected.Store(new(make(chan struct{})))
 	return l
 }
 
@@ -50,9 +50,9 @@ func (l *Link) Via(addr string) string {
 	server := toxiproxy.NewServer(toxiproxy.NewMetricsContainer(nil), zerolog.Nop())
 	proxy := toxiproxy.NewProxy(server, l.String(), testbed.FreeAddr(l.t), addr)
 	for _, direction := range []string{"upstream", "downstream"} {
-		added, err := proxy.Toxics.AddToxicJson(strings.NewReader(`{"type": "valve", "stream": "` + direction + `"}`))
+		added, err := proxy.Toxics.AddToxicJson(strings.NewReader(`{"type": "link", "stream": "` + direction + `"}`))
 		must(l.t, err)
-		*added.Toxic.(*valve) = valve{link: l, replies: direction == "downstream"}
+		*added.Toxic.(*linkToxic) = linkToxic{link: l, replies: direction == "downstream"}
 	}
 	must(l.t, proxy.Start())
 	l.t.Cleanup(proxy.Stop)
@@ -61,7 +61,7 @@ func (l *Link) Via(addr string) string {
 }
 
 // Cut closes the link's connections and refuses new ones.
-func (l *Link) Cut() (mend func()) {
+func (l *Link) Cut() (undo func()) {
 	for _, proxy := range l.proxies {
 		proxy.Stop()
 	}
@@ -74,53 +74,53 @@ func (l *Link) Cut() (mend func()) {
 }
 
 // Slow delays all bytes, both ways.
-func (l *Link) Slow(delay time.Duration) (mend func()) {
+func (l *Link) Slow(delay time.Duration) (undo func()) {
 	l.delay.Store(int64(delay))
 	return func() { l.delay.Store(0) }
 }
 
 // Silence lets nothing pass, not even the end of a connection. As on a real
 // network, what was sent meanwhile arrives once the link is mended.
-func (l *Link) Silence() (mend func()) {
+func (l *Link) Silence() (undo func()) {
 	l.silence.Lock()
 	return l.silence.Unlock
 }
 
-// Sever hangs up on From. A request in a trap can still arrive.
-func (l *Link) Sever() { close(*l.severed.Swap(new(make(chan struct{})))) }
+// Disconnect hangs up on From. A request in a trap can still arrive.
+func (l *Link) Disconnect() { close(*l.disconnected.Swap(new(make(chan struct{})))) }
 
-// valve is the one toxic on each connection. Those that come with toxiproxy
+// linkToxic is the one toxic on each connection. Those that come with toxiproxy
 // drop bytes where a network would deliver them late, and can't pick a request.
 // It is never removed, so it is never interrupted.
-type valve struct {
+type linkToxic struct {
 	link    *Link
 	replies bool
 }
 
-func init() { toxics.Register("valve", new(valve)) }
+func init() { toxics.Register("link", new(linkToxic)) }
 
-func (v *valve) Pipe(stub *toxics.ToxicStub) {
+func (x *linkToxic) Pipe(stub *toxics.ToxicStub) {
 	defer stub.Close()
-	var severed chan struct{}
-	if v.replies {
-		severed = *v.link.severed.Load()
+	var disconnected chan struct{}
+	if x.replies {
+		disconnected = *x.link.disconnected.Load()
 	}
 	for {
 		select {
-		case <-severed:
+		case <-disconnected:
 			return
 		case chunk := <-stub.Input:
-			v.link.silence.RLock()
-			v.link.silence.RUnlock() // Only the wait is wanted.
+			x.link.silence.RLock()
+			x.link.silence.RUnlock() // Only the wait is wanted.
 			if chunk == nil {
 				return
 			}
-			time.Sleep(time.Until(chunk.Timestamp.Add(time.Duration(v.link.delay.Load()))))
-			if held := v.hold(chunk.Data); held != nil {
+			time.Sleep(time.Until(chunk.Timestamp.Add(time.Duration(x.link.delay.Load()))))
+			if released := x.releaseSignal(chunk.Data); released != nil {
 				select {
-				case <-severed:
+				case <-disconnected:
 					return
-				case <-held:
+				case <-released:
 				}
 			}
 			stub.Output <- chunk
@@ -129,60 +129,62 @@ func (v *valve) Pipe(stub *toxics.ToxicStub) {
 }
 
 // hold returns what the bytes must wait for, or nil.
-func (v *valve) hold(data []byte) <-chan struct{} {
-	trap := v.link.trap.Load()
-	if v.replies {
-		if trap != nil && trap.reply && trap.caught.Load() == v.link {
-			return trap.released
+func (x *linkToxic) releaseSignal(data []byte) <-chan struct{} {
+	hold := x.link.hold.Load()
+	if x.replies {
+		if hold != nil && hold.reply && hold.matchedOn.Load() == x.link {
+			return hold.released
 		}
 		return nil
 	}
-	v.link.sent.Add(int64(len(data)))
-	if trap != nil && trap.match(data) && trap.caught.CompareAndSwap(nil, v.link) && !trap.reply {
-		return trap.released
+	x.link.sent.Add(int64(len(data)))
+	if hold != nil && hold.match(data) && hold.matchedOn.CompareAndSwap(nil, x.link) && !hold.reply {
+		return hold.released
 	}
 	return nil
 }
 
-// Trap stops one request, so that a fault can strike at a chosen step.
-type Trap struct {
-	match    func(request []byte) bool
-	reply    bool
-	caught   atomic.Pointer[Link]
-	released chan struct{}
+// Hold stops one request, so that a fault can strike at a chosen step.
+type Hold struct {
+	match     func(request []byte) bool
+	reply     bool
+	matchedOn atomic.Pointer[Link]
+	released  chan struct{}
 }
 
-// TrapRequest holds the next matching request on any of the links. The sender's other connections go on.
-func TrapRequest(links []*Link, match func([]byte) bool) *Trap { return setTrap(links, match, false) }
+// HoldRequest holds the next matching request on any of the links. The sender's other connections go on.
+func HoldRequest(links []*Link, match func([]byte) bool) *Hold {
+	return installHold(links, match, false)
+}
 
-// TrapReply lets the next matching request pass, and then holds all replies on its link.
-func TrapReply(links []*Link, match func([]byte) bool) *Trap { return setTrap(links, match, true) }
+// HoldReply lets the next matching request pass, and then holds all replies on its link.
+func HoldReply(links []*Link, match func([]byte) bool) *Hold { return installHold(links, match, true) }
 
-func setTrap(links []*Link, match func([]byte) bool, reply bool) *Trap {
-	trap := &Trap{match: match, reply: reply, released: make(chan struct{})}
+func installHold(links []*Link, match func([]byte) bool, reply bool) *Hold {
+	hold := &Hold{match: match, reply: reply, released: make(chan struct{})}
 	for _, l := range links {
-		l.trap.Store(trap)
+		l.hold.Store(hold)
 	}
-	return trap
+	return hold
 }
 
 // Wait returns the link on which the trap has sprung. Only a running load springs one.
-func (trap *Trap) Wait(t testing.TB) *Link {
+func (hold *Hold) Wait(t testing.TB) *Link {
 	t.Helper()
-	testbed.Eventually(t, "the trap to spring", func() error {
-		if trap.caught.Load() == nil {
+	testbed.Eventually(t, "a request to hold", func() error {
+		if hold.matchedOn.Load() == nil {
 			return errors.New("no such request was sent")
 		}
 		return nil
 	})
-	return trap.caught.Load()
+	return hold.matchedOn.Load()
 }
 
 // Release delivers what was held.
-func (trap *Trap) Release() { close(trap.released) }
+func (hold *Hold) Release() { close(hold.released) }
 
-// KafkaRequest matches Shunt's requests of one kind that contain a text.
-func KafkaRequest(key kmsg.Key, text string) func([]byte) bool {
+// MatchKafkaRequest matches Shunt's requests of one kind that contain a text.
+func MatchKafkaRequest(key kmsg.Key, text string) func([]byte) bool {
 	const keyAt, clientAt = 4, 14
 	return func(data []byte) bool {
 		return len(data) > clientAt && binary.BigEndian.Uint16(data[keyAt:]) == uint16(key) &&

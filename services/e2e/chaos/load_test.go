@@ -24,9 +24,9 @@ const (
 )
 
 // load writes numbered changes to the source topic.
-type load struct {
-	// pen is held by whoever writes to the source. It guards the fields below.
-	pen        sync.Mutex
+type loadGenerator struct {
+	// writeMu is held by whoever writes to the source. It guards the fields below.
+	writeMu    sync.Mutex
 	rng        *rand.Rand
 	partitions int32
 	perTick    int
@@ -45,8 +45,8 @@ func dimensionKey(id int) string { return fmt.Sprint("DIM:USER_INFO:", id) }
 // hotID spreads the ids below maxPartitions*hotRows over the partitions.
 func hotID(partition int32, row int) int { return int(partition)*hotRows + row }
 
-// next makes a change to a partition. The caller holds the pen and the history's lock.
-func (w *world) next(partition int32) message {
+// nextMessage makes a change to a partition. The caller holds the pen and the history's lock.
+func (w *workloadRun) nextMessage(partition int32) message {
 	n, id := w.history.Next(), hotID(partition, w.rng.IntN(hotRows))
 	kind, table, op, extra := history.Dimension, "user_info", "update", w.padding
 	switch roll := w.rng.IntN(1000); {
@@ -76,18 +76,18 @@ func (w *world) next(partition int32) message {
 	return message{c, &kgo.Record{Topic: w.source, Partition: partition, Key: []byte(key), Value: []byte(value)}}
 }
 
-// compose makes n changes, to the partitions in turn. The caller holds the pen.
-func (w *world) compose(n int) (messages []message) {
-	w.locked(func(*history.History) {
+// nextMessages makes n changes, to the partitions in turn. The caller holds the pen.
+func (w *workloadRun) nextMessages(n int) (messages []message) {
+	w.withHistory(func(*history.History) {
 		for i := range n {
-			messages = append(messages, w.next(int32(i)%w.partitions))
+			messages = append(messages, w.nextMessage(int32(i)%w.partitions))
 		}
 	})
 	return messages
 }
 
 // send writes messages to the source. The caller holds the pen.
-func (w *world) send(ctx context.Context, client *kgo.Client, messages []message) error {
+func (w *workloadRun) send(ctx context.Context, client *kgo.Client, messages []message) error {
 	records := make([]*kgo.Record, len(messages))
 	for i, m := range messages {
 		records[i] = m.record
@@ -95,32 +95,32 @@ func (w *world) send(ctx context.Context, client *kgo.Client, messages []message
 	if err := client.ProduceSync(ctx, records...).FirstErr(); err != nil {
 		return fmt.Errorf("writing to the source: %w", err)
 	}
-	w.locked(func(h *history.History) {
+	w.withHistory(func(h *history.History) {
 		for _, m := range messages {
-			h.Written(m.Change, m.record.Offset)
+			h.RecordOffset(m.Change, m.record.Offset)
 		}
 	})
 	return nil
 }
 
 // write sends n more changes. The caller holds the pen.
-func (w *world) write(n int) []message {
+func (w *workloadRun) write(n int) []message {
 	w.t.Helper()
-	messages := w.compose(n)
+	messages := w.nextMessages(n)
 	w.must(w.send(w.t.Context(), w.producer, messages))
 	return messages
 }
 
-func (w *world) newProducer(options ...kgo.Opt) *kgo.Client {
+func (w *workloadRun) newProducer(options ...kgo.Opt) *kgo.Client {
 	return w.Client(append(options, kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.UnknownTopicRetries(-1))...)
 }
 
-// flow writes until ctx ends, whenever no one else has the pen.
-func (w *world) flow(ctx context.Context) {
+// produceLoad writes until ctx ends, whenever no one else has the pen.
+func (w *workloadRun) produceLoad(ctx context.Context) {
 	for tick := time.Tick(loadInterval); ctx.Err() == nil; <-tick {
-		if w.pen.TryLock() {
-			err := w.send(ctx, w.producer, w.compose(w.perTick))
-			w.pen.Unlock()
+		if w.writeMu.TryLock() {
+			err := w.send(ctx, w.producer, w.nextMessages(w.perTick))
+			w.writeMu.Unlock()
 			if err != nil && ctx.Err() == nil {
 				w.t.Error(err)
 				return
@@ -129,30 +129,30 @@ func (w *world) flow(ctx context.Context) {
 	}
 }
 
-// idle stops the load and lets the pipeline finish. The caller then holds the pen.
-func (w *world) idle() (resume func()) {
+// pauseLoad stops the load and lets the pipeline finish. The caller then holds the pen.
+func (w *workloadRun) pauseLoad() (resume func()) {
 	w.t.Helper()
-	w.pen.Lock()
+	w.writeMu.Lock()
 	w.catchUp()
-	return w.pen.Unlock
+	return w.writeMu.Unlock
 }
 
-func (w *world) catchUp() {
+func (w *workloadRun) catchUp() {
 	w.t.Helper()
 	w.Pipeline.WaitCaughtUp(w.source)
 }
 
-// settle waits until changes written from now on have been delivered.
-func (w *world) settle() {
+// writeAndCatchUp waits until changes written from now on have been delivered.
+func (w *workloadRun) writeAndCatchUp() {
 	w.t.Helper()
-	w.pen.Lock()
+	w.writeMu.Lock()
 	w.write(maxPartitions)
-	w.pen.Unlock()
+	w.writeMu.Unlock()
 	w.catchUp()
 }
 
-// within says whether a condition came true within testbed.Patience, where that is a check and not a given.
-func within(condition func() error) error {
+// waitUntil says whether a condition came true within testbed.Patience, where that is a check and not a given.
+func waitUntil(condition func() error) error {
 	for deadline := time.Now().Add(testbed.Patience); ; time.Sleep(100 * time.Millisecond) {
 		if err := condition(); err == nil || time.Now().After(deadline) {
 			return err

@@ -10,13 +10,13 @@ import (
 )
 
 // readRaw calls take with all that a topic holds: aborted records and markers too.
-func (w *world) readRaw(topic string, take func(*kgo.Record)) {
+func (w *workloadRun) readRaw(topic string, visit func(*kgo.Record)) {
 	ends := w.EndOffsets(topic)
 	client := w.Client(kgo.ConsumeTopics(topic), kgo.KeepControlRecords())
 	defer client.Close()
 	testbed.Eventually(w.t, "the end of "+topic, func() error {
 		for record := range client.PollFetches(nil).RecordsAll() { //nolint:staticcheck // Nil means not to wait.
-			if take(record); record.Offset+1 >= ends[record.Partition] {
+			if visit(record); record.Offset+1 >= ends[record.Partition] {
 				delete(ends, record.Partition)
 			}
 		}
@@ -32,8 +32,8 @@ func (w *world) readRaw(topic string, take func(*kgo.Record)) {
 // isAbort knows the key of a control record of version 0 and type 0.
 func isAbort(r *kgo.Record) bool { return r.Attrs.IsControl() && string(r.Key) == "\x00\x00\x00\x00" }
 
-// aborts counts the markers of aborted transactions in the topics that the pipeline writes.
-func (w *world) aborts() (count int) {
+// countAborts counts the markers of aborted transactions in the topics that the pipeline writes.
+func (w *workloadRun) countAborts() (count int) {
 	for _, topic := range []string{w.facts, "shunt." + w.Pipeline.Name + ".dead", "shunt." + w.Pipeline.Name + ".filler"} {
 		w.readRaw(topic, func(r *kgo.Record) {
 			if isAbort(r) {
@@ -44,8 +44,8 @@ func (w *world) aborts() (count int) {
 	return count
 }
 
-// keepTransactions adds to a failed run's logs which producer wrote each fact and each mark, and how its transactions ended.
-func (w *world) keepTransactions() {
+// saveTransactionLogs adds to a failed run's logs which producer wrote each fact and each mark, and how its transactions ended.
+func (w *workloadRun) saveTransactionLogs() {
 	for name, topic := range map[string]string{"facts": w.facts, "group-offsets": "__consumer_offsets"} {
 		var text strings.Builder
 		w.readRaw(topic, func(r *kgo.Record) {
@@ -57,6 +57,6 @@ func (w *world) keepTransactions() {
 			}
 			fmt.Fprintf(&text, "%s %d/%d producer %d epoch %d %s\n", r.Timestamp.Format("15:04:05.000"), r.Partition, r.Offset, r.ProducerID, r.ProducerEpoch, what)
 		})
-		w.Keep(name, text.String())
+		w.AddLogFile(name, text.String())
 	}
 }

@@ -86,14 +86,14 @@ func TestChecksFailWithoutTheSafeguards(t *testing.T) {
 	servers := chaos.StartServers(t, chaos.Setup{TransactionVersion: 2, Brokers: 1})
 	for i, m := range mutants {
 		t.Run(m.name, func(t *testing.T) {
-			w := newWorld(t, servers, fmt.Sprint("mutant", i), *firstSeed, chaos.Options{Session: chaos.ShortSession, Publisher: m.build(t)})
-			w.Inject(chaos.Deal(*firstSeed, w.faults(m.faults), tries), *firstSeed, w.catchUp)
-			verdict := w.finish()
-			if !slices.Contains(verdict.Broken(), m.promise) {
-				t.Fatalf("%s held; broken: %v", m.promise, verdict.Broken())
+			w := newWorkloadRun(t, servers, fmt.Sprint("mutant", i), *firstSeed, chaos.Options{Session: chaos.ShortSession, Publisher: m.build(t)})
+			w.Inject(chaos.Schedule(*firstSeed, w.faults(m.faults), tries), *firstSeed, w.catchUp)
+			report := w.finish()
+			if !slices.Contains(report.Broken(), m.promise) {
+				t.Fatalf("%s held; broken: %v", m.promise, report.Broken())
 			}
-			tally := verdict[m.promise]
-			fmt.Printf("%s: %s fails %d of %d checks, as it should: %s\n", m.name, m.promise, tally.Violations, tally.Checks, tally.Examples[0])
+			counts := report[m.promise]
+			fmt.Printf("%s: %s fails %d of %d checks, as it should: %s\n", m.name, m.promise, counts.Violations, counts.Checks, counts.Examples[0])
 		})
 	}
 }

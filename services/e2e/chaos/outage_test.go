@@ -14,7 +14,7 @@ import (
 
 var outage = flag.Duration("outage", 5*time.Minute, "how long the sink stays down")
 
-func (w *world) logLines() map[string][]string {
+func (w *workloadRun) logLines() map[string][]string {
 	lines := map[string][]string{}
 	for _, replica := range w.Pipeline.Replicas() {
 		lines[replica.Name] = strings.SplitAfter(replica.Log(), "\n")
@@ -23,7 +23,7 @@ func (w *world) logLines() map[string][]string {
 }
 
 // peakMemory watches each replica's resident size for a time.
-func (w *world) peakMemory(d time.Duration) map[string]int64 {
+func (w *workloadRun) peakMemory(d time.Duration) map[string]int64 {
 	peaks := map[string]int64{}
 	for end := time.Now().Add(d); time.Now().Before(end); time.Sleep(time.Second) {
 		for _, replica := range w.Pipeline.Replicas() {
@@ -42,13 +42,13 @@ func TestLongOutageKeepsMemoryFlatAndLogsShort(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			servers := chaos.StartServers(t, chaos.Setup{TransactionVersion: 2, Brokers: 1})
-			w := newWorld(t, servers, name, *firstSeed, chaos.Options{})
-			w.pen.Lock()
+			w := newWorkloadRun(t, servers, name, *firstSeed, chaos.Options{})
+			w.writeMu.Lock()
 			w.perTick, w.padding = 50, strings.Repeat("x", 400)
-			w.pen.Unlock()
+			w.writeMu.Unlock()
 			fault := chaos.Fault{Name: "Redis " + name, Inject: func(*rand.Rand) {
 				if name == "full" {
-					defer w.Store.RunOutOfMemory()()
+					defer w.RedisServer.RunOutOfMemory()()
 				} else {
 					for _, link := range w.LinksOf(testbed.Publisher, "Redis") {
 						defer link.Cut()()
@@ -69,7 +69,7 @@ func TestLongOutageKeepsMemoryFlatAndLogsShort(t *testing.T) {
 					}
 				}
 			}}
-			o := w.try(*firstSeed, fault)
+			o := w.injectAndCheck(*firstSeed, fault)
 			fmt.Println(&o)
 		})
 	}
@@ -78,7 +78,7 @@ func TestLongOutageKeepsMemoryFlatAndLogsShort(t *testing.T) {
 // This one is timed, so it needs a quiet machine and stays out of CI.
 func TestDeadLinkIsNoticedWithin15Seconds(t *testing.T) {
 	needChaos(t)
-	w := newWorld(t, chaos.StartServers(t, chaos.Setup{TransactionVersion: 2, Brokers: 1}), "links", *firstSeed, chaos.Options{})
+	w := newWorkloadRun(t, chaos.StartServers(t, chaos.Setup{TransactionVersion: 2, Brokers: 1}), "links", *firstSeed, chaos.Options{})
 	warnings := func() (count int) {
 		for _, replica := range w.Pipeline.Replicas() {
 			count += strings.Count(replica.Log(), "WARN")
@@ -86,17 +86,17 @@ func TestDeadLinkIsNoticedWithin15Seconds(t *testing.T) {
 		return count
 	}
 	var faults []chaos.Fault
-	for _, links := range w.Routes() {
+	for _, links := range w.LinkGroups() {
 		name := strings.TrimSuffix(links[0].From, "-0") + " to " + links[0].To
 		faults = append(faults, chaos.Fault{Name: name, Inject: func(*rand.Rand) {
-			w.settle()
+			w.writeAndCatchUp()
 			w.AwaitBalance()
 			time.Sleep(2 * time.Second) // For the last link's warnings to end.
 			for _, link := range links {
 				defer link.Silence()()
 			}
 			began, before := time.Now(), warnings()
-			w.must(within(func() error {
+			w.must(waitUntil(func() error {
 				if warnings() == before {
 					return fmt.Errorf("no one warns of the link from %s", name)
 				}
@@ -108,5 +108,5 @@ func TestDeadLinkIsNoticedWithin15Seconds(t *testing.T) {
 			}
 		}})
 	}
-	w.try(*firstSeed, faults...)
+	w.injectAndCheck(*firstSeed, faults...)
 }

@@ -45,14 +45,14 @@ func startRedis(t testing.TB, withSentinel bool) *Redis {
 	t.Cleanup(func() { _ = r.client.Close() })
 	if withSentinel {
 		r.replica = start()
-		r.follow()
+		r.syncReplica()
 		// A failover loses writes, so none may come unasked on a busy machine.
-		r.sentinel = testbed.StartSentinel(t, r.master(), "sentinel down-after-milliseconds "+masterName+" "+never)
+		r.sentinel = testbed.StartSentinel(t, r.master(), "sentinel down-after-milliseconds "+masterName+" "+anHourInMillis)
 	}
 	return r
 }
 
-const never = "3600000"
+const anHourInMillis = "3600000"
 
 func (r *Redis) master() *testbed.Server { return r.current.Load() }
 
@@ -79,8 +79,8 @@ func (r *Redis) do(server *testbed.Server, args ...any) (reply any) {
 	return reply
 }
 
-// follow makes the replica a copy of the master.
-func (r *Redis) follow() {
+// syncReplica makes the replica a copy of the master.
+func (r *Redis) syncReplica() {
 	host, port, _ := net.SplitHostPort(r.master().Addr)
 	r.do(r.replica, "REPLICAOF", host, port)
 	r.do(r.replica, "CLIENT", "KILL", "TYPE", "normal") // As Sentinel would.
@@ -93,20 +93,20 @@ func (r *Redis) follow() {
 }
 
 // RefusePassword locks the services out.
-func (r *Redis) RefusePassword() (mend func()) {
+func (r *Redis) RefusePassword() (undo func()) {
 	r.do(r.master(), "ACL", "SETUSER", redisUser, "resetpass", ">another")
 	r.do(r.master(), "CLIENT", "KILL", "USER", redisUser)
 	return func() { r.do(r.master(), "ACL", "SETUSER", redisUser, "resetpass", ">"+redisPassword) }
 }
 
 // RunOutOfMemory makes Redis refuse writes.
-func (r *Redis) RunOutOfMemory() (mend func()) {
+func (r *Redis) RunOutOfMemory() (undo func()) {
 	r.do(r.master(), "CONFIG", "SET", "maxmemory", "1")
 	return func() { r.do(r.master(), "CONFIG", "SET", "maxmemory", "0") }
 }
 
 // ShutDown stops Redis with all its data saved.
-func (r *Redis) ShutDown() (mend func()) {
+func (r *Redis) ShutDown() (undo func()) {
 	r.do(r.master(), "CONFIG", "SET", "save", "3600 1")
 	r.master().Stop()
 	return r.restart
@@ -139,7 +139,7 @@ func (r *Redis) RestartFrom(snapshot []byte) {
 
 // CrashMaster kills the master while its replica lags, and returns once the two have changed places.
 func (r *Redis) CrashMaster(lag time.Duration) {
-	r.follow()
+	r.syncReplica()
 	old := r.master()
 	r.replica.Pause()
 	r.do(old, "CLIENT", "KILL", "TYPE", "replica")
@@ -148,18 +148,18 @@ func (r *Redis) CrashMaster(lag time.Duration) {
 	r.replica.Resume()
 	r.do(r.sentinel, "SENTINEL", "SET", masterName, "down-after-milliseconds", "1000")
 	r.awaitPromotion()
-	r.do(r.sentinel, "SENTINEL", "SET", masterName, "down-after-milliseconds", never)
+	r.do(r.sentinel, "SENTINEL", "SET", masterName, "down-after-milliseconds", anHourInMillis)
 	old.Start()
 	old.WaitReady()
-	r.follow()
+	r.syncReplica()
 }
 
 // FailOver has Sentinel promote the replica. The old master takes writes a while longer, and they are lost.
 func (r *Redis) FailOver() {
-	r.follow()
+	r.syncReplica()
 	r.do(r.sentinel, "SENTINEL", "FAILOVER", masterName)
 	r.awaitPromotion()
-	r.follow()
+	r.syncReplica()
 }
 
 func (r *Redis) awaitPromotion() {

@@ -52,8 +52,8 @@ func (s Setup) String() string {
 // Servers is a Kafka and a Redis. The bed's clients reach both directly, and follow a failover.
 type Servers struct {
 	*testbed.Bed
-	Setup Setup
-	Store *Redis
+	Setup       Setup
+	RedisServer *Redis
 
 	// nodes[i] has the id i+1.
 	nodes []*testbed.Process
@@ -88,13 +88,13 @@ func StartServers(t testing.TB, setup Setup) *Servers {
 		node.Start()
 		s.nodes = append(s.nodes, node)
 	}
-	s.Store = startRedis(t, setup.Sentinel)
+	s.RedisServer = startRedis(t, setup.Sentinel)
 	for _, node := range s.nodes {
 		node.WaitForLog(kafkaReady)
 	}
-	s.Bed = testbed.On(t, brokers, s.Store.master().URL())
+	s.Bed = testbed.Connect(t, brokers, s.RedisServer.master().URL())
 	must(t, s.Redis.Close())
-	s.Redis = s.Store.client
+	s.Redis = s.RedisServer.client
 	return s
 }
 
@@ -123,11 +123,11 @@ func must(t testing.TB, err error) {
 // Pick returns one of the choices.
 func Pick[T any](rng *rand.Rand, choices ...T) T { return choices[rng.IntN(len(choices))] }
 
-// LoseLastBatch restarts a lone broker without a partition's last record batch, and returns that batch's first offset.
-func (s *Servers) LoseLastBatch(t testing.TB, topic string, partition int32) int64 {
+// LoseLastRecordBatch restarts a lone broker without a partition's last record batch, and returns that batch's first offset.
+func (s *Servers) LoseLastRecordBatch(t testing.TB, topic string, partition int32) int64 {
 	node := s.nodes[0]
 	node.Kill()
-	offset := testbed.CutLastBatch(t, node.Args[1], topic, partition)
+	offset := testbed.CutLastRecordBatch(t, node.Args[1], topic, partition)
 	node.Start()
 	node.WaitForLog(kafkaReady)
 	return offset

@@ -28,20 +28,20 @@ const (
 )
 
 var (
-	shanghai = time.FixedZone("", 8*3600)
-	midnight = time.Date(2026, 3, 2, 0, 0, 0, 0, shanghai)
-	servers  = regexp.MustCompile(`(?m)^(kafka|redis|opensearch): .*$`)
+	shanghai       = time.FixedZone("", 8*3600)
+	midnight       = time.Date(2026, 3, 2, 0, 0, 0, 0, shanghai)
+	serverSettings = regexp.MustCompile(`(?m)^(kafka|redis|opensearch): .*$`)
 )
 
 type object = map[string]any
 
-// Chain is the traffic of one test. One goroutine may use it at a time.
-type Chain struct {
+// Traffic is the traffic of one test. One goroutine may use it at a time.
+type Traffic struct {
 	// Database, Log and Pages are the three pipelines' source topics.
 	Database, Log, Pages string
 
 	t      testing.TB
-	bed    *testbed.Bed
+	env    *testbed.Bed
 	search *testbed.Search
 	random *rand.Rand
 	sent   int
@@ -50,29 +50,29 @@ type Chain struct {
 }
 
 // New creates the topics and the index template, and writes the dimensions' changes.
-func New(t testing.TB, bed *testbed.Bed, search *testbed.Search, seed uint64) *Chain {
+func New(t testing.TB, env *testbed.Bed, search *testbed.Search, seed uint64) *Traffic {
 	t.Helper()
-	c := &Chain{
-		Database: bed.CreateTopic("ODS_BASE_DB", 1), Log: bed.CreateTopic("ODS_BASE_LOG", partitions), Pages: bed.CreateTopic("DWD_PAGE_LOG_TOPIC", partitions),
-		t: t, bed: bed, search: search, random: rand.New(rand.NewPCG(seed, 0)), rows: map[string]object{}, want: map[string]object{},
+	tr := &Traffic{
+		Database: env.CreateTopic("ODS_BASE_DB", 1), Log: env.CreateTopic("ODS_BASE_LOG", partitions), Pages: env.CreateTopic("DWD_PAGE_LOG_TOPIC", partitions),
+		t: t, env: env, search: search, random: rand.New(rand.NewPCG(seed, 0)), rows: map[string]object{}, want: map[string]object{},
 	}
 	if search.Server != nil {
-		search.Call(t, http.MethodPut, "/_index_template/gmall_dau_info", file(t, "daily-active-users.index-template.json"))
+		search.Call(t, http.MethodPut, "/_index_template/gmall_dau_info", readExample(t, "daily-active-users.index-template.json"))
 	}
-	c.must(bed.Redis.SAdd(t.Context(), "DIM:TABLES", "user_info", "base_province").Err())
-	c.must(bed.Redis.SAdd(t.Context(), "FACT:TABLES", "order_info").Err())
-	c.writeDimensions()
-	return c
+	tr.must(env.Redis.SAdd(t.Context(), "DIM:TABLES", "user_info", "base_province").Err())
+	tr.must(env.Redis.SAdd(t.Context(), "FACT:TABLES", "order_info").Err())
+	tr.writeDimensions()
+	return tr
 }
 
-func (c *Chain) must(err error) {
-	c.t.Helper()
+func (tr *Traffic) must(err error) {
+	tr.t.Helper()
 	if err != nil {
-		c.t.Fatal(err)
+		tr.t.Fatal(err)
 	}
 }
 
-func file(t testing.TB, name string) string {
+func readExample(t testing.TB, name string) string {
 	t.Helper()
 	text, err := os.ReadFile(filepath.Join(testbed.Root(t), "deploy", "examples", name))
 	if err != nil {
@@ -84,25 +84,25 @@ func file(t testing.TB, name string) string {
 // Example returns a pipeline of deploy/examples as a bed takes it. searchURL may be empty.
 func Example(t testing.TB, name, searchURL string) string {
 	t.Helper()
-	text := strings.NewReplacer("pipeline: ", "pipeline: {bed}", "ODS_", "{bed}ODS_", "DWD_", "{bed}DWD_").Replace(servers.ReplaceAllString(file(t, name+".yaml"), ""))
+	text := strings.NewReplacer("pipeline: ", "pipeline: {prefix}", "ODS_", "{prefix}ODS_", "DWD_", "{prefix}DWD_").Replace(serverSettings.ReplaceAllString(readExample(t, name+".yaml"), ""))
 	if searchURL != "" {
 		text += fmt.Sprintf("opensearch: {url: %q}\n", searchURL)
 	}
 	return text
 }
 
-func (c *Chain) encode(value any) []byte {
+func (tr *Traffic) encode(value any) []byte {
 	text, err := json.Marshal(value)
-	c.must(err)
+	tr.must(err)
 	return text
 }
 
-func (c *Chain) writeDimensions() {
+func (tr *Traffic) writeDimensions() {
 	var messages []string
 	change := func(table, kind string, row object) {
-		messages = append(messages, string(c.encode(object{"database": "gmall", "table": table, "type": kind, "ts": 1, "data": row})))
-		if c.rows[fmt.Sprint(table, row["id"])] = row; kind == "delete" {
-			delete(c.rows, fmt.Sprint(table, row["id"]))
+		messages = append(messages, string(tr.encode(object{"database": "gmall", "table": table, "type": kind, "ts": 1, "data": row})))
+		if tr.rows[fmt.Sprint(table, row["id"])] = row; kind == "delete" {
+			delete(tr.rows, fmt.Sprint(table, row["id"]))
 		}
 	}
 	for id := range provinces {
@@ -110,35 +110,35 @@ func (c *Chain) writeDimensions() {
 	}
 	for id := range users {
 		// Many have their birthday on one of the two days.
-		born := time.Date(1970+c.random.IntN(35), 2, 28+c.random.IntN(4), 0, 0, 0, 0, time.UTC).Format(time.DateOnly)
+		born := time.Date(1970+tr.random.IntN(35), 2, 28+tr.random.IntN(4), 0, 0, 0, 0, time.UTC).Format(time.DateOnly)
 		change("user_info", "insert", object{"id": id, "gender": "F", "birthday": born})
 		if kind := []string{"update", "delete", "", "", ""}[id%5]; kind != "" {
 			change("user_info", kind, object{"id": id, "gender": "M", "birthday": born})
 		}
 	}
-	c.bed.ProduceValues(c.Database, messages...)
+	tr.env.ProduceValues(tr.Database, messages...)
 }
 
 // Send writes the app log's next n records. Their times wander, and pass midnight after about a thousand.
-func (c *Chain) Send(n int) {
-	c.t.Helper()
-	c.bed.Produce(c.Next(n)...)
+func (tr *Traffic) Send(n int) {
+	tr.t.Helper()
+	tr.env.Produce(tr.Next(n)...)
 }
 
 // Next is Send for a caller that produces the records itself.
-func (c *Chain) Next(n int) []*kgo.Record {
+func (tr *Traffic) Next(n int) []*kgo.Record {
 	records := make([]*kgo.Record, n)
 	for i := range records {
-		c.sent++
-		device := c.random.IntN(20 + min(c.sent/8, 4000))
-		at := midnight.Add(time.Duration(c.sent-1000+c.random.IntN(1200)-600) * time.Second)
-		common := object{"mid": fmt.Sprint("mid_", device), "ar": fmt.Sprint(c.random.IntN(provinces + 2))}
-		if c.random.IntN(10) > 0 {
-			common["uid"] = fmt.Sprint(c.random.IntN(users + 20))
+		tr.sent++
+		device := tr.random.IntN(20 + min(tr.sent/8, 4000))
+		at := midnight.Add(time.Duration(tr.sent-1000+tr.random.IntN(1200)-600) * time.Second)
+		common := object{"mid": fmt.Sprint("mid_", device), "ar": fmt.Sprint(tr.random.IntN(provinces + 2))}
+		if tr.random.IntN(10) > 0 {
+			common["uid"] = fmt.Sprint(tr.random.IntN(users + 20))
 		}
-		page := object{"page_id": "home", "during_time": c.sent}
+		page := object{"page_id": "home", "during_time": tr.sent}
 		record := object{"common": common, "page": page, "ts": at.UnixMilli()}
-		switch c.random.IntN(8) {
+		switch tr.random.IntN(8) {
 		case 0:
 			record["err"] = object{"error_code": 1}
 		case 1:
@@ -147,51 +147,51 @@ func (c *Chain) Next(n int) []*kgo.Record {
 		case 2, 3:
 			page["last_page_id"] = "home"
 		default:
-			c.visit(common, at)
+			tr.expectVisit(common, at)
 		}
-		records[i] = &kgo.Record{Topic: c.Log, Partition: int32(device % partitions), Value: c.encode(record)}
+		records[i] = &kgo.Record{Topic: tr.Log, Partition: int32(device % partitions), Value: tr.encode(record)}
 	}
 	return records
 }
 
-func (c *Chain) visit(common object, at time.Time) {
+func (tr *Traffic) expectVisit(common object, at time.Time) {
 	day := at.Format(time.DateOnly)
 	name := fmt.Sprint(indexPrefix, day, "/", common["mid"])
-	if c.want[name] != nil {
+	if tr.want[name] != nil {
 		return
 	}
 	document := object{
-		"mid": common["mid"], "province_id": common["ar"], "page_id": "home", "during_time": float64(c.sent),
+		"mid": common["mid"], "province_id": common["ar"], "page_id": "home", "during_time": float64(tr.sent),
 		"ts": float64(at.UnixMilli()), "dt": day, "hr": at.Format("15"),
 	}
 	if id, known := common["uid"]; known {
 		document["user_id"] = id
 	}
-	if user := c.rows[fmt.Sprintf("user_info%v", common["uid"])]; user != nil {
+	if user := tr.rows[fmt.Sprintf("user_info%v", common["uid"])]; user != nil {
 		years := 0
 		for born, _ := time.ParseInLocation(time.DateOnly, user["birthday"].(string), shanghai); !born.AddDate(years+1, 0, 0).After(at); {
 			years++
 		}
 		document["user_gender"], document["user_age"] = user["gender"], float64(years)
 	}
-	if province := c.rows[fmt.Sprintf("base_province%v", common["ar"])]; province != nil {
+	if province := tr.rows[fmt.Sprintf("base_province%v", common["ar"])]; province != nil {
 		document["province_name"], document["province_iso_code"] = province["name"], province["iso_code"]
 		document["province_3166_2"], document["province_area_code"] = province["iso_3166_2"], province["area_code"]
 	}
-	c.want[name] = document
+	tr.want[name] = document
 }
 
 // Verify fails the test unless the indexes hold exactly the documents of all that was sent. It returns their number.
-func (c *Chain) Verify() int {
-	c.t.Helper()
+func (tr *Traffic) Verify() int {
+	tr.t.Helper()
 	got, days := map[string]object{}, map[any]bool{}
-	for name, source := range c.search.Documents(c.t, indexPrefix) {
+	for name, source := range tr.search.Documents(tr.t, indexPrefix) {
 		var document object
-		c.must(json.Unmarshal([]byte(source), &document))
+		tr.must(json.Unmarshal([]byte(source), &document))
 		got[name], days[document["dt"]] = document, true
 	}
-	if diff := cmp.Diff(c.want, got); diff != "" || len(days) < 2 {
-		c.t.Errorf("%d documents over %d days, want %d (-want +got):\n%.4000s", len(got), len(days), len(c.want), diff)
+	if diff := cmp.Diff(tr.want, got); diff != "" || len(days) < 2 {
+		tr.t.Errorf("%d documents over %d days, want %d (-want +got):\n%.4000s", len(got), len(days), len(tr.want), diff)
 	}
 	return len(got)
 }

@@ -34,15 +34,15 @@ type column struct {
 	name, sqlType string
 	// value makes a literal. A key column's come from a small set, so that statements hit rows.
 	value func(*rand.Rand) string
-	// sent is the SQL for the value in the producer's encoding, with @ for the column. By default, the column.
-	sent string
+	// encodedSQL is the SQL for the value in the producer's encoding, with @ for the column. By default, the column.
+	encodedSQL string
 }
 
 func oneOf(literals ...string) func(*rand.Rand) string {
 	return func(r *rand.Rand) string { return literals[r.IntN(len(literals))] }
 }
 
-func below(n int) func(*rand.Rand) string {
+func intBelow(n int) func(*rand.Rand) string {
 	return func(r *rand.Rand) string { return strconv.Itoa(r.IntN(n)) }
 }
 
@@ -53,7 +53,7 @@ func decimal(r *rand.Rand) string {
 // Quotes, escapes and text beyond ASCII, and a value that looks like an envelope.
 var text = oneOf(`''`, `'plain'`, `'it''s "quoted"'`, `'a\\b'`, "'two\nlines\t'", `'绿茶 🍵'`, `'{"op":"d","table":"x"}'`)
 
-func each(columns []column, separator string, text func(column) string) string {
+func joinColumns(columns []column, separator string, text func(column) string) string {
 	var parts []string
 	for _, c := range columns {
 		parts = append(parts, text(c))
@@ -63,8 +63,8 @@ func each(columns []column, separator string, text func(column) string) string {
 
 func (tb table) create() string {
 	return fmt.Sprintf("CREATE TABLE shop.%s (%s, PRIMARY KEY (%s))", tb.name,
-		each(tb.columns, ", ", func(c column) string { return c.name + " " + c.sqlType }),
-		each(tb.columns[:tb.keys], ", ", func(c column) string { return c.name }))
+		joinColumns(tb.columns, ", ", func(c column) string { return c.name + " " + c.sqlType }),
+		joinColumns(tb.columns[:tb.keys], ", ", func(c column) string { return c.name }))
 }
 
 // change returns a statement that succeeds whatever the table holds.
@@ -77,7 +77,7 @@ func (tb table) change(r *rand.Rand) string {
 		return c.value(r)
 	}
 	equals := func(c column) string { return c.name + " = " + literal(c) }
-	row, one := each(keys, " AND ", equals), others[r.IntN(len(others))]
+	row, one := joinColumns(keys, " AND ", equals), others[r.IntN(len(others))]
 	var newKey, newValues []string
 	for _, c := range keys {
 		value := c.value(r)
@@ -87,33 +87,33 @@ func (tb table) change(r *rand.Rand) string {
 
 	switch n := r.IntN(20); {
 	case n < 7:
-		return fmt.Sprintf("INSERT INTO %s SELECT %s, %s FROM (SELECT 1) one WHERE %s", name, strings.Join(newValues, ", "), each(others, ", ", literal), free)
+		return fmt.Sprintf("INSERT INTO %s SELECT %s, %s FROM (SELECT 1) one WHERE %s", name, strings.Join(newValues, ", "), joinColumns(others, ", ", literal), free)
 	case n < 13:
 		return fmt.Sprintf("UPDATE %s SET %s WHERE %s", name, equals(one), row)
 	case n < 14:
 		return fmt.Sprintf("UPDATE %s SET %s WHERE %s > %s", name, equals(one), keys[0].name, keys[0].value(r))
 	case n < 18:
 		if tb.keyChangeSetsAll {
-			newKey = append(newKey, each(others, ", ", equals))
+			newKey = append(newKey, joinColumns(others, ", ", equals))
 		}
 		return fmt.Sprintf("UPDATE %s SET %s WHERE %s AND %s", name, strings.Join(newKey, ", "), row, free)
 	}
 	return fmt.Sprintf("DELETE FROM %s WHERE %s", name, row)
 }
 
-// run is a database whose changes a pipeline follows.
-type run struct {
+// dbRun is a database whose changes a pipeline follows.
+type dbRun struct {
 	t        *testing.T
 	random   *rand.Rand
-	bed      *testbed.Bed
+	env      *testbed.Bed
 	db       *testbed.Database
 	pipeline *testbed.Pipeline
 	tables   []table
-	// object is the database's function that makes a JSON object of names and values.
-	object string
+	// jsonObjectFunc is the database's function that makes a JSON object of names and values.
+	jsonObjectFunc string
 }
 
-func newRun(t *testing.T, start func(testing.TB) *testbed.Database, object string, tables []table) *run {
+func newDBRun(t *testing.T, start func(testing.TB) *testbed.Database, object string, tables []table) *dbRun {
 	if os.Getenv("SHUNT_TEST_LIVE") == "" {
 		t.Skip("needs real databases: run make test-live")
 	}
@@ -122,30 +122,30 @@ func newRun(t *testing.T, start func(testing.TB) *testbed.Database, object strin
 		seed = rand.Uint64()
 	}
 	t.Log("SHUNT_TEST_SEED =", seed)
-	r := &run{t: t, random: rand.New(rand.NewPCG(seed, 0)), bed: testbed.New(t), db: start(t), tables: tables, object: object}
+	r := &dbRun{t: t, random: rand.New(rand.NewPCG(seed, 0)), env: testbed.New(t), db: start(t), tables: tables, jsonObjectFunc: object}
 	r.db.SQL("CREATE SCHEMA shop")
 	for _, tb := range tables {
 		r.db.SQL(tb.create())
 	}
-	r.pipeline = r.bed.Pipeline(`
+	r.pipeline = r.env.Pipeline(`
 kafka: {session_timeout: 6s}
-sources: [{topic_pattern: '{bed}db(\..*)?', format: debezium}]
+sources: [{topic_pattern: '{prefix}db(\..*)?', format: debezium}]
 routes:
-  - {name: facts, kafka: {topic: "{bed}facts"}}
+  - {name: facts, kafka: {topic: "{prefix}facts"}}
   - {name: rows, redis: {key: "ROW:{table}:{pk}"}}`)
 	return r
 }
 
-// follow starts Debezium, which takes a snapshot first, and then Shunt.
-func (r *run) follow(properties ...string) {
-	testbed.StartDebezium(r.t, r.bed.Brokers, append(properties,
-		"database.hostname=127.0.0.1", "database.port="+r.db.Port, "topic.prefix="+r.bed.Name+"db",
+// startCapture starts Debezium, which takes a snapshot first, and then Shunt.
+func (r *dbRun) startCapture(properties ...string) {
+	testbed.StartDebezium(r.t, r.env.Brokers, append(properties,
+		"database.hostname=127.0.0.1", "database.port="+r.db.Port, "topic.prefix="+r.env.Name+"db",
 		"topic.creation.default.partitions=3", "topic.creation.default.replication.factor=1")...)
 	r.pipeline.Start()
 }
 
-// transact runs n random transactions, of which some roll back.
-func (r *run) transact(n int) {
+// runTransactions runs n random transactions, of which some roll back.
+func (r *dbRun) runTransactions(n int) {
 	var statements []string
 	for range n {
 		statements = append(statements, "BEGIN")
@@ -160,7 +160,7 @@ func (r *run) transact(n int) {
 // rows holds decoded rows by their Redis keys. Numbers keep their digits.
 type rows map[string]map[string]any
 
-func (r *run) decode(text string) (row map[string]any) {
+func (r *dbRun) decode(text string) (row map[string]any) {
 	decoder := json.NewDecoder(strings.NewReader(text))
 	decoder.UseNumber()
 	if err := decoder.Decode(&row); err != nil {
@@ -170,19 +170,19 @@ func (r *run) decode(text string) (row map[string]any) {
 }
 
 // selectAll returns what Redis should hold.
-func (r *run) selectAll() rows {
+func (r *dbRun) selectAll() rows {
 	all := rows{}
 	for _, tb := range r.tables {
-		members := each(tb.columns, ", ", func(c column) string {
-			if c.sent == "" {
-				c.sent = "@"
+		members := joinColumns(tb.columns, ", ", func(c column) string {
+			if c.encodedSQL == "" {
+				c.encodedSQL = "@"
 			}
-			return fmt.Sprintf("'%s', %s", c.name, strings.ReplaceAll(c.sent, "@", c.name))
+			return fmt.Sprintf("'%s', %s", c.name, strings.ReplaceAll(c.encodedSQL, "@", c.name))
 		})
 		before := len(all)
-		for line := range strings.Lines(r.db.SQL(fmt.Sprintf("SELECT %s(%s) FROM shop.%s", r.object, members, tb.name))) {
+		for line := range strings.Lines(r.db.SQL(fmt.Sprintf("SELECT %s(%s) FROM shop.%s", r.jsonObjectFunc, members, tb.name))) {
 			row := r.decode(line)
-			all["ROW:"+tb.name+":"+each(tb.columns[:tb.keys], ":", func(c column) string { return fmt.Sprint(row[c.name]) })] = row
+			all["ROW:"+tb.name+":"+joinColumns(tb.columns[:tb.keys], ":", func(c column) string { return fmt.Sprint(row[c.name]) })] = row
 		}
 		if len(all) == before {
 			r.t.Fatalf("table %s is empty, which proves nothing", tb.name)
@@ -191,12 +191,12 @@ func (r *run) selectAll() rows {
 	return all
 }
 
-func (r *run) waitForRedis(want rows) {
+func (r *dbRun) waitForRedis(want rows) {
 	r.t.Helper()
 	testbed.Eventually(r.t, "Redis to equal the tables", func() error {
 		got := rows{}
-		for _, key := range r.bed.Redis.Keys(r.t.Context(), "ROW:*").Val() {
-			if row, err := r.bed.Redis.Get(r.t.Context(), key).Result(); err == nil {
+		for _, key := range r.env.Redis.Keys(r.t.Context(), "ROW:*").Val() {
+			if row, err := r.env.Redis.Get(r.t.Context(), key).Result(); err == nil {
 				got[key] = r.decode(row)
 			}
 		}
@@ -226,16 +226,16 @@ func differences(want, got rows) error {
 	return errors.New(strings.Join(slices.Sorted(maps.Values(examples)), ""))
 }
 
-func (r *run) sources() []string {
-	return slices.DeleteFunc(r.bed.Topics(), func(topic string) bool { return !strings.HasPrefix(topic, r.bed.Name+"db") })
+func (r *dbRun) sources() []string {
+	return slices.DeleteFunc(r.env.Topics(), func(topic string) bool { return !strings.HasPrefix(topic, r.env.Name+"db") })
 }
 
 // checkFacts expects one fact for each change that Debezium sent.
-func (r *run) checkFacts() {
+func (r *dbRun) checkFacts() {
 	r.t.Helper()
 	sent, keyChanges := map[string]int{}, 0
 	for _, topic := range r.sources() {
-		for _, record := range r.bed.Read(topic) {
+		for _, record := range r.env.Read(topic) {
 			var message struct{ Payload struct{ Op string } }
 			if json.Unmarshal(record.Value, &message) == nil && message.Payload.Op != "" {
 				sent[map[string]string{"c": "insert", "u": "update", "d": "delete", "r": "snapshot"}[message.Payload.Op]]++
@@ -246,7 +246,7 @@ func (r *run) checkFacts() {
 		}
 	}
 	got := map[string]int{}
-	for _, fact := range r.bed.Read(r.bed.Name + "facts") {
+	for _, fact := range r.env.Read(r.env.Name + "facts") {
 		got[testbed.Header(fact, "op")]++
 	}
 	r.t.Logf("Debezium sent %v, with %d changes of key", sent, keyChanges)
@@ -255,7 +255,7 @@ func (r *run) checkFacts() {
 	}
 }
 
-func (r *run) checkDeadLetters(want ...string) {
+func (r *dbRun) checkDeadLetters(want ...string) {
 	r.t.Helper()
 	var reasons, details []string
 	for _, record := range r.pipeline.DeadLetters() {

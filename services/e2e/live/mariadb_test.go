@@ -21,19 +21,19 @@ var mariaDBTables = []table{
 		{"note", "text", oneOf("'__debezium_unavailable_value'", "'none'"), ""},
 	}},
 	{name: "order_line", keys: 2, columns: []column{
-		{"OrderNo", "int", below(20), ""},
+		{"OrderNo", "int", intBelow(20), ""},
 		{"sku", "varchar(10)", oneOf("'tea'", "'绿茶'", "'cup 2'"), ""},
 		{"price", "decimal(30,4)", decimal, ""},
 	}},
 }
 
 func TestRedisEqualsMariaDBWhileServicesAreKilled(t *testing.T) {
-	r := newRun(t, testbed.StartMariaDB, "JSON_OBJECT", slices.Clone(mariaDBTables))
-	r.transact(60)
-	r.follow("connector.class=io.debezium.connector.mariadb.MariaDbConnector",
+	r := newDBRun(t, testbed.StartMariaDB, "JSON_OBJECT", slices.Clone(mariaDBTables))
+	r.runTransactions(60)
+	r.startCapture("connector.class=io.debezium.connector.mariadb.MariaDbConnector",
 		"database.user=root", "database.server.id=2", "database.include.list=shop",
 		"schema.history.internal=io.debezium.storage.file.history.FileSchemaHistory", "schema.history.internal.file.filename=history",
-		"provide.transaction.metadata=true", "heartbeat.interval.ms=1000", "topic.heartbeat.name="+r.bed.Name+"db.heartbeat",
+		"provide.transaction.metadata=true", "heartbeat.interval.ms=1000", "topic.heartbeat.name="+r.env.Name+"db.heartbeat",
 		// What docs/formats.md advises.
 		"bigint.unsigned.handling.mode=precise",
 		"value.converter=org.apache.kafka.connect.json.JsonConverter", "value.converter.replace.null.with.default=false")
@@ -42,27 +42,27 @@ func TestRedisEqualsMariaDBWhileServicesAreKilled(t *testing.T) {
 		for _, victim := range r.pipeline.Replicas() {
 			r.transactUntilRedisChanges()
 			victim.Kill()
-			r.transact(20)
+			r.runTransactions(20)
 			victim.Start()
 		}
 		if round == 1 {
 			r.addColumn()
 		}
 	}
-	r.transact(100)
+	r.runTransactions(100)
 	r.waitForRedis(r.selectAll())
 	r.checkFacts()
 	r.checkDeadLetters()
 }
 
 // transactUntilRedisChanges returns with changes on their way through a working pipeline.
-func (r *run) transactUntilRedisChanges() {
+func (r *dbRun) transactUntilRedisChanges() {
 	positions := func() string {
-		return fmt.Sprint(r.bed.Redis.HGetAll(r.t.Context(), r.pipeline.OffsetsKey(r.bed.Name+"db.shop.customer")).Val())
+		return fmt.Sprint(r.env.Redis.HGetAll(r.t.Context(), r.pipeline.OffsetsKey(r.env.Name+"db.shop.customer")).Val())
 	}
 	before := positions()
 	testbed.Eventually(r.t, "the flow to go on", func() error {
-		if r.transact(10); positions() == before {
+		if r.runTransactions(10); positions() == before {
 			return fmt.Errorf("it stays at %s", before)
 		}
 		return nil
@@ -70,7 +70,7 @@ func (r *run) transactUntilRedisChanges() {
 }
 
 // addColumn changes the schema in the messages. ALTER alone sends no rows, so each is then updated.
-func (r *run) addColumn() {
+func (r *dbRun) addColumn() {
 	tb := &r.tables[1]
 	tb.columns = append(slices.Clip(tb.columns), column{"tax", "decimal(6,3)", oneOf("0.19", "-7.125"), ""})
 	r.db.SQL("ALTER TABLE shop."+tb.name+" ADD tax decimal(6,3)", "UPDATE shop."+tb.name+" SET tax = 0")

@@ -10,8 +10,8 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
-// large makes a value that is too long and too random to stay inside its row, of n terms over the number g.
-func large(aggregate string, n int) func(*rand.Rand) string {
+// largeValue makes a value that is too long and too random to stay inside its row, of n terms over the number g.
+func largeValue(aggregate string, n int) func(*rand.Rand) string {
 	return func(r *rand.Rand) string {
 		from := r.IntN(1_000_000)
 		return fmt.Sprintf("(SELECT %s FROM generate_series(%d, %d) g)", aggregate, from, from+n)
@@ -19,32 +19,32 @@ func large(aggregate string, n int) func(*rand.Rand) string {
 }
 
 const (
-	noise       = "string_agg(md5(g::text), '')"
-	asBase64    = `replace(encode(@, 'base64'), E'\n', '')`
-	randomInt32 = "hashint4(g)"
+	randomTextSQL = "string_agg(md5(g::text), '')"
+	asBase64      = `replace(encode(@, 'base64'), E'\n', '')`
+	randomInt32   = "hashint4(g)"
 )
 
 // Debezium has a placeholder of another shape for nearly each of these types.
 var toasted = []column{
-	{"id", "int", below(20), ""},
+	{"id", "int", intBelow(20), ""},
 	{"title", "text", text, ""},
-	{"body", "text", large(noise, 150), ""},
-	{"scan", "bytea", large("decode("+noise+", 'hex')", 200), asBase64},
-	{"tree", "jsonb", large("jsonb_agg(md5(g::text))", 150), "@::text"},
-	{"words", "text[]", large("array_agg(md5(g::text))", 150), ""},
-	{"counts", "int[]", large("array_agg("+randomInt32+")", 800), ""},
-	{"totals", "bigint[]", large("array_agg(hashint4extended(g, 0))", 400), ""},
-	{"links", "uuid[]", large("array_agg(md5(g::text)::uuid)", 200), ""},
-	{"days", "date[]", large("array_agg(date '1970-01-01' + abs("+randomInt32+") % 50000)", 1200),
+	{"body", "text", largeValue(randomTextSQL, 150), ""},
+	{"scan", "bytea", largeValue("decode("+randomTextSQL+", 'hex')", 200), asBase64},
+	{"tree", "jsonb", largeValue("jsonb_agg(md5(g::text))", 150), "@::text"},
+	{"words", "text[]", largeValue("array_agg(md5(g::text))", 150), ""},
+	{"counts", "int[]", largeValue("array_agg("+randomInt32+")", 800), ""},
+	{"totals", "bigint[]", largeValue("array_agg(hashint4extended(g, 0))", 400), ""},
+	{"links", "uuid[]", largeValue("array_agg(md5(g::text)::uuid)", 200), ""},
+	{"days", "date[]", largeValue("array_agg(date '1970-01-01' + abs("+randomInt32+") % 50000)", 1200),
 		"(SELECT json_agg(d - date '1970-01-01') FROM unnest(@) d)"},
 }
 
 // For these types it has none, and sends null.
 var toastedWithoutPlaceholder = []column{
-	{"prices", "numeric(12,2)[]", large("array_agg("+randomInt32+" / 100.0)", 600), ""},
-	{"weights", "float8[]", large("array_agg("+randomInt32+" % 1000000 + 0.5)", 1200), ""},
-	{"scores", "real[]", large("array_agg("+randomInt32+" % 1000000 + 0.5)", 2400), ""},
-	{"levels", "smallint[]", large("array_agg("+randomInt32+" % 32000)", 1600), ""},
+	{"prices", "numeric(12,2)[]", largeValue("array_agg("+randomInt32+" / 100.0)", 600), ""},
+	{"weights", "float8[]", largeValue("array_agg("+randomInt32+" % 1000000 + 0.5)", 1200), ""},
+	{"scores", "real[]", largeValue("array_agg("+randomInt32+" % 1000000 + 0.5)", 2400), ""},
+	{"levels", "smallint[]", largeValue("array_agg("+randomInt32+" % 32000)", 1600), ""},
 }
 
 var postgresTables = []table{
@@ -59,7 +59,7 @@ var postgresTables = []table{
 		{"born", "date", oneOf("date '1969-07-20'", "date '2024-02-29'"), "@ - date '1970-01-01'"},
 	}},
 	{name: "order_line", keys: 2, columns: []column{
-		{"order_no", "int", below(10), ""},
+		{"order_no", "int", intBelow(10), ""},
 		{"sku", "text", oneOf("'tea'", "'绿茶'", "'cup 2'"), ""},
 		{"price", "numeric(30,4)", decimal, ""},
 	}},
@@ -72,13 +72,13 @@ var postgresTables = []table{
 }
 
 func TestRedisEqualsPostgresUnderDebeziumsDefaults(t *testing.T) {
-	r := newRun(t, testbed.StartPostgres, "jsonb_build_object", postgresTables)
+	r := newDBRun(t, testbed.StartPostgres, "jsonb_build_object", postgresTables)
 	r.db.SQL("ALTER TABLE shop.document_full REPLICA IDENTITY FULL")
-	r.transact(60)
-	r.follow("connector.class=io.debezium.connector.postgresql.PostgresConnector",
+	r.runTransactions(60)
+	r.startCapture("connector.class=io.debezium.connector.postgresql.PostgresConnector",
 		"database.user=postgres", "database.dbname=postgres",
 		"plugin.name=pgoutput") // The default needs an extension in the server.
-	r.transact(400)
+	r.runTransactions(400)
 	r.waitForRedis(r.selectAll())
 	r.checkFacts()
 	r.checkDeadLetters()
@@ -87,16 +87,16 @@ func TestRedisEqualsPostgresUnderDebeziumsDefaults(t *testing.T) {
 }
 
 // checkLimitsOfDefaultIdentity makes the two changes whose messages can't give the whole row.
-func (r *run) checkLimitsOfDefaultIdentity() {
+func (r *dbRun) checkLimitsOfDefaultIdentity() {
 	// Under the new key, Redis has no earlier value to keep.
 	for _, name := range []string{"shop.document", "shop.document_full"} {
-		r.db.SQL(fmt.Sprintf("INSERT INTO %s (id, title, body) VALUES (100, 'moved', %s)", name, large(noise, 150)(r.random)),
+		r.db.SQL(fmt.Sprintf("INSERT INTO %s (id, title, body) VALUES (100, 'moved', %s)", name, largeValue(randomTextSQL, 150)(r.random)),
 			"UPDATE "+name+" SET id = 101 WHERE id = 100")
 	}
 	series := table{name: "series", keys: 1, columns: slices.Concat(toasted[:2], toastedWithoutPlaceholder)}
 	r.tables = append(slices.Clip(r.tables), series)
 	r.db.SQL(series.create(),
-		"INSERT INTO shop.series VALUES (1, 'first', "+each(toastedWithoutPlaceholder, ", ", func(c column) string { return c.value(r.random) })+")",
+		"INSERT INTO shop.series VALUES (1, 'first', "+joinColumns(toastedWithoutPlaceholder, ", ", func(c column) string { return c.value(r.random) })+")",
 		"UPDATE shop.series SET title = 'second'")
 
 	want := r.selectAll()
@@ -110,7 +110,7 @@ func (r *run) checkLimitsOfDefaultIdentity() {
 	var update struct {
 		Payload struct{ After map[string]any }
 	}
-	if err := json.Unmarshal(r.bed.Read(r.bed.Name + "db.shop.series")[1].Value, &update); err != nil {
+	if err := json.Unmarshal(r.env.Read(r.env.Name + "db.shop.series")[1].Value, &update); err != nil {
 		r.t.Fatal(err)
 	}
 	for _, c := range toastedWithoutPlaceholder {

@@ -18,49 +18,51 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
-// hang is a transaction that is open in OUT with the record "hanging". Until a marker is
+// hangingTransaction is a transaction that is open in OUT with the record "hanging". Until a marker is
 // written for it, the embedded coordinator says that the transaction has another state.
-type hang struct {
+type hangingTransaction struct {
 	// markers counts those written, and starts the producers started under its id before that.
-	markers, starts atomic.Int32
-	forbidden       atomic.Bool
-	// bumps is how far the coordinator's epoch is ahead of the transaction's.
-	bumps atomic.Int32
+	markers, producerStarts atomic.Int32
+	forbidden               atomic.Bool
+	// epochLead is how far the coordinator's epoch is ahead of the transaction's.
+	epochLead atomic.Int32
 }
 
-func newHangingRig(t *testing.T) *rig {
+func newHangingFixture(t *testing.T) *publisherFixture {
 	if testbed.Real() {
 		t.Skip("needs a broker that reports a chosen state; make chaos-kills meets the real fault")
 	}
-	r := newRig(t)
-	r.open.OutputTopics = []string{r.Name + "{TABLE}"}
-	r.CreateTopic("OUT", 1)
-	return r
+	f := newPublisherFixture(t)
+	f.open.OutputTopics = []string{f.Name + "{TABLE}"}
+	f.CreateTopic("OUT", 1)
+	return f
 }
 
-func (r *rig) idOf(instance string) string { return kafkaconn.TransactionalID(r.open.Group, instance) }
+func (f *publisherFixture) transactionalIDOf(instance string) string {
+	return kafkaconn.TransactionalID(f.open.Group, instance)
+}
 
-func (r *rig) leaveHanging(transactionalID, state string) *hang {
-	h, ctx, cluster := &hang{}, r.t.Context(), r.Embedded.Kafka
-	h.bumps.Store(1)
-	producer := r.Client(kgo.TransactionalID(transactionalID), kgo.TransactionTimeout(2*testbed.Patience))
+func (f *publisherFixture) leaveHanging(transactionalID, state string) *hangingTransaction {
+	h, ctx, cluster := &hangingTransaction{}, f.t.Context(), f.Embedded.Kafka
+	h.epochLead.Store(1)
+	producer := f.Client(kgo.TransactionalID(transactionalID), kgo.TransactionTimeout(2*testbed.Patience))
 	if err := producer.BeginTransaction(); err != nil {
-		r.t.Fatal(err)
+		f.t.Fatal(err)
 	}
-	record := must(producer.ProduceSync(ctx, &kgo.Record{Topic: r.Name + "OUT", Value: []byte("hanging")}).First())
+	record := must(producer.ProduceSync(ctx, &kgo.Record{Topic: f.Name + "OUT", Value: []byte("hanging")}).First())
 	cluster.ControlKey(kmsg.DescribeTransactions.Int16(), func(req kmsg.Request) (kmsg.Response, error, bool) {
 		if cluster.KeepControl(); h.markers.Load() > 0 || !slices.Contains(req.(*kmsg.DescribeTransactionsRequest).TransactionalIDs, transactionalID) {
 			return nil, nil, false
 		}
 		resp := req.ResponseKind().(*kmsg.DescribeTransactionsResponse)
 		resp.TransactionStates = []kmsg.DescribeTransactionsResponseTransactionState{{
-			TransactionalID: transactionalID, State: state, ProducerID: record.ProducerID, ProducerEpoch: record.ProducerEpoch + int16(h.bumps.Load()),
+			TransactionalID: transactionalID, State: state, ProducerID: record.ProducerID, ProducerEpoch: record.ProducerEpoch + int16(h.epochLead.Load()),
 		}}
 		return resp, nil, true
 	})
 	cluster.ControlKey(kmsg.InitProducerID.Int16(), func(req kmsg.Request) (kmsg.Response, error, bool) {
 		if id := req.(*kmsg.InitProducerIDRequest).TransactionalID; id != nil && *id == transactionalID && h.markers.Load() == 0 {
-			h.starts.Add(1)
+			h.producerStarts.Add(1)
 		}
 		return nil, nil, false
 	})
@@ -78,10 +80,10 @@ func (r *rig) leaveHanging(transactionalID, state string) *hang {
 	return h
 }
 
-func (h *hang) want(t *testing.T, markers int32) {
+func (h *hangingTransaction) expectMarkers(t *testing.T, markers int32) {
 	t.Helper()
-	if h.markers.Load() != markers || h.starts.Load() > 0 {
-		t.Fatalf("%d markers were written, want %d; %d producers erased the decision", h.markers.Load(), markers, h.starts.Load())
+	if h.markers.Load() != markers || h.producerStarts.Load() > 0 {
+		t.Fatalf("%d markers were written, want %d; %d producers erased the decision", h.markers.Load(), markers, h.producerStarts.Load())
 	}
 }
 
@@ -100,24 +102,24 @@ func TestAHangingTransactionEndsAsTheCoordinatorDecided(t *testing.T) {
 	for state, visible := range visibleAfter {
 		for owner, instance := range map[string]string{"this ingest": "a", "another ingest": "b.example.com", "a replay": ":replay"} {
 			t.Run(state+" of "+owner, func(t *testing.T) {
-				r := newHangingRig(t)
-				r.Embedded.Kafka.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.DescribeProducers}, Topic: r.CreateTopic("A_UNREADABLE", 1), Err: kerr.TopicAuthorizationFailed, Count: -1})
-				h := r.leaveHanging(r.idOf(instance), state)
-				must(r.begin(r.open)).mustWrite("next")
-				h.want(t, 1)
-				wantValues(t, r.Bed, append(slices.Clone(visible), "next")...)
+				f := newHangingFixture(t)
+				f.Embedded.Kafka.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.DescribeProducers}, Topic: f.CreateTopic("A_UNREADABLE", 1), Err: kerr.TopicAuthorizationFailed, Count: -1})
+				h := f.leaveHanging(f.transactionalIDOf(instance), state)
+				must(f.openStream(f.open)).mustWrite("next")
+				h.expectMarkers(t, 1)
+				wantValues(t, f.Bed, append(slices.Clone(visible), "next")...)
 			})
 		}
 	}
 }
 
 func TestAReplayEndsAHangingTransactionFirst(t *testing.T) {
-	r := newHangingRig(t)
-	h := r.leaveHanging(r.idOf(":replay"), "CompleteCommit")
-	replay := replayer{r.Bed, must(r.publisher.Deliver(t.Context()))}
-	must(replay.ask(&publisherv1.DeliverRequest{Kind: &publisherv1.DeliverRequest_Fence{Fence: &publisherv1.Fence{OutputTopics: r.open.OutputTopics}}}))
-	h.want(t, 1)
-	wantValues(t, r.Bed, "hanging")
+	f := newHangingFixture(t)
+	h := f.leaveHanging(f.transactionalIDOf(":replay"), "CompleteCommit")
+	replay := replayStream{f.Bed, must(f.publisher.Deliver(t.Context()))}
+	must(replay.call(&publisherv1.DeliverRequest{Kind: &publisherv1.DeliverRequest_Fence{Fence: &publisherv1.Fence{OutputTopics: f.open.OutputTopics}}}))
+	h.expectMarkers(t, 1)
+	wantValues(t, f.Bed, "hanging")
 }
 
 func TestWithoutTheRightToEndAHangingTransactionItsDecisionIsKept(t *testing.T) {
@@ -126,74 +128,76 @@ func TestWithoutTheRightToEndAHangingTransactionItsDecisionIsKept(t *testing.T) 
 		"CompleteAbort":  {"decision was to abort", "OUT --partition 0 --start-offset 0"},
 	} {
 		t.Run(state, func(t *testing.T) {
-			r := newHangingRig(t)
-			h := r.leaveHanging(r.idOf("a"), state)
+			f := newHangingFixture(t)
+			h := f.leaveHanging(f.transactionalIDOf("a"), state)
 			h.forbidden.Store(true)
-			_, err := r.begin(r.open)
+			_, err := f.openStream(f.open)
 			wantError(t, err, append(advice, "Alter or ClusterAction on the cluster")...)
-			h.want(t, 0)
+			h.expectMarkers(t, 0)
 			h.forbidden.Store(false)
-			must(r.begin(r.open))
-			wantValues(t, r.Bed, visibleAfter[state]...)
+			must(f.openStream(f.open))
+			wantValues(t, f.Bed, visibleAfter[state]...)
 		})
 	}
 }
 
 func TestAHangingTransactionWithoutADecisionHoldsTheFlow(t *testing.T) {
-	r := newHangingRig(t)
-	h := r.leaveHanging(r.idOf("a"), "CompleteCommit")
-	h.bumps.Store(2)
-	_, err := r.begin(r.open)
-	wantError(t, err, "hanging in "+r.Name+"OUT/0 from offset 0", "no longer knows")
-	h.want(t, 0)
+	f := newHangingFixture(t)
+	h := f.leaveHanging(f.transactionalIDOf("a"), "CompleteCommit")
+	h.epochLead.Store(2)
+	_, err := f.openStream(f.open)
+	wantError(t, err, "hanging in "+f.Name+"OUT/0 from offset 0", "no longer knows")
+	h.expectMarkers(t, 0)
 }
 
 func TestOtherTransactionsAreLeftAlone(t *testing.T) {
-	for name, leave := range map[string]func(*rig) *hang{
-		"a live one":            func(r *rig) *hang { return r.leaveHanging(r.idOf("b"), "Ongoing") },
-		"another application's": func(r *rig) *hang { return r.leaveHanging("billing", "CompleteAbort") },
-		"of a group with a longer name": func(r *rig) *hang {
-			r.Client(kgo.ConsumerGroup(r.open.Group+".eu"), kgo.ConsumeTopics(r.open.Partitions[0].Topic))
-			must(r.Embedded.Kafka.WaitGroupStable(r.t.Context(), r.open.Group+".eu", 1))
-			return r.leaveHanging(r.idOf("eu.a"), "CompleteAbort")
+	for name, leave := range map[string]func(*publisherFixture) *hangingTransaction{
+		"a live one": func(f *publisherFixture) *hangingTransaction {
+			return f.leaveHanging(f.transactionalIDOf("b"), "Ongoing")
+		},
+		"another application's": func(f *publisherFixture) *hangingTransaction { return f.leaveHanging("billing", "CompleteAbort") },
+		"of a group with a longer name": func(f *publisherFixture) *hangingTransaction {
+			f.Client(kgo.ConsumerGroup(f.open.Group+".eu"), kgo.ConsumeTopics(f.open.Partitions[0].Topic))
+			must(f.Embedded.Kafka.WaitGroupStable(f.t.Context(), f.open.Group+".eu", 1))
+			return f.leaveHanging(f.transactionalIDOf("eu.a"), "CompleteAbort")
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			r := newHangingRig(t)
-			h := leave(r)
-			must(r.begin(r.open)).mustWrite("next")
-			h.want(t, 0)
+			f := newHangingFixture(t)
+			h := leave(f)
+			must(f.openStream(f.open)).mustWrite("next")
+			h.expectMarkers(t, 0)
 		})
 	}
 }
 
 // The stream's next commit would publish the aborted records.
 func TestAnAbortThatMayHangInAnUnreadableTopicHoldsTheFlow(t *testing.T) {
-	r := newHangingRig(t)
-	publisher := r.pipeline.Service(testbed.Publisher)
+	f := newHangingFixture(t)
+	publisher := f.pipeline.Service(testbed.Publisher)
 	publisher.Kill()
-	r.pipeline.Write("kafka: {session_timeout: 1s}" + split)
+	f.pipeline.Write("kafka: {session_timeout: 1s}" + splitPipeline)
 	publisher.Start()
-	r.publisher = publisherv1.NewPublisherClient(publisher.Dial())
-	r.Embedded.Kafka.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.DescribeProducers}, Topic: r.Name + "OUT", Err: kerr.TopicAuthorizationFailed, Count: -1})
-	h := r.leaveHanging(r.idOf("a"), "CompleteAbort")
+	f.publisher = publisherv1.NewPublisherClient(publisher.Dial())
+	f.Embedded.Kafka.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.DescribeProducers}, Topic: f.Name + "OUT", Err: kerr.TopicAuthorizationFailed, Count: -1})
+	h := f.leaveHanging(f.transactionalIDOf("a"), "CompleteAbort")
 	testbed.Eventually(t, "the stream to name the ACL", func() error {
-		if _, err := r.begin(r.open); !strings.Contains(fmt.Sprint(err), "Read on topic "+r.Name+"OUT") {
-			h.want(t, 0)
+		if _, err := f.openStream(f.open); !strings.Contains(fmt.Sprint(err), "Read on topic "+f.Name+"OUT") {
+			h.expectMarkers(t, 0)
 			return fmt.Errorf("it says %w", err)
 		}
 		return nil
 	})
-	h.want(t, 0)
+	h.expectMarkers(t, 0)
 }
 
 // The broker may have restarted, and only the next stream looks for hanging transactions.
 func TestAStreamEndsWhenItsProducerLosesAConnection(t *testing.T) {
 	for name, key := range map[string]kmsg.Key{"busy": kmsg.Produce, "idle": kmsg.DescribeTransactions} {
 		t.Run(name, func(t *testing.T) {
-			r := newHangingRig(t)
-			s := must(r.begin(r.open))
-			r.Embedded.Kafka.ControlKey(key.Int16(), func(kmsg.Request) (kmsg.Response, error, bool) {
+			f := newHangingFixture(t)
+			s := must(f.openStream(f.open))
+			f.Embedded.Kafka.ControlKey(key.Int16(), func(kmsg.Request) (kmsg.Response, error, bool) {
 				return nil, context.Canceled, true // Hangs up, once.
 			})
 			err := s.write("a")

@@ -12,20 +12,14 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
-func change(table, row string) string {
-	return fmt.Sprintf(`{"database":"d","table":%q,"type":"insert","ts":1,"data":%s}`, table, row)
-}
-
-func row(id int) string { return fmt.Sprintf(`{"id":%d}`, id) }
-
 // Under the newer group protocol a member's epoch changes with no callback.
 func TestIngestJoinsWithTheClassicProtocolAsAStaticMember(t *testing.T) {
 	t.Parallel()
-	bed := testbed.New(t)
-	bed.CreateTopic("ODS", 1)
-	p := bed.Pipeline(split)
-	p.StartAsOne().WaitForLog("stream open")
-	group := must(bed.Admin.DescribeGroups(t.Context(), p.Name))[p.Name]
+	env := testbed.New(t)
+	env.CreateTopic("ODS", 1)
+	p := env.Pipeline(splitPipeline)
+	p.StartInOneProcess().WaitForLog("stream open")
+	group := must(env.Admin.DescribeGroups(t.Context(), p.Name))[p.Name]
 	if group.Protocol != "sticky" || len(group.Members) != 1 || group.Members[0].InstanceID == nil {
 		t.Errorf("the group is %+v", group)
 	}
@@ -33,27 +27,27 @@ func TestIngestJoinsWithTheClassicProtocolAsAStaticMember(t *testing.T) {
 
 func TestAbortedRecordsAreSkippedAndMarkersPassed(t *testing.T) {
 	t.Parallel()
-	bed := testbed.New(t)
-	source, ctx := bed.CreateTopic("ODS", 1), t.Context()
-	p := bed.Pipeline(split)
-	p.StartAsOne()
-	writer := bed.Client(kgo.TransactionalID(bed.Name + "writer"))
+	env := testbed.New(t)
+	source, ctx := env.CreateTopic("ODS", 1), t.Context()
+	p := env.Pipeline(splitPipeline)
+	p.StartInOneProcess()
+	writer := env.Client(kgo.TransactionalID(env.Name + "writer"))
 	for id, end := range []kgo.TransactionEndTry{kgo.TryAbort, kgo.TryCommit, kgo.TryAbort, kgo.TryCommit, kgo.TryAbort} {
 		if err := writer.BeginTransaction(); err != nil {
 			t.Fatal(err)
 		}
-		must(writer.ProduceSync(ctx, &kgo.Record{Topic: source, Value: []byte(change("fact", row(id)))}).First())
+		must(writer.ProduceSync(ctx, &kgo.Record{Topic: source, Value: []byte(maxwellInsert("fact", row(id)))}).First())
 		if err := writer.EndTransaction(ctx, end); err != nil {
 			t.Fatal(err)
 		}
 	}
 	testbed.Eventually(t, "the offset to pass the last marker", func() error {
-		if got := bed.Redis.HGet(ctx, p.OffsetsKey(source), "0").Val(); got != "10" {
+		if got := env.Redis.HGet(ctx, p.OffsetsKey(source), "0").Val(); got != "10" {
 			return fmt.Errorf("it is %q", got)
 		}
 		return nil
 	})
-	wantValues(t, bed, row(1), row(3))
+	wantValues(t, env, row(1), row(3))
 	if letters := p.DeadLetters(); len(letters) > 0 {
 		t.Errorf("%d dead letters", len(letters))
 	}
@@ -62,41 +56,41 @@ func TestAbortedRecordsAreSkippedAndMarkersPassed(t *testing.T) {
 // The client's default is to skip ahead without a word.
 func TestATrimmedPartitionHaltsAndTheOthersGoOn(t *testing.T) {
 	t.Parallel()
-	bed := testbed.New(t)
-	source := bed.CreateTopic("ODS", 2)
-	p := bed.Pipeline(split)
-	bed.Redis.HSet(t.Context(), p.OffsetsKey(source), "0", "1", "1", "0")
-	bed.ProduceValues(source, change("fact", row(0)), change("fact", row(1)), change("fact", row(2)))
-	bed.Produce(&kgo.Record{Topic: source, Partition: 1, Value: []byte(change("fact", row(9)))})
-	must(bed.Admin.DeleteRecords(t.Context(), kadm.Offsets{source: {0: {Topic: source, At: 2}}}))
+	env := testbed.New(t)
+	source := env.CreateTopic("ODS", 2)
+	p := env.Pipeline(splitPipeline)
+	env.Redis.HSet(t.Context(), p.OffsetsKey(source), "0", "1", "1", "0")
+	env.ProduceValues(source, maxwellInsert("fact", row(0)), maxwellInsert("fact", row(1)), maxwellInsert("fact", row(2)))
+	env.Produce(&kgo.Record{Topic: source, Partition: 1, Value: []byte(maxwellInsert("fact", row(9)))})
+	must(env.Admin.DeleteRecords(t.Context(), kadm.Offsets{source: {0: {Topic: source, At: 2}}}))
 
-	run := p.StartAsOne()
+	run := p.StartInOneProcess()
 	run.WaitForLog("offset 1 is no longer retained (oldest is 2)")
 	run.WaitForLog("shunt offsets seek --topic " + source + " --partition 0 --to earliest")
 	testbed.Eventually(t, "the other partition", func() error {
-		if got := bed.Redis.HGetAll(t.Context(), p.OffsetsKey(source)).Val(); got["0"] != "1" || got["1"] != "1" {
+		if got := env.Redis.HGetAll(t.Context(), p.OffsetsKey(source)).Val(); got["0"] != "1" || got["1"] != "1" {
 			return fmt.Errorf("the hash is %v", got)
 		}
 		return nil
 	})
-	wantValues(t, bed, row(9))
+	wantValues(t, env, row(9))
 }
 
 func TestEachOutputAroundATopicsLimitArrivesOrIsADeadLetter(t *testing.T) {
 	t.Parallel()
-	bed := testbed.New(t)
-	source := bed.CreateTopic("ODS", 1)
-	bed.CreateTopic("OUT", 1, "max.message.bytes=2000")
-	p := bed.Pipeline("kafka: {compression: none}" + split)
+	env := testbed.New(t)
+	source := env.CreateTopic("ODS", 1)
+	env.CreateTopic("OUT", 1, "max.message.bytes=2000")
+	p := env.Pipeline("kafka: {compression: none}" + splitPipeline)
 	var messages []string
 	for size := 1800; size < 2010; size++ {
-		messages = append(messages, change("fact", `{"id":1,"pad":"`+strings.Repeat("x", size)+`"}`))
+		messages = append(messages, maxwellInsert("fact", `{"id":1,"pad":"`+strings.Repeat("x", size)+`"}`))
 	}
-	bed.ProduceValues(source, messages...)
-	p.StartAsOne()
+	env.ProduceValues(source, messages...)
+	p.StartInOneProcess()
 	p.WaitCaughtUp(source)
 
-	arrived := len(bed.Read(bed.Name + "OUT"))
+	arrived := len(env.Read(env.Name + "OUT"))
 	var originals []string
 	for _, letter := range p.DeadLetters() {
 		if originals = append(originals, string(letter.Value)); testbed.Header(letter, "shunt.reason") != "OUTPUT_TOO_LARGE" {
@@ -110,14 +104,14 @@ func TestEachOutputAroundATopicsLimitArrivesOrIsADeadLetter(t *testing.T) {
 
 func TestACompactedTopicDeadLettersAnOutputWithoutKey(t *testing.T) {
 	t.Parallel()
-	bed := testbed.New(t)
-	source := bed.CreateTopic("ODS", 1)
-	bed.CreateTopic("OUT", 1, "cleanup.policy=compact")
-	p := bed.Pipeline(split)
-	bed.ProduceValues(source, change("fact", `{"n":1}`), change("fact", row(2)))
-	p.StartAsOne()
+	env := testbed.New(t)
+	source := env.CreateTopic("ODS", 1)
+	env.CreateTopic("OUT", 1, "cleanup.policy=compact")
+	p := env.Pipeline(splitPipeline)
+	env.ProduceValues(source, maxwellInsert("fact", `{"n":1}`), maxwellInsert("fact", row(2)))
+	p.StartInOneProcess()
 	p.WaitCaughtUp(source)
-	wantValues(t, bed, row(2))
+	wantValues(t, env, row(2))
 	if letters := p.DeadLetters(); len(letters) != 1 || testbed.Header(letters[0], "shunt.reason") != "NO_KEY" {
 		t.Errorf("the dead letters are %v", letters)
 	}
@@ -129,9 +123,9 @@ func TestARedisThatCannotKeepThePromisesIsRefused(t *testing.T) {
 		"maxmemory-policy allkeys-lru": {"--maxmemory-policy", "allkeys-lru"},
 		"it is a Redis Cluster":        {"--cluster-enabled", "yes", "--cluster-port", strings.Split(testbed.FreeAddr(t), ":")[1]},
 	} {
-		p := testbed.On(t, testbed.SharedKafka(t), testbed.StartRedis(t, args...).URL()).Pipeline(split)
+		p := testbed.Connect(t, testbed.SharedKafka(t), testbed.StartRedis(t, args...).URL()).Pipeline(splitPipeline)
 		for _, command := range []string{testbed.Keeper, testbed.Publisher, "run"} {
-			if result := p.Shunt(command); result.Code != 1 || !strings.Contains(result.Stderr, cause) {
+			if result := p.RunShunt(command); result.Code != 1 || !strings.Contains(result.Stderr, cause) {
 				t.Errorf("shunt %s: exit %d\n%s", command, result.Code, result.Stderr)
 			}
 		}

@@ -21,17 +21,17 @@ func TestARefusedRequestOfALongRoundLosesNothing(t *testing.T) {
 	for name, refusal := range map[string]*kerr.Error{"for good": kerr.InvalidRecord, "for now": kerr.NotEnoughReplicas} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			bed := testbed.New(t)
-			source := bed.CreateTopic("ODS", 1)
+			env := testbed.New(t)
+			source := env.CreateTopic("ODS", 1)
 			var want, messages []string
 			for id := range 12_000 {
 				want = append(want, fmt.Sprintf(`{"id":%d,"pad":%q}`, id, strings.Repeat(fmt.Sprint(id, " "), 400)))
-				messages = append(messages, change("fact", want[id]))
+				messages = append(messages, maxwellInsert("fact", want[id]))
 			}
-			bed.ProduceValues(source, messages...)
+			env.ProduceValues(source, messages...)
 			var requests atomic.Int32
-			bed.Embedded.Kafka.ControlKey(kmsg.Produce.Int16(), func(req kmsg.Request) (kmsg.Response, error, bool) {
-				if bed.Embedded.Kafka.KeepControl(); requests.Add(1) != 4 {
+			env.Embedded.Kafka.ControlKey(kmsg.Produce.Int16(), func(req kmsg.Request) (kmsg.Response, error, bool) {
+				if env.Embedded.Kafka.KeepControl(); requests.Add(1) != 4 {
 					return nil, nil, false
 				}
 				resp := req.ResponseKind().(*kmsg.ProduceResponse)
@@ -42,11 +42,11 @@ func TestARefusedRequestOfALongRoundLosesNothing(t *testing.T) {
 				}
 				return resp, nil, true
 			})
-			p := bed.Pipeline(split)
-			p.StartAsOne()
+			p := env.Pipeline(splitPipeline)
+			p.StartInOneProcess()
 			p.WaitCaughtUp(source)
 			var got []string
-			for _, record := range bed.Read(bed.Name + "OUT") {
+			for _, record := range env.Read(env.Name + "OUT") {
 				got = append(got, string(record.Value))
 			}
 			if !slices.Equal(got, want) || requests.Load() < 10 {

@@ -21,14 +21,8 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
-const split = `
-sources: [{topic: "{bed}ODS", format: maxwell}]
-routes:
-  - {name: facts, tables: fact, kafka: {topic: "{bed}OUT"}}
-  - {name: dims, tables: dim, redis: {key: "DIM:{pk}"}}`
-
-// rig is a publisher, with the test in the place of its ingest and router.
-type rig struct {
+// publisherFixture is a publisher, with the test in the place of its ingest and router.
+type publisherFixture struct {
 	*testbed.Bed
 	t         *testing.T
 	pipeline  *testbed.Pipeline
@@ -37,40 +31,33 @@ type rig struct {
 	open *flowv1.Open
 }
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
-func newRig(t *testing.T) *rig {
+func newPublisherFixture(t *testing.T) *publisherFixture {
 	t.Parallel()
-	r := &rig{Bed: testbed.New(t), t: t}
-	source := r.CreateTopic("ODS", 1)
-	r.pipeline = r.Pipeline(split)
-	r.pipeline.Service(testbed.Publisher).Start()
-	r.publisher = publisherv1.NewPublisherClient(r.pipeline.Service(testbed.Publisher).Dial())
+	f := &publisherFixture{Bed: testbed.New(t), t: t}
+	source := f.CreateTopic("ODS", 1)
+	f.pipeline = f.Pipeline(splitPipeline)
+	f.pipeline.Service(testbed.Publisher).Start()
+	f.publisher = publisherv1.NewPublisherClient(f.pipeline.Service(testbed.Publisher).Dial())
 
-	id := must(r.Admin.ListTopics(t.Context(), source))[source].ID
-	r.open = &flowv1.Open{Group: r.pipeline.Name, Instance: "a", Partitions: []*flowv1.Partition{{Topic: source, TopicId: id[:]}}}
+	id := must(f.Admin.ListTopics(t.Context(), source))[source].ID
+	f.open = &flowv1.Open{Group: f.pipeline.Name, Instance: "a", Partitions: []*flowv1.Partition{{Topic: source, TopicId: id[:]}}}
 	joined := make(chan struct{}, 10)
-	member := r.Client(kgo.ConsumerGroup(r.pipeline.Name), kgo.InstanceID("a"), kgo.ConsumeTopics(source), kgo.DisableAutoCommit(),
+	member := f.Client(kgo.ConsumerGroup(f.pipeline.Name), kgo.InstanceID("a"), kgo.ConsumeTopics(source), kgo.DisableAutoCommit(),
 		kgo.OnPartitionsAssigned(func(context.Context, *kgo.Client, map[string][]int32) { joined <- struct{}{} }))
 	<-joined
-	r.open.MemberId, r.open.Generation = member.GroupMetadata()
-	return r
+	f.open.MemberId, f.open.Generation = member.GroupMetadata()
+	return f
 }
 
-type stream struct {
-	*rig
+type publishStream struct {
+	*publisherFixture
 	peer publisherv1.Publisher_PublishClient
 	next int64
 }
 
-// begin opens a stream, and starts each sink at its mark.
-func (r *rig) begin(open *flowv1.Open) (*stream, error) {
-	s := &stream{rig: r, peer: must(r.publisher.Publish(r.t.Context()))}
+// openStream opens a stream, and starts each sink at its mark.
+func (f *publisherFixture) openStream(open *flowv1.Open) (*publishStream, error) {
+	s := &publishStream{publisherFixture: f, peer: must(f.publisher.Publish(f.t.Context()))}
 	_ = s.peer.Send(&publisherv1.PublishRequest{Kind: &publisherv1.PublishRequest_Open{Open: open}})
 	resp, err := s.peer.Recv()
 	if err != nil {
@@ -84,7 +71,7 @@ func (r *rig) begin(open *flowv1.Open) (*stream, error) {
 }
 
 // write sends the next offset, with a Kafka output unless value is empty, and waits for its ack.
-func (s *stream) write(value string) error {
+func (s *publishStream) write(value string) error {
 	r := &flowv1.Range{Topic: s.open.Partitions[0].Topic, From: s.next, Until: s.next + 1}
 	writes := &flowv1.Writes{Sequence: uint64(r.Until), Ranges: []*flowv1.Range{r}}
 	if value != "" {
@@ -97,7 +84,7 @@ func (s *stream) write(value string) error {
 	return err
 }
 
-func (s *stream) mustWrite(values ...string) {
+func (s *publishStream) mustWrite(values ...string) {
 	s.t.Helper()
 	for _, value := range values {
 		if err := s.write(value); err != nil {
@@ -106,62 +93,51 @@ func (s *stream) mustWrite(values ...string) {
 	}
 }
 
-func wantValues(t *testing.T, bed *testbed.Bed, want ...string) {
-	t.Helper()
-	var got []string
-	for _, record := range bed.Read(bed.Name + "OUT") {
-		got = append(got, string(record.Value))
-	}
-	if strings.Join(got, " ") != strings.Join(want, " ") {
-		t.Errorf("the output is %q, want %q", got, want)
-	}
-}
-
-func (r *rig) groupOffsets() (kafkaconn.GroupOffsets, error) {
-	return kafkaconn.FetchGroupOffsets(r.t.Context(), r.Kafka, r.open.Group, r.open.Partitions)
+func (f *publisherFixture) groupOffsets() (kafkaconn.GroupOffsets, error) {
+	return kafkaconn.FetchGroupOffsets(f.t.Context(), f.Kafka, f.open.Group, f.open.Partitions)
 }
 
 func TestAStaleGenerationCannotCommit(t *testing.T) {
-	r := newRig(t)
-	must(r.begin(r.open)).mustWrite("a", "b")
-	stale := proto.CloneOf(r.open)
+	f := newPublisherFixture(t)
+	must(f.openStream(f.open)).mustWrite("a", "b")
+	stale := proto.CloneOf(f.open)
 	stale.Generation--
-	if err := must(r.begin(stale)).write("stale"); err == nil || !strings.Contains(err.Error(), kerr.IllegalGeneration.Message) {
+	if err := must(f.openStream(stale)).write("stale"); err == nil || !strings.Contains(err.Error(), kerr.IllegalGeneration.Message) {
 		t.Errorf("got %v", err)
 	}
-	must(r.begin(r.open)).mustWrite("c")
-	wantValues(t, r.Bed, "a", "b", "c")
+	must(f.openStream(f.open)).mustWrite("c")
+	wantValues(t, f.Bed, "a", "b", "c")
 }
 
 func TestANewStreamFencesTheOldProducer(t *testing.T) {
-	r := newRig(t)
-	old := must(r.begin(r.open))
+	f := newPublisherFixture(t)
+	old := must(f.openStream(f.open))
 	old.mustWrite("a")
-	must(r.begin(r.open))
+	must(f.openStream(f.open))
 	if old.write("stale") == nil {
 		t.Error("the old stream committed")
 	}
-	must(r.begin(r.open)).mustWrite("b")
-	wantValues(t, r.Bed, "a", "b")
+	must(f.openStream(f.open)).mustWrite("b")
+	wantValues(t, f.Bed, "a", "b")
 }
 
 // The broker accepts a commit with no member, which nothing could fence.
 func TestAnEmptyMemberIsRejected(t *testing.T) {
-	r := newRig(t)
-	for _, spoil := range []func(*flowv1.Open){
+	f := newPublisherFixture(t)
+	for _, invalidate := range []func(*flowv1.Open){
 		func(o *flowv1.Open) { o.MemberId = "" }, func(o *flowv1.Open) { o.Generation = -1 }, func(o *flowv1.Open) { o.Instance = "" },
 	} {
-		open := proto.CloneOf(r.open)
-		spoil(open)
-		if _, err := r.begin(open); status.Code(err) != codes.InvalidArgument {
+		open := proto.CloneOf(f.open)
+		invalidate(open)
+		if _, err := f.openStream(open); status.Code(err) != codes.InvalidArgument {
 			t.Errorf("%v: got %v", open, err)
 		}
 	}
 }
 
 func TestARangeThatLeavesAGapIsRejected(t *testing.T) {
-	r := newRig(t)
-	s := must(r.begin(r.open))
+	f := newPublisherFixture(t)
+	s := must(f.openStream(f.open))
 	s.next++
 	if err := s.write("a"); status.Code(err) != codes.InvalidArgument {
 		t.Errorf("got %v", err)
@@ -170,26 +146,26 @@ func TestARangeThatLeavesAGapIsRejected(t *testing.T) {
 
 // The client sends no EndTxn for a transaction in which it produced nothing.
 func TestARoundWithoutOutputStillMovesKafkasMark(t *testing.T) {
-	r := newRig(t)
-	must(r.begin(r.open)).mustWrite("", "")
-	if got := fmt.Sprint(must(r.groupOffsets()).Marks); got != fmt.Sprintf("map[%sODS/0:{1 2 0}]", r.Name) {
+	f := newPublisherFixture(t)
+	must(f.openStream(f.open)).mustWrite("", "")
+	if got := fmt.Sprint(must(f.groupOffsets()).Marks); got != fmt.Sprintf("map[%sODS/0:{1 2 0}]", f.Name) {
 		t.Errorf("the marks are %s", got)
 	}
 }
 
 // A fetch of all of a group's offsets overlooks a first commit that is pending.
-func TestAPendingFirstCommitHoldsTheOpen(t *testing.T) {
-	r := newRig(t)
-	ctx, source := t.Context(), r.open.Partitions[0]
-	other := r.Client(kgo.TransactionalID(r.Name + "other"))
+func TestMarksCannotBeReadWhileAFirstCommitIsPending(t *testing.T) {
+	f := newPublisherFixture(t)
+	ctx, source := t.Context(), f.open.Partitions[0]
+	other := f.Client(kgo.TransactionalID(f.Name + "other"))
 	if err := other.BeginTransaction(); err != nil {
 		t.Fatal(err)
 	}
-	must(other.ProduceSync(ctx, &kgo.Record{Topic: r.CreateTopic("OUT", 1), Value: []byte("a")}).First())
+	must(other.ProduceSync(ctx, &kgo.Record{Topic: f.CreateTopic("OUT", 1), Value: []byte("a")}).First())
 	id, epoch, _ := other.ProducerID(ctx)
-	must((&kmsg.AddOffsetsToTxnRequest{TransactionalID: r.Name + "other", ProducerID: id, ProducerEpoch: epoch, Group: r.open.Group}).RequestWith(ctx, other))
+	must((&kmsg.AddOffsetsToTxnRequest{TransactionalID: f.Name + "other", ProducerID: id, ProducerEpoch: epoch, Group: f.open.Group}).RequestWith(ctx, other))
 	must((&kmsg.TxnOffsetCommitRequest{
-		TransactionalID: r.Name + "other", ProducerID: id, ProducerEpoch: epoch, Group: r.open.Group, Generation: -1,
+		TransactionalID: f.Name + "other", ProducerID: id, ProducerEpoch: epoch, Group: f.open.Group, Generation: -1,
 		Topics: []kmsg.TxnOffsetCommitRequestTopic{{Topic: source.Topic, TopicID: [16]byte(source.TopicId), Partitions: []kmsg.TxnOffsetCommitRequestTopicPartition{
 			{Offset: 1, LeaderEpoch: -1, Metadata: new("shunt:1:1:1")},
 		}}},
@@ -197,13 +173,13 @@ func TestAPendingFirstCommitHoldsTheOpen(t *testing.T) {
 
 	brief, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
-	if offsets, err := kafkaconn.FetchGroupOffsets(brief, r.Kafka, r.open.Group, r.open.Partitions); err == nil {
+	if offsets, err := kafkaconn.FetchGroupOffsets(brief, f.Kafka, f.open.Group, f.open.Partitions); err == nil {
 		t.Errorf("read %v while a commit was pending", offsets)
 	}
 	if err := other.EndTransaction(ctx, kgo.TryCommit); err != nil {
 		t.Fatal(err)
 	}
-	if got := fmt.Sprint(must(r.groupOffsets()).Marks); got != fmt.Sprintf("map[%sODS/0:{1 1 0}]", r.Name) {
+	if got := fmt.Sprint(must(f.groupOffsets()).Marks); got != fmt.Sprintf("map[%sODS/0:{1 1 0}]", f.Name) {
 		t.Errorf("the marks are %s", got)
 	}
 }
@@ -215,19 +191,19 @@ func TestAnUnansweredRequestEndsTheStream(t *testing.T) {
 			if testbed.Real() {
 				t.Skip("needs a broker that drops a chosen request; the chaos run does this to the real one")
 			}
-			r := newRig(t)
-			s := must(r.begin(r.open))
+			f := newPublisherFixture(t)
+			s := must(f.openStream(f.open))
 			s.mustWrite("a")
-			r.Embedded.Kafka.ControlKey(key.Int16(), func(kmsg.Request) (kmsg.Response, error, bool) {
+			f.Embedded.Kafka.ControlKey(key.Int16(), func(kmsg.Request) (kmsg.Response, error, bool) {
 				return nil, context.Canceled, true // Hangs up, once.
 			})
 			if s.write("b") == nil {
 				t.Fatal("the stream went on to another round")
 			}
-			for s = must(r.begin(r.open)); s.next < 3; {
+			for s = must(f.openStream(f.open)); s.next < 3; {
 				s.mustWrite(string(rune('a' + s.next)))
 			}
-			wantValues(t, r.Bed, "a", "b", "c")
+			wantValues(t, f.Bed, "a", "b", "c")
 		})
 	}
 }
@@ -236,23 +212,23 @@ func TestAHangingTransactionIsNotCommittedWithTheNext(t *testing.T) {
 	if testbed.Real() {
 		t.Skip("needs a broker that reports a transaction as hanging")
 	}
-	r := newRig(t)
-	must(r.begin(r.open)).mustWrite("a")
-	own := r.Read(r.Name + "OUT")[0].ProducerID
-	s := must(r.begin(r.open))
-	r.Embedded.Kafka.ControlKey(kmsg.DescribeProducers.Int16(), func(req kmsg.Request) (kmsg.Response, error, bool) {
+	f := newPublisherFixture(t)
+	must(f.openStream(f.open)).mustWrite("a")
+	own := f.Read(f.Name + "OUT")[0].ProducerID
+	s := must(f.openStream(f.open))
+	f.Embedded.Kafka.ControlKey(kmsg.DescribeProducers.Int16(), func(req kmsg.Request) (kmsg.Response, error, bool) {
 		resp := req.ResponseKind().(*kmsg.DescribeProducersResponse)
 		// A topic that may not be read hides nothing of the others.
 		unreadable := kmsg.DescribeProducersResponseTopic{Topic: "A", Partitions: []kmsg.DescribeProducersResponseTopicPartition{{ErrorCode: kerr.TopicAuthorizationFailed.Code}}}
-		resp.Topics = []kmsg.DescribeProducersResponseTopic{unreadable, {Topic: r.Name + "OUT", Partitions: []kmsg.DescribeProducersResponseTopicPartition{{
+		resp.Topics = []kmsg.DescribeProducersResponseTopic{unreadable, {Topic: f.Name + "OUT", Partitions: []kmsg.DescribeProducersResponseTopicPartition{{
 			ActiveProducers: []kmsg.DescribeProducersResponseTopicPartitionActiveProducer{{ProducerID: own, CurrentTxnStartOffset: 2}},
 		}}}}
 		return resp, nil, true
 	})
-	if err := s.write("b"); !strings.Contains(fmt.Sprint(err), "hanging in "+r.Name+"OUT/0 from offset 2") {
+	if err := s.write("b"); !strings.Contains(fmt.Sprint(err), "hanging in "+f.Name+"OUT/0 from offset 2") {
 		t.Errorf("the write gave %v", err)
 	}
-	wantValues(t, r.Bed, "a")
+	wantValues(t, f.Bed, "a")
 }
 
 func TestTxnOffsetCommitIsCappedOnlyBelowTransactionVersion2(t *testing.T) {
@@ -261,9 +237,9 @@ func TestTxnOffsetCommitIsCappedOnlyBelowTransactionVersion2(t *testing.T) {
 			if testbed.Real() {
 				t.Skip("needs a broker that shows its requests")
 			}
-			r := newRig(t)
-			cluster := r.Embedded.Kafka
-			versions := must((&kmsg.ApiVersionsRequest{ClientSoftwareName: "test", ClientSoftwareVersion: "1"}).RequestWith(t.Context(), r.Kafka))
+			f := newPublisherFixture(t)
+			cluster := f.Embedded.Kafka
+			versions := must((&kmsg.ApiVersionsRequest{ClientSoftwareName: "test", ClientSoftwareVersion: "1"}).RequestWith(t.Context(), f.Kafka))
 			versions.FinalizedFeatures = []kmsg.ApiVersionsResponseFinalizedFeature{{Name: "transaction.version", MinVersionLevel: level, MaxVersionLevel: level}}
 			cluster.ControlKey(kmsg.ApiVersions.Int16(), func(req kmsg.Request) (kmsg.Response, error, bool) {
 				cluster.KeepControl()
@@ -276,7 +252,7 @@ func TestTxnOffsetCommitIsCappedOnlyBelowTransactionVersion2(t *testing.T) {
 				used.Store(int32(req.GetVersion()))
 				return nil, nil, false
 			})
-			must(r.begin(r.open)).mustWrite("a")
+			must(f.openStream(f.open)).mustWrite("a")
 			if capped := used.Load() <= 4; capped != (level < 2) {
 				t.Errorf("the request had version %d", used.Load())
 			}

@@ -18,49 +18,49 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
-// replayer is the test in the place of a router that replays one letter.
-type replayer struct {
+// replayStream is the test in the place of a router that replays one letter.
+type replayStream struct {
 	*testbed.Bed
 	peer publisherv1.Publisher_DeliverClient
 }
 
-func startPublisher(t *testing.T) (fence func() replayer) {
+func startPublisher(t *testing.T) (fence func() replayStream) {
 	t.Parallel()
-	bed := testbed.New(t)
-	service := bed.Pipeline(split).Service(testbed.Publisher)
+	env := testbed.New(t)
+	service := env.Pipeline(splitPipeline).Service(testbed.Publisher)
 	service.Start()
 	publisher := publisherv1.NewPublisherClient(service.Dial())
-	return func() replayer {
-		r := replayer{bed, must(publisher.Deliver(t.Context()))}
-		must(r.ask(&publisherv1.DeliverRequest{Kind: &publisherv1.DeliverRequest_Fence{Fence: &publisherv1.Fence{}}}))
+	return func() replayStream {
+		r := replayStream{env, must(publisher.Deliver(t.Context()))}
+		must(r.call(&publisherv1.DeliverRequest{Kind: &publisherv1.DeliverRequest_Fence{Fence: &publisherv1.Fence{}}}))
 		return r
 	}
 }
 
-func (r replayer) ask(request *publisherv1.DeliverRequest) (*publisherv1.DeliverResponse, error) {
+func (r replayStream) call(request *publisherv1.DeliverRequest) (*publisherv1.DeliverResponse, error) {
 	_ = r.peer.Send(request)
 	return r.peer.Recv()
 }
 
-func (r replayer) watch() {
-	must(r.ask(&publisherv1.DeliverRequest{Kind: &publisherv1.DeliverRequest_Watch{Watch: &publisherv1.Watch{Keys: [][]byte{[]byte("DIM:1")}}}}))
+func (r replayStream) watch() {
+	must(r.call(&publisherv1.DeliverRequest{Kind: &publisherv1.DeliverRequest_Watch{Watch: &publisherv1.Watch{Keys: [][]byte{[]byte("DIM:1")}}}}))
 }
 
-func (r replayer) write(value string) (*publisherv1.DeliverResponse, error) {
+func (r replayStream) write(value string) (*publisherv1.DeliverResponse, error) {
 	letter := &publisherv1.Letter{Note: "n", Writes: &publisherv1.DirectWrites{Items: []*publisherv1.DirectWrite{
 		{Key: []byte("DIM:1"), Value: []byte(value), Destination: &flowv1.Destination{Sink: &flowv1.Destination_Redis{Redis: &flowv1.RedisDestination{}}}},
 		{Value: []byte(value), Destination: &flowv1.Destination{Sink: &flowv1.Destination_Kafka{Kafka: &flowv1.KafkaDestination{Topic: r.Name + "OUT"}}}},
 	}}}
-	return r.ask(&publisherv1.DeliverRequest{Kind: &publisherv1.DeliverRequest_Letters{Letters: &publisherv1.Letters{Letters: []*publisherv1.Letter{letter}}}})
+	return r.call(&publisherv1.DeliverRequest{Kind: &publisherv1.DeliverRequest_Letters{Letters: &publisherv1.Letters{Letters: []*publisherv1.Letter{letter}}}})
 }
 
-func TestAKeyWrittenAndRemovedDuringAReplayIsNotRevived(t *testing.T) {
+func TestAKeyWrittenAndRemovedDuringAReplayIsNotRestored(t *testing.T) {
 	r := startPublisher(t)()
 	r.watch()
 	must(r.Redis.Set(t.Context(), "DIM:1", "newer", 0).Result())
 	must(r.Redis.Del(t.Context(), "DIM:1").Result())
-	if answer := must(r.write("older")); !answer.Conflict || must(r.Redis.Exists(t.Context(), "DIM:1").Result()) > 0 {
-		t.Errorf("the answer is %v, and the key has %q", answer, r.Redis.Get(t.Context(), "DIM:1").Val())
+	if response := must(r.write("older")); !response.Conflict || must(r.Redis.Exists(t.Context(), "DIM:1").Result()) > 0 {
+		t.Errorf("the answer is %v, and the key has %q", response, r.Redis.Get(t.Context(), "DIM:1").Val())
 	}
 	r.watch()
 	must(r.write("again"))
@@ -79,13 +79,13 @@ func TestANewReplayFencesTheOld(t *testing.T) {
 	wantValues(t, fresh.Bed, "fresh")
 }
 
-// handingPublisher gives each Deliver stream to the test.
-type handingPublisher struct {
+// stubPublisher gives each Deliver stream to the test.
+type stubPublisher struct {
 	publisherv1.UnimplementedPublisherServer
 	streams chan publisherv1.Publisher_DeliverServer
 }
 
-func (p handingPublisher) Deliver(peer publisherv1.Publisher_DeliverServer) error {
+func (p stubPublisher) Deliver(peer publisherv1.Publisher_DeliverServer) error {
 	p.streams <- peer
 	<-peer.Context().Done()
 	return nil
@@ -93,18 +93,18 @@ func (p handingPublisher) Deliver(peer publisherv1.Publisher_DeliverServer) erro
 
 func TestAReplayReadsTheSourceAgainAfterEachWatch(t *testing.T) {
 	t.Parallel()
-	bed := testbed.New(t)
-	source, p := bed.CreateTopic("ODS", 1), bed.Pipeline(split)
+	env := testbed.New(t)
+	source, p := env.CreateTopic("ODS", 1), env.Pipeline(splitPipeline)
 	dead := "shunt." + p.Name + ".dead"
-	bed.CreateTopicNamed(dead, 1)
-	id := deadletter.TopicID(must(bed.Admin.ListTopics(t.Context(), source))[source].ID)
+	env.CreateTopicNamed(dead, 1)
+	id := deadletter.TopicID(must(env.Admin.ListTopics(t.Context(), source))[source].ID)
 	for i := range 3 {
-		bed.ProduceValues(source, change("dim", row(i)))
+		env.ProduceValues(source, maxwellInsert("dim", row(i)))
 		record := deadletter.Letter{Route: "dims", Source: mark.Partition{Topic: source}, TopicID: id, Offset: int64(i), Omitted: true}.Record()
 		record.Topic = dead
-		bed.Produce(&record)
+		env.Produce(&record)
 	}
-	publisher, server := handingPublisher{streams: make(chan publisherv1.Publisher_DeliverServer)}, grpc.NewServer()
+	publisher, server := stubPublisher{streams: make(chan publisherv1.Publisher_DeliverServer)}, grpc.NewServer()
 	publisherv1.RegisterPublisherServer(server, publisher)
 	listener := must(net.Listen("tcp", p.Service(testbed.Publisher).Addr))
 	go func() { _ = server.Serve(listener) }()
@@ -129,7 +129,7 @@ func TestAReplayReadsTheSourceAgainAfterEachWatch(t *testing.T) {
 		if watched := must(peer.Recv()).GetWatch().GetKeys(); len(watched) != len(want)+1 {
 			t.Errorf("round %d watches %q", round, watched)
 		}
-		bed.ProduceValues(source, change("dim", fmt.Sprintf(`{"id":%d,"v":"newer"}`, round)))
+		env.ProduceValues(source, maxwellInsert("dim", fmt.Sprintf(`{"id":%d,"v":"newer"}`, round)))
 		_ = peer.Send(&publisherv1.DeliverResponse{})
 		var keys []string
 		for _, letter := range must(peer.Recv()).GetLetters().GetLetters() {

@@ -24,52 +24,52 @@ const (
 	SameBytes
 	BadRecordOrBadSink
 	NoSilentSkip
-	promises
+	promiseCount
 )
 
 func (p Promise) String() string {
-	return fmt.Sprintf("P%d %s", int(p)+1, [promises]string{
+	return fmt.Sprintf("P%d %s", int(p)+1, [promiseCount]string{
 		"no loss", "facts once", "rows never go back", "order", "dimensions first",
 		"Redis heals", "exact bytes", "bad records don't block, outages don't drop", "no silent skips",
 	}[p])
 }
 
 // Tally is how one promise has fared.
-type Tally struct {
+type CheckCounts struct {
 	Checks, Violations int
 	// Examples describe the first few violations.
 	Examples []string
 }
 
 // Verdict has a tally for each promise.
-type Verdict [promises]Tally
+type Report [promiseCount]CheckCounts
 
 const maxExamples = 5
 
 // Expect counts a check of a promise, and a violation unless it was kept.
-func (v *Verdict) Expect(p Promise, kept bool, format string, args ...any) {
-	tally := &v[p]
-	if tally.Checks++; kept {
+func (v *Report) Expect(p Promise, kept bool, format string, args ...any) {
+	counts := &v[p]
+	if counts.Checks++; kept {
 		return
 	}
-	if tally.Violations++; len(tally.Examples) < maxExamples {
-		tally.Examples = append(tally.Examples, fmt.Sprintf(format, args...))
+	if counts.Violations++; len(counts.Examples) < maxExamples {
+		counts.Examples = append(counts.Examples, fmt.Sprintf(format, args...))
 	}
 }
 
 // Add takes in the counts of another verdict.
-func (v *Verdict) Add(other Verdict) {
-	for p, tally := range other {
-		v[p].Checks += tally.Checks
-		v[p].Violations += tally.Violations
+func (v *Report) Add(other Report) {
+	for p, counts := range other {
+		v[p].Checks += counts.Checks
+		v[p].Violations += counts.Violations
 	}
 }
 
 // Broken lists the promises that were violated.
-func (v *Verdict) Broken() []Promise {
+func (v *Report) Broken() []Promise {
 	var broken []Promise
-	for p, tally := range v {
-		if tally.Violations > 0 {
+	for p, counts := range v {
+		if counts.Violations > 0 {
 			broken = append(broken, Promise(p))
 		}
 	}
@@ -97,10 +97,10 @@ type Change struct {
 	Key string
 	// Row is what the sink should get.
 	Row string
-	// Gone means that no reader could get the record: it was aborted, or compacted or trimmed while unread.
-	Gone bool
-	// Dropped marks a bad record that another job passed over. It gets a dead letter only if Redis reads it again.
-	Dropped bool
+	// Unreadable means that no reader could get the record: it was aborted, or compacted or trimmed while unread.
+	Unreadable bool
+	// SkippedByOtherJob marks a bad record that another job passed over. It gets a dead letter only if Redis reads it again.
+	SkippedByOtherJob bool
 }
 
 func (c *Change) String() string {
@@ -109,7 +109,7 @@ func (c *Change) String() string {
 
 // History is all that was written and seen.
 type History struct {
-	Verdict
+	Report
 	changes    []*Change
 	byRow      map[string]*Change
 	keys       map[string]*redisKey
@@ -121,7 +121,7 @@ type partition struct {
 	log []*Change
 	// latestFact is the highest number of a fact seen in Kafka.
 	latestFact int
-	doubt      *doubt
+	rewind     *rewind
 	seeks      []Seek
 }
 
@@ -152,22 +152,22 @@ func (h *History) Add(c *Change) {
 	}
 }
 
-// Written notes the offset at which the source took a change.
-func (h *History) Written(c *Change, offset int64) {
+// RecordOffset notes the offset at which the source took a change.
+func (h *History) RecordOffset(c *Change, offset int64) {
 	p := h.partition(c.Partition)
 	c.Offset, p.log = offset, append(p.log, c)
 }
 
-// Split returns a partition's written changes below an offset, and the rest.
-func (h *History) Split(partition int32, offset int64) (below, rest []*Change) {
+// SplitAt returns a partition's written changes below an offset, and the rest.
+func (h *History) SplitAt(partition int32, offset int64) (below, rest []*Change) {
 	log := h.partition(partition).log
 	i := sort.Search(len(log), func(i int) bool { return log[i].Offset >= offset })
 	return log[:i], log[i:]
 }
 
-// CutBack is for a partition that Kafka has cut back to an offset.
-func (h *History) CutBack(partition int32, offset int64) {
-	h.partition(partition).log, _ = h.Split(partition, offset)
+// Truncate is for a partition that Kafka has cut back to an offset.
+func (h *History) Truncate(partition int32, offset int64) {
+	h.partition(partition).log, _ = h.SplitAt(partition, offset)
 }
 
 // ForgetOffsets is for a source topic that was created anew.
@@ -177,13 +177,13 @@ func (h *History) ForgetOffsets() {
 	}
 }
 
-// known returns the change that a sink's row came from, or nil if none should have given it.
-func (h *History) known(where, row string) *Change {
+// changeForRow returns the change that a sink's row came from, or nil if none should have given it.
+func (h *History) changeForRow(where, row string) *Change {
 	c := h.byRow[row]
 	if h.Expect(SameBytes, c != nil, "%s holds bytes that were never sent: %.200q", where, row); c == nil {
 		return nil
 	}
-	if c.Gone {
+	if c.Unreadable {
 		h.Expect(NoRepeat, false, "%s holds %s, which the source did not offer", where, c)
 		return nil
 	}

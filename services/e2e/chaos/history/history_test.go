@@ -8,16 +8,16 @@ import (
 	"testing"
 )
 
-// written returns a history of one partition in which change n has the offset
+// historyOf returns a history of one partition in which change n has the offset
 // n-1 and the row "n". A word is a kind (f, d, x for a deletion, b) and a key.
 // A ! before it makes the change Gone.
-func written(words string) *History {
+func historyOf(words string) *History {
 	h := New()
 	for i, word := range strings.Fields(words) {
 		word, gone := strings.CutPrefix(word, "!")
-		c := &Change{Kind: Kind(strings.Index("fdxb", word[:1])), Key: word[1:], Row: strconv.Itoa(i + 1), Gone: gone}
+		c := &Change{Kind: Kind(strings.Index("fdxb", word[:1])), Key: word[1:], Row: strconv.Itoa(i + 1), Unreadable: gone}
 		h.Add(c)
-		h.Written(c, int64(i))
+		h.RecordOffset(c, int64(i))
 	}
 	return h
 }
@@ -25,12 +25,12 @@ func written(words string) *History {
 func expectBroken(t *testing.T, h *History, want []Promise) {
 	t.Helper()
 	if got := h.Broken(); !slices.Equal(got, want) {
-		t.Errorf("broken: %v, want %v\n%+v", got, want, h.Verdict)
+		t.Errorf("broken: %v, want %v\n%+v", got, want, h.Report)
 	}
 }
 
 func TestEachWrongOutputBreaksItsOwnPromise(t *testing.T) {
-	back := &Seek{To: 2, Least: 3, Most: 5}
+	back := &Seek{To: 2, Earliest: 3, Latest: 5}
 	for _, c := range []struct {
 		name, source, facts, dead string
 		seek                      *Seek
@@ -54,9 +54,9 @@ func TestEachWrongOutputBreaksItsOwnPromise(t *testing.T) {
 		{"repeat after a seek", "fA fA fA fA fA", "1 2 2 3 4 4 5", "", back, []Promise{NoRepeat}},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			h := written(c.source)
+			h := historyOf(c.source)
 			if c.seek != nil {
-				h.Sought(0, *c.seek)
+				h.RecordSeek(0, *c.seek)
 			}
 			h.CheckKafka(strings.Fields(c.facts), strings.Fields(c.dead))
 			expectBroken(t, h, c.broken)
@@ -65,7 +65,7 @@ func TestEachWrongOutputBreaksItsOwnPromise(t *testing.T) {
 }
 
 func TestEachWrongSampleBreaksItsOwnPromise(t *testing.T) {
-	// The steps: "fact N", "doubt FROM UNTIL", or "holds ROW COMMITTED" for key A, where row 0 is none.
+	// The steps: "fact N", "rewind FROM UNTIL", or "holds ROW COMMITTED" for key A, where row 0 is none.
 	for _, c := range []struct {
 		name, source, steps string
 		broken              []Promise
@@ -79,22 +79,22 @@ func TestEachWrongSampleBreaksItsOwnPromise(t *testing.T) {
 		{"fact after a compacted change", "dA !dA fB", "fact 3, holds 1 0", nil},
 		{"committed early", "dA dA", "holds 1 2", []Promise{NoLoss}},
 		{"unknown row", "dA", "holds 9 0", []Promise{SameBytes}},
-		{"rebuild", "dA dA fB dA", "fact 3, holds 2 3, doubt 0 4, holds 0 0, holds 1 1, holds 4 4", nil},
-		{"older row after a rebuild", "dA dA dA", "doubt 0 2, holds 0 0, holds 3 2, holds 2 2", []Promise{NoOlderRow}},
-		{"seek", "dA dA dA dA", "holds 4 4, doubt 3 5, holds 3 3, holds 4 4", nil},
-		{"seek goes too far back", "dA dA dA dA", "holds 4 4, doubt 3 5, holds 1 0", []Promise{NoOlderRow}},
+		{"rebuild", "dA dA fB dA", "fact 3, holds 2 3, rewind 0 4, holds 0 0, holds 1 1, holds 4 4", nil},
+		{"older row after a rebuild", "dA dA dA", "rewind 0 2, holds 0 0, holds 3 2, holds 2 2", []Promise{NoOlderRow}},
+		{"seek", "dA dA dA dA", "holds 4 4, rewind 3 5, holds 3 3, holds 4 4", nil},
+		{"seek goes too far back", "dA dA dA dA", "holds 4 4, rewind 3 5, holds 1 0", []Promise{NoOlderRow}},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			h := written(c.source)
+			h := historyOf(c.source)
 			for step := range strings.SplitSeq(c.steps, ", ") {
 				var verb string
 				var a, b int
 				_, _ = fmt.Sscan(step, &verb, &a, &b) // A fact has no second number.
 				switch row := strings.TrimPrefix(strconv.Itoa(a), "0"); verb {
 				case "fact":
-					h.SawFact(row)
-				case "doubt":
-					h.Doubt(0, a, b)
+					h.RecordFact(row)
+				case "rewind":
+					h.AllowRewind(0, a, b)
 				case "holds":
 					h.Observe(Sample{Rows: map[string]string{"A": row}, Committed: map[int32]int64{0: int64(b)}})
 				}
@@ -104,14 +104,14 @@ func TestEachWrongSampleBreaksItsOwnPromise(t *testing.T) {
 	}
 }
 
-func TestSettledMeansTheLastVersionOfEveryKey(t *testing.T) {
-	h := written("dA dA dB xB dC !dC")
-	if err := h.Settled(map[string]string{"A": "2", "C": "5"}); err != nil {
+func TestFinalRowsMustBeTheLastVersionOfEveryKey(t *testing.T) {
+	h := historyOf("dA dA dB xB dC !dC")
+	if err := h.CheckFinalRows(map[string]string{"A": "2", "C": "5"}); err != nil {
 		t.Error(err)
 	}
 	for _, rows := range []map[string]string{{"A": "1", "C": "5"}, {"A": "2"}, {"A": "2", "B": "3", "C": "5"}} {
-		if h.Settled(rows) == nil {
-			t.Errorf("%v passes for settled", rows)
+		if h.CheckFinalRows(rows) == nil {
+			t.Errorf("%v passes as the final rows", rows)
 		}
 	}
 }

@@ -4,10 +4,10 @@ import "slices"
 
 // Seek is a seek of Kafka's sink back to the change numbered To. Reading turned
 // back at some change from Least to Most. A partition's seeks don't overlap.
-type Seek struct{ To, Least, Most int }
+type Seek struct{ To, Earliest, Latest int }
 
-// Sought allows the repeats that a seek asks for, and demands them.
-func (h *History) Sought(partition int32, s Seek) {
+// RecordSeek allows the repeats that a seek asks for, and demands them.
+func (h *History) RecordSeek(partition int32, s Seek) {
 	p := h.partition(partition)
 	p.seeks = append(p.seeks, s)
 }
@@ -16,14 +16,14 @@ func (h *History) Sought(partition int32, s Seek) {
 func (h *History) CheckKafka(facts, deadLetters []string) {
 	var got []*Change
 	for _, row := range facts {
-		if c := h.known("Kafka", row); c != nil {
+		if c := h.changeForRow("Kafka", row); c != nil {
 			got = append(got, c)
 		}
 	}
 	late := map[*Change]bool{}
 	for _, value := range deadLetters {
 		c := h.byRow[value]
-		if c != nil && c.Dropped && !late[c] {
+		if c != nil && c.SkippedByOtherJob && !late[c] {
 			late[c] = true
 			continue
 		}
@@ -32,25 +32,25 @@ func (h *History) CheckKafka(facts, deadLetters []string) {
 			got = append(got, c)
 		}
 	}
-	seen := counts(got)
-	want := h.wanted(seen)
-	due := counts(want)
+	seen := occurrences(got)
+	want := h.expectedOutputs(seen)
+	wantCount := occurrences(want)
 	for _, c := range h.changes {
 		if c.Kind == Fact || c.Kind == Bad {
 			lost := NoLoss
 			if c.Kind == Bad {
 				lost = BadRecordOrBadSink
 			}
-			h.Expect(lost, seen[c] >= due[c], "%s is in Kafka %d times, not %d", c, seen[c], due[c])
+			h.Expect(lost, seen[c] >= wantCount[c], "%s is in Kafka %d times, not %d", c, seen[c], wantCount[c])
 		}
 		if seen[c] > 0 {
-			h.Expect(NoRepeat, seen[c] <= due[c], "%s is in Kafka %d times, not %d", c, seen[c], due[c])
+			h.Expect(NoRepeat, seen[c] <= wantCount[c], "%s is in Kafka %d times, not %d", c, seen[c], wantCount[c])
 		}
 	}
-	h.checkOrder(got, want, due)
+	h.checkOrder(got, want, wantCount)
 }
 
-func counts(changes []*Change) map[*Change]int {
+func occurrences(changes []*Change) map[*Change]int {
 	counted := map[*Change]int{}
 	for _, c := range changes {
 		counted[c]++
@@ -58,11 +58,11 @@ func counts(changes []*Change) map[*Change]int {
 	return counted
 }
 
-// wanted returns what Kafka should hold, in order within each source partition.
-func (h *History) wanted(seen map[*Change]int) []*Change {
+// expectedOutputs returns what Kafka should hold, in order within each source partition.
+func (h *History) expectedOutputs(seen map[*Change]int) []*Change {
 	outputs := map[int32][]*Change{}
 	for _, c := range h.changes {
-		if !c.Gone && (c.Kind == Fact || c.Kind == Bad) {
+		if !c.Unreadable && (c.Kind == Fact || c.Kind == Bad) {
 			outputs[c.Partition] = append(outputs[c.Partition], c)
 		}
 	}
@@ -74,11 +74,11 @@ func (h *History) wanted(seen map[*Change]int) []*Change {
 		}
 		next := 0
 		for _, s := range h.partition(number).seeks {
-			turn := at(s.Least)
-			for turn < at(s.Most) && seen[all[turn]] > 1 {
-				turn++
+			rewoundAt := at(s.Earliest)
+			for rewoundAt < at(s.Latest) && seen[all[rewoundAt]] > 1 {
+				rewoundAt++
 			}
-			want, next = append(want, all[next:turn]...), at(s.To)
+			want, next = append(want, all[next:rewoundAt]...), at(s.To)
 		}
 		want = append(want, all[next:]...)
 	}
@@ -86,17 +86,17 @@ func (h *History) wanted(seen map[*Change]int) []*Change {
 }
 
 // checkOrder passes over losses and surplus repeats, which other checks report.
-func (h *History) checkOrder(got, want []*Change, due map[*Change]int) {
-	lanes := map[string][]*Change{}
+func (h *History) checkOrder(got, want []*Change, wantCount map[*Change]int) {
+	wantByKey := map[string][]*Change{}
 	for _, c := range want {
-		lanes[c.Key] = append(lanes[c.Key], c)
+		wantByKey[c.Key] = append(wantByKey[c.Key], c)
 	}
 	for _, c := range got {
-		if due[c]--; due[c] < 0 {
+		if wantCount[c]--; wantCount[c] < 0 {
 			continue
 		}
-		i := slices.Index(lanes[c.Key], c)
+		i := slices.Index(wantByKey[c.Key], c)
 		h.Expect(InOrder, i >= 0, "%s comes after a later change of its row", c)
-		lanes[c.Key] = lanes[c.Key][i+1:]
+		wantByKey[c.Key] = wantByKey[c.Key][i+1:]
 	}
 }

@@ -12,8 +12,8 @@ import (
 type redisKey struct {
 	partition *partition
 	versions  []*Change
-	// floor is the lowest version that explains the previous sample.
-	floor int
+	// minVersion is the lowest version that explains the previous sample.
+	minVersion int
 }
 
 // index returns the place of the first change numbered n or higher.
@@ -21,18 +21,18 @@ func (k *redisKey) index(n int) int {
 	return sort.Search(len(k.versions), func(i int) bool { return k.versions[i].N >= n })
 }
 
-// before returns the last change numbered below n, or an empty deletion.
-func (k *redisKey) before(n int) *Change {
+// lastChangeBefore returns the last change numbered below n, or an empty deletion.
+func (k *redisKey) lastChangeBefore(n int) *Change {
 	for _, c := range slices.Backward(k.versions[:k.index(n)]) {
-		if !c.Gone {
+		if !c.Unreadable {
 			return c
 		}
 	}
 	return &Change{Kind: Deletion}
 }
 
-// atLeast returns the lowest version from least on in which the key has the row of held, or none if held is nil.
-func (k *redisKey) atLeast(held *Change, least int) (version int, possible bool) {
+// lowestVersion returns the lowest version from least on in which the key has the row of held, or none if held is nil.
+func (k *redisKey) lowestVersion(held *Change, least int) (version int, possible bool) {
 	if held != nil {
 		return held.N, held.N >= least
 	}
@@ -40,32 +40,32 @@ func (k *redisKey) atLeast(held *Change, least int) (version int, possible bool)
 		return 0, true
 	}
 	for _, c := range k.versions[k.index(least):] {
-		if c.Kind == Deletion && !c.Gone {
+		if c.Kind == Deletion && !c.Unreadable {
 			return c.N, true
 		}
 	}
 	return 0, false
 }
 
-// doubt is a spell in which Redis rightly goes over a partition's changes again.
-type doubt struct{ from, until int }
+// rewind is a spell in which Redis rightly goes over a partition's changes again.
+type rewind struct{ from, until int }
 
 // Indefinitely is the end of a doubt that another call of Doubt will give.
 const Indefinitely = math.MaxInt
 
-// Doubt narrows the checks of a partition's keys for a seek or a rebuild: they
+// AllowRewind narrows the checks of a partition's keys for a seek or a rebuild: they
 // need only hold the changes numbered below from. It ends with the first sample
 // in which a change numbered until or higher is committed.
-func (h *History) Doubt(partition int32, from, until int) {
+func (h *History) AllowRewind(partition int32, from, until int) {
 	p := h.partition(partition)
-	if p.doubt != nil {
-		from = min(from, p.doubt.from)
+	if p.rewind != nil {
+		from = min(from, p.rewind.from)
 	}
-	p.doubt = &doubt{from, until}
+	p.rewind = &rewind{from, until}
 }
 
-// SawFact notes that a reader of Kafka got a fact. Later samples must hold the dimensions before it.
-func (h *History) SawFact(row string) {
+// RecordFact notes that a reader of Kafka got a fact. Later samples must hold the dimensions before it.
+func (h *History) RecordFact(row string) {
 	if c := h.byRow[row]; c != nil {
 		p := h.partition(c.Partition)
 		p.latestFact = max(p.latestFact, c.N)
@@ -84,11 +84,11 @@ type Sample struct {
 func (h *History) Observe(s Sample) {
 	committed := map[*partition]int{}
 	for number, offset := range s.Committed {
-		if below, _ := h.Split(number, offset); len(below) > 0 {
+		if below, _ := h.SplitAt(number, offset); len(below) > 0 {
 			p := h.partition(number)
 			committed[p] = below[len(below)-1].N
-			if p.doubt != nil && committed[p] >= p.doubt.until {
-				p.doubt = nil
+			if p.rewind != nil && committed[p] >= p.rewind.until {
+				p.rewind = nil
 			}
 		}
 	}
@@ -102,17 +102,17 @@ func (h *History) Observe(s Sample) {
 func (h *History) observeKey(name string, key *redisKey, row string, committed int) {
 	var held *Change
 	if row != "" {
-		if held = h.known(name, row); held == nil {
+		if held = h.changeForRow(name, row); held == nil {
 			return
 		}
 	}
 	limit := Indefinitely
-	if d := key.partition.doubt; d != nil {
+	if d := key.partition.rewind; d != nil {
 		limit = d.from
 	}
 	expect := func(p Promise, below int, why string) int {
-		need := key.before(min(below, limit))
-		version, kept := key.atLeast(held, need.N)
+		need := key.lastChangeBefore(min(below, limit))
+		version, kept := key.lowestVersion(held, need.N)
 		if limit > 0 {
 			h.Expect(p, kept, "%s holds %v, older than %s, %s", name, held, need, why)
 		}
@@ -120,17 +120,17 @@ func (h *History) observeKey(name string, key *redisKey, row string, committed i
 	}
 	expect(NoLoss, committed+1, "which is committed")
 	expect(DimensionsFirst, key.partition.latestFact, "which precedes a fact in Kafka")
-	key.floor = expect(NoOlderRow, key.floor+1, "which it held before")
+	key.minVersion = expect(NoOlderRow, key.minVersion+1, "which it held before")
 }
 
 // Keys lists every Redis key that a change was for.
 func (h *History) Keys() []string { return slices.Sorted(maps.Keys(h.keys)) }
 
-// Settled returns an error unless rows has the last version of every key.
-func (h *History) Settled(rows map[string]string) error {
+// CheckFinalRows returns an error unless rows has the last version of every key.
+func (h *History) CheckFinalRows(rows map[string]string) error {
 	var wrong []string
 	for name, key := range h.keys {
-		last, want := key.before(Indefinitely), ""
+		last, want := key.lastChangeBefore(Indefinitely), ""
 		if last.Kind == Dimension {
 			want = last.Row
 		}

@@ -44,7 +44,7 @@ func StartMariaDB(t testing.TB) *Database {
 func (d *Database) SQL(statements ...string) string {
 	d.t.Helper()
 	var stderr bytes.Buffer
-	cmd := getHost(d.t).command(d.client[0], d.client[1:]...)
+	cmd := getTestBinary(d.t).command(d.client[0], d.client[1:]...)
 	cmd.Stdin, cmd.Stderr = strings.NewReader(strings.Join(statements, ";\n")+";\n"), &stderr
 	rows, err := cmd.Output()
 	if err != nil {

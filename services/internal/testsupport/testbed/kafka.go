@@ -17,58 +17,58 @@ import (
 )
 
 // Client returns a new Kafka client that reads as read_committed, from the start.
-func (b *Bed) Client(options ...kgo.Opt) *kgo.Client {
-	b.t.Helper()
+func (e *Bed) Client(options ...kgo.Opt) *kgo.Client {
+	e.t.Helper()
 	client, err := kgo.NewClient(slices.Concat([]kgo.Opt{
-		kgo.SeedBrokers(b.Brokers...),
+		kgo.SeedBrokers(e.Brokers...),
 		kgo.FetchIsolationLevel(kgo.ReadCommitted()),
 		kgo.FetchMaxWait(100 * time.Millisecond),
 		kgo.MetadataMinAge(50 * time.Millisecond),
-	}, b.options, options)...)
-	check(b.t, err)
-	b.t.Cleanup(client.Close)
+	}, e.options, options)...)
+	check(e.t, err)
+	e.t.Cleanup(client.Close)
 	return client
 }
 
-func (b *Bed) producer() *kgo.Client {
-	return b.Client(kgo.RecordPartitioner(kgo.ManualPartitioner()))
+func (e *Bed) producer() *kgo.Client {
+	return e.Client(kgo.RecordPartitioner(kgo.ManualPartitioner()))
 }
 
 // CreateTopic creates the topic Name+suffix, with settings such as
 // "cleanup.policy=compact", and returns its name once it can be used.
-func (b *Bed) CreateTopic(suffix string, partitions int32, settings ...string) string {
-	b.t.Helper()
-	return b.CreateTopicNamed(b.Name+suffix, partitions, settings...)
+func (e *Bed) CreateTopic(suffix string, partitions int32, settings ...string) string {
+	e.t.Helper()
+	return e.CreateTopicNamed(e.Name+suffix, partitions, settings...)
 }
 
 // CreateTopicNamed is CreateTopic for a name that has Name elsewhere in it.
-func (b *Bed) CreateTopicNamed(topic string, partitions int32, settings ...string) string {
-	b.t.Helper()
+func (e *Bed) CreateTopicNamed(topic string, partitions int32, settings ...string) string {
+	e.t.Helper()
 	configs := map[string]*string{}
 	for _, setting := range settings {
 		name, value, _ := strings.Cut(setting, "=")
 		configs[name] = &value
 	}
-	_, err := b.Admin.CreateTopic(b.t.Context(), partitions, -1, configs, topic)
-	check(b.t, err)
-	b.waitForPartitions(topic, int(partitions))
+	_, err := e.Admin.CreateTopic(e.t.Context(), partitions, -1, configs, topic)
+	check(e.t, err)
+	e.waitForPartitions(topic, int(partitions))
 	return topic
 }
 
 // GrowTopic gives a topic this many partitions in all, and replaces Bed.Kafka
 // with a client that knows of them.
-func (b *Bed) GrowTopic(topic string, partitions int) {
-	b.t.Helper()
-	responses, err := b.Admin.UpdatePartitions(b.t.Context(), partitions, topic)
-	check(b.t, errors.Join(err, responses.Error()))
-	b.waitForPartitions(topic, partitions)
-	b.Kafka = b.producer()
+func (e *Bed) GrowTopic(topic string, partitions int) {
+	e.t.Helper()
+	responses, err := e.Admin.UpdatePartitions(e.t.Context(), partitions, topic)
+	check(e.t, errors.Join(err, responses.Error()))
+	e.waitForPartitions(topic, partitions)
+	e.Kafka = e.producer()
 }
 
-func (b *Bed) waitForPartitions(topic string, n int) {
-	b.t.Helper()
-	Eventually(b.t, "topic "+topic, func() error {
-		ends, err := b.listOffsets(b.Admin.ListEndOffsets, topic)
+func (e *Bed) waitForPartitions(topic string, n int) {
+	e.t.Helper()
+	Eventually(e.t, "topic "+topic, func() error {
+		ends, err := e.listOffsets(e.Admin.ListEndOffsets, topic)
 		if err == nil && len(ends) != n {
 			return fmt.Errorf("it has %d partitions, not %d", len(ends), n)
 		}
@@ -77,45 +77,45 @@ func (b *Bed) waitForPartitions(topic string, n int) {
 }
 
 // Topics returns the sorted names of the topics that start with Name.
-func (b *Bed) Topics() []string {
-	b.t.Helper()
+func (e *Bed) Topics() []string {
+	e.t.Helper()
 	// A new client, as each keeps the list for a while.
-	client := b.Client()
+	client := e.Client()
 	defer client.Close()
-	topics, err := kadm.NewClient(client).ListTopics(b.t.Context())
-	check(b.t, err)
-	return slices.DeleteFunc(topics.Names(), func(topic string) bool { return !strings.HasPrefix(topic, b.Name) })
+	topics, err := kadm.NewClient(client).ListTopics(e.t.Context())
+	check(e.t, err)
+	return slices.DeleteFunc(topics.Names(), func(topic string) bool { return !strings.HasPrefix(topic, e.Name) })
 }
 
 // Produce writes records, each to the partition that it names, and fills in their offsets.
-func (b *Bed) Produce(records ...*kgo.Record) {
-	b.t.Helper()
-	ctx, cancel := context.WithTimeout(b.t.Context(), Patience)
+func (e *Bed) Produce(records ...*kgo.Record) {
+	e.t.Helper()
+	ctx, cancel := context.WithTimeout(e.t.Context(), Patience)
 	defer cancel()
-	check(b.t, b.Kafka.ProduceSync(ctx, records...).FirstErr())
+	check(e.t, e.Kafka.ProduceSync(ctx, records...).FirstErr())
 }
 
 // ProduceValues writes records without keys to partition 0.
-func (b *Bed) ProduceValues(topic string, values ...string) {
-	b.t.Helper()
+func (e *Bed) ProduceValues(topic string, values ...string) {
+	e.t.Helper()
 	records := make([]*kgo.Record, len(values))
 	for i, value := range values {
 		records[i] = &kgo.Record{Topic: topic, Value: []byte(value)}
 	}
-	b.Produce(records...)
+	e.Produce(records...)
 }
 
 // ProduceShop writes the generator's next n messages, spread by key over the
 // topic's partitions, and returns them.
-func (b *Bed) ProduceShop(topic string, generator *shop.Generator, n int) []shop.Message {
-	b.t.Helper()
-	partitions := len(b.EndOffsets(topic))
+func (e *Bed) ProduceShop(topic string, generator *shop.Generator, n int) []shop.Message {
+	e.t.Helper()
+	partitions := len(e.EndOffsets(topic))
 	messages, records := make([]shop.Message, n), make([]*kgo.Record, n)
 	for i := range n {
 		messages[i] = generator.Next()
 		records[i] = ShopRecord(topic, partitions, messages[i])
 	}
-	b.Produce(records...)
+	e.Produce(records...)
 	return messages
 }
 
@@ -125,17 +125,17 @@ func ShopRecord(topic string, partitions int, m shop.Message) *kgo.Record {
 }
 
 // EndOffsets returns the next offset of each partition, or nothing if the topic doesn't exist.
-func (b *Bed) EndOffsets(topic string) map[int32]int64 {
-	b.t.Helper()
-	return b.offsets(b.Admin.ListEndOffsets, topic)
+func (e *Bed) EndOffsets(topic string) map[int32]int64 {
+	e.t.Helper()
+	return e.offsets(e.Admin.ListEndOffsets, topic)
 }
 
 type lister func(context.Context, ...string) (kadm.ListedOffsets, error)
 
-func (b *Bed) offsets(list lister, topic string) (offsets map[int32]int64) {
-	b.t.Helper()
-	Eventually(b.t, "the offsets of "+topic, func() (err error) {
-		if offsets, err = b.listOffsets(list, topic); errors.Is(err, kerr.UnknownTopicOrPartition) && !b.exists(topic) {
+func (e *Bed) offsets(list lister, topic string) (offsets map[int32]int64) {
+	e.t.Helper()
+	Eventually(e.t, "the offsets of "+topic, func() (err error) {
+		if offsets, err = e.listOffsets(list, topic); errors.Is(err, kerr.UnknownTopicOrPartition) && !e.exists(topic) {
 			return nil
 		}
 		return err
@@ -144,15 +144,15 @@ func (b *Bed) offsets(list lister, topic string) (offsets map[int32]int64) {
 }
 
 // exists asks with a new client, as the bed's may remember a topic as missing.
-func (b *Bed) exists(topic string) bool {
-	client := b.Client()
+func (e *Bed) exists(topic string) bool {
+	client := e.Client()
 	defer client.Close()
-	topics, err := kadm.NewClient(client).ListTopics(b.t.Context(), topic)
+	topics, err := kadm.NewClient(client).ListTopics(e.t.Context(), topic)
 	return err != nil || topics.Has(topic)
 }
 
-func (b *Bed) listOffsets(list lister, topic string) (map[int32]int64, error) {
-	listed, err := list(b.t.Context(), topic)
+func (e *Bed) listOffsets(list lister, topic string) (map[int32]int64, error) {
+	listed, err := list(e.t.Context(), topic)
 	if err = errors.Join(err, listed.Error()); err != nil {
 		return nil, err
 	}
@@ -164,24 +164,24 @@ func (b *Bed) listOffsets(list lister, topic string) (map[int32]int64, error) {
 // Read returns a topic's committed records, by partition and then offset. It
 // reads to the end that the topic has now, so it waits for open transactions.
 // A topic that doesn't exist has no records.
-func (b *Bed) Read(topic string) []*kgo.Record {
-	b.t.Helper()
-	ends := b.EndOffsets(topic)
-	for partition, start := range b.offsets(b.Admin.ListStartOffsets, topic) {
+func (e *Bed) Read(topic string) []*kgo.Record {
+	e.t.Helper()
+	ends := e.EndOffsets(topic)
+	for partition, start := range e.offsets(e.Admin.ListStartOffsets, topic) {
 		if start >= ends[partition] {
 			delete(ends, partition)
 		}
 	}
 	// A transaction's marker is often a partition's last record, and tells that the end is reached.
-	client := b.Client(kgo.ConsumeTopics(topic), kgo.KeepControlRecords())
+	client := e.Client(kgo.ConsumeTopics(topic), kgo.KeepControlRecords())
 	defer client.Close()
-	ctx, cancel := context.WithTimeout(b.t.Context(), Patience)
+	ctx, cancel := context.WithTimeout(e.t.Context(), Patience)
 	defer cancel()
 	var records []*kgo.Record
 	for len(ends) > 0 {
 		fetches := client.PollFetches(ctx)
 		if err := fetches.Err(); err != nil {
-			b.t.Fatalf("reading %s up to %v: %v", topic, ends, err)
+			e.t.Fatalf("reading %s up to %v: %v", topic, ends, err)
 		}
 		for record := range fetches.RecordsAll() {
 			if !record.Attrs.IsControl() {

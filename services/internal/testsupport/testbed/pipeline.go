@@ -33,7 +33,7 @@ type Pipeline struct {
 	// File is the pipeline file of each service's first replica.
 	File string
 
-	bed      *Bed
+	env      *Bed
 	dir      string
 	replicas map[string][]*Replica
 }
@@ -51,24 +51,24 @@ type Replica struct {
 }
 
 // Pipeline writes a pipeline file for one replica of each service, and starts
-// nothing. In text, {bed} stands for the bed's Name. What text leaves out of
+// nothing. In text, {prefix} stands for the bed's Name. What text leaves out of
 // pipeline, kafka.brokers, redis.url and services is filled in.
-func (b *Bed) Pipeline(text string) *Pipeline {
-	b.t.Helper()
-	return b.Replicated(1, text)
+func (e *Bed) Pipeline(text string) *Pipeline {
+	e.t.Helper()
+	return e.ReplicatedPipeline(1, text)
 }
 
-// Replicated is Pipeline with n replicas of each service, which all know of each other.
-func (b *Bed) Replicated(n int, text string) *Pipeline {
-	b.t.Helper()
-	p := &Pipeline{bed: b, dir: b.t.TempDir(), replicas: map[string][]*Replica{}}
+// ReplicatedPipeline is Pipeline with n replicas of each service, which all know of each other.
+func (e *Bed) ReplicatedPipeline(n int, text string) *Pipeline {
+	e.t.Helper()
+	p := &Pipeline{env: e, dir: e.t.TempDir(), replicas: map[string][]*Replica{}}
 	p.File = filepath.Join(p.dir, "shunt.yaml")
 	for _, service := range Services {
 		for i := range n {
 			name := fmt.Sprint(service, "-", i)
 			p.replicas[service] = append(p.replicas[service], &Replica{
-				Process: NewProcess(b.t, name, Binary(b.t), service, "-c", ""),
-				Addr:    FreeAddr(b.t), HTTP: FreeAddr(b.t), file: filepath.Join(p.dir, name+".yaml"),
+				Process: NewProcess(e.t, name, Binary(e.t), service, "-c", ""),
+				Addr:    FreeAddr(e.t), HTTP: FreeAddr(e.t), file: filepath.Join(p.dir, name+".yaml"),
 			})
 		}
 	}
@@ -78,16 +78,16 @@ func (b *Bed) Replicated(n int, text string) *Pipeline {
 
 // Write replaces the pipeline's text, in the files of all replicas.
 func (p *Pipeline) Write(text string) {
-	p.bed.t.Helper()
+	p.env.t.Helper()
 	var named struct{ Pipeline string }
-	check(p.bed.t, p.writeFile(p.File, text, p.defaults(0)).Decode(&named))
+	check(p.env.t, p.writeMerged(p.File, text, p.defaults(0)).Decode(&named))
 	p.Name = named.Pipeline
 	for _, replicas := range p.replicas {
 		for i, r := range replicas {
 			r.Args[2] = p.File
 			if i > 0 || r.Overrides != "" {
 				r.Args[2] = r.file
-				p.writeFile(r.file, r.Overrides, text, p.defaults(i))
+				p.writeMerged(r.file, r.Overrides, text, p.defaults(i))
 			}
 		}
 	}
@@ -95,7 +95,7 @@ func (p *Pipeline) Write(text string) {
 
 func (p *Pipeline) defaults(replica int) string {
 	text := fmt.Sprintf("pipeline: %sshunt\nkafka: {brokers: [\"%s\"]}\nredis: {url: %q}\nservices:\n",
-		p.bed.Name, strings.Join(p.bed.Brokers, `", "`), p.bed.RedisURL)
+		p.env.Name, strings.Join(p.env.Brokers, `", "`), p.env.RedisURL)
 	for _, service := range Services {
 		var all []string
 		for _, r := range p.replicas[service] {
@@ -108,16 +108,16 @@ func (p *Pipeline) defaults(replica int) string {
 	return text
 }
 
-// writeFile merges YAML texts, of which the earlier win.
-func (p *Pipeline) writeFile(path string, texts ...string) *yaml.Node {
-	t := p.bed.t
+// writeMerged merges YAML texts, of which the earlier win.
+func (p *Pipeline) writeMerged(path string, texts ...string) *yaml.Node {
+	t := p.env.t
 	t.Helper()
 	merged := &yaml.Node{Kind: yaml.MappingNode}
 	for _, text := range texts {
 		var document yaml.Node
-		check(t, yaml.Unmarshal([]byte(strings.ReplaceAll(text, "{bed}", p.bed.Name)), &document))
+		check(t, yaml.Unmarshal([]byte(strings.ReplaceAll(text, "{prefix}", p.env.Name)), &document))
 		for _, mapping := range document.Content {
-			fillIn(merged, mapping)
+			addMissing(merged, mapping)
 		}
 	}
 	out, err := yaml.Marshal(merged)
@@ -128,8 +128,8 @@ func (p *Pipeline) writeFile(path string, texts ...string) *yaml.Node {
 	return merged
 }
 
-// fillIn adds to a mapping, at any depth, the members of from that it lacks.
-func fillIn(mapping, from *yaml.Node) {
+// addMissing adds to a mapping, at any depth, the members of from that it lacks.
+func addMissing(mapping, from *yaml.Node) {
 	if mapping.Kind != yaml.MappingNode || from.Kind != yaml.MappingNode {
 		return
 	}
@@ -139,7 +139,7 @@ func fillIn(mapping, from *yaml.Node) {
 	}
 	for i := 0; i < len(from.Content); i += 2 {
 		if member := members[from.Content[i].Value]; member != nil {
-			fillIn(member, from.Content[i+1])
+			addMissing(member, from.Content[i+1])
 		} else {
 			mapping.Content = append(mapping.Content, from.Content[i:i+2]...)
 		}
@@ -163,7 +163,7 @@ func (p *Pipeline) Replicas(services ...string) []*Replica {
 
 // Start starts each replica that isn't running, as a process of its own.
 func (p *Pipeline) Start() {
-	p.bed.t.Helper()
+	p.env.t.Helper()
 	for _, r := range p.Replicas() {
 		if !r.Running() {
 			r.Start()
@@ -171,18 +171,18 @@ func (p *Pipeline) Start() {
 	}
 }
 
-// StartAsOne starts `shunt run` in place of the first replicas, at their addresses.
-func (p *Pipeline) StartAsOne() *Process {
-	p.bed.t.Helper()
-	process := NewProcess(p.bed.t, "run", Binary(p.bed.t), "run", "-c", p.File)
+// StartInOneProcess starts `shunt run` in place of the first replicas, at their addresses.
+func (p *Pipeline) StartInOneProcess() *Process {
+	p.env.t.Helper()
+	process := NewProcess(p.env.t, "run", Binary(p.env.t), "run", "-c", p.File)
 	process.Start()
 	return process
 }
 
-// Shunt runs a command of the binary, with this pipeline's file, to its end.
-func (p *Pipeline) Shunt(args ...string) Result {
-	p.bed.t.Helper()
-	return Shunt(p.bed.t, append(args[:len(args):len(args)], "-c", p.File)...)
+// RunShunt runs a command of the binary, with this pipeline's file, to its end.
+func (p *Pipeline) RunShunt(args ...string) Result {
+	p.env.t.Helper()
+	return RunShunt(p.env.t, append(args[:len(args):len(args)], "-c", p.File)...)
 }
 
 // OffsetsKey returns the default name of a topic's offsets hash.
@@ -191,15 +191,15 @@ func (p *Pipeline) OffsetsKey(topic string) string { return "offsets:" + topic +
 // WaitCaughtUp waits until every sink holds all that the topics have now, as the
 // offsets hash tells. It needs the default group and name of the hash.
 func (p *Pipeline) WaitCaughtUp(topics ...string) {
-	t := p.bed.t
+	t := p.env.t
 	t.Helper()
 	for _, topic := range topics {
-		ends := p.bed.EndOffsets(topic)
+		ends := p.env.EndOffsets(topic)
 		if len(ends) == 0 {
 			t.Fatalf("there is no topic %s to catch up with", topic)
 		}
 		Eventually(t, "the pipeline to reach the end of "+topic, func() error {
-			stored, err := p.bed.Redis.HGetAll(t.Context(), p.OffsetsKey(topic)).Result()
+			stored, err := p.env.Redis.HGetAll(t.Context(), p.OffsetsKey(topic)).Result()
 			if err != nil {
 				return err
 			}
@@ -215,8 +215,8 @@ func (p *Pipeline) WaitCaughtUp(topics ...string) {
 
 // DeadLetters reads the pipeline's dead letters.
 func (p *Pipeline) DeadLetters() []*kgo.Record {
-	p.bed.t.Helper()
-	return p.bed.Read("shunt." + p.Name + ".dead")
+	p.env.t.Helper()
+	return p.env.Read("shunt." + p.Name + ".dead")
 }
 
 // Dial returns a plain connection to the replica, once it answers a health

@@ -38,9 +38,9 @@ type Process struct {
 func NewProcess(t testing.TB, name, path string, args ...string) *Process {
 	t.Helper()
 	p := newProcess(t, name, path, args...)
-	owned.Lock()
-	defer owned.Unlock()
-	owned.by[t] = append(owned.by[t], p)
+	testProcesses.Lock()
+	defer testProcesses.Unlock()
+	testProcesses.by[t] = append(testProcesses.by[t], p)
 	t.Cleanup(func() {
 		showLogs(t)
 		if p.Running() {
@@ -50,7 +50,7 @@ func NewProcess(t testing.TB, name, path string, args ...string) *Process {
 	return p
 }
 
-var owned = struct {
+var testProcesses = struct {
 	sync.Mutex
 	by map[testing.TB][]*Process
 }{by: map[testing.TB][]*Process{}}
@@ -60,10 +60,10 @@ func showLogs(t testing.TB) {
 	if !t.Failed() {
 		return
 	}
-	owned.Lock()
-	processes := owned.by[t]
-	delete(owned.by, t)
-	owned.Unlock()
+	testProcesses.Lock()
+	processes := testProcesses.by[t]
+	delete(testProcesses.by, t)
+	testProcesses.Unlock()
 	for _, p := range processes {
 		if p.Running() {
 			t.Logf("log of %s (running):\n%s", p.Name, tail(p.Log(), 40))
@@ -75,7 +75,7 @@ func showLogs(t testing.TB) {
 
 func newProcess(t testing.TB, name, path string, args ...string) *Process {
 	t.Helper()
-	log, err := os.CreateTemp(getHost(t).scratch, "*.log")
+	log, err := os.CreateTemp(getTestBinary(t).tempDir, "*.log")
 	check(t, err)
 	check(t, log.Close())
 	return &Process{Name: name, Args: args, t: t, path: path, log: log.Name()}
@@ -96,11 +96,11 @@ func (p *Process) Start() {
 	log, err := os.OpenFile(p.log, os.O_WRONLY|os.O_APPEND, 0)
 	check(p.t, err)
 	defer log.Close()
-	cmd := getHost(p.t).command(p.path, p.Args...)
+	cmd := getTestBinary(p.t).command(p.path, p.Args...)
 	cmd.Stdout, cmd.Stderr, cmd.Env = log, log, append(os.Environ(), p.Env...)
-	forking.Lock()
+	forkMu.Lock()
 	err = cmd.Start()
-	forking.Unlock()
+	forkMu.Unlock()
 	check(p.t, err)
 	exited := make(chan struct{})
 	p.cmd, p.exited = cmd, exited
@@ -237,11 +237,11 @@ type Result struct {
 	Code           int
 }
 
-// Shunt runs the binary with these arguments to its end.
-func Shunt(t testing.TB, args ...string) Result {
+// RunShunt runs the binary with these arguments to its end.
+func RunShunt(t testing.TB, args ...string) Result {
 	t.Helper()
 	var stdout, stderr bytes.Buffer
-	cmd := getHost(t).command(Binary(t), args...)
+	cmd := getTestBinary(t).command(Binary(t), args...)
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
 	check(t, cmd.Start())
 	timer := time.AfterFunc(Patience, func() { _ = cmd.Process.Kill() })

@@ -35,7 +35,7 @@ func NewSearch(t testing.TB, settings ...string) *Search {
 }
 
 // Call makes a request of a real server, until it succeeds, and returns the answer.
-func (s *Search) Call(t testing.TB, method, path, body string) (answer []byte) {
+func (s *Search) Call(t testing.TB, method, path, body string) (response []byte) {
 	t.Helper()
 	Eventually(t, method+" "+path, func() error {
 		req, err := http.NewRequestWithContext(t.Context(), method, s.URL+path, strings.NewReader(body))
@@ -46,12 +46,12 @@ func (s *Search) Call(t testing.TB, method, path, body string) (answer []byte) {
 			return err
 		}
 		defer resp.Body.Close()
-		if answer, err = io.ReadAll(resp.Body); err == nil && resp.StatusCode >= 300 {
-			return fmt.Errorf("%s: %s", resp.Status, answer)
+		if response, err = io.ReadAll(resp.Body); err == nil && resp.StatusCode >= 300 {
+			return fmt.Errorf("%s: %s", resp.Status, response)
 		}
 		return err
 	})
-	return answer
+	return response
 }
 
 // Documents returns the documents, at most 10,000, of the indexes that start with prefix, by "index/id".
@@ -62,7 +62,7 @@ func (s *Search) Documents(t testing.TB, prefix string) map[string]string {
 	}
 	s.Call(t, http.MethodGet, "/_cluster/health?wait_for_status=yellow&wait_for_no_initializing_shards=true", "")
 	s.Call(t, http.MethodPost, "/"+prefix+"*/_refresh", "")
-	var answer struct {
+	var response struct {
 		Hits struct {
 			Total struct{ Value int }
 			Hits  []struct {
@@ -72,13 +72,13 @@ func (s *Search) Documents(t testing.TB, prefix string) map[string]string {
 			}
 		}
 	}
-	check(t, json.Unmarshal(s.Call(t, http.MethodGet, "/"+prefix+"*/_search?size=10000&track_total_hits=true&allow_partial_search_results=false", ""), &answer))
+	check(t, json.Unmarshal(s.Call(t, http.MethodGet, "/"+prefix+"*/_search?size=10000&track_total_hits=true&allow_partial_search_results=false", ""), &response))
 	documents := map[string]string{}
-	for _, hit := range answer.Hits.Hits {
+	for _, hit := range response.Hits.Hits {
 		documents[hit.Index+"/"+hit.ID] = string(hit.Source)
 	}
-	if len(documents) != answer.Hits.Total.Value {
-		t.Fatalf("read %d of %d documents", len(documents), answer.Hits.Total.Value)
+	if len(documents) != response.Hits.Total.Value {
+		t.Fatalf("read %d of %d documents", len(documents), response.Hits.Total.Value)
 	}
 	return documents
 }

@@ -42,13 +42,13 @@ type processMaker func(t testing.TB, name, path string, args ...string) *Process
 // installed holds, by server, a function that installs it once.
 var installed sync.Map
 
-func (h *host) serversScript() string { return filepath.Join(h.root, "deploy", "servers.sh") }
+func (bin *testBinary) serversScript() string { return filepath.Join(bin.root, "deploy", "servers.sh") }
 
 // Install has deploy/servers.sh install a program, unless it is there.
 func Install(t testing.TB, kind string) {
 	t.Helper()
-	h := getHost(t)
-	install, _ := installed.LoadOrStore(kind, sync.OnceValues(h.command(h.serversScript(), "install", kind).CombinedOutput))
+	bin := getTestBinary(t)
+	install, _ := installed.LoadOrStore(kind, sync.OnceValues(bin.command(bin.serversScript(), "install", kind).CombinedOutput))
 	if out, err := install.(func() ([]byte, error))(); err != nil {
 		t.Fatalf("installing %s: %v\n%s", kind, err, out)
 	}
@@ -58,11 +58,11 @@ func newServer(t testing.TB, makeProcess processMaker, kind, readyText string, a
 	t.Helper()
 	// Apart from the start, so that a slow download doesn't count against Patience.
 	Install(t, kind)
-	h := getHost(t)
-	dir, err := os.MkdirTemp(h.scratch, kind) //nolint:usetesting // A shared broker outlives its first test.
+	bin := getTestBinary(t)
+	dir, err := os.MkdirTemp(bin.tempDir, kind) //nolint:usetesting // A shared broker outlives its first test.
 	check(t, err)
 	addr := FreeAddr(t)
-	process := makeProcess(t, kind, h.serversScript(), append([]string{kind, dir, "--port", port(addr)}, args...)...)
+	process := makeProcess(t, kind, bin.serversScript(), append([]string{kind, dir, "--port", port(addr)}, args...)...)
 	return &Server{Process: process, Addr: addr, Dir: dir, readyText: readyText}
 }
 
@@ -162,7 +162,7 @@ func startKafka(t testing.TB, makeProcess processMaker, o KafkaOptions) *Cluster
 	return cluster
 }
 
-var shared struct {
+var sharedBroker struct {
 	sync.Mutex
 	brokers []string
 }
@@ -171,17 +171,17 @@ var shared struct {
 // share. It starts on first use and ends with the binary.
 func SharedKafka(t testing.TB) []string {
 	t.Helper()
-	shared.Lock()
-	defer shared.Unlock()
-	if shared.brokers == nil {
-		shared.brokers = startKafka(t, newProcess, KafkaOptions{}).Brokers
+	sharedBroker.Lock()
+	defer sharedBroker.Unlock()
+	if sharedBroker.brokers == nil {
+		sharedBroker.brokers = startKafka(t, newProcess, KafkaOptions{}).Brokers
 	}
-	return shared.brokers
+	return sharedBroker.brokers
 }
 
-// CutLastBatch does to the folder of a stopped broker what a power failure may do.
+// CutLastRecordBatch does to the folder of a stopped broker what a power failure may do.
 // It removes a partition's last record batch, and returns that batch's first offset.
-func CutLastBatch(t testing.TB, dir, topic string, partition int32) int64 {
+func CutLastRecordBatch(t testing.TB, dir, topic string, partition int32) int64 {
 	t.Helper()
 	segments, err := filepath.Glob(filepath.Join(dir, "data", fmt.Sprintf("%s-%d", topic, partition), "*.log"))
 	check(t, err)

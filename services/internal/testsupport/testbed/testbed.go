@@ -4,8 +4,8 @@
 //	bed := testbed.New(t)
 //	source := bed.CreateTopic("ODS", 4)
 //	p := bed.Pipeline(`
-//	sources: [{topic: "{bed}ODS", format: maxwell}]
-//	routes: [{name: all, kafka: {topic: "{bed}DWD_{TABLE}"}}]`)
+//	sources: [{topic: "{prefix}ODS", format: maxwell}]
+//	routes: [{name: all, kafka: {topic: "{prefix}DWD_{TABLE}"}}]`)
 //	p.Start()
 //	bed.ProduceValues(source, message)
 //	p.WaitCaughtUp(source)
@@ -69,7 +69,7 @@ type Bed struct {
 	options []kgo.Opt
 }
 
-var beds atomic.Int64
+var envCount atomic.Int64
 
 // Real says whether New gives real servers.
 func Real() bool { return os.Getenv("SHUNT_TEST_SERVERS") == "real" }
@@ -86,7 +86,7 @@ func NeedReal(t testing.TB) {
 func New(t testing.TB) *Bed {
 	t.Helper()
 	if Real() {
-		return On(t, SharedKafka(t), StartRedis(t).URL())
+		return Connect(t, SharedKafka(t), StartRedis(t).URL())
 	}
 	if choice := os.Getenv("SHUNT_TEST_SERVERS"); choice != "" && choice != "embedded" {
 		t.Fatalf("SHUNT_TEST_SERVERS is %q; the choices are embedded and real", choice)
@@ -94,24 +94,24 @@ func New(t testing.TB) *Bed {
 	servers, err := embedded.Start()
 	check(t, err)
 	t.Cleanup(servers.Close)
-	b := On(t, servers.Brokers(), servers.RedisURL())
-	b.Embedded = servers
-	return b
+	e := Connect(t, servers.Brokers(), servers.RedisURL())
+	e.Embedded = servers
+	return e
 }
 
-// On returns a bed on servers that the test has started itself. The options go
+// Connect returns a bed on servers that the test has started itself. The options go
 // to each of the bed's Kafka clients, for example to let them log in.
-func On(t testing.TB, brokers []string, redisURL string, options ...kgo.Opt) *Bed {
+func Connect(t testing.TB, brokers []string, redisURL string, options ...kgo.Opt) *Bed {
 	t.Helper()
-	b := &Bed{Name: fmt.Sprintf("t%d_", beds.Add(1)), Brokers: brokers, RedisURL: redisURL, t: t, options: options}
-	b.Kafka = b.producer()
-	b.Admin = kadm.NewClient(b.Kafka)
+	e := &Bed{Name: fmt.Sprintf("t%d_", envCount.Add(1)), Brokers: brokers, RedisURL: redisURL, t: t, options: options}
+	e.Kafka = e.producer()
+	e.Admin = kadm.NewClient(e.Kafka)
 	redisOptions, err := redis.ParseURL(redisURL)
 	check(t, err)
 	redisOptions.ReadTimeout = Patience
-	b.Redis = redis.NewClient(redisOptions)
-	t.Cleanup(func() { _ = b.Redis.Close() })
-	return b
+	e.Redis = redis.NewClient(redisOptions)
+	t.Cleanup(func() { _ = e.Redis.Close() })
+	return e
 }
 
 // Eventually calls condition until it returns nil. After Patience it fails the
@@ -138,9 +138,9 @@ func check(t testing.TB, err error) {
 	}
 }
 
-// Noise returns n bytes that depend only on the seed, and that no codec can compress.
-func Noise(seed, n int) []byte {
-	noise := make([]byte, n)
-	_, _ = rand.NewChaCha8([32]byte{byte(seed), byte(seed >> 8), byte(seed >> 16)}).Read(noise) // It never fails.
-	return noise
+// RandomBytes returns n bytes that depend only on the seed, and that no codec can compress.
+func RandomBytes(seed, n int) []byte {
+	data := make([]byte, n)
+	_, _ = rand.NewChaCha8([32]byte{byte(seed), byte(seed >> 8), byte(seed >> 16)}).Read(data) // It never fails.
+	return data
 }

@@ -22,28 +22,28 @@ func values(records []*kgo.Record) (all []string) {
 }
 
 func TestReadSeesCommittedRecordsOnly(t *testing.T) {
-	bed := New(t)
-	if got := bed.Read(bed.Name + "out"); got != nil {
+	env := New(t)
+	if got := env.Read(env.Name + "out"); got != nil {
 		t.Errorf("a missing topic holds %q", values(got))
 	}
-	topic := bed.CreateTopic("out", 2)
-	bed.ProduceValues(topic, "plain")
-	producer := bed.Client(kgo.TransactionalID(bed.Name), kgo.RecordPartitioner(kgo.ManualPartitioner()))
+	topic := env.CreateTopic("out", 2)
+	env.ProduceValues(topic, "plain")
+	producer := env.Client(kgo.TransactionalID(env.Name), kgo.RecordPartitioner(kgo.ManualPartitioner()))
 	for i, commit := range []kgo.TransactionEndTry{kgo.TryAbort, kgo.TryCommit, kgo.TryAbort} {
 		check(t, producer.BeginTransaction())
 		check(t, producer.ProduceSync(t.Context(), &kgo.Record{Topic: topic, Value: fmt.Append(nil, i)}).FirstErr())
 		check(t, producer.EndTransaction(t.Context(), commit))
 	}
-	bed.GrowTopic(topic, 3)
-	bed.Produce(&kgo.Record{Topic: topic, Partition: 2, Value: []byte("grown")}, &kgo.Record{Topic: topic, Value: []byte("after")})
-	if got := values(bed.Read(topic)); !slices.Equal(got, []string{"plain", "1", "after", "grown"}) {
+	env.GrowTopic(topic, 3)
+	env.Produce(&kgo.Record{Topic: topic, Partition: 2, Value: []byte("grown")}, &kgo.Record{Topic: topic, Value: []byte("after")})
+	if got := values(env.Read(topic)); !slices.Equal(got, []string{"plain", "1", "after", "grown"}) {
 		t.Errorf("got %q", got)
 	}
 }
 
 func TestChildrenEndWithTheTestBinary(t *testing.T) {
 	if os.Getenv("TESTBED_CRASH") != "" {
-		child := getHost(t).command("sleep", "600")
+		child := getTestBinary(t).command("sleep", "600")
 		child.Stdout = os.Stdout
 		check(t, child.Start())
 		fmt.Print("started")
@@ -64,20 +64,20 @@ func TestChildrenEndWithTheTestBinary(t *testing.T) {
 	_ = cmd.Wait()
 }
 
-func TestClusterOutlivesOneBroker(t *testing.T) {
+func TestClusterSurvivesTheLossOfOneBroker(t *testing.T) {
 	NeedReal(t)
 	cluster := StartKafka(t, KafkaOptions{Brokers: 3, TransactionVersion: 1, Advertise: func(addr string) string {
 		return strings.Replace(addr, "127.0.0.1", "localhost", 1)
 	}})
-	bed := On(t, cluster.Brokers, StartRedis(t).URL())
-	topic := bed.CreateTopic("in", 1)
-	bed.ProduceValues(topic, "before")
+	env := Connect(t, cluster.Brokers, StartRedis(t).URL())
+	topic := env.CreateTopic("in", 1)
+	env.ProduceValues(topic, "before")
 	node := cluster.Nodes[0]
 	node.Stop()
-	bed.ProduceValues(topic, "meanwhile")
+	env.ProduceValues(topic, "meanwhile")
 	node.Start()
 	node.WaitReady()
-	if got := values(bed.Read(topic)); !slices.Equal(got, []string{"before", "meanwhile"}) {
+	if got := values(env.Read(topic)); !slices.Equal(got, []string{"before", "meanwhile"}) {
 		t.Errorf("got %q", got)
 	}
 	if usage := node.Usage(); usage.CPU <= 0 {

@@ -16,19 +16,19 @@ import (
 // BenchmarkStream times the streams that other services call, with one request under way at a time.
 func BenchmarkStream(b *testing.B) {
 	testbed.NeedReal(b)
-	bed := testbed.On(b, testbed.StartKafka(b, testbed.KafkaOptions{Fast: true}).Brokers, testbed.StartRedis(b).URL())
-	bed.CreateTopic("ODS", 1)
+	env := testbed.Connect(b, testbed.StartKafka(b, testbed.KafkaOptions{Fast: true}).Brokers, testbed.StartRedis(b).URL())
+	env.CreateTopic("ODS", 1)
 	g := shop.New(shop.Options{RowBytes: 600})
-	must(b, cmp.Or(bed.Redis.SAdd(b.Context(), "FACT:TABLES", g.FactTables()).Err(), bed.Redis.SAdd(b.Context(), "DIM:TABLES", g.DimensionTables()).Err()))
-	p := bed.Pipeline(shopPipeline)
-	p.StartAsOne().WaitForLog("stream open")
+	must(b, cmp.Or(env.Redis.SAdd(b.Context(), "FACT:TABLES", g.FactTables()).Err(), env.Redis.SAdd(b.Context(), "DIM:TABLES", g.DimensionTables()).Err()))
+	p := env.Pipeline(shopPipeline)
+	p.StartInOneProcess().WaitForLog("stream open")
 	router, publisher := routerv1.NewRouterClient(p.Service(testbed.Router).Dial()), publisherv1.NewPublisherClient(p.Service(testbed.Publisher).Dial())
 	for _, n := range []int{1, 4000} {
 		send, write := &routerv1.SendRequest{}, &publisherv1.WriteRequest{}
 		for range n {
 			m := g.Next()
 			send.Records = append(send.Records, &routerv1.Record{Key: new(string(m.Key)), Value: string(m.Value)})
-			out := &routerv1.Output{Sink: "kafka", Topic: bed.Name + m.Table, Key: new(fmt.Sprint(m.Table, m.ID)), Value: new(string(m.Row))}
+			out := &routerv1.Output{Sink: "kafka", Topic: env.Name + m.Table, Key: new(fmt.Sprint(m.Table, m.ID)), Value: new(string(m.Row))}
 			if m.Dimension {
 				out.Sink, out.Topic = "redis", ""
 			}

@@ -41,11 +41,11 @@ func nullable(text *string) []byte {
 
 func TestMaxwellCasesGiveTheirRowsOrDeadLetters(t *testing.T) {
 	t.Parallel()
-	bed := testbed.New(t)
-	source := bed.CreateTopic("ODS", 1)
-	p := bed.Pipeline(`
-sources: [{topic: "{bed}ODS", format: maxwell}]
-routes: [{name: all, kafka: {topic: "{bed}DWD", headers: {database: "{database}", table: "{table}", kind: "{op}"}}}]`)
+	env := testbed.New(t)
+	source := env.CreateTopic("ODS", 1)
+	p := env.Pipeline(`
+sources: [{topic: "{prefix}ODS", format: maxwell}]
+routes: [{name: all, kafka: {topic: "{prefix}DWD", headers: {database: "{database}", table: "{table}", kind: "{op}"}}}]`)
 
 	var records []*kgo.Record
 	var wantRows, wantDead []string
@@ -70,15 +70,15 @@ routes: [{name: all, kafka: {topic: "{bed}DWD", headers: {database: "{database}"
 		}
 		records = append(records, record)
 	}
-	bed.Produce(records...)
+	env.Produce(records...)
 	p.Start()
 	p.WaitCaughtUp(source)
 
 	var gotRows, gotDead []string
-	for _, r := range bed.Read(bed.Name + "DWD") {
+	for _, r := range env.Read(env.Name + "DWD") {
 		gotRows = append(gotRows, fmt.Sprintln(testbed.Header(r, "database"), testbed.Header(r, "table"), testbed.Header(r, "kind"), string(r.Value)))
 	}
-	for _, l := range letters(t, p) {
+	for _, l := range deadLetters(t, p) {
 		gotDead = append(gotDead, fmt.Sprintf("%s %d %s %s", l.Reason, l.Offset, l.Key, l.Value))
 	}
 	if got, want := strings.Join(gotRows, ""), strings.Join(wantRows, ""); got != want {
@@ -99,11 +99,11 @@ func TestOtherProjectsSamplesComeOutByteForByte(t *testing.T) {
 	if len(files) == 0 {
 		t.Fatalf("%s has no maxwell/*.txt", dir)
 	}
-	bed := testbed.New(t)
-	source := bed.CreateTopic("ODS", 1)
-	p := bed.Pipeline(`
-sources: [{topic: "{bed}ODS", format: maxwell}]
-routes: [{name: all, kafka: {topic: "{bed}DWD_{TABLE}_{OP}"}}]`)
+	env := testbed.New(t)
+	source := env.CreateTopic("ODS", 1)
+	p := env.Pipeline(`
+sources: [{topic: "{prefix}ODS", format: maxwell}]
+routes: [{name: all, kafka: {topic: "{prefix}DWD_{TABLE}_{OP}"}}]`)
 	want := map[string][]string{}
 	for _, file := range files {
 		for _, line := range readLines(t, file) {
@@ -114,29 +114,29 @@ routes: [{name: all, kafka: {topic: "{bed}DWD_{TABLE}_{OP}"}}]`)
 			must(t, json.Unmarshal(line, &m))
 			topic := strings.ToUpper("DWD_" + m.Table + "_" + m.Type[:1])
 			want[topic] = append(want[topic], string(m.Data))
-			bed.ProduceValues(source, string(line))
+			env.ProduceValues(source, string(line))
 		}
 	}
 	p.Start()
 	p.WaitCaughtUp(source)
-	sameValues(t, kafkaValues(bed, byTopic), want)
+	expectValues(t, kafkaValues(env, byTopic), want)
 }
 
 func TestOldJobsHashDecidesWhereToStart(t *testing.T) {
 	t.Parallel()
 	r := newShopRun(t, 3)
 	r.send(300)
-	for partition, offset := range r.bed.EndOffsets(r.source) {
-		must(t, r.bed.Redis.HSet(t.Context(), r.OffsetsKey(r.source), partition, offset).Err())
+	for partition, offset := range r.env.EndOffsets(r.source) {
+		must(t, r.env.Redis.HSet(t.Context(), r.OffsetsKey(r.source), partition, offset).Err())
 	}
 	done := len(r.sent)
 	// The old job's auto-commit runs ahead of what it has written.
 	r.send(300)
 	var ahead kadm.Offsets
-	for partition, offset := range r.bed.EndOffsets(r.source) {
+	for partition, offset := range r.env.EndOffsets(r.source) {
 		ahead.AddOffset(r.source, partition, offset, -1)
 	}
-	testbed.Eventually(t, "the group's offsets", func() error { return r.bed.Admin.CommitAllOffsets(t.Context(), r.Name, ahead) })
+	testbed.Eventually(t, "the group's offsets", func() error { return r.env.Admin.CommitAllOffsets(t.Context(), r.Name, ahead) })
 	r.send(300)
 
 	r.Start()
@@ -144,9 +144,9 @@ func TestOldJobsHashDecidesWhereToStart(t *testing.T) {
 	r.verifyOutputs(r.sent[done:])
 
 	// To switch back, the old job must find its hash as it would have left it.
-	hash, err := r.bed.Redis.HGetAll(t.Context(), r.OffsetsKey(r.source)).Result()
+	hash, err := r.env.Redis.HGetAll(t.Context(), r.OffsetsKey(r.source)).Result()
 	must(t, err)
-	if ends := r.bed.EndOffsets(r.source); fmt.Sprint(hash) != fmt.Sprint(ends) {
+	if ends := r.env.EndOffsets(r.source); fmt.Sprint(hash) != fmt.Sprint(ends) {
 		t.Errorf("the hash is %v, want %v", hash, ends)
 	}
 }
@@ -154,15 +154,15 @@ func TestOldJobsHashDecidesWhereToStart(t *testing.T) {
 func TestTableAddedToItsSetMissesNoRow(t *testing.T) {
 	t.Parallel()
 	r := newShopRun(t, 2)
-	must(t, r.bed.Redis.SRem(t.Context(), "FACT:TABLES", "cart_info").Err())
-	must(t, r.bed.Redis.SRem(t.Context(), "DIM:TABLES", "sku_info").Err())
+	must(t, r.env.Redis.SRem(t.Context(), "FACT:TABLES", "cart_info").Err())
+	must(t, r.env.Redis.SRem(t.Context(), "DIM:TABLES", "sku_info").Err())
 	r.Start()
 	r.send(500)
 	r.WaitCaughtUp(r.source)
 	r.sent = slices.DeleteFunc(r.sent, func(m shop.Message) bool { return m.Table == "cart_info" || m.Table == "sku_info" })
 
-	must(t, r.bed.Redis.SAdd(t.Context(), "FACT:TABLES", "cart_info").Err())
-	must(t, r.bed.Redis.SAdd(t.Context(), "DIM:TABLES", "sku_info").Err())
+	must(t, r.env.Redis.SAdd(t.Context(), "FACT:TABLES", "cart_info").Err())
+	must(t, r.env.Redis.SAdd(t.Context(), "DIM:TABLES", "sku_info").Err())
 	r.send(500)
 	r.verify()
 }
@@ -177,7 +177,7 @@ func TestNewPartitionsAreReadFromTheirBeginning(t *testing.T) {
 	r.WaitCaughtUp(r.source)
 	r.sent = nil
 
-	r.bed.GrowTopic(r.source, 3)
+	r.env.GrowTopic(r.source, 3)
 	r.send(300)
 	r.verify()
 }

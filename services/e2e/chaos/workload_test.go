@@ -19,12 +19,12 @@ import (
 )
 
 const pipeline = `
-pipeline: "{bed}%[1]s"
+pipeline: "{prefix}%[1]s"
 kafka: {commit_interval: 150ms}
-sources: [{topic: "{bed}%[1]s_ODS", format: maxwell}]
+sources: [{topic: "{prefix}%[1]s_ODS", format: maxwell}]
 routes:
-  - {name: facts, tables_from: FACT:TABLES, kafka: {topic: "{bed}%[1]s_FACTS"}}
-  - {name: blobs, tables: [blob], kafka: {topic: "{bed}%[1]s_BLOBS"}}
+  - {name: facts, tables_from: FACT:TABLES, kafka: {topic: "{prefix}%[1]s_FACTS"}}
+  - {name: blobs, tables: [blob], kafka: {topic: "{prefix}%[1]s_BLOBS"}}
   - {name: dimensions, tables: [user_info], redis: {key: "DIM:{TABLE}:{pk}"}}`
 
 const (
@@ -33,9 +33,9 @@ const (
 )
 
 // world is a pipeline under a load of numbered changes, and a reader who watches its sinks.
-type world struct {
-	*chaos.Rig
-	load
+type workloadRun struct {
+	*chaos.Harness
+	loadGenerator
 	t             *testing.T
 	source, facts string
 	producer      *kgo.Client
@@ -44,10 +44,10 @@ type world struct {
 
 	// snapshot is of Redis at some earlier time when no seek was under way.
 	snapshot []byte
-	// seekable is the first change that a seek may go back to.
-	seekable int
-	// roaming has the latest row, or "", of each key whose changes span partitions.
-	roaming map[string]string
+	// firstSeekable is the first change that a seek may go back to.
+	firstSeekable int
+	// crossPartitionRows has the latest row, or "", of each key whose changes span partitions.
+	crossPartitionRows map[string]string
 
 	// mu guards the history. A sample is taken and judged under it.
 	mu      sync.Mutex
@@ -55,22 +55,22 @@ type world struct {
 }
 
 // newWorld starts a pipeline on an empty Redis, and returns once both ingests are at work.
-func newWorld(t *testing.T, servers *chaos.Servers, name string, seed uint64, options chaos.Options) *world {
+func newWorkloadRun(t *testing.T, servers *chaos.Servers, name string, seed uint64, options chaos.Options) *workloadRun {
 	t.Helper()
-	w := &world{
-		t: t, history: history.New(), roaming: map[string]string{}, Rig: servers.NewRig(t, fmt.Sprintf(pipeline, name), options),
-		load:   load{rng: rand.New(rand.NewPCG(seed, seed)), partitions: firstPartitions, perTick: maxPartitions},
-		source: servers.CreateTopic(name+"_ODS", firstPartitions), facts: servers.CreateTopic(name+"_FACTS", 2),
+	w := &workloadRun{
+		t: t, history: history.New(), crossPartitionRows: map[string]string{}, Harness: servers.NewHarness(t, fmt.Sprintf(pipeline, name), options),
+		loadGenerator: loadGenerator{rng: rand.New(rand.NewPCG(seed, seed)), partitions: firstPartitions, perTick: maxPartitions},
+		source:        servers.CreateTopic(name+"_ODS", firstPartitions), facts: servers.CreateTopic(name+"_FACTS", 2),
 	}
 	w.CreateTopic(name+"_BLOBS", 1, fmt.Sprint("max.message.bytes=", maxBlobBytes))
-	w.Store.Wipe()
+	w.RedisServer.Wipe()
 	w.must(w.Redis.SAdd(t.Context(), "FACT:TABLES", "order_info").Err())
 	w.producer = w.newProducer()
 	reader := w.Client(kgo.ConsumeTopics(w.facts))
 	ctx, cancel := context.WithCancel(t.Context())
 	var tasks sync.WaitGroup
-	tasks.Go(func() { w.flow(ctx) })
-	tasks.Go(func() { w.watch(ctx, reader) })
+	tasks.Go(func() { w.produceLoad(ctx) })
+	tasks.Go(func() { w.sampleSinks(ctx, reader) })
 	w.stop = func() {
 		cancel()
 		tasks.Wait()
@@ -83,39 +83,39 @@ func newWorld(t *testing.T, servers *chaos.Servers, name string, seed uint64, op
 	})
 	w.Pipeline.Start()
 	w.AwaitBalance()
-	w.settle()
-	w.snapshot = w.Store.Snapshot()
+	w.writeAndCatchUp()
+	w.snapshot = w.RedisServer.Snapshot()
 	return w
 }
 
-func (w *world) must(err error) {
+func (w *workloadRun) must(err error) {
 	w.t.Helper()
 	if err != nil {
 		w.t.Fatal(err)
 	}
 }
 
-func (w *world) locked(use func(*history.History)) {
+func (w *workloadRun) withHistory(use func(*history.History)) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	use(w.history)
 }
 
 // expect counts a check that a fault makes itself.
-func (w *world) expect(p history.Promise, err error) {
-	w.locked(func(h *history.History) { h.Expect(p, err == nil, "%v", err) })
+func (w *workloadRun) expect(p history.Promise, err error) {
+	w.withHistory(func(h *history.History) { h.Expect(p, err == nil, "%v", err) })
 }
 
-func (w *world) nextNumber() (n int) {
-	w.locked(func(h *history.History) { n = h.Next() })
+func (w *workloadRun) nextNumber() (n int) {
+	w.withHistory(func(h *history.History) { n = h.Next() })
 	return n
 }
 
 // A script, as a Redis that is out of memory refuses even to read within MULTI.
-var readAtOnce = redis.NewScript(`return {redis.call('HGETALL', KEYS[1]), redis.call('MGET', unpack(KEYS, 2))}`)
+var readSampleScript = redis.NewScript(`return {redis.call('HGETALL', KEYS[1]), redis.call('MGET', unpack(KEYS, 2))}`)
 
-// watch reads facts and then samples Redis, over and over. Each sample is thus later than the facts before it.
-func (w *world) watch(ctx context.Context, reader *kgo.Client) {
+// sampleSinks reads facts and then samples Redis, over and over. Each sample is thus later than the facts before it.
+func (w *workloadRun) sampleSinks(ctx context.Context, reader *kgo.Client) {
 	keys := []string{w.Pipeline.OffsetsKey(w.source)}
 	for id := range maxPartitions * hotRows {
 		keys = append(keys, dimensionKey(id))
@@ -124,12 +124,12 @@ func (w *world) watch(ctx context.Context, reader *kgo.Client) {
 		polling, cancel := context.WithTimeout(ctx, sampleInterval)
 		fetches := reader.PollFetches(polling)
 		cancel()
-		w.locked(func(h *history.History) {
+		w.withHistory(func(h *history.History) {
 			for fact := range fetches.RecordsAll() {
-				h.SawFact(string(fact.Value))
+				h.RecordFact(string(fact.Value))
 			}
 			// It fails while Redis is down, when no reader sees anything.
-			if reply, err := readAtOnce.Run(ctx, w.Redis, keys).Slice(); err == nil {
+			if reply, err := readSampleScript.Run(ctx, w.Redis, keys).Slice(); err == nil {
 				h.Observe(history.Sample{Committed: offsetsOf(reply[0].([]any)), Rows: rowsOf(keys[1:], reply[1].([]any))})
 			}
 		})
@@ -156,37 +156,37 @@ func rowsOf(keys []string, values []any) map[string]string {
 }
 
 // committed returns a partition's field of the offsets hash.
-func (w *world) committed(partition int32) int64 {
+func (w *workloadRun) committed(partition int32) int64 {
 	w.t.Helper()
 	offset, err := w.Redis.HGet(w.t.Context(), w.Pipeline.OffsetsKey(w.source), fmt.Sprint(partition)).Int64()
 	w.must(err)
 	return offset
 }
 
-// redisSettled compares all of Redis's rows with the source. The caller holds the pen.
-func (w *world) redisSettled() (err error) {
-	w.locked(func(h *history.History) {
+// checkRedisRows compares all of Redis's rows with the source. The caller holds the pen.
+func (w *workloadRun) checkRedisRows() (err error) {
+	w.withHistory(func(h *history.History) {
 		keys := h.Keys()
 		var values []any
 		if values, err = w.Redis.MGet(w.t.Context(), keys...).Result(); err == nil {
-			err = h.Settled(rowsOf(keys, values))
+			err = h.CheckFinalRows(rowsOf(keys, values))
 		}
 	})
-	return cmp.Or(err, w.roamingSettled())
+	return cmp.Or(err, w.checkCrossPartitionRows())
 }
 
 // finish ends the load and the pipeline, and judges all that the sinks hold.
-func (w *world) finish() history.Verdict {
+func (w *workloadRun) finish() history.Report {
 	w.t.Helper()
-	w.idle()
-	w.expect(history.NoLoss, w.redisSettled())
+	w.pauseLoad()
+	w.expect(history.NoLoss, w.checkRedisRows())
 	w.Stop(w.Pipeline.Replicas()...)
 	w.stop()
 	w.history.CheckKafka(values(w.Read(w.facts)), values(w.Pipeline.DeadLetters()))
 	if len(w.history.Broken()) > 0 {
-		w.keepTransactions()
+		w.saveTransactionLogs()
 	}
-	return w.history.Verdict
+	return w.history.Report
 }
 
 func values(records []*kgo.Record) []string {

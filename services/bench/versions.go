@@ -13,31 +13,31 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
-// describe returns the hardware, and the version of everything that runs.
-func (l *lab) describe() map[string]string {
+// describeSetup returns the hardware, and the version of everything that runs.
+func (h *harness) describeSetup() map[string]string {
 	proc, err := procfs.NewDefaultFS()
-	l.t.check(err)
+	h.t.check(err)
 	cpus, err := proc.CPUInfo()
-	l.t.check(err)
+	h.t.check(err)
 	memory, err := proc.Meminfo()
-	l.t.check(err)
-	broker, err := proc.Proc(l.kafka.PID())
-	l.t.check(err)
+	h.t.check(err)
+	broker, err := proc.Proc(h.kafka.PID())
+	h.t.check(err)
 	brokerFiles, err := broker.FileDescriptorTargets()
-	l.t.check(err)
-	build, err := buildinfo.ReadFile(testbed.Binary(l.t))
-	l.t.check(err)
+	h.t.check(err)
+	build, err := buildinfo.ReadFile(testbed.Binary(h.t))
+	h.t.check(err)
 
 	notes := map[string]string{
 		"Hardware": fmt.Sprintf("%d cores of %s, %.0f GiB, Linux on %s",
 			runtime.NumCPU(), cpus[0].ModelName, float64(*memory.MemTotal)/(1<<20), runtime.GOARCH),
 		"Servers": fmt.Sprintf("Apache Kafka %s, Redis %s",
-			jarVersion("kafka-clients", strings.Join(brokerFiles, ":")), find(`Redis version=([\d.]+)`, l.redis.Log())),
-		"Java": find(`(.*Runtime.*)`, l.run("java", "-version")),
+			jarVersion("kafka-clients", strings.Join(brokerFiles, ":")), firstSubmatch(`Redis version=([\d.]+)`, h.redis.Log())),
+		"Java": firstSubmatch(`(.*Runtime.*)`, h.runTool("java", "-version")),
 		"Shunt": fmt.Sprintf("%s, %s, franz-go %s",
-			find(`version (\S+)`, testbed.Shunt(l.t, "--version").Stdout), build.GoVersion, find(`franz-go\t(\S+)`, build.String())),
+			firstSubmatch(`version (\S+)`, testbed.RunShunt(h.t, "--version").Stdout), build.GoVersion, firstSubmatch(`franz-go\t(\S+)`, build.String())),
 	}
-	for name, j := range l.jvms {
+	for name, j := range h.jvms {
 		jar := map[string]string{report.Streams: "kafka-streams", report.Flink: "flink-runtime", report.Spark: "spark-streaming_2.13"}[name]
 		notes[report.Titles[name]] = fmt.Sprintf("%s, Kafka client %s, Jackson %s, Jedis %s", jarVersion(jar, j.classPath),
 			jarVersion("kafka-clients", j.classPath), jarVersion("jackson-core", j.classPath), jarVersion("jedis", j.classPath))
@@ -45,9 +45,9 @@ func (l *lab) describe() map[string]string {
 	return notes
 }
 
-func jarVersion(name, paths string) string { return find("/"+name+`-(\d[^/:]*)\.jar`, paths) }
+func jarVersion(name, paths string) string { return firstSubmatch("/"+name+`-(\d[^/:]*)\.jar`, paths) }
 
-func find(pattern, text string) string {
+func firstSubmatch(pattern, text string) string {
 	if match := regexp.MustCompile(pattern).FindStringSubmatch(text); match != nil {
 		return match[1]
 	}

@@ -29,23 +29,23 @@ func openedPartitions(topic kadm.TopicDetail) []*flowv1.Partition {
 	return []*flowv1.Partition{{Topic: topic.Topic, TopicId: topic.ID[:]}}
 }
 
-var lies = flag.Int("lies", 1, "multiplies the number of damaged requests")
+var fuzzFactor = flag.Int("lies", 1, "multiplies the number of damaged requests")
 
-// liar damages requests.
-type liar struct{ *rand.Rand }
+// fuzzer damages requests.
+type fuzzer struct{ *rand.Rand }
 
-// distort returns a copy of a request with one or two changes, each at any depth.
-func distort[M proto.Message](l liar, request M) M {
+// mutate returns a copy of a request with one or two changes, each at any depth.
+func mutate[M proto.Message](fz fuzzer, request M) M {
 	request = proto.CloneOf(request)
-	for range 1 + l.IntN(2) {
-		if changes := l.changes(request.ProtoReflect()); len(changes) > 0 {
-			changes[l.IntN(len(changes))]()
+	for range 1 + fz.IntN(2) {
+		if changes := fz.mutations(request.ProtoReflect()); len(changes) > 0 {
+			changes[fz.IntN(len(changes))]()
 		}
 	}
 	return request
 }
 
-func (l liar) changes(m protoreflect.Message) (all []func()) {
+func (fz fuzzer) mutations(m protoreflect.Message) (all []func()) {
 	for fields, i := m.Descriptor().Fields(), 0; i < fields.Len(); i++ {
 		switch f := fields.Get(i); {
 		case f.Name() == "partitions" || f.Name() == "replicas" || f.Name() == "topic": // These would only try the broker.
@@ -55,29 +55,29 @@ func (l liar) changes(m protoreflect.Message) (all []func()) {
 			for j := range list.Len() {
 				all = append(all, func() { list.Truncate(j) }, func() { list.Append(list.Get(j)) })
 				if f.Message() != nil {
-					all = append(all, l.changes(list.Get(j).Message())...)
+					all = append(all, fz.mutations(list.Get(j).Message())...)
 				} else {
-					all = append(all, func() { list.Set(j, l.lie(list.Get(j))) })
+					all = append(all, func() { list.Set(j, fz.mutateValue(list.Get(j))) })
 				}
 			}
 		case f.Message() != nil:
-			all = append(append(all, func() { m.Clear(f) }), l.changes(m.Mutable(f).Message())...)
+			all = append(append(all, func() { m.Clear(f) }), fz.mutations(m.Mutable(f).Message())...)
 		default:
-			all = append(all, func() { m.Set(f, l.lie(m.Get(f))) })
+			all = append(all, func() { m.Set(f, fz.mutateValue(m.Get(f))) })
 		}
 	}
 	return all
 }
 
-func (l liar) lie(truth protoreflect.Value) protoreflect.Value {
+func (fz fuzzer) mutateValue(original protoreflect.Value) protoreflect.Value {
 	number := func(n int64) int64 {
-		return []int64{n - 1, n + 1, 0, -1, -2, math.MaxInt32, math.MinInt32, math.MaxInt64, math.MinInt64}[l.IntN(9)]
+		return []int64{n - 1, n + 1, 0, -1, -2, math.MaxInt32, math.MinInt32, math.MaxInt64, math.MinInt64}[fz.IntN(9)]
 	}
 	text := func(s string) string {
-		at := l.IntN(len(s) + 1)
-		return s[:at] + []string{"", `"`, `\`, "{", "[", "}"}[l.IntN(6)] + []string{"", s[min(at+1, len(s)):]}[l.IntN(2)]
+		at := fz.IntN(len(s) + 1)
+		return s[:at] + []string{"", `"`, `\`, "{", "[", "}"}[fz.IntN(6)] + []string{"", s[min(at+1, len(s)):]}[fz.IntN(2)]
 	}
-	switch v := truth.Interface().(type) {
+	switch v := original.Interface().(type) {
 	case int32:
 		return protoreflect.ValueOf(int32(number(int64(v))))
 	case uint32:
@@ -91,18 +91,18 @@ func (l liar) lie(truth protoreflect.Value) protoreflect.Value {
 	case []byte:
 		return protoreflect.ValueOf([]byte(text(string(v))))
 	}
-	return protoreflect.ValueOf(!truth.Bool())
+	return protoreflect.ValueOf(!original.Bool())
 }
 
-func TestNoRequestCrashesAServiceHoweverItLies(t *testing.T) {
+func TestMalformedRequestsCrashNoService(t *testing.T) {
 	t.Parallel()
-	bed, search := testbed.New(t), httptest.NewServer(&testbed.FakeSearch{})
+	env, search := testbed.New(t), httptest.NewServer(&testbed.FakeSearch{})
 	defer search.Close()
-	source := bed.CreateTopic("ODS", 1)
-	bed.ProduceValues(source, "the originals", "of dead letters")
-	p := bed.Pipeline(shopPipeline + fmt.Sprintf("opensearch: {url: %q}", search.URL))
-	must(t, bed.Redis.SAdd(t.Context(), "FACT:TABLES", "orders").Err())
-	must(t, bed.Redis.SAdd(t.Context(), "DIM:TABLES", "users").Err())
+	source := env.CreateTopic("ODS", 1)
+	env.ProduceValues(source, "the originals", "of dead letters")
+	p := env.Pipeline(shopPipeline + fmt.Sprintf("opensearch: {url: %q}", search.URL))
+	must(t, env.Redis.SAdd(t.Context(), "FACT:TABLES", "orders").Err())
+	must(t, env.Redis.SAdd(t.Context(), "DIM:TABLES", "users").Err())
 	services := p.Replicas(testbed.Publisher, testbed.Router)
 	services[0].Start()
 	publisher := publisherv1.NewPublisherClient(services[0].Dial())
@@ -110,13 +110,13 @@ func TestNoRequestCrashesAServiceHoweverItLies(t *testing.T) {
 	router := routerv1.NewRouterClient(services[1].Dial())
 
 	// The test is the ingest, so that a batch which passes the checks reaches the sinks.
-	topics, err := bed.Admin.ListTopics(t.Context(), source)
+	topics, err := env.Admin.ListTopics(t.Context(), source)
 	must(t, err)
 	joined := make(chan struct{}, 10)
-	member := bed.Client(kgo.ConsumerGroup(p.Name), kgo.InstanceID("liar"), kgo.ConsumeTopics(source), kgo.DisableAutoCommit(),
+	member := env.Client(kgo.ConsumerGroup(p.Name), kgo.InstanceID("fuzzer"), kgo.ConsumeTopics(source), kgo.DisableAutoCommit(),
 		kgo.OnPartitionsAssigned(func(context.Context, *kgo.Client, map[string][]int32) { joined <- struct{}{} }))
 	<-joined
-	open := &flowv1.Open{Group: p.Name, Instance: "liar", Partitions: openedPartitions(topics[source])}
+	open := &flowv1.Open{Group: p.Name, Instance: "fuzzer", Partitions: openedPartitions(topics[source])}
 	open.MemberId, open.Generation = member.GroupMetadata()
 	start := &flowv1.Position{}
 	begin := &flowv1.Begin{Starts: []*flowv1.PartitionPositions{{Topic: source, Sinks: map[string]*flowv1.Position{"kafka": start, "redis": start, "opensearch": start}}}}
@@ -124,14 +124,14 @@ func TestNoRequestCrashesAServiceHoweverItLies(t *testing.T) {
 	destinations := []*flowv1.Destination{
 		{Sink: &flowv1.Destination_Redis{Redis: &flowv1.RedisDestination{KeepColumns: []string{"a"}}}},
 		{Sink: &flowv1.Destination_Opensearch{Opensearch: &flowv1.OpenSearchDestination{Index: "i"}}},
-		{Sink: &flowv1.Destination_Kafka{Kafka: &flowv1.KafkaDestination{Topic: bed.Name + "DWD", HeaderNames: []string{"h"}}}},
+		{Sink: &flowv1.Destination_Kafka{Kafka: &flowv1.KafkaDestination{Topic: env.Name + "DWD", HeaderNames: []string{"h"}}}},
 	}
-	parcel := &publisherv1.DirectWrites{}
+	directWrites := &publisherv1.DirectWrites{}
 	for _, to := range destinations[:2] {
-		parcel.Items = append(parcel.Items, &publisherv1.DirectWrite{Destination: to, Key: []byte("k"), Value: []byte(row)})
+		directWrites.Items = append(directWrites.Items, &publisherv1.DirectWrite{Destination: to, Key: []byte("k"), Value: []byte(row)})
 	}
 	size := int32(len(row))
-	l := liar{rand.New(rand.NewPCG(1, 0))}
+	fz := fuzzer{rand.New(rand.NewPCG(1, 0))}
 	for _, c := range []struct {
 		name string
 		runs int
@@ -140,34 +140,34 @@ func TestNoRequestCrashesAServiceHoweverItLies(t *testing.T) {
 		{"Split", 150, func() error {
 			data := stored.Of(0, message, message).Bytes()
 			fetched := &flowv1.Fetched{Sequence: 1, Partitions: []*flowv1.PartitionData{{Topic: source, Until: 2, Size: uint32(len(data)), Aborted: []*flowv1.AbortedTransaction{{}}}}}
-			_, err := exchange(router.Split)(t, distort(l, &routerv1.SplitRequest{Kind: &routerv1.SplitRequest_Fetched{Fetched: fetched}, Data: data}))
+			_, err := streamCaller(router.Split)(t, mutate(fz, &routerv1.SplitRequest{Kind: &routerv1.SplitRequest_Fetched{Fetched: fetched}, Data: data}))
 			return err
 		}},
 		{"Publish", 100, func() error {
 			start.Timeline++
 			batch := &flowv1.Writes{Ranges: []*flowv1.Range{{Topic: source, Until: 2, Count: 3}}, Destinations: destinations, DictionaryIndexes: []uint32{0, 1, 2},
 				Targets: []uint32{0, 1, 2}, Offsets: []int64{0, 1, 1}, Lengths: []int32{1, size, 1, size, -1, size, 1}}
-			_, err := exchange(publisher.Publish)(t,
+			_, err := streamCaller(publisher.Publish)(t,
 				&publisherv1.PublishRequest{Kind: &publisherv1.PublishRequest_Open{Open: open}},
 				&publisherv1.PublishRequest{Kind: &publisherv1.PublishRequest_Begin{Begin: begin}},
-				distort(l, &publisherv1.PublishRequest{Kind: &publisherv1.PublishRequest_Writes{Writes: batch}, Data: []byte("k" + row + "k" + row + row + "h")}))
+				mutate(fz, &publisherv1.PublishRequest{Kind: &publisherv1.PublishRequest_Writes{Writes: batch}, Data: []byte("k" + row + "k" + row + row + "h")}))
 			return err
 		}},
 		{"Deliver", 150, func() error {
-			_, err := exchange(publisher.Deliver)(t, distort(l, &publisherv1.DeliverRequest{Kind: &publisherv1.DeliverRequest_Writes{Writes: parcel}}))
+			_, err := streamCaller(publisher.Deliver)(t, mutate(fz, &publisherv1.DeliverRequest{Kind: &publisherv1.DeliverRequest_Writes{Writes: directWrites}}))
 			return err
 		}},
 		{"Write", 100, func() error {
-			_, err := exchange(publisher.Write)(t, distort(l, writes(&routerv1.Output{Sink: "opensearch", Index: "i", Key: new("k"), Value: &row}, &routerv1.Output{Sink: "redis", Key: new("k")})))
+			_, err := streamCaller(publisher.Write)(t, mutate(fz, writeRequest(&routerv1.Output{Sink: "opensearch", Index: "i", Key: new("k"), Value: &row}, &routerv1.Output{Sink: "redis", Key: new("k")})))
 			return err
 		}},
 		{"Send", 100, func() error {
-			_, err := exchange(router.Send)(t, distort(l, records(message, message)))
+			_, err := streamCaller(router.Send)(t, mutate(fz, sendRequest(message, message)))
 			return err
 		}},
 	} {
 		seen := map[codes.Code]int{}
-		for run := range c.runs * *lies {
+		for run := range c.runs * *fuzzFactor {
 			err := c.try()
 			// A lost connection has no reason.
 			if seen[status.Code(err)]++; err != nil && (rpc.Reason(err) == "" || rpc.Reason(err) == "PANIC") {
@@ -175,7 +175,7 @@ func TestNoRequestCrashesAServiceHoweverItLies(t *testing.T) {
 			}
 		}
 		if seen[codes.InvalidArgument] == 0 || seen[codes.OK] == 0 && c.name != "Split" {
-			t.Errorf("%s ended with %v; some lies should pass, and some not", c.name, seen)
+			t.Errorf("%s ended with %v; some malformed requests should pass, and some not", c.name, seen)
 		}
 	}
 	for _, service := range services {

@@ -17,8 +17,8 @@ import (
 
 // BenchmarkKeeperCommit sets a commit beside the two round trips that it can't do without.
 func BenchmarkKeeperCommit(b *testing.B) {
-	bed := testbed.On(b, []string{testbed.FreeAddr(b)}, testbed.StartRedis(b).URL())
-	service := bed.Pipeline("pipeline: alone").Service(testbed.Keeper)
+	env := testbed.Connect(b, []string{testbed.FreeAddr(b)}, testbed.StartRedis(b).URL())
+	service := env.Pipeline("pipeline: alone").Service(testbed.Keeper)
 	service.Start()
 	conn := service.Dial()
 	keeper, position := keeperv1.NewOffsetKeeperClient(conn), &flowv1.Position{Timeline: 1}
@@ -34,7 +34,7 @@ func BenchmarkKeeperCommit(b *testing.B) {
 			}
 		})
 	}
-	measure("redis", func() error { return bed.Redis.Ping(b.Context()).Err() })
+	measure("redis", func() error { return env.Redis.Ping(b.Context()).Err() })
 	measure("grpc", func() error {
 		_, err := healthv1.NewHealthClient(conn).Check(b.Context(), &healthv1.HealthCheckRequest{})
 		return err
@@ -52,17 +52,17 @@ func BenchmarkKeeperCommit(b *testing.B) {
 // pipeline with n partitions, n tables, n dead letters and 20n records.
 func BenchmarkCommand(b *testing.B) {
 	for _, n := range []int{10, 1000} {
-		bed := testbed.New(b)
-		source := bed.CreateTopic("ODS", int32(n))
-		p := bed.Pipeline(`
-sources: [{topic: "{bed}ODS", format: maxwell}]
+		env := testbed.New(b)
+		source := env.CreateTopic("ODS", int32(n))
+		p := env.Pipeline(`
+sources: [{topic: "{prefix}ODS", format: maxwell}]
 routes: [{name: r, tables_from: TABLES, redis: {key: "DIM:{TABLE}:{pk}"}}]`)
 		var records []*kgo.Record
 		var lines []byte
 		for i := range 20 * n {
 			table, row := fmt.Sprint("t", i%n), fmt.Sprintf(`{"id":%d}`, i)
 			if i < n {
-				bed.Redis.SAdd(b.Context(), "TABLES", table)
+				env.Redis.SAdd(b.Context(), "TABLES", table)
 				row = `{"no":"key"}`
 			}
 			records = append(records, &kgo.Record{Topic: source, Partition: int32(i % n), Value: []byte(insert(table, row))})
@@ -72,8 +72,8 @@ routes: [{name: r, tables_from: TABLES, redis: {key: "DIM:{TABLE}:{pk}"}}]`)
 		if err := os.WriteFile(input, lines, 0o600); err != nil {
 			b.Fatal(err)
 		}
-		bed.Produce(records...)
-		shunt := p.StartAsOne()
+		env.Produce(records...)
+		shunt := p.StartInOneProcess()
 		p.WaitCaughtUp(source)
 		for _, command := range []string{
 			"health", "status", "offsets show", "offsets history", "offsets export", "offsets seek --to -1h --dry-run", "tables list",
@@ -83,7 +83,7 @@ routes: [{name: r, tables_from: TABLES, redis: {key: "DIM:{TABLE}:{pk}"}}]`)
 			b.Run(fmt.Sprint(strings.Join(words[:min(2, len(words))], "-"), "/", n), func(b *testing.B) {
 				for b.Loop() {
 					// check finds the running pipeline, and the letters fail again.
-					if got := p.Shunt(words...); got.Code != 0 && (got.Code != 1 || words[0] != "check" && command != "dead replay --all") {
+					if got := p.RunShunt(words...); got.Code != 0 && (got.Code != 1 || words[0] != "check" && command != "dead replay --all") {
 						b.Fatal(got)
 					}
 				}

@@ -17,8 +17,8 @@ import (
 )
 
 // delayCommits has the embedded brokers call wait before they end a transaction.
-func delayCommits(bed *testbed.Bed, wait func()) {
-	cluster := bed.Embedded.Kafka
+func delayCommits(env *testbed.Bed, wait func()) {
+	cluster := env.Embedded.Kafka
 	cluster.ControlKey(kmsg.EndTxn.Int16(), func(kmsg.Request) (kmsg.Response, error, bool) {
 		cluster.KeepControl()
 		cluster.SleepControl(wait)
@@ -27,62 +27,62 @@ func delayCommits(bed *testbed.Bed, wait func()) {
 }
 
 // A batch for each record would take many slow commits to clear, while more came.
-func TestATrickleIsGatheredWhileACommitIsSlow(t *testing.T) {
+func TestLightTrafficTakesFewerFetchesWhileACommitIsSlow(t *testing.T) {
 	if testbed.Real() {
 		t.Skip("needs a broker that holds a commit")
 	}
 	t.Parallel()
-	bed := testbed.New(t)
-	source := bed.CreateTopic("ODS", 1)
-	p := bed.Pipeline(split)
-	p.StartAsOne().WaitForLog("stream open")
+	env := testbed.New(t)
+	source := env.CreateTopic("ODS", 1)
+	p := env.Pipeline(splitPipeline)
+	p.StartInOneProcess().WaitForLog("stream open")
 	held := make(chan struct{})
 	release := sync.OnceFunc(func() { close(held) })
 	defer release()
-	delayCommits(bed, func() { <-held })
+	delayCommits(env, func() { <-held })
 	var fetches atomic.Int32
-	answerFetches(bed, func(*kmsg.FetchRequest) bool { fetches.Add(1); return false }, nil)
-	writer := bed.Client(kgo.ProducerLinger(0))
+	overrideFetches(env, func(*kmsg.FetchRequest) bool { fetches.Add(1); return false }, nil)
+	writer := env.Client(kgo.ProducerLinger(0))
 	var want []string
 	for tick := time.Tick(10 * time.Millisecond); len(want) < 300; <-tick {
 		want = append(want, row(len(want)))
-		must(writer.ProduceSync(t.Context(), &kgo.Record{Topic: source, Value: []byte(change("fact", want[len(want)-1]))}).First())
+		must(writer.ProduceSync(t.Context(), &kgo.Record{Topic: source, Value: []byte(maxwellInsert("fact", want[len(want)-1]))}).First())
 	}
 	if n := int(fetches.Load()); n > len(want)/2 {
 		t.Errorf("%d records took %d fetches", len(want), n)
 	}
 	release()
 	p.WaitCaughtUp(source)
-	wantValues(t, bed, want...)
+	wantValues(t, env, want...)
 }
 
 // BenchmarkSlowCommits gives the latency of a trickle where each commit takes a while, as on a busy or distant cluster.
 func BenchmarkSlowCommits(b *testing.B) {
 	for _, brokers := range []int{1, 3} {
 		for _, delay := range []time.Duration{0, 100 * time.Millisecond, 500 * time.Millisecond} {
-			b.Run(fmt.Sprintf("brokers=%d/commit=%s", brokers, delay), func(b *testing.B) { trickle(b, brokers, delay) })
+			b.Run(fmt.Sprintf("brokers=%d/commit=%s", brokers, delay), func(b *testing.B) { benchmarkLightTraffic(b, brokers, delay) })
 		}
 	}
 }
 
-func trickle(b *testing.B, brokers int, delay time.Duration) {
+func benchmarkLightTraffic(b *testing.B, brokers int, delay time.Duration) {
 	const records, gap = 2000, 5 * time.Millisecond
-	bed := onBrokers(b, brokers)
-	cluster, source := bed.Embedded.Kafka, bed.CreateTopic("ODS", int32(brokers))
+	env := newEmbeddedCluster(b, brokers)
+	cluster, source := env.Embedded.Kafka, env.CreateTopic("ODS", int32(brokers))
 	for number := range int32(brokers) {
 		if err := cluster.MoveTopicPartition(source, number, number); err != nil {
 			b.Fatal(err)
 		}
 	}
-	delayCommits(bed, func() { time.Sleep(delay) })
-	reader := bed.Client(kgo.ConsumeTopics(bed.CreateTopic("OUT", 1)))
-	writer := bed.Client(kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerLinger(0))
-	bed.Pipeline(split).StartAsOne().WaitForLog("stream open")
+	delayCommits(env, func() { time.Sleep(delay) })
+	reader := env.Client(kgo.ConsumeTopics(env.CreateTopic("OUT", 1)))
+	writer := env.Client(kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerLinger(0))
+	env.Pipeline(splitPipeline).StartInOneProcess().WaitForLog("stream open")
 	began := time.Now()
 	go func() {
 		for id := range records {
 			time.Sleep(time.Until(began.Add(time.Duration(id) * gap)))
-			writer.Produce(b.Context(), &kgo.Record{Topic: source, Partition: int32(id % brokers), Value: []byte(change("fact", row(id)))}, nil)
+			writer.Produce(b.Context(), &kgo.Record{Topic: source, Partition: int32(id % brokers), Value: []byte(maxwellInsert("fact", row(id)))}, nil)
 		}
 	}()
 	var latencies report.Sample

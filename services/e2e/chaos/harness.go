@@ -31,7 +31,7 @@ type Options struct {
 }
 
 // Rig is a pipeline with two replicas of each service, and a link between any two parties that talk.
-type Rig struct {
+type Harness struct {
 	*Servers
 	Pipeline *testbed.Pipeline
 	// Links may be added to, for a further sink.
@@ -39,50 +39,50 @@ type Rig struct {
 
 	t       testing.TB
 	session time.Duration
-	// diary has a line for each step of each fault, to set beside the logs.
-	diary strings.Builder
-	kept  map[string]string
+	// faultLog has a line for each step of each fault, to set beside the logs.
+	faultLog  strings.Builder
+	extraLogs map[string]string
 }
 
 // NewRig prepares a pipeline from a text as testbed takes it, and starts nothing.
-func (s *Servers) NewRig(t testing.TB, text string, o Options) *Rig {
+func (s *Servers) NewHarness(t testing.TB, text string, o Options) *Harness {
 	t.Helper()
-	r := &Rig{Servers: s, Pipeline: s.Replicated(replicas, text), Links: slices.Clone(s.kafkaLinks), t: t, session: cmp.Or(o.Session, defaultSession)}
+	h := &Harness{Servers: s, Pipeline: s.ReplicatedPipeline(replicas, text), Links: slices.Clone(s.kafkaLinks), t: t, session: cmp.Or(o.Session, defaultSession)}
 	for _, service := range testbed.Services {
-		for _, replica := range r.Pipeline.Replicas(service) {
-			replica.Overrides = r.wire(service, replica.Name)
+		for _, replica := range h.Pipeline.Replicas(service) {
+			replica.Overrides = h.linkSettings(service, replica.Name)
 		}
 	}
 	if o.Publisher != "" {
-		for _, replica := range r.Pipeline.Replicas(testbed.Publisher) {
+		for _, replica := range h.Pipeline.Replicas(testbed.Publisher) {
 			replica.Process = testbed.NewProcess(t, replica.Name, o.Publisher, replica.Args...)
 		}
 	}
-	r.Pipeline.Write(text)
+	h.Pipeline.Write(text)
 	t.Cleanup(func() {
 		if t.Failed() {
-			r.keepLogs()
+			h.saveLogs()
 		}
 	})
-	return r
+	return h
 }
 
-// wire returns the settings that send a replica's connections over links.
-func (r *Rig) wire(service, name string) string {
+// linkSettings returns the settings that send a replica's connections over links.
+func (h *Harness) linkSettings(service, name string) string {
 	link := func(to string) *Link {
-		r.Links = append(r.Links, NewLink(r.t, name, to))
-		return r.Links[len(r.Links)-1]
+		h.Links = append(h.Links, NewLink(h.t, name, to))
+		return h.Links[len(h.Links)-1]
 	}
 	peer := func(to string) string {
 		l := link(to)
 		var addresses []string
-		for _, replica := range r.Pipeline.Replicas(to) {
+		for _, replica := range h.Pipeline.Replicas(to) {
 			addresses = append(addresses, l.Via(replica.Addr))
 		}
 		return fmt.Sprintf("{address: %q}", strings.Join(addresses, ","))
 	}
-	text := fmt.Sprintf("kafka:\n  session_timeout: %s\n", r.session)
-	for _, l := range r.LinksOf(name, toKafka) {
+	text := fmt.Sprintf("kafka:\n  session_timeout: %s\n", h.session)
+	for _, l := range h.LinksOf(name, toKafka) {
 		text += "  brokers:\n"
 		for _, proxy := range l.proxies {
 			text += fmt.Sprintf("  - %q\n", proxy.Listen)
@@ -94,23 +94,23 @@ func (r *Rig) wire(service, name string) string {
 	case testbed.Router:
 		text += fmt.Sprintf("services: {publisher: %s}\n", peer(testbed.Publisher))
 	}
-	return text + fmt.Sprintf("redis: {url: %q}\n", r.Store.url(link(toRedis)))
+	return text + fmt.Sprintf("redis: {url: %q}\n", h.RedisServer.url(link(toRedis)))
 }
 
 // LinksOf returns the links from a replica, or from all of a service. An empty to matches any.
-func (r *Rig) LinksOf(from, to string) []*Link {
-	return slices.DeleteFunc(slices.Clone(r.Links), func(l *Link) bool {
+func (h *Harness) LinksOf(from, to string) []*Link {
+	return slices.DeleteFunc(slices.Clone(h.Links), func(l *Link) bool {
 		return !strings.HasPrefix(l.From, from) || to != "" && l.To != to
 	})
 }
 
-func (r *Rig) sender(l *Link) *testbed.Replica {
-	all := r.Pipeline.Replicas()
+func (h *Harness) sender(l *Link) *testbed.Replica {
+	all := h.Pipeline.Replicas()
 	return all[slices.IndexFunc(all, func(replica *testbed.Replica) bool { return replica.Name == l.From })]
 }
 
-// busy picks among links, and prefers one in use: both streams may go through the same replica.
-func busy(rng *rand.Rand, links []*Link) *Link {
+// pickBusyLink picks among links, and prefers one in use: both streams may go through the same replica.
+func pickBusyLink(rng *rand.Rand, links []*Link) *Link {
 	const heartbeats = 300 // Bytes.
 	before := map[*Link]int64{}
 	for _, l := range links {
@@ -126,62 +126,62 @@ func busy(rng *rand.Rand, links []*Link) *Link {
 	return links[first]
 }
 
-func (r *Rig) busyReplica(rng *rand.Rand, service string) *testbed.Replica {
-	return r.sender(busy(rng, r.LinksOf(service, "")))
+func (h *Harness) pickBusyReplica(rng *rand.Rand, service string) *testbed.Replica {
+	return h.sender(pickBusyLink(rng, h.LinksOf(service, "")))
 }
 
-// Note adds a line to the diary that a failed run leaves.
-func (r *Rig) Note(format string, args ...any) {
+// Logf adds a line to the diary that a failed run leaves.
+func (h *Harness) Logf(format string, args ...any) {
 	line := time.Now().Format("15:04:05.000 ") + fmt.Sprintf(format, args...)
-	if r.diary.WriteString(line + "\n"); testing.Verbose() {
-		r.t.Log(line)
+	if h.faultLog.WriteString(line + "\n"); testing.Verbose() {
+		h.t.Log(line)
 	}
 }
 
-// Keep adds a file to the logs of a failed run.
-func (r *Rig) Keep(name, text string) {
-	if r.kept == nil {
-		r.kept = map[string]string{}
+// AddLogFile adds a file to the logs of a failed run.
+func (h *Harness) AddLogFile(name, text string) {
+	if h.extraLogs == nil {
+		h.extraLogs = map[string]string{}
 	}
-	r.kept[name] = text
+	h.extraLogs[name] = text
 }
 
-func (r *Rig) keepLogs() {
+func (h *Harness) saveLogs() {
 	dir, err := os.MkdirTemp("", "shunt-chaos-") // It outlives the test.
-	must(r.t, err)
-	logs := map[string]string{"faults": r.diary.String()}
-	maps.Copy(logs, r.kept)
-	for _, replica := range r.Pipeline.Replicas() {
+	must(h.t, err)
+	logs := map[string]string{"faults": h.faultLog.String()}
+	maps.Copy(logs, h.extraLogs)
+	for _, replica := range h.Pipeline.Replicas() {
 		logs[replica.Name] = replica.Log()
 	}
-	for _, node := range r.nodes {
+	for _, node := range h.nodes {
 		logs[node.Name] = node.Log()
 	}
 	for name, text := range logs {
-		must(r.t, os.WriteFile(filepath.Join(dir, name+".log"), []byte(text), 0o600))
+		must(h.t, os.WriteFile(filepath.Join(dir, name+".log"), []byte(text), 0o600))
 	}
-	r.t.Logf("the faults and all logs are in %s", dir)
+	h.t.Logf("the faults and all logs are in %s", dir)
 }
 
 // Status asks an ingest what it is doing.
-func (r *Rig) Status(ingest *testbed.Replica) *ingestv1.GetStatusResponse {
-	r.t.Helper()
+func (h *Harness) Status(ingest *testbed.Replica) *ingestv1.GetStatusResponse {
+	h.t.Helper()
 	conn := ingest.Dial()
 	defer conn.Close()
-	ctx, cancel := context.WithTimeout(r.t.Context(), testbed.Patience)
+	ctx, cancel := context.WithTimeout(h.t.Context(), testbed.Patience)
 	defer cancel()
 	status, err := ingestv1.NewIngestClient(conn).GetStatus(ctx, &ingestv1.GetStatusRequest{})
-	must(r.t, err)
+	must(h.t, err)
 	return status
 }
 
 // AwaitBalance waits until each ingest has partitions and no trouble.
-func (r *Rig) AwaitBalance() {
-	r.t.Helper()
-	testbed.Eventually(r.t, "both ingests to read", func() error {
+func (h *Harness) AwaitBalance() {
+	h.t.Helper()
+	testbed.Eventually(h.t, "both ingests to read", func() error {
 		owned := map[string]bool{}
-		for _, ingest := range r.Pipeline.Replicas(testbed.Ingest) {
-			status := r.Status(ingest)
+		for _, ingest := range h.Pipeline.Replicas(testbed.Ingest) {
+			status := h.Status(ingest)
 			if len(status.Partitions) == 0 || status.Problem != "" {
 				return fmt.Errorf("%s says: %v", ingest.Name, status)
 			}
@@ -198,12 +198,12 @@ func (r *Rig) AwaitBalance() {
 }
 
 // Stop ends replicas with SIGTERM, one after the other.
-func (r *Rig) Stop(replicas ...*testbed.Replica) {
-	r.t.Helper()
+func (h *Harness) Stop(replicas ...*testbed.Replica) {
+	h.t.Helper()
 	for _, replica := range replicas {
 		replica.WaitForLog("listening") // Until then it might not handle the signal.
 		if code := replica.Stop(); code != 0 {
-			r.t.Fatalf("%s ended with code %d on SIGTERM", replica.Name, code)
+			h.t.Fatalf("%s ended with code %d on SIGTERM", replica.Name, code)
 		}
 	}
 }

@@ -19,13 +19,13 @@ import (
 var realTables = flag.Int("real-tables", 30, "how many new tables a real broker gets in one batch; 850 exceed its limit for one request")
 
 const topicPerTable = `
-sources: [{topic: "{bed}ODS", format: maxwell}]
-routes: [{name: facts, kafka: {topic: "{bed}OUT_{table}"}}]`
+sources: [{topic: "{prefix}ODS", format: maxwell}]
+routes: [{name: facts, kafka: {topic: "{prefix}OUT_{table}"}}]`
 
 // refuseTopics has the embedded broker answer POLICY_VIOLATION to a request for which refusal gives a message.
-func refuseTopics(bed *testbed.Bed, refusal func(*kmsg.CreateTopicsRequest) string) {
-	bed.Embedded.Kafka.ControlKey(kmsg.CreateTopics.Int16(), func(req kmsg.Request) (kmsg.Response, error, bool) {
-		bed.Embedded.Kafka.KeepControl()
+func refuseTopics(env *testbed.Bed, refusal func(*kmsg.CreateTopicsRequest) string) {
+	env.Embedded.Kafka.ControlKey(kmsg.CreateTopics.Int16(), func(req kmsg.Request) (kmsg.Response, error, bool) {
+		env.Embedded.Kafka.KeepControl()
 		create, resp := req.(*kmsg.CreateTopicsRequest), req.ResponseKind().(*kmsg.CreateTopicsResponse)
 		message := refusal(create)
 		for _, topic := range create.Topics {
@@ -35,41 +35,41 @@ func refuseTopics(bed *testbed.Bed, refusal func(*kmsg.CreateTopicsRequest) stri
 	})
 }
 
-// limitedBed has a broker that gives a topic 12 partitions by default, and creates at most 10,000 topics and partitions at once.
-func limitedBed(t *testing.T) (bed *testbed.Bed, tables int) {
+// newClusterWithCreateLimit has a broker that gives a topic 12 partitions by default, and creates at most 10,000 topics and partitions at once.
+func newClusterWithCreateLimit(t *testing.T) (env *testbed.Bed, tables int) {
 	const partitions, limit = 12, 10_000
 	if testbed.Real() {
 		kafka := testbed.StartKafka(t, testbed.KafkaOptions{Properties: []string{fmt.Sprint("num.partitions=", partitions)}})
-		return testbed.On(t, kafka.Brokers, testbed.StartRedis(t).URL()), *realTables
+		return testbed.Connect(t, kafka.Brokers, testbed.StartRedis(t).URL()), *realTables
 	}
 	servers := must(embedded.Start(kfake.DefaultNumPartitions(partitions)))
 	t.Cleanup(servers.Close)
-	bed = testbed.On(t, servers.Brokers(), servers.RedisURL())
-	bed.Embedded = servers
-	refuseTopics(bed, func(req *kmsg.CreateTopicsRequest) string {
+	env = testbed.Connect(t, servers.Brokers(), servers.RedisURL())
+	env.Embedded = servers
+	refuseTopics(env, func(req *kmsg.CreateTopicsRequest) string {
 		if len(req.Topics)*(1+partitions) > limit {
 			return "too many records for one operation"
 		}
 		return ""
 	})
-	return bed, 850
+	return env, 850
 }
 
 func TestManyNewTopicsInOneBatchAreCreated(t *testing.T) {
 	for name, settings := range map[string]string{"partitions given": "kafka: {partitions: 12}", "the broker's default": ""} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			bed, tables := limitedBed(t)
-			source := bed.CreateTopic("ODS", 1)
+			env, tables := newClusterWithCreateLimit(t)
+			source := env.CreateTopic("ODS", 1)
 			var messages []string
 			for id := range tables {
-				messages = append(messages, change(fmt.Sprint("t", id), row(id)))
+				messages = append(messages, maxwellInsert(fmt.Sprint("t", id), row(id)))
 			}
-			bed.ProduceValues(source, messages...)
-			p := bed.Pipeline(settings + topicPerTable)
-			p.StartAsOne()
+			env.ProduceValues(source, messages...)
+			p := env.Pipeline(settings + topicPerTable)
+			p.StartInOneProcess()
 			p.WaitCaughtUp(source)
-			reader, seen := bed.Client(kgo.ConsumeRegex(), kgo.ConsumeTopics(bed.Name+"OUT_.*")), map[string]int{}
+			reader, seen := env.Client(kgo.ConsumeRegex(), kgo.ConsumeTopics(env.Name+"OUT_.*")), map[string]int{}
 			testbed.Eventually(t, "a record in each topic", func() error {
 				for record := range reader.PollFetches(nil).RecordsAll() { //nolint:staticcheck // Nil means not to wait.
 					if seen[record.Topic]++; seen[record.Topic] > 1 {
@@ -81,7 +81,7 @@ func TestManyNewTopicsInOneBatchAreCreated(t *testing.T) {
 				}
 				return nil
 			})
-			if n := len(bed.EndOffsets(bed.Name + "OUT_t1")); n != 12 {
+			if n := len(env.EndOffsets(env.Name + "OUT_t1")); n != 12 {
 				t.Errorf("a topic has %d partitions", n)
 			}
 		})
@@ -94,26 +94,26 @@ func TestNoTransactionIsOpenWhileTopicsAreCreated(t *testing.T) {
 		t.Skip("needs a broker that holds a chosen request")
 	}
 	t.Parallel()
-	bed := testbed.New(t)
-	source := bed.CreateTopic("ODS", 1)
+	env := testbed.New(t)
+	source := env.CreateTopic("ODS", 1)
 	var messages []string
 	for id := range 10_000 { // Several batches.
-		messages = append(messages, change("old", row(id)))
+		messages = append(messages, maxwellInsert("old", row(id)))
 	}
-	bed.ProduceValues(source, append(messages, change("new", row(0)))...)
-	p := bed.Pipeline("kafka: {commit_interval: 2s}" + topicPerTable)
+	env.ProduceValues(source, append(messages, maxwellInsert("new", row(0)))...)
+	p := env.Pipeline("kafka: {commit_interval: 2s}" + topicPerTable)
 	var open atomic.Int32
-	cluster := bed.Embedded.Kafka
+	cluster := env.Embedded.Kafka
 	cluster.ControlKey(kmsg.CreateTopics.Int16(), func(kmsg.Request) (kmsg.Response, error, bool) {
 		cluster.SleepControl(func() {
-			listed, _ := bed.Admin.ListTransactions(t.Context(), nil, []string{"Ongoing"})
+			listed, _ := env.Admin.ListTransactions(t.Context(), nil, []string{"Ongoing"})
 			open.Add(int32(len(listed)))
 		})
 		return nil, nil, false
 	})
-	p.StartAsOne()
+	p.StartInOneProcess()
 	p.WaitCaughtUp(source)
-	if old, fresh := len(bed.Read(bed.Name+"OUT_old")), len(bed.Read(bed.Name+"OUT_new")); old != len(messages) || fresh != 1 || open.Load() > 0 {
+	if old, fresh := len(env.Read(env.Name+"OUT_old")), len(env.Read(env.Name+"OUT_new")); old != len(messages) || fresh != 1 || open.Load() > 0 {
 		t.Errorf("%d and %d records arrived, and %d transactions were open", old, fresh, open.Load())
 	}
 }
@@ -123,21 +123,21 @@ func TestACreateTopicPolicyHoldsTheFlowAndIsNamed(t *testing.T) {
 		t.Skip("needs a broker with a policy")
 	}
 	t.Parallel()
-	bed := testbed.New(t)
-	source := bed.CreateTopic("ODS", 1)
+	env := testbed.New(t)
+	source := env.CreateTopic("ODS", 1)
 	var allowed atomic.Bool
-	refuseTopics(bed, func(req *kmsg.CreateTopicsRequest) string {
+	refuseTopics(env, func(req *kmsg.CreateTopicsRequest) string {
 		if !allowed.Load() && strings.HasSuffix(req.Topics[0].Topic, "OUT") {
 			return "a topic needs three replicas"
 		}
 		return ""
 	})
-	bed.ProduceValues(source, change("fact", row(1)))
-	p := bed.Pipeline(split)
-	run := p.StartAsOne()
-	run.WaitForLog("creating Kafka topic " + bed.Name + "OUT: POLICY_VIOLATION")
+	env.ProduceValues(source, maxwellInsert("fact", row(1)))
+	p := env.Pipeline(splitPipeline)
+	run := p.StartInOneProcess()
+	run.WaitForLog("creating Kafka topic " + env.Name + "OUT: POLICY_VIOLATION")
 	run.WaitForLog("a topic needs three replicas")
 	allowed.Store(true)
 	p.WaitCaughtUp(source)
-	wantValues(t, bed, row(1))
+	wantValues(t, env, row(1))
 }

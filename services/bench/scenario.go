@@ -1,0 +1,121 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+
+	"github.com/shunt-cdc/shunt/services/bench/report"
+	"github.com/shunt-cdc/shunt/services/bench/workload"
+	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
+)
+
+// stage is one workload's topics, with each contestant running its job. They
+// take turns, and so can share the output topics and Redis.
+type scenario struct {
+	harness  *harness
+	t        *standaloneTB
+	env      *testbed.Bed
+	workload workload.Workload
+	data     *workload.Data
+	systems  []*system
+	// outputs are the topics of the split, and created all of the stage's.
+	outputs, createdTopics []string
+	// messageOf tells which message a fact came from. Live traffic fills it.
+	messageOf map[workload.Fact]int
+}
+
+// newScenario starts the contestants. For draining they all read one source, and otherwise each its own.
+func (h *harness) newScenario(t *standaloneTB, w workload.Workload, records int, policy commitPolicy, names []string) *scenario {
+	s := &scenario{harness: h, t: t, workload: w, data: w.Generate(records), env: testbed.Connect(t, []string{h.broker}, h.redis.URL())}
+	t.Cleanup(s.deleteData)
+	t.Cleanup(s.stopPeers)
+	for key, tables := range map[string][]string{"FACT:TABLES": s.data.FactTables, "DIM:TABLES": s.data.DimensionTables} {
+		if len(tables) > 0 {
+			t.check(s.env.Redis.SAdd(t.Context(), key, tables).Err())
+		}
+	}
+	s.createOutputs()
+	var from *source
+	for _, name := range names {
+		if from == nil || policy != forThroughput {
+			from = s.newSource(fmt.Sprint("ODS", len(s.systems)))
+		}
+		sys := &system{name: name, source: from, interval: policy.interval(name)}
+		s.systems = append(s.systems, sys)
+		switch name {
+		case report.Shunt:
+			s.startShunt(sys)
+		case report.Copy:
+			s.startCopy(sys)
+		default:
+			s.startPeer(sys)
+		}
+	}
+	s.awaitStartup()
+	return s
+}
+
+func (s *scenario) createOutputs() {
+	for _, topic := range s.data.Topics() {
+		s.outputs = append(s.outputs, s.env.Name+topic)
+	}
+	for topics := range slices.Chunk(s.outputs, 200) {
+		responses, err := s.env.Admin.CreateTopics(s.t.Context(), 1, 1, nil, topics...)
+		s.t.check(errors.Join(err, responses.Error()))
+	}
+	s.createdTopics = slices.Clone(s.outputs)
+	s.endOffsets(s.outputs)
+}
+
+// endOffsets returns the end offsets of topics, once all of them have a leader.
+func (s *scenario) endOffsets(topics []string) (endOffsets kadm.ListedOffsets) {
+	testbed.Eventually(s.t, "the output topics", func() (err error) {
+		endOffsets, err = s.env.Admin.ListEndOffsets(s.t.Context(), topics...)
+		return errors.Join(err, endOffsets.Error())
+	})
+	return endOffsets
+}
+
+// awaitStartup gets every contestant past its start-up, with a few records, and leaves it resting.
+func (s *scenario) awaitStartup() {
+	few := s.data.Messages[:min(len(s.data.Messages), 20*s.workload.Partitions)]
+	for _, sys := range s.systems {
+		if sys.source.records == 0 {
+			sys.source.write(few)
+		}
+	}
+	for _, sys := range s.systems {
+		s.awaitCommitted(sys)
+		sys.pauseIfPeer()
+	}
+}
+
+// awaitCommitted returns once a contestant has committed all of its source. It asks one
+// small question at a time, and no clock depends on how soon it learns.
+func (s *scenario) awaitCommitted(sys *system) {
+	last, moved := int64(0), time.Now()
+	for at := sys.committed(); at < sys.source.records; at = sys.committed() {
+		if at != last {
+			last, moved = at, time.Now()
+		}
+		for _, p := range sys.processes {
+			if !p.Running() || time.Since(moved) > s.harness.patience {
+				s.t.Fatalf("%s is stuck at %d of %d records; the log of %s ends:\n%s", sys.name, at, sys.source.records, p.Name, tail(p.Log()))
+			}
+		}
+		time.Sleep(50 * time.Millisecond)
+	}
+}
+
+func tail(log string) string { return strings.TrimSpace(log[max(0, len(log)-6000):]) }
+
+func (s *scenario) deleteData() {
+	s.t.check(s.env.Redis.FlushAll(s.t.Context()).Err())
+	_, err := s.env.Admin.DeleteTopics(s.t.Context(), s.createdTopics...)
+	s.t.check(err)
+}

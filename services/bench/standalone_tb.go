@@ -1,0 +1,68 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"os"
+	"slices"
+	"testing"
+)
+
+// standaloneTB lets the test bed serve a program: it is the part of testing.TB that the bed uses.
+type standaloneTB struct {
+	testing.TB
+	cleanups []func()
+	failed   bool
+}
+
+// fatalPanic is the panic that ends a scope.
+type fatalPanic struct{}
+
+// runWithCleanup runs f, then what it left to clean up, and says whether it succeeded.
+func runWithCleanup(f func(t *standaloneTB)) (ok bool) {
+	t := &standaloneTB{}
+	defer func() {
+		for _, cleanup := range slices.Backward(t.cleanups) {
+			t.catchFatal(cleanup)
+		}
+		ok = !t.failed
+	}()
+	t.catchFatal(func() { f(t) })
+	return
+}
+
+func (t *standaloneTB) catchFatal(f func()) {
+	defer func() {
+		if r := recover(); r != nil && r != (fatalPanic{}) {
+			panic(r)
+		}
+	}()
+	f()
+}
+
+func (*standaloneTB) Helper()                         {}
+func (*standaloneTB) Context() context.Context        { return context.Background() }
+func (*standaloneTB) Logf(format string, args ...any) { log.Printf(format, args...) }
+func (t *standaloneTB) Cleanup(f func())              { t.cleanups = append(t.cleanups, f) }
+func (t *standaloneTB) Failed() bool                  { return t.failed }
+func (t *standaloneTB) Fatal(args ...any)             { t.Fatalf("%s", fmt.Sprint(args...)) }
+
+func (t *standaloneTB) Fatalf(format string, args ...any) {
+	log.Printf("FAILED: "+format, args...)
+	t.failed = true
+	panic(fatalPanic{})
+}
+
+func (t *standaloneTB) TempDir() string {
+	dir, err := os.MkdirTemp("", "shunt-bench-")
+	t.check(err)
+	t.Cleanup(func() { _ = os.RemoveAll(dir) })
+	return dir
+}
+
+func (t *standaloneTB) check(err error) {
+	if err != nil {
+		t.Fatal(err)
+	}
+}
