@@ -13,15 +13,16 @@ import (
 // memoryPart measures both report.Backlog and report.LargeBacklog.
 const memoryPart = "memory"
 
-// partNames is in the order of running: memory while the JVMs are new, the parts
-// that swell them late, and last the restart, which leaves them cold.
+// partNames lists the parts in the order in which they run. Memory is first, while the JVMs are new.
+// The parts that make the JVMs grow come late. The restart is last, because it leaves the JVMs cold.
 func partNames() []string {
 	return slices.Concat([]string{memoryPart}, workloadNames(), []string{report.EqualLatency, report.UsualLatency, report.Idle, report.Restart})
 }
 
-// comparison is a comparison with the peers.
+// comparison is the command `bench peers`, which compares Shunt with the peers.
 type comparison struct {
 	*harness
+	// parts are the parts of the benchmark to run, and names are the systems to measure.
 	parts, names []string
 	// results is the file that each result is added to.
 	results string
@@ -42,7 +43,7 @@ func (c comparison) run() {
 			c.runPart(w.Name, func(t *standaloneTB) { c.measureDrain(t, w) })
 		}
 	}
-	// The copy commits nothing, so the rest has no meaning for it.
+	// The copy commits nothing, so the remaining parts do not apply to it.
 	c.names = slices.DeleteFunc(slices.Clone(c.names), func(name string) bool { return name == report.Copy })
 	if len(c.names) > 0 && c.includes(report.EqualLatency) {
 		c.runPart(report.EqualLatency, func(t *standaloneTB) {
@@ -73,7 +74,7 @@ func (c comparison) drainAndSave(s *scenario, part string, run, times int) {
 	})
 }
 
-// measureMemory drains a backlog and then ten times as much. That also warms up the JVMs and the broker.
+// measureMemory drains a backlog, and then a backlog ten times as large. That also warms up the JVMs and the broker.
 func (c comparison) measureMemory(t *standaloneTB) {
 	s := c.newDrainScenario(t, workload.Base)
 	c.drainAndSave(s, report.Backlog, 1, 1)
@@ -88,6 +89,8 @@ func (c comparison) measureDrain(t *standaloneTB, w workload.Workload) {
 	}
 }
 
+// newTrafficScenario returns a scenario for steady traffic. If the systems are cold, it
+// first warms them up with backlogs.
 func (c comparison) newTrafficScenario(t *standaloneTB, policy commitPolicy) *scenario {
 	if !c.isWarm(c.names, workload.Base) && !runWithCleanup(func(t *standaloneTB) { c.newDrainScenario(t, workload.Base).warmUp() }) {
 		t.Fatal("warming up")
@@ -95,6 +98,7 @@ func (c comparison) newTrafficScenario(t *standaloneTB, policy commitPolicy) *sc
 	return c.newScenario(t, workload.Base, liveRecords, policy, c.names)
 }
 
+// measureEach measures every system once for each run, and saves the results.
 func (c comparison) measureEach(s *scenario, part string, measure func(*scenario, *system) report.Figures) {
 	for run := 1; run <= c.runs; run++ {
 		for _, sys := range s.systems {

@@ -19,7 +19,8 @@ func cpuSeconds(t *standaloneTB, p *testbed.Process) float64 {
 	return time.Duration(now.Nano()).Seconds()
 }
 
-// startCPUMeter returns a function that gives the CPU seconds that each process has taken since.
+// startCPUMeter returns a function that gives the CPU seconds that each process has used
+// since the call of startCPUMeter.
 func startCPUMeter(t *standaloneTB, processes ...*testbed.Process) func() []float64 {
 	read := func(since []float64) []float64 {
 		now := make([]float64, len(processes))

@@ -14,24 +14,24 @@ import (
 	"github.com/shunt-cdc/shunt/services/bench/workload"
 )
 
-// drainResult is what one backlog cost one contestant.
+// drainResult is the time, CPU and memory that one system needed to drain one backlog.
 type drainResult struct {
 	records int
 	seconds float64
-	// cpu and peakMiB have an entry for each of its processes.
+	// cpu and peakMiB have an entry for each of the system's processes.
 	cpu, peakMiB       []float64
 	doubleCountedMiB   float64
 	kafkaCPU, redisCPU float64
 }
 
-// backlog is some messages, written so many times over.
+// backlog is a list of messages, and the number of times that the list is written to the source.
 type backlog struct {
 	messages []workload.Message
 	repeats  int
 }
 
-// drainWithEach writes a backlog while the contestants are frozen, then lets each drain
-// it in turn. Only a turn whose output is right gets to done.
+// drainWithEach writes a backlog while all systems are frozen. Then it lets one system after
+// another drain the backlog. It calls done only for a system whose output is correct.
 func (s *scenario) drainWithEach(b backlog, done func(*system, drainResult)) {
 	facts, rows := workload.ExpectedSplit(b.messages)
 	s.readAndDeleteRows()
@@ -50,13 +50,14 @@ func (s *scenario) drainWithEach(b backlog, done func(*system, drainResult)) {
 	}
 }
 
-// drain times a contestant from its thaw until the broker appended its last
-// output. The wait for its next commit is thus left out, but not what that costs.
+// drain resumes a frozen system, and measures the time until the broker appended the
+// system's last output. The wait for the last commit is not part of that time, but the
+// commit's CPU is counted. drain fails unless the output equals facts and rows.
 func (s *scenario) drain(sys *system, b backlog, topics []string, facts workload.TopicDigests, rows workload.Rows) drainResult {
 	from := s.endOffsets(topics)
-	runtime.GC() // Now, rather than on the contestant's time.
+	runtime.GC() // Collect now, so that no collection runs during the measurement.
 	if sys.name == report.Spark {
-		// Having slept through the start of a batch, it starts one as soon as it wakes.
+		// If Spark is frozen past the start of a micro-batch, it starts that micro-batch as soon as it resumes.
 		time.Sleep(sys.interval - time.Since(sys.pausedAt))
 	} else if frozen := time.Since(sys.pausedAt); sys.name == report.Shunt && frozen > 8*time.Second {
 		log.Printf("writing the backlog took %.0f s, so Shunt's time may include rejoining its group", frozen.Seconds())
@@ -90,8 +91,8 @@ func (s *scenario) drain(sys *system, b backlog, topics []string, facts workload
 	return d
 }
 
-// warmUp runs rounds that don't count: a third of a backlog, so that the code has
-// seen this traffic, and whole ones until the JVMs are warm.
+// warmUp runs drains whose results are ignored. The first has a third of a backlog, so that
+// each system has seen this workload. Whole backlogs follow until the JVMs are warm.
 func (s *scenario) warmUp() {
 	var names []string
 	for _, sys := range s.systems {
@@ -104,8 +105,8 @@ func (s *scenario) warmUp() {
 	}
 }
 
-// isWarm says whether each contestant has handled enough of a workload's job. For
-// a peer that is two backlogs. The others need no warming, but the broker does.
+// isWarm reports whether each named system has handled enough records of a workload's job. A peer needs
+// two backlogs. Shunt and the copy need no warm-up, but they get one backlog to warm up the broker.
 func (h *harness) isWarm(names []string, w workload.Workload) bool {
 	backlog := min(w.Records, cmp.Or(h.records, w.Records))
 	return !slices.ContainsFunc(names, func(name string) bool {
@@ -114,6 +115,7 @@ func (h *harness) isWarm(names []string, w workload.Workload) bool {
 	})
 }
 
+// resetWarmUp records that the named system starts cold again.
 func (h *harness) resetWarmUp(name string) {
 	maps.DeleteFunc(h.handled, func(key [2]string, _ int) bool { return key[0] == name })
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
-// compareWithCopy prints what a backlog costs Shunt, beside what it costs the copy.
+// compareWithCopy is the command `bench floor`. It prints the cost of a backlog for Shunt and for the bare copy.
 func (h *harness) compareWithCopy(t *standaloneTB, w workload.Workload) {
 	records := cmp.Or(h.records, w.Records*1_000_000/workload.Base.Records)
 	s := h.newScenario(t, w, records, forThroughput, []string{report.Shunt, report.Copy})
@@ -56,7 +56,7 @@ func printCopyComparison(shunt, floor []drainResult) {
 	both("Servers' CPU seconds", 2, func(d drainResult) float64 { return d.kafkaCPU + d.redisCPU })
 	one("Kafka", 2, func(d drainResult) float64 { return d.kafkaCPU })
 	one("Redis", 2, func(d drainResult) float64 { return d.redisCPU })
-	// A peak only rises, so the last run has that of all.
+	// A process's peak memory never falls, so the last run has the peak of all runs.
 	shunt, floor = shunt[len(shunt)-1:], floor[len(floor)-1:]
 	both("Peak memory, MiB", 0, func(d drainResult) float64 { return total(d.peakMiB) })
 	for i, service := range testbed.Services {

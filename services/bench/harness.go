@@ -8,18 +8,19 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
-// lab is what lasts for the whole benchmark: the servers, and the peers' JVMs.
+// harness holds what lasts for the whole benchmark: the Kafka and Redis servers, and the peers' JVMs.
 type harness struct {
 	options
 	t            *standaloneTB
 	broker       string
 	kafka, redis *testbed.Server
-	// dir holds what is built and written for the contestants.
+	// dir is a temporary folder for the copy's binary and the peers' settings and state.
 	dir  string
 	jvms map[string]*jvm
-	// handled counts the records that each contestant has handled since its JVM started, by job.
+	// handled counts the records that each system has handled since its JVM started. The key is
+	// the system's name and the job.
 	handled map[[2]string]int
-	// failedParts names the parts that did.
+	// failedParts names the parts of the benchmark that failed.
 	failedParts []string
 }
 
@@ -29,19 +30,19 @@ func newHarness(t *standaloneTB, o options) *harness {
 	testbed.Binary(t)
 	h.runTool("go", "build", "-o", h.dir, "./copy")
 	cluster := testbed.StartKafka(t, testbed.KafkaOptions{Fast: true, Properties: []string{
-		// The broker's clock then tells when each output came, and nobody has to watch for it.
+		// Each output then carries the time of its append, so no reader has to run during a drain.
 		"log.message.timestamp.type=LogAppendTime",
-		// So that deleting one stage's topics doesn't fall into the next one's runs.
+		// Delete a scenario's files at once. A delayed deletion would disturb the next scenario's runs.
 		"log.segment.delete.delay.ms=0",
 	}})
 	h.broker, h.kafka, h.redis = cluster.Brokers[0], cluster.Nodes[0], testbed.StartRedis(t)
 	return h
 }
 
-// sourceDir is this program's source folder.
+// sourceDir returns this program's source folder.
 func (h *harness) sourceDir() string { return filepath.Join(testbed.Root(h.t), "services", "bench") }
 
-// runTool runs a tool in home, and returns what it printed.
+// runTool runs a program in sourceDir, and returns the program's output.
 func (h *harness) runTool(name string, args ...string) string {
 	cmd := exec.Command(name, args...)
 	cmd.Dir = h.sourceDir()

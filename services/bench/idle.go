@@ -11,12 +11,12 @@ import (
 	"github.com/shunt-cdc/shunt/services/bench/report"
 )
 
-// transactionLog is where the broker notes each step of each transaction.
+// transactionLog is the topic in which the broker records each step of each transaction.
 var transactionLog = []string{"__transaction_state"}
 
-// measureIdle measures all contestants at once, with no traffic.
+// measureIdle measures the CPU and the transactions of all systems at once, with no traffic.
 func (s *scenario) measureIdle(save func(sys *system, run int, f report.Figures)) {
-	// Each has committed something by now, which shows that the count works.
+	// Check that counting works: each system except Spark has ended a transaction by now.
 	beginning, err := s.env.Admin.ListStartOffsets(s.t.Context(), transactionLog...)
 	s.t.check(err)
 	soFar := s.transactionsSince(beginning)
@@ -26,7 +26,7 @@ func (s *scenario) measureIdle(save func(sys *system, run int, f report.Figures)
 		}
 		sys.resume()
 	}
-	time.Sleep(2 * time.Second) // For the timers that they slept through.
+	time.Sleep(2 * time.Second) // Let the timers fire that expired while the systems were frozen.
 	for run := 1; run <= s.harness.runs; run++ {
 		from, meters, start := s.endOffsets(transactionLog), map[*system]func() []float64{}, time.Now()
 		for _, sys := range s.systems {
@@ -50,7 +50,7 @@ func (s *scenario) measureIdle(save func(sys *system, run int, f report.Figures)
 	}
 }
 
-// transactionsSince counts the transactions that each contestant has ended.
+// transactionsSince counts the transactions that each system has ended since these offsets of transactionLog.
 func (s *scenario) transactionsSince(from kadm.ListedOffsets) map[*system]int {
 	counts := map[*system]int{}
 	s.readSince(from, transactionLog, func(r *kgo.Record) {

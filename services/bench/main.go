@@ -1,5 +1,9 @@
-// Command bench measures Shunt on Apache Kafka and Redis, beside a bare copy of
-// the topic and beside its peers. docs/performance.md gives the method. It needs Linux.
+// Command bench measures Shunt on Apache Kafka and Redis, and compares it with a bare copy of the topic and with its
+// peers: Kafka Streams, Flink and Spark Streaming. docs/performance.md gives the method. The command needs Linux.
+//
+// A harness (harness.go) owns the servers. For each workload it sets up a scenario (scenario.go), in which
+// each system under test (system.go) runs the same job. Read those three files first. The measurements are in
+// drain.go, traffic.go and idle.go. The commands that use them are in floor.go, watched.go and comparison.go.
 package main
 
 import (
@@ -17,7 +21,7 @@ import (
 	"github.com/shunt-cdc/shunt/services/bench/workload"
 )
 
-// options are the command line's.
+// options holds the flags that all commands share.
 type options struct {
 	runs, records int
 	serviceEnv    []string
@@ -89,7 +93,7 @@ func peersCommand(o *options) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			// Shunt must have the first turn, as it can't be frozen for long.
+			// Shunt must be measured first, because it loses its partitions if it is frozen for long.
 			c.names = slices.DeleteFunc(slices.Clone(report.Systems), func(name string) bool { return !slices.Contains(c.names, name) })
 			if !renderOnly {
 				err = withHarness(*o, func(h *harness) {
@@ -120,6 +124,7 @@ func workloadNames() (names []string) {
 	return names
 }
 
+// checkChoices returns an error if one of a flag's values is not among the choices.
 func checkChoices(flag string, chosen, choices []string) error {
 	for _, name := range chosen {
 		if !slices.Contains(choices, name) {
@@ -129,7 +134,7 @@ func checkChoices(flag string, chosen, choices []string) error {
 	return nil
 }
 
-// withHarness runs f with the servers up, and fails if any of its parts did.
+// withHarness starts the servers and runs f. It returns an error if the set-up or any part of the benchmark failed.
 func withHarness(o options, f func(*harness)) error {
 	failed := []string{"the set-up"}
 	runWithCleanup(func(t *standaloneTB) {
@@ -143,7 +148,8 @@ func withHarness(o options, f func(*harness)) error {
 	return nil
 }
 
-// runPart runs f in a scope of its own, so that one failure doesn't lose the other parts.
+// runPart runs one part of the benchmark with a standaloneTB of its own, so that the other
+// parts still run if this part fails.
 func (h *harness) runPart(name string, f func(t *standaloneTB)) {
 	start := time.Now()
 	if !runWithCleanup(f) {

@@ -13,12 +13,14 @@ import (
 
 // reader returns a read_committed consumer of what is written from these offsets on.
 func (s *scenario) reader(from kadm.ListedOffsets) *kgo.Client {
-	// A transaction's marker is often a partition's last record, and tells that the end is reached.
+	// Control records are kept, because a partition's last record is often a transaction's
+	// marker. Without the marker, the reader could not tell that it has reached the end.
 	return s.env.Client(kgo.ConsumePartitions(from.KOffsets()), kgo.KeepControlRecords(),
 		kgo.FetchMaxBytes(16<<20), kgo.FetchMaxPartitionBytes(4<<20))
 }
 
-// readSince shows each committed record that topics have gained since their ends were from.
+// readSince calls each with every committed record of the topics, starting at the offsets in
+// from and stopping at the current ends.
 func (s *scenario) readSince(from kadm.ListedOffsets, topics []string, each func(*kgo.Record)) {
 	type partition struct {
 		topic  string
@@ -56,7 +58,8 @@ func (s *scenario) fact(r *kgo.Record) workload.Fact {
 	return workload.Fact{Topic: strings.TrimPrefix(r.Topic, s.env.Name), Sum: workload.Checksum(r.Key, r.Value)}
 }
 
-// readAndDeleteRows returns the dimension rows in Redis and deletes them, so that the next turn must write its own.
+// readAndDeleteRows returns the dimension rows in Redis. It deletes them, so that the next
+// system must write its own rows.
 func (s *scenario) readAndDeleteRows() workload.Rows {
 	ctx, rows := s.t.Context(), workload.Rows{}
 	all, err := s.env.Redis.Keys(ctx, "DIM:*:*").Result()
@@ -73,6 +76,8 @@ func (s *scenario) readAndDeleteRows() workload.Rows {
 	return rows
 }
 
+// checkOutput fails the scenario, and shows the system's log, if the comparison of the
+// system's output gave an error.
 func (s *scenario) checkOutput(sys *system, err error) {
 	if err != nil {
 		s.t.Fatalf("the output of %s is wrong: %v\nThe log of %s ends:\n%s", sys.name, err, sys.processes[0].Name, tail(sys.processes[0].Log()))

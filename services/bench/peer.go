@@ -16,19 +16,19 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
-// jvmOptions are the collector with the most throughput, and a heap that starts
-// small and grows only for what survives, so that resident memory is memory in use.
+// jvmOptions choose the garbage collector with the most throughput. The heap starts small
+// and grows only for objects that survive, so that resident memory shows the memory in use.
 var jvmOptions = []string{"-XX:+UseParallelGC", "-Xmn96m", "-Xms160m", "-Xmx1g", "-XX:+ExitOnOutOfMemoryError"}
 
-// jvm is a peer's process. It runs one stage's job after another: see Host.java.
+// jvm is a peer's process. The same process runs the job of one scenario after another: see Host.java.
 type jvm struct {
 	*testbed.Process
-	// settings is the file that describes its job.
+	// settings is the path of the file that describes the current job.
 	settings  string
 	classPath string
 }
 
-// buildPeer compiles a peer, unless nothing has changed since, and prepares its process.
+// buildPeer compiles a peer if its sources changed since the last build, and prepares the peer's process.
 func (h *harness) buildPeer(name string) {
 	peers := filepath.Join(h.sourceDir(), "peers")
 	target := filepath.Join(peers, "target", name)
@@ -74,7 +74,7 @@ func (s *scenario) startPeer(sys *system) {
 	}
 }
 
-// stopPeers ends the peers' jobs. After a failure nobody knows their state, so the JVMs go too.
+// stopPeers ends the peers' jobs. After a failure the state of the JVMs is unknown, so it kills them.
 func (s *scenario) stopPeers() {
 	var stopping []*jvm
 	for _, sys := range s.systems {
@@ -97,7 +97,7 @@ func (s *scenario) stopPeers() {
 	}
 }
 
-// awaitJobStop waits for the end of a job. Kafka Streams sometimes never closes.
+// awaitJobStop reports whether the group's job stops within 20 s. Kafka Streams sometimes never closes.
 func (j *jvm) awaitJobStop(group string) bool {
 	for deadline := time.Now().Add(20 * time.Second); time.Now().Before(deadline); time.Sleep(50 * time.Millisecond) {
 		if strings.Contains(j.Log(), "job stopped: "+group) {
@@ -107,10 +107,11 @@ func (j *jvm) awaitJobStop(group string) bool {
 	return false
 }
 
-// committedInKafka follows a contestant that commits to Kafka.
+// committedInKafka returns the committed function for a system that commits its offsets to Kafka.
 func (s *scenario) committedInKafka(sys *system) func() int64 {
 	return func() (sum int64) {
-		// An error means that there is no group yet, or shows as a contestant that is stuck.
+		// The error can be ignored. Either the group does not exist yet, or awaitCommitted will
+		// report the system as stuck.
 		offsets, _ := s.env.Admin.FetchOffsets(s.t.Context(), s.group(sys.name))
 		offsets.Each(func(o kadm.OffsetResponse) { sum += max(o.At, 0) })
 		return sum

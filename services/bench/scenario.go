@@ -14,8 +14,8 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
-// stage is one workload's topics, with each contestant running its job. They
-// take turns, and so can share the output topics and Redis.
+// scenario is one workload's topics, and the systems that run the workload's job on them. Only
+// one system gets records at a time, so the systems can share the output topics and Redis.
 type scenario struct {
 	harness  *harness
 	t        *standaloneTB
@@ -23,13 +23,14 @@ type scenario struct {
 	workload workload.Workload
 	data     *workload.Data
 	systems  []*system
-	// outputs are the topics of the split, and created all of the stage's.
+	// outputs are the topics that the job writes. createdTopics are all topics of the scenario.
 	outputs, createdTopics []string
-	// messageOf tells which message a fact came from. Live traffic fills it.
+	// messageOf maps a fact to the index of the message that it came from. startTraffic fills the map.
 	messageOf map[workload.Fact]int
 }
 
-// newScenario starts the contestants. For draining they all read one source, and otherwise each its own.
+// newScenario creates the topics and starts the named systems. With the policy forThroughput, which
+// is for draining backlogs, all systems read one source topic. Otherwise each system has its own.
 func (h *harness) newScenario(t *standaloneTB, w workload.Workload, records int, policy commitPolicy, names []string) *scenario {
 	s := &scenario{harness: h, t: t, workload: w, data: w.Generate(records), env: testbed.Connect(t, []string{h.broker}, h.redis.URL())}
 	t.Cleanup(s.deleteData)
@@ -81,7 +82,8 @@ func (s *scenario) endOffsets(topics []string) (endOffsets kadm.ListedOffsets) {
 	return endOffsets
 }
 
-// awaitStartup gets every contestant past its start-up, with a few records, and leaves it resting.
+// awaitStartup has every system process a few records, so that no measurement includes a
+// start-up. It leaves the peers frozen.
 func (s *scenario) awaitStartup() {
 	few := s.data.Messages[:min(len(s.data.Messages), 20*s.workload.Partitions)]
 	for _, sys := range s.systems {
@@ -95,8 +97,8 @@ func (s *scenario) awaitStartup() {
 	}
 }
 
-// awaitCommitted returns once a contestant has committed all of its source. It asks one
-// small question at a time, and no clock depends on how soon it learns.
+// awaitCommitted returns once a system has committed all records of its source. It polls with
+// one small request at a time. No measured time depends on how soon a poll sees the commit.
 func (s *scenario) awaitCommitted(sys *system) {
 	last, moved := int64(0), time.Now()
 	for at := sys.committed(); at < sys.source.records; at = sys.committed() {

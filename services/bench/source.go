@@ -12,17 +12,18 @@ import (
 	"github.com/shunt-cdc/shunt/services/bench/workload"
 )
 
-// recordBatchBytes compresses to about the 16 KiB of the Java producer's default batch.size.
+// recordBatchBytes is the size of a record batch that compresses to about 16 KiB, the Java
+// producer's default batch.size.
 const recordBatchBytes = 40 << 10
 
-// source is a topic that is written as Maxwell writes it: by key, without
-// transactions, in small batches, with snappy in the Java client's framing.
+// source is a topic that is written as Maxwell would write it: partitioned by key, without
+// transactions, in small record batches, and with snappy in the Java client's framing.
 type source struct {
 	t          *standaloneTB
 	topic      string
 	partitions uint32
 	client     *kgo.Client
-	// records is how many have been sent.
+	// records counts the records sent.
 	records int64
 
 	failure struct {

@@ -9,17 +9,18 @@ import (
 	"testing"
 )
 
-// standaloneTB lets the test bed serve a program: it is the part of testing.TB that the bed uses.
+// standaloneTB lets this program use package testbed outside `go test`. It implements only
+// the methods of testing.TB that testbed calls.
 type standaloneTB struct {
 	testing.TB
 	cleanups []func()
 	failed   bool
 }
 
-// fatalPanic is the panic that ends a scope.
+// fatalPanic is the value with which Fatalf panics, to end the function that runWithCleanup runs.
 type fatalPanic struct{}
 
-// runWithCleanup runs f, then what it left to clean up, and says whether it succeeded.
+// runWithCleanup runs f, and then the cleanups that f registered. It reports whether all of them succeeded.
 func runWithCleanup(f func(t *standaloneTB)) (ok bool) {
 	t := &standaloneTB{}
 	defer func() {

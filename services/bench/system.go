@@ -13,33 +13,36 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
-// contestant is a program that runs a stage's job.
+// system is a system under test: Shunt, the bare copy, or a peer (Kafka Streams, Flink or
+// Spark). Flags and results call a system a "contestant".
 type system struct {
 	name      string
 	processes []*testbed.Process
 	source    *source
-	// interval is the time between its commits or batches.
+	// interval is the time between the system's commits, or between Spark's micro-batches.
 	interval time.Duration
-	// committed returns how many source records it is done with.
+	// committed returns how many source records the system has committed.
 	committed func() int64
 	pausedAt  time.Time
-	// pipeline is set for Shunt.
+	// pipeline is set only for Shunt.
 	pipeline *testbed.Pipeline
-	// startAlongside, if set, starts what runs along with each of its turns.
+	// startAlongside, if set, starts work that runs during each of the system's timed drains.
 	startAlongside func() (stop func())
 }
 
-// commitPolicy says how often the contestants commit.
+// commitPolicy says how often the systems commit.
 type commitPolicy int
 
 const (
-	// forThroughput is Shunt's default, and what serves each peer best with a backlog.
+	// forThroughput is Shunt's default interval, and for each peer the interval that drains a backlog fastest.
 	forThroughput commitPolicy = iota
+	// usualCommits is the interval with which each system is usually run.
 	usualCommits
+	// equalCommits is 100 ms for all systems.
 	equalCommits
 )
 
-// interval returns a contestant's commit interval. Zero is Shunt's default.
+// interval returns the commit interval of the named system. Zero stands for Shunt's default.
 func (policy commitPolicy) interval(name string) time.Duration {
 	switch {
 	case policy == equalCommits, policy == usualCommits && name == report.Streams:
@@ -68,8 +71,9 @@ func (sys *system) resume() {
 	}
 }
 
-// pauseIfPeer keeps a peer's timers from taking CPU during another's turn. Shunt stays
-// awake, since it would lose its partitions, and so pay for a rebalance in its next turn.
+// pauseIfPeer freezes any system but Shunt, so that its timers take no CPU while another
+// system is measured. Shunt keeps running. If frozen for long, it would lose its partitions,
+// and its next measurement would include a rebalance.
 func (sys *system) pauseIfPeer() {
 	if sys.name != report.Shunt {
 		sys.pause()
@@ -85,7 +89,8 @@ func (sys *system) peakMiB() []float64 {
 	return peaks
 }
 
-// doubleCountedMiB is how much of those peaks is pages that its processes share, and so counts more than once.
+// doubleCountedMiB returns the memory that the sum of peakMiB counts more than once, because
+// the system's processes share those pages.
 func (sys *system) doubleCountedMiB() (size float64) {
 	if len(sys.processes) > 1 {
 		for _, p := range sys.processes {
@@ -102,7 +107,7 @@ var (
 	logPipeline string
 )
 
-// group names a contestant's consumer group, and is part of its transactional ids.
+// group returns the named system's consumer group, which is also part of the system's transactional ids.
 func (s *scenario) group(name string) string { return s.env.Name + name }
 
 func (s *scenario) startShunt(sys *system) {
@@ -123,7 +128,7 @@ func (s *scenario) startShunt(sys *system) {
 	}
 	p.Write(text)
 	p.Start()
-	// A profile is written at a clean exit.
+	// Stop the services with SIGTERM, because they write their profiles only at a clean exit.
 	s.t.Cleanup(func() {
 		sys.resume()
 		for _, process := range sys.processes {
@@ -133,7 +138,7 @@ func (s *scenario) startShunt(sys *system) {
 	sys.committed = s.committedInRedis(sys)
 }
 
-// committedInRedis follows a contestant that keeps its offsets in Redis.
+// committedInRedis returns the committed function for a system that keeps its offsets in a Redis hash.
 func (s *scenario) committedInRedis(sys *system) func() int64 {
 	return func() (sum int64) {
 		offsets, err := s.env.Redis.HVals(s.t.Context(), "offsets:"+sys.source.topic+":"+s.group(sys.name)).Result()
@@ -147,7 +152,7 @@ func (s *scenario) committedInRedis(sys *system) func() int64 {
 	}
 }
 
-// copyTopic is the copy's output, less the stage's prefix.
+// copyTopic is the bare copy's output topic, without the scenario's prefix.
 const copyTopic = "COPY"
 
 func (s *scenario) startCopy(sys *system) {

@@ -17,13 +17,14 @@ import (
 const (
 	// Live traffic is 10,000 records a second.
 	tick, perTick = 5 * time.Millisecond, 50
-	// liveRecords lasts longer than a restart takes.
+	// liveRecords is enough records for the traffic to last longer than a restart.
 	liveRecords = 400_000
-	// Latencies count only between these, while the traffic is steady.
+	// Latency is not measured in the first leadIn and the last leadOut of a run, when the traffic is not steady.
 	leadIn, leadOut = 700 * time.Millisecond, 200 * time.Millisecond
 )
 
-// trafficRun is one contestant's turn under a steady flow, with a read_committed reader on the outputs.
+// trafficRun is one measurement of one system under steady traffic, with a read_committed
+// reader on the output topics.
 type trafficRun struct {
 	*scenario
 	sys   *system
@@ -38,7 +39,7 @@ type trafficRun struct {
 	close    func()
 }
 
-// arrival is when a message's fact was read.
+// arrival is the time at which the reader got the fact of a message, which is an index into the workload's messages.
 type arrival struct {
 	message int
 	at      time.Time
@@ -87,10 +88,11 @@ func (run *trafficRun) arrivalsSoFar() []arrival {
 	return run.arrivals
 }
 
-// dueTime is when a message is to be written. Latency counts from then, so a stalled writer hides no delay.
+// dueTime returns when a message should be written, as the time since the run's start.
+// Latency counts from that time, so a stalled writer cannot hide a delay.
 func dueTime(message int) time.Duration { return time.Duration(message/perTick) * tick }
 
-// sendUntil writes each message when it is due, until done or out of messages.
+// sendUntil writes each message when it is due, until done returns true or no messages are left.
 func (run *trafficRun) sendUntil(done func() bool) {
 	for all := run.data.Messages; !done() && run.sent < len(all); {
 		time.Sleep(dueTime(run.sent) - time.Since(run.start))
@@ -104,7 +106,8 @@ func (run *trafficRun) sendFor(d time.Duration) {
 	run.sendUntil(func() bool { return dueTime(run.sent) >= d })
 }
 
-// finish checks the output, and returns all arrivals.
+// finish waits for the system to commit, checks the output, and returns all arrivals.
+// mayRepeat allows duplicate facts.
 func (run *trafficRun) finish(mayRepeat bool) []arrival {
 	defer run.close()
 	run.awaitCommitted(run.sys)
@@ -128,7 +131,8 @@ func (run *trafficRun) finish(mayRepeat bool) []arrival {
 	return run.arrivalsSoFar()
 }
 
-// measureLatency measures from source write to reader, over a whole number of commit intervals.
+// measureLatency measures the time from a write to the source until the reader has the fact.
+// The measurement covers a whole number of commit intervals.
 func (s *scenario) measureLatency(sys *system) report.Figures {
 	window := max(3*time.Second, sys.interval)
 	run := s.startTraffic(sys)
@@ -142,8 +146,8 @@ func (s *scenario) measureLatency(sys *system) report.Figures {
 	return report.Figures{report.P50: delays.Percentile(50), report.P99: delays.Percentile(99)}
 }
 
-// measureRestart kills all of a contestant's processes under traffic, starts them at once, and
-// measures until the first output of a record that was written after that.
+// measureRestart kills all of a system's processes under traffic, and starts them again at once.
+// It measures the time until the first output of a record that was written after the kill.
 func (s *scenario) measureRestart(sys *system) report.Figures {
 	run := s.startTraffic(sys)
 	run.sendFor(leadIn)

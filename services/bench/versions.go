@@ -47,6 +47,7 @@ func (h *harness) describeSetup() map[string]string {
 
 func jarVersion(name, paths string) string { return firstSubmatch("/"+name+`-(\d[^/:]*)\.jar`, paths) }
 
+// firstSubmatch returns the text of the pattern's first group, or "unknown" if the pattern does not match.
 func firstSubmatch(pattern, text string) string {
 	if match := regexp.MustCompile(pattern).FindStringSubmatch(text); match != nil {
 		return match[1]

@@ -20,10 +20,12 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
-// watchInterval is the page's. Scrapers are slower, but at their pace most runs would see no scrape.
+// watchInterval is how often the flow page polls. Real scrapers poll less often, but at
+// their rate most runs would see no scrape.
 const watchInterval = time.Second
 
-// compareWatched prints what a backlog costs Shunt with and without a scraper and an open flow page.
+// compareWatched is the command `bench floor --watched`. It prints the cost of a backlog for
+// Shunt, with and without a metrics scraper and an open flow page.
 func (h *harness) compareWatched(t *standaloneTB, w workload.Workload) {
 	records := cmp.Or(h.records, w.Records*1_000_000/workload.Base.Records)
 	s := h.newScenario(t, w, records, forThroughput, []string{report.Shunt})
@@ -36,7 +38,7 @@ func (h *harness) compareWatched(t *standaloneTB, w workload.Workload) {
 
 	var with, without []drainResult
 	for run := range h.runs {
-		// Each goes first in turn, so that a drift in the machine's speed favours neither.
+		// The order within a pair alternates, so that a drift in the machine's speed favours neither side.
 		for _, watch := range []bool{run%2 == 1, run%2 == 0} {
 			runs, name := &without, "alone"
 			shunt.startAlongside = nil
@@ -57,7 +59,8 @@ func (h *harness) compareWatched(t *standaloneTB, w workload.Workload) {
 	printWatched(with, without)
 }
 
-// printWatched gives the ratio within each pair, as runs that are close in time share the machine's speed.
+// printWatched prints the ratios within each pair of runs, because the machine's speed is
+// about the same for runs that are close in time.
 func printWatched(with, without []drainResult) {
 	out := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', tabwriter.AlignRight)
 	defer out.Flush()
@@ -76,11 +79,11 @@ func printWatched(with, without []drainResult) {
 	line("Servers' CPU seconds", 2, func(d drainResult) float64 { return d.kafkaCPU + d.redisCPU })
 }
 
-// poller makes the requests of Prometheus and of an open flow page.
+// poller makes the requests that Prometheus and an open flow page would make.
 type poller struct {
 	t    *standaloneTB
 	page *testbed.Process
-	// expected holds, by URL, a text that shows an answer to be the real thing.
+	// expected maps each URL to a text that a correct response contains.
 	expected map[string]string
 	requests int
 }
@@ -99,7 +102,7 @@ func newPoller(t *standaloneTB, p *testbed.Pipeline) *poller {
 	return poll
 }
 
-// start asks at once, and then after each watchInterval until it is stopped.
+// start requests each URL at once, and again after each watchInterval, until stop is called.
 func (poll *poller) start() (stop func()) {
 	done, counts := make(chan struct{}), make(chan int, len(poll.expected))
 	var requesters errgroup.Group

@@ -20,7 +20,7 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
-// example is a command of docs/api.md, and the part of its answer that is shown there.
+// example is a command from docs/api.md, and the part of its response that the page shows.
 type example struct{ command, shown string }
 
 func apiExamples(page string) (examples []example) {
@@ -84,7 +84,8 @@ func TestTheExamplesRunInGrpcurl(t *testing.T) {
 	}
 }
 
-// check runs the command. It ends a stream that has no end once it has seen what is shown.
+// check runs the command, and compares its output with the page. It cancels an endless
+// stream once the expected output has arrived.
 func (e example) check(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, testbed.Patience)
 	defer cancel()
@@ -113,7 +114,7 @@ func (e example) check(ctx context.Context) error {
 	return nil
 }
 
-// expectJSON reads as many values as are shown, which must be at least one.
+// expectJSON reads as many JSON values from r as shown has, and compares them. shown must have at least one value.
 func expectJSON(r io.Reader, shown string) error {
 	responses, wanted := json.NewDecoder(r), json.NewDecoder(strings.NewReader(shown))
 	for more := true; more; more = wanted.More() {
@@ -125,7 +126,8 @@ func expectJSON(r io.Reader, shown string) error {
 	return nil
 }
 
-// containsJSON says whether got has all that want has: each member, and the first elements.
+// containsJSON reports whether got contains want. An object may have more members than want,
+// and an array may have more elements at its end.
 func containsJSON(got, want any) bool {
 	switch want := want.(type) {
 	case map[string]any:

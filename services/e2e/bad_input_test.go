@@ -99,7 +99,7 @@ routes: [{name: all, kafka: {topic: "{prefix}DWD_{table}"}}]`)
 func TestWrongPipelineFileNamesItsLineAndExitsWith2(t *testing.T) {
 	t.Parallel()
 	env := testbed.New(t)
-	// The servers are the test's own, should a file be accepted after all.
+	// Each file names the test's own servers, in case shunt accepts the file by mistake.
 	head := fmt.Sprintf("pipeline: %s\nkafka: {brokers: [%q]}\nredis: {url: %q}\n", env.Name, env.Brokers[0], env.RedisURL)
 	const sources = "sources: [{topic: in, format: maxwell}]\n"
 	for _, c := range []struct{ body, line, expected string }{

@@ -36,21 +36,23 @@ func TestPythonClientFollowsATapAndKeepsItsOffsets(t *testing.T) {
 	followsATapAndKeepsItsOffsets(t, client)
 }
 
-// installPython returns an interpreter that has the client's requirements. They stay in the user's cache.
+// installPython returns a Python interpreter that has the client's requirements. The virtual
+// environment stays in the user's cache.
 func installPython(t *testing.T) string {
 	const requirements = "services/clients/python/requirements.txt"
 	cache, err := os.UserCacheDir()
 	must(t, err)
 	venv := filepath.Join(cache, "shunt", fmt.Sprintf("python-%.6x", sha256.Sum256([]byte(projectFile(t, requirements)))))
 	if _, err := os.Stat(filepath.Join(venv, "bin/python")); err != nil {
-		// It is moved into place whole, so that neither a failure nor another run leaves half of one.
+		// The virtual environment is built in another folder and then renamed. So neither a failure
+		// nor a concurrent run leaves an incomplete environment.
 		must(t, os.MkdirAll(filepath.Dir(venv), 0o755))
 		fresh, err := os.MkdirTemp(filepath.Dir(venv), "python-new-") //nolint:usetesting // A rename must stay on one file system.
 		must(t, err)
 		defer os.RemoveAll(fresh)
 		runProgram(t, "python3", "-m", "venv", fresh)
 		runProgram(t, filepath.Join(fresh, "bin/python"), "-m", "pip", "install", "--quiet", "-r", filepath.Join(testbed.Root(t), requirements))
-		_ = os.Rename(fresh, venv) // It fails if another run came first.
+		_ = os.Rename(fresh, venv) // The rename fails if another run finished first.
 	}
 	return filepath.Join(venv, "bin/python")
 }
@@ -81,7 +83,8 @@ routes: [{name: all, kafka: {topic: "{prefix}DWD"}}]`)
 	env.ProduceValues(source, `{"n":0}`, `{"n":1}`)
 	committed("2")
 
-	// The pipeline repeats its records, and the client knows where it was.
+	// A seek makes the pipeline repeat its records. The restarted client skips them, because it
+	// has stored its offset.
 	p.WaitCaughtUp(source)
 	client.Kill()
 	start()
@@ -89,7 +92,7 @@ routes: [{name: all, kafka: {topic: "{prefix}DWD"}}]`)
 	env.ProduceValues(source, `{"n":2}`)
 	committed("3")
 
-	// It learns of a seek of its own group from the next commit.
+	// The client learns of a seek of its own group from its next commit.
 	expectOutput(t, p.RunShunt("offsets", "seek", "--group", "mine", "--to", "0", "--yes"), 0, "")
 	env.ProduceValues(source, `{"n":3}`, `{"n":4}`)
 	committed("5")

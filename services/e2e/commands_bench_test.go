@@ -15,7 +15,8 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
-// BenchmarkKeeperCommit sets a commit beside the two round trips that it can't do without.
+// BenchmarkKeeperCommit compares a commit with the two round trips that every commit needs:
+// one over gRPC and one to Redis.
 func BenchmarkKeeperCommit(b *testing.B) {
 	env := testbed.Connect(b, []string{testbed.FreeAddr(b)}, testbed.StartRedis(b).URL())
 	service := env.Pipeline("pipeline: alone").Service(testbed.Keeper)
@@ -82,7 +83,8 @@ routes: [{name: r, tables_from: TABLES, redis: {key: "DIM:{TABLE}:{pk}"}}]`)
 			words := strings.Fields(command)
 			b.Run(fmt.Sprint(strings.Join(words[:min(2, len(words))], "-"), "/", n), func(b *testing.B) {
 				for b.Loop() {
-					// check finds the running pipeline, and the letters fail again.
+					// Two commands exit with 1 as expected: check finds the running pipeline, and the replayed
+					// letters fail again.
 					if got := p.RunShunt(words...); got.Code != 0 && (got.Code != 1 || words[0] != "check" && command != "dead replay --all") {
 						b.Fatal(got)
 					}

@@ -11,20 +11,22 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
+// dailyActiveUsersAreExactThroughKills is a part of TestOpenSearch.
 func dailyActiveUsersAreExactThroughKills(t *testing.T, search *testbed.Search) {
 	env := testbed.New(t)
 	traffic := dau.New(t, env, search, 1)
 	database, log := env.Pipeline(dau.Example(t, "database-split", "")), env.Pipeline(dau.Example(t, "log-split", ""))
 	visits := env.Pipeline(dau.Example(t, "daily-active-users", search.URL))
 	dimensions, splitter := database.StartInOneProcess(), log.StartInOneProcess()
-	database.WaitCaughtUp(traffic.Database) // The log is another topic, so nothing else puts it after the dimensions.
+	// The log is another topic, so only this wait makes the lookups run after the dimensions are written.
+	database.WaitCaughtUp(traffic.Database)
 	dimensions.Stop()
 	visits.Start()
 	catchUp := func() {
 		log.WaitCaughtUp(traffic.Log)
 		visits.WaitCaughtUp(traffic.Pages)
 	}
-	// Each victim dies with records on their way.
+	// Each process is killed while records are in flight.
 	killAndRestart := func(victim *testbed.Process) {
 		traffic.Send(100)
 		catchUp()
@@ -44,7 +46,7 @@ func dailyActiveUsersAreExactThroughKills(t *testing.T, search *testbed.Search) 
 	}
 	catchUp()
 
-	// The router dies for certain between claiming keys and their publishing.
+	// Kill the router after it has claimed first_seen keys and before their outputs are published.
 	publisher := visits.Service(testbed.Publisher)
 	claims := func() int64 {
 		return env.Redis.HLen(t.Context(), "shunt:seen:first-visits:"+visits.Name+":2026-03-02").Val()
@@ -80,7 +82,7 @@ sources: [{topic: "{prefix}ODS", format: json}]
 routes: [{name: r, first_seen: {key: "{row.k}", time: row.ts, zone: UTC}, kafka: {topic: "{prefix}DWD"}}]`)
 	p.StartInOneProcess()
 	var want []string
-	// Each round repeats all earlier keys, which an empty Redis would take for new.
+	// Each iteration repeats all earlier keys, which would look new to an empty Redis.
 	for round := range 4 {
 		var records []*kgo.Record
 		for k := range 50 * (round + 1) {

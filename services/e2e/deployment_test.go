@@ -9,7 +9,8 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
-// staging is a second deployment with n's name and source, another Redis database and another output topic.
+// staging returns a second deployment with n's pipeline name and source, but with another
+// Redis database and another output topic.
 func (n *numberedRun) staging(settings string) *numberedRun {
 	env := testbed.Connect(n.t, n.env.Brokers, strings.TrimSuffix(n.env.RedisURL, "0")+"1")
 	text := fmt.Sprintf("pipeline: %s\n%s%s", n.Name, settings, strings.Replace(numberedPipeline, "{prefix}ODS", n.source, 1))
@@ -65,7 +66,7 @@ func TestASecondDeploymentRunsUnderAnotherGroup(t *testing.T) {
 	production.addRows(0, 3, 0)
 	production.expectCounts(3, 3)
 	staging := production.staging("kafka: {group: \"{prefix}staging\"}")
-	staging.Name = staging.env.Name + "staging" // For the name of the offsets hash.
+	staging.Name = staging.env.Name + "staging" // The name of the offsets hash contains the group.
 	staging.StartInOneProcess()
 	production.addRows(0, 2, 0)
 	staging.expectCounts(5, 5)
@@ -110,7 +111,7 @@ routes: [{name: users, redis: {key: "DIM:{TABLE}:{pk}"}}]`, name))
 	crmSource, crm, _ := start("crm")
 	env.ProduceValues(crmSource, insertInto("crm", "user_info", `{"id":1,"of":"crm"}`),
 		strings.Replace(insertInto("crm", "user_info", `{"id":2}`), "insert", "delete", 1),
-		insertInto("shop", "user_info", `{"id":3}`)) // The same table may come through both.
+		insertInto("shop", "user_info", `{"id":3}`)) // Both pipelines may write the same table.
 	crm.WaitCaughtUp(crmSource)
 	rows := map[string]string{"DIM:USER_INFO:1": `{"id":1}`, "DIM:USER_INFO:2": `{"id":2}`, "DIM:USER_INFO:3": `{"id":3}`}
 	awaitRows(t, env, rows)

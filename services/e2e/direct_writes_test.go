@@ -21,7 +21,8 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
-// streamCaller makes a function that sends requests on a new stream, and returns its responses and how it ended.
+// streamCaller returns a function that opens a stream, sends requests, and returns the
+// responses and the error that ended the stream.
 func streamCaller[Request, Response any](open func(context.Context, ...grpc.CallOption) (grpc.BidiStreamingClient[Request, Response], error)) func(*testing.T, ...*Request) ([]*Response, error) {
 	return func(t *testing.T, requests ...*Request) (responses []*Response, _ error) {
 		ctx, cancel := context.WithTimeout(t.Context(), testbed.Patience)
@@ -29,12 +30,12 @@ func streamCaller[Request, Response any](open func(context.Context, ...grpc.Call
 		stream, err := open(ctx)
 		must(t, err)
 		for _, request := range requests {
-			_ = stream.Send(request) // Recv has the cause.
+			_ = stream.Send(request) // If Send fails, Recv returns the cause.
 		}
 		must(t, stream.CloseSend())
 		for {
 			response, err := stream.Recv()
-			if err == io.EOF { //nolint:errorlint // gRPC returns it bare.
+			if err == io.EOF { //nolint:errorlint // gRPC does not wrap io.EOF.
 				return responses, nil
 			} else if err != nil {
 				return responses, err
@@ -44,7 +45,8 @@ func streamCaller[Request, Response any](open func(context.Context, ...grpc.Call
 	}
 }
 
-// directCaller is another service, beside a pipeline that has delivered a row and is idle.
+// directCaller acts as another service that calls Send and Write. The pipeline that it calls
+// has delivered one row and is idle.
 type directCaller struct {
 	*testbed.Pipeline
 	t      *testing.T
@@ -52,7 +54,7 @@ type directCaller struct {
 	source string
 	send   func(*testing.T, ...*routerv1.SendRequest) ([]*routerv1.SendResponse, error)
 	write  func(*testing.T, ...*publisherv1.WriteRequest) ([]*publisherv1.WriteResponse, error)
-	// initialState is what the pipeline had stored when the guest came.
+	// initialState is the pipeline's marks, positions and key owners before the first call.
 	initialState string
 }
 
@@ -84,7 +86,8 @@ func (c *directCaller) readState() string {
 	return text + fmt.Sprint(offsets)
 }
 
-// expectPipelineUntouched checks that the pipeline's state is as the guest found it, and that it still flows.
+// expectPipelineUntouched checks that the calls did not change the pipeline's state, and
+// that the pipeline still delivers records.
 func (c *directCaller) expectPipelineUntouched() {
 	c.t.Helper()
 	if diff := cmp.Diff(c.initialState, c.readState()); diff != "" {
@@ -131,10 +134,11 @@ func TestAnotherServicesRecordsAreRoutedAndAcked(t *testing.T) {
 	}
 	expectValues(t, kafkaValues(c.env, byTopic), map[string][]string{"DWD_ORDERS_I": {`{"id":1,"total":12345678901234567890.10}`}})
 	expectValues(t, redisValues(t, c.env), map[string][]string{"DIM:USERS:1": {`{"id":1}`}, "DIM:USERS:2": {`{"id":2,"v":2}`}, "DIM:ITEMS:9": {`{"id":9}`}})
-	c.expectPipelineUntouched() // The guest's other.items has not claimed the keys of shop.items.
+	// This also checks that the record of other.items did not claim the keys of shop.items.
+	c.expectPipelineUntouched()
 }
 
-// A part of TestOpenSearch.
+// anotherServicesWritesAreMadeAndAcked is a part of TestOpenSearch.
 func anotherServicesWritesAreMadeAndAcked(t *testing.T, search *testbed.Search) {
 	c := newDirectCaller(t, fmt.Sprintf("opensearch: {url: %q}", search.URL))
 	topic := c.env.CreateTopic("DWD", 1, "cleanup.policy=compact")

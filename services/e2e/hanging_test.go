@@ -40,7 +40,8 @@ func TestAHangingTransactionEndsOnceShuntHasTheACLs(t *testing.T) {
 	}
 }
 
-// leaveHanging writes a fact and its mark in a transaction that does not tell the coordinator of their partitions, so they get no markers.
+// leaveHanging writes a fact and its mark in a transaction, without telling the coordinator of their
+// partitions. Those partitions get no markers when the transaction ends, so the transaction hangs there.
 func leaveHanging(t *testing.T, p *oneRecordPipeline, topic string, end kgo.TransactionEndTry) {
 	ctx, env, id := t.Context(), p.env, kafkaconn.TransactionalID(p.Name, "gone")
 	check := func(err error) {
@@ -51,7 +52,7 @@ func leaveHanging(t *testing.T, p *oneRecordPipeline, topic string, end kgo.Tran
 	}
 	_, err := env.Admin.AlterBrokerConfigs(ctx, []kadm.AlterConfig{{Name: "transaction.partition.verification.enable", Value: new("false")}})
 	check(err)
-	// Later versions of the requests tell the coordinator by themselves.
+	// Use old request versions. Later versions add their partitions to the transaction automatically.
 	client := env.Client(kgo.TransactionalID(id), kgo.TransactionTimeout(testbed.Patience), kgo.MaxVersions(kversion.V3_7_0()))
 	check(client.BeginTransaction())
 	first, err := client.ProduceSync(ctx, &kgo.Record{Topic: env.CreateTopic("OTHER", 1), Value: []byte("x")}).First()

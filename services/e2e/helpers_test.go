@@ -25,6 +25,7 @@ func must(t testing.TB, err error) {
 	}
 }
 
+// insert returns a Maxwell message that inserts a row into a table of the database shop.
 func insert(table, row string) string {
 	return fmt.Sprintf(`{"database":"shop","table":%q,"type":"insert","ts":1767225600,"data":%s}`, table, row)
 }
@@ -55,7 +56,7 @@ func awaitRows(t *testing.T, env *testbed.Bed, want map[string]string) {
 	})
 }
 
-// kafkaValues returns the values in the bed's DWD topics, grouped by a name.
+// kafkaValues returns the values in the environment's DWD topics, grouped by the result of name.
 func kafkaValues(env *testbed.Bed, name func(topic string, record *kgo.Record) string) map[string][]string {
 	values := map[string][]string{}
 	for _, topic := range env.Topics() {
@@ -70,6 +71,7 @@ func kafkaValues(env *testbed.Bed, name func(topic string, record *kgo.Record) s
 
 func byTopic(topic string, _ *kgo.Record) string { return topic }
 
+// redisValues returns the dimension rows in Redis by key, in the form that expectValues takes.
 func redisValues(t *testing.T, env *testbed.Bed) map[string][]string {
 	t.Helper()
 	keys, err := env.Redis.Keys(t.Context(), "DIM:*:*").Result()
@@ -83,6 +85,7 @@ func redisValues(t *testing.T, env *testbed.Bed) map[string][]string {
 	return values
 }
 
+// expectValues fails the test unless got equals want. It shows at most three differences.
 func expectValues(t *testing.T, got, want map[string][]string) {
 	t.Helper()
 	all := maps.Clone(got)
@@ -111,7 +114,8 @@ func sortedValues(records []*kgo.Record) (values []string) {
 	return values
 }
 
-// expectOutput checks an exit code, and that the output holds each text, however it is aligned.
+// expectOutput checks a command's exit code, and that its output contains each text. Any run
+// of white space in the output counts as one space.
 func expectOutput(t *testing.T, got testbed.Result, code int, texts ...string) {
 	t.Helper()
 	output := strings.Join(strings.Fields(got.Stdout+got.Stderr), " ")
@@ -129,6 +133,7 @@ func writeFile(t *testing.T, text string) string {
 	return path
 }
 
+// projectFile returns the text of a file, given its path from the repository's root.
 func projectFile(t *testing.T, path string) string {
 	t.Helper()
 	text, err := os.ReadFile(filepath.Join(testbed.Root(t), path))

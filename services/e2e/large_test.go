@@ -60,7 +60,8 @@ sources: [{topic: "{prefix}ODS", format: maxwell}]
 routes: [{name: rows, tables: [t], redis: {key: "DIM:T:%s"}}]`
 	p := env.Pipeline(fmt.Sprintf(file, "{row.code}"))
 	env.ProduceValues(source, insert("t", `{"id":1}`))
-	// The last pad lies beyond the limit, so a replay can't tell which key that record changes.
+	// The last padding record lies beyond recordbatch.MaxWholeBytes, so a replay can't tell
+	// which key that record changes.
 	const pads = 8
 	pad := insert("other", `{"pad":"`+strings.Repeat("x", recordbatch.MaxWholeBytes/pads)+`"}`)
 	produceAsOneRecordBatch(t, env, source, kgo.ZstdCompression(), append(slices.Repeat([]string{pad}, pads), insert("t", `{"id":1,"code":"1"}`))...)

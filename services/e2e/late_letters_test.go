@@ -10,7 +10,7 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
-// withDimension is a pipeline whose second route has further settings.
+// withDimension returns a pipeline with a route to Kafka, followed by the routes in settings.
 func withDimension(settings string) string {
 	return `
 sources: [{topic: "{prefix}ODS", format: maxwell}]
@@ -57,7 +57,7 @@ func TestRowsThatFailInASeekOfRedisGetOneLetterEach(t *testing.T) {
 	p.WaitCaughtUp(source)
 	awaitLetters(t, p, want...)
 
-	// The replay is for Redis alone, as the seek was.
+	// The replay writes only to Redis, because the seek moved only Redis.
 	p.Write(withDimension(strings.Replace(route, "{row.code}", "{pk}", 1)))
 	run.WaitForLog("generation=3")
 	expectOutput(t, p.RunShunt("dead", "replay", "--route", "added"), 0, "wrote 1 output")
@@ -66,7 +66,7 @@ func TestRowsThatFailInASeekOfRedisGetOneLetterEach(t *testing.T) {
 		t.Errorf("the facts are %v", facts)
 	}
 
-	// The row fails again, and its first letter is closed.
+	// The row fails again. Its first letter was replayed, so the row gets a new letter.
 	p.Write(withDimension(route))
 	run.WaitForLog("generation=4")
 	seek()

@@ -23,7 +23,8 @@ func TestKillingAnyServiceLosesAndRepeatsNothing(t *testing.T) {
 	r.underLoad(func() {
 		r.waitForFlow()
 		for _, replica := range slices.Concat(r.Replicas(), r.Replicas()) {
-			// An ack has just come, and not every kill should land at that point of a round.
+			// An ack has just arrived. Sleep for a random time, so that the kills happen at different
+			// points of a round.
 			time.Sleep(time.Duration(random.IntN(30)) * time.Millisecond)
 			replica.Kill()
 			replica.Start()
@@ -69,7 +70,7 @@ func TestSIGTERMDrainsWithNothingAbortedOrRepeated(t *testing.T) {
 
 func TestServicesStartInAnyOrder(t *testing.T) {
 	t.Parallel()
-	// Each service comes last once, when the others are up and have found it missing.
+	// Each service is started last once, after the other services have noticed that it is missing.
 	for i, last := range testbed.Services {
 		t.Run(last+" last", func(t *testing.T) {
 			t.Parallel()

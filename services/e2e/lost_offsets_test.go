@@ -20,7 +20,7 @@ func TestFactsThatMayRepeatAfterLostGroupOffsetsAreReported(t *testing.T) {
 	n.expectCounts(7, 7)
 	run.Stop()
 
-	// The keeper trails, as after a crash, and the group's offsets expire.
+	// Set the keeper's position back, as after a crash. Delete the group, as if its offsets had expired.
 	must(t, n.env.Redis.HSet(ctx, positionsKey, "0", trailing).Err())
 	n.setHash(3)
 	testbed.Eventually(t, "the group to be deleted", func() error {

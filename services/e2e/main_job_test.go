@@ -170,7 +170,7 @@ func TestTableAddedToItsSetMissesNoRow(t *testing.T) {
 func TestNewPartitionsAreReadFromTheirBeginning(t *testing.T) {
 	t.Parallel()
 	r := newShopRun(t, 1)
-	// Even under start: latest, which speaks only of the partitions that were there at first.
+	// This holds even with start: latest, which applies only to the partitions that exist at the first start.
 	r.Write(strings.Replace(shopPipeline, "format: maxwell", "format: maxwell, start: latest", 1))
 	r.send(100)
 	r.Start()

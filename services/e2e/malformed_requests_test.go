@@ -31,7 +31,7 @@ func openedPartitions(topic kadm.TopicDetail) []*flowv1.Partition {
 
 var fuzzFactor = flag.Int("lies", 1, "multiplies the number of damaged requests")
 
-// fuzzer damages requests.
+// fuzzer makes random changes to requests.
 type fuzzer struct{ *rand.Rand }
 
 // mutate returns a copy of a request with one or two changes, each at any depth.
@@ -45,10 +45,11 @@ func mutate[M proto.Message](fz fuzzer, request M) M {
 	return request
 }
 
+// mutations returns a function for each change that can be made to m, at any depth.
 func (fz fuzzer) mutations(m protoreflect.Message) (all []func()) {
 	for fields, i := m.Descriptor().Fields(), 0; i < fields.Len(); i++ {
 		switch f := fields.Get(i); {
-		case f.Name() == "partitions" || f.Name() == "replicas" || f.Name() == "topic": // These would only try the broker.
+		case f.Name() == "partitions" || f.Name() == "replicas" || f.Name() == "topic": // Changes to these would test only the broker.
 		case f.IsMap() || f.Message() != nil && !m.Has(f):
 		case f.IsList():
 			list := m.Mutable(f).List()
@@ -69,6 +70,8 @@ func (fz fuzzer) mutations(m protoreflect.Message) (all []func()) {
 	return all
 }
 
+// mutateValue returns a wrong value of the same type: a nearby or extreme number, a damaged
+// text, or the opposite boolean.
 func (fz fuzzer) mutateValue(original protoreflect.Value) protoreflect.Value {
 	number := func(n int64) int64 {
 		return []int64{n - 1, n + 1, 0, -1, -2, math.MaxInt32, math.MinInt32, math.MaxInt64, math.MinInt64}[fz.IntN(9)]
@@ -109,7 +112,7 @@ func TestMalformedRequestsCrashNoService(t *testing.T) {
 	services[1].Start()
 	router := routerv1.NewRouterClient(services[1].Dial())
 
-	// The test is the ingest, so that a batch which passes the checks reaches the sinks.
+	// The test joins the group as an ingest would, so that a batch which passes validation reaches the sinks.
 	topics, err := env.Admin.ListTopics(t.Context(), source)
 	must(t, err)
 	joined := make(chan struct{}, 10)
@@ -169,7 +172,7 @@ func TestMalformedRequestsCrashNoService(t *testing.T) {
 		seen := map[codes.Code]int{}
 		for run := range c.runs * *fuzzFactor {
 			err := c.try()
-			// A lost connection has no reason.
+			// Every error of a service has a reason. An error without a reason means that the connection was lost.
 			if seen[status.Code(err)]++; err != nil && (rpc.Reason(err) == "" || rpc.Reason(err) == "PANIC") {
 				t.Fatalf("%s, run %d: %v", c.name, run, err)
 			}

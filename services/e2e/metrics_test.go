@@ -15,8 +15,9 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
-// awaitMetrics waits until each series has its value, summed over the labels that it
-// doesn't name, as in `shunt_router_outputs_total sink="kafka"`. It returns each service's page.
+// awaitMetrics waits until each series in want has its value. A key is a metric's name with
+// an optional label, as in `shunt_router_outputs_total sink="kafka"`. The samples are summed
+// over all other labels. awaitMetrics returns each service's metrics page.
 func awaitMetrics(t *testing.T, p *testbed.Pipeline, want map[string]float64) (pages []string) {
 	t.Helper()
 	testbed.Eventually(t, "the metrics", func() (wrong error) {
@@ -110,7 +111,7 @@ func TestEveryDocumentedMetricExistsAndCountsCorrectly(t *testing.T) {
 			}
 		}
 	}
-	// The source too, for a counter that this run gave no series.
+	// Also search the source code, to find counters that have no series in this run.
 	for _, service := range testbed.Services {
 		all += projectFile(t, "services/"+service+"/metrics.go")
 	}
@@ -128,7 +129,7 @@ func TestMetricsShowHeldFlowRebuildsAndHalts(t *testing.T) {
 	r.send(100)
 	r.WaitCaughtUp(r.source)
 
-	// Without its mark Redis is rebuilt, and without the sets that is held.
+	// Deleting the mark starts a rebuild of Redis. Deleting the table sets holds that rebuild.
 	must(t, r.env.Redis.Del(t.Context(), "shunt:mark:"+r.source+":0:"+r.Name, "FACT:TABLES", "DIM:TABLES").Err())
 	awaitMetrics(t, r.Pipeline, map[string]float64{"shunt_ingest_held": 1, "shunt_ingest_lag_records": 100, `shunt_keeper_moves_total cause="rebuild"`: 1})
 	must(t, r.env.Redis.SAdd(t.Context(), "FACT:TABLES", "any").Err())

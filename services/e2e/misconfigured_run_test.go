@@ -13,7 +13,8 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
-// misconfiguredRun is a running pipeline whose file has a mistake.
+// misconfiguredRun is a pipeline whose file has a mistake, usually one that causes dead
+// letters. A test can fix the file while the pipeline runs.
 type misconfiguredRun struct {
 	*testbed.Pipeline
 	t      *testing.T
@@ -23,7 +24,7 @@ type misconfiguredRun struct {
 	router routerv1.RouterClient
 }
 
-// mistake makes a dead letter of each row without the column ok.
+// mistake is a route setting that makes a dead letter of each row without the column ok.
 const mistake = `when: "row.ok == 1", `
 
 func newMisconfiguredRun(t *testing.T, text string) *misconfiguredRun {
@@ -32,13 +33,14 @@ func newMisconfiguredRun(t *testing.T, text string) *misconfiguredRun {
 	return &misconfiguredRun{Pipeline: env.Pipeline(text), t: t, env: env, source: env.CreateTopic("ODS", 2), text: text}
 }
 
-// start runs the pipeline over what its source holds.
+// start starts the pipeline, and waits until it has processed all records of its source.
 func (m *misconfiguredRun) start() {
 	m.StartInOneProcess()
 	m.WaitCaughtUp(m.source)
 	m.router = routerv1.NewRouterClient(m.Service(testbed.Router).Dial())
 }
 
+// fixMistake removes mistake from the file, and waits until the router has reloaded the routes.
 func (m *misconfiguredRun) fixMistake() {
 	m.Write(strings.ReplaceAll(m.text, mistake, ""))
 	testbed.Eventually(m.t, "the fixed routes", func() error {
@@ -50,7 +52,8 @@ func (m *misconfiguredRun) fixMistake() {
 	})
 }
 
-// editPipeline replaces parts of the pipeline's first text, and waits until the router runs the new routes.
+// editPipeline rewrites the file from its original text, with pairs of old and new strings
+// replaced. It waits until the router has reloaded the routes.
 func (m *misconfiguredRun) editPipeline(oldNew ...string) {
 	generation := func() (uint64, error) {
 		stats, err := m.router.GetStats(m.t.Context(), &routerv1.GetStatsRequest{})
@@ -67,7 +70,8 @@ func (m *misconfiguredRun) editPipeline(oldNew ...string) {
 	})
 }
 
-// storeLetter puts a letter for a record of the source's partition 0 into the topic, as a publisher would.
+// storeLetter writes a dead letter for a record of the source's partition 0 to the dead
+// letter topic, as a publisher would.
 func (m *misconfiguredRun) storeLetter(l deadletter.Letter) *kgo.Record {
 	l.Reason, l.Source = "EXPRESSION_FAILED", mark.Partition{Topic: m.source}
 	record := l.Record()

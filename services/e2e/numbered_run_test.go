@@ -14,7 +14,8 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
-// numberedRun is a pipeline that sends each row to both sinks.
+// numberedRun is a pipeline that writes each row to both Kafka and Redis. The rows are
+// numbered, so a test can count what each sink got.
 type numberedRun struct {
 	*testbed.Pipeline
 	t      *testing.T
@@ -36,7 +37,7 @@ func newNumberedRun(t *testing.T, partitions int32) *numberedRun {
 	return &numberedRun{t: t, env: env, source: env.CreateTopic("ODS", partitions), Pipeline: env.Pipeline(numberedPipeline)}
 }
 
-// addRows sends rows to a partition, as if made some time ago.
+// addRows writes count new rows to a partition, with a timestamp that is ago in the past.
 func (n *numberedRun) addRows(partition int32, count int, ago time.Duration) {
 	var records []*kgo.Record
 	for range count {
@@ -48,11 +49,11 @@ func (n *numberedRun) addRows(partition int32, count int, ago time.Duration) {
 	n.env.Produce(records...)
 }
 
-// expectCounts waits for the pipeline, and counts what the sinks hold.
+// expectCounts waits until the pipeline has caught up, and the sinks hold these numbers of facts and rows.
 func (n *numberedRun) expectCounts(facts, rows int) {
 	n.t.Helper()
 	n.WaitCaughtUp(n.source)
-	// On a real broker, a transaction shows a moment after its commit.
+	// On a real broker, readers see a transaction's records a moment after its commit.
 	testbed.Eventually(n.t, "the outputs", func() error {
 		if f, r := len(n.env.Read(n.env.Name+"DWD")), len(redisValues(n.t, n.env)); f != facts || r != rows {
 			return fmt.Errorf("%d facts and %d rows, want %d and %d", f, r, facts, rows)
@@ -95,7 +96,8 @@ func (n *numberedRun) awaitStatus(what string, reached func(overview.Snapshot) b
 	return s
 }
 
-// fixHalt waits for partition 0 to halt, and runs the command that the halt names.
+// fixHalt waits for partition 0 to halt for a reason, and runs the command that the halt
+// suggests. The command's output must contain each text in says.
 func (n *numberedRun) fixHalt(reason string, says ...string) {
 	n.t.Helper()
 	halt := n.awaitStatus(reason, func(s overview.Snapshot) bool {

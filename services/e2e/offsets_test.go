@@ -83,7 +83,8 @@ func TestFixesForABadHashEditRepeatNothing(t *testing.T) {
 	n.setHash(99)
 	n.fixHalt("OUT_OF_RANGE", "kafka will repeat 0 records and skip 0")
 	n.setHash("five")
-	n.addRows(0, 3, 0) // The stream may deliver these before it notices, but can't commit them.
+	// The stream may deliver these rows before it notices the edit, but it can't commit them to the keeper.
+	n.addRows(0, 3, 0)
 	n.fixHalt("BAD_OFFSET")
 	n.expectCounts(8, 8)
 }

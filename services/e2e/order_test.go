@@ -30,7 +30,8 @@ func newKeyedSource(env *testbed.Bed, partitions int) *keyedSource {
 	return &keyedSource{env: env, topic: env.CreateTopic("ODS", int32(partitions)), partitions: partitions, rows: map[string]string{}}
 }
 
-// change gives row id a version, or deletes the row for none. formerID is the id that the row had.
+// change queues an update that sets the column v of row id to version. An empty version
+// deletes the row. formerID is the row's id before the change.
 func (s *keyedSource) change(formerID, id int, version string) {
 	row, op, old := fmt.Sprintf(`{"id":%d,"v":%q}`, id, version), "update", `,"old":{"v":""}`
 	delete(s.rows, fmt.Sprint("DIM:T:", formerID))
@@ -60,7 +61,7 @@ const keyedRows = 1000
 
 // growAndChange writes each row to one partition, and after the topic has grown, changes each row again.
 func (s *keyedSource) growAndChange() {
-	// Facts between the rows make partition 0 the longest, so that a reader gets to its end last.
+	// Large records of another table make partition 0 the longest, so that a reader gets to its end last.
 	for id := range keyedRows {
 		s.change(id, id, "first")
 		s.pending = append(s.pending, &kgo.Record{Topic: s.topic, Timestamp: s.at, Value: []byte(insert("other", fmt.Sprintf(`{"pad":"%x"}`, testbed.RandomBytes(id, 1500))))})
@@ -225,7 +226,7 @@ func TestPartitionsWaitForAHaltedPartitionAtMaxStamps(t *testing.T) {
 	n.haltFirstPartition()
 	n.addRows(1, 150, 0)
 	run.WaitForLog("raise redis.max_stamps")
-	// A fetch that was under way still brings its records.
+	// A fetch request that was already in flight still returns its records.
 	testbed.Eventually(t, "the other partition to wait", func() error {
 		n.addRows(1, 1, 0)
 		if s := n.status(); s.LagRecords < 30 {

@@ -67,7 +67,7 @@ routes: [{name: r, lookup: {user: "DIM:USERS:{row.u}"}, select: {n: row.n, name:
 		t.Errorf("got %v, want %v", got, want)
 	}
 
-	// The way out that the message names, for a writer that is gone.
+	// If the writing pipeline is gone for good, the status names a command that ends the wait.
 	writing.Stop()
 	reading.Stop()
 	wipeRedis(t, env)

@@ -70,7 +70,8 @@ routes: [{name: r, kafka: {topic: "{prefix}DWD"}, redis: {key: "DIM:T:{pk}"}}, {
 	m.storeLetter(deadletter.Letter{Route: "r", Offset: 1, Omitted: true, TopicID: noID, Group: "staging"})
 	m.storeLetter(deadletter.Letter{Route: "cache", Offset: 2, Omitted: true, TopicID: noID, Rows: "?"})
 	replayed := m.storeLetter(deadletter.Letter{Route: "r", Offset: 3, Omitted: true, TopicID: noID})
-	// Both notes are from before the broker gave ids. The one that is older than its letter was for an earlier topic.
+	// Both replay notes are from before the broker gave topics ids. The note that is older than
+	// its letter belongs to an earlier dead letter topic of the same name.
 	for id, age := range map[int]time.Duration{3: 0, 2: time.Hour} {
 		note := deadletter.Note{}.Record(fmt.Sprint(noID, "/", id))
 		note.Topic, note.Timestamp = notes, replayed.Timestamp.Add(-age)
@@ -97,7 +98,7 @@ func TestALetterFromBeforeTopicsHadIDsStillHoldsItsFirstSeenKey(t *testing.T) {
 sources: [{topic: "{prefix}ODS", format: json}]
 routes: [{name: r, first_seen: {key: "{row.mid}", time: row.ts, zone: UTC}, select: {n: "row.n + 1"}, kafka: {topic: "{prefix}DWD"}}]`)
 	event := `{"ts":1767225600000,"mid":"a"}`
-	m.env.ProduceValues(m.source, event) // It takes the key, and then its output fails.
+	m.env.ProduceValues(m.source, event) // The event claims the key, and then its output fails.
 	m.start()
 	old := m.storeLetter(deadletter.Letter{Route: "r", Value: []byte(event), TopicID: deadletter.TopicID([16]byte{})})
 	m.editPipeline("row.n + 1", "row.mid")
@@ -127,7 +128,7 @@ routes:
 	m.editPipeline(mistake, fixed, second, `when: "row.id == 0", `)
 	expectOutput(t, m.RunShunt("dead", "replay", "--all"), 0, "Replayed 2 letters: wrote 1 output")
 
-	// A letter without a group is from a release that had passed the row on.
+	// A letter without a group is from an older release, which had already given the row to the unless route.
 	old := m.storeLetter(deadletter.Letter{Route: "a", Detail: "when: no member ok", Offset: 1, Omitted: true})
 	expectOutput(t, m.RunShunt("dead", "replay", fmt.Sprint(old.Offset)), 1, "NOT_TAKEN", `route "rest" would take it now`)
 	expectValues(t, kafkaValues(m.env, byTopic), map[string][]string{"DWD_A": {rows[0]}, "DWD_REST": {rows[2], rows[1], rows[3]}})

@@ -73,7 +73,7 @@ routes: [{name: r, `+mistake+`kafka: {topic: "{prefix}DWD", partitions: 1}}]`)
 	m.fixMistake()
 
 	var replays sync.WaitGroup
-	for range 3 { // They fence each other, so any may fail.
+	for range 3 { // Concurrent replays fence each other, so any of them may fail.
 		replays.Go(func() {
 			_, _ = m.router.ReplayDeadLetters(t.Context(), &routerv1.ReplayDeadLettersRequest{All: true, PageSize: 20})
 		})
@@ -91,7 +91,7 @@ routes: [{name: r, `+mistake+`kafka: {topic: "{prefix}DWD", partitions: 1}}]`)
 	expectValues(t, kafkaValues(m.env, byTopic), map[string][]string{"DWD": rows})
 }
 
-// A part of TestOpenSearch.
+// replayLeavesNewerRowsAlone is a part of TestOpenSearch.
 func replayLeavesNewerRowsAlone(t *testing.T, search *testbed.Search) {
 	env := testbed.New(t)
 	text := searchPipeline(search, "maxwell", ", "+mistake+`redis: {key: "DIM:T:{pk}"}`)
@@ -115,7 +115,8 @@ func replayLeavesNewerRowsAlone(t *testing.T, search *testbed.Search) {
 
 	listed, err := m.router.ListDeadLetters(t.Context(), &routerv1.ListDeadLettersRequest{})
 	must(t, err)
-	expectOutput(t, m.RunShunt("dead", "replay", listed.Letters[1].Id), 0, "wrote 2 outputs") // The newer of the two, first.
+	// Replay the newer of row 5's two letters first.
+	expectOutput(t, m.RunShunt("dead", "replay", listed.Letters[1].Id), 0, "wrote 2 outputs")
 	expectOutput(t, m.RunShunt("dead", "replay", "--all"), 1, "Replayed 5 letters: wrote 2 outputs, and left out 8", "SOURCE_GONE")
 	rows, documents := map[string][]string{}, map[string]string{}
 	for id, rest := range map[int]string{1: `"ok":1`, 2: `"ok":1`, 4: `"v":"newer"`, 5: `"v":"newer"`, 6: `"ok":1`} {

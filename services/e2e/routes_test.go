@@ -140,7 +140,8 @@ func TestDeadLettersHoldNoMaskedColumn(t *testing.T) {
 sources: [{topic: "{prefix}pg", format: debezium}]
 routes: [{name: users, key_columns: [id], mask: {phone: {keep_last: 0}}, redis: {key: "U:{pk}"}}]`)
 	p.StartInOneProcess()
-	// The router refuses the first, which has no key. The publisher refuses the second, which has no stored row to complete it.
+	// The router refuses the first record, which has no key. The publisher refuses the second
+	// record, because Redis has no row that could supply its missing column.
 	for _, member := range []string{`"id":null`, `"id":1,"body":"__debezium_unavailable_value"`} {
 		env.ProduceValues(source, `{"after":{"phone":"55501",`+member+`},"source":{"connector":"postgresql","db":"d","schema":"s","table":"t"},"op":"u"}`)
 	}

@@ -42,7 +42,7 @@ func producePageViews(env *testbed.Bed, n, devices int) string {
 	return topic
 }
 
-// timeDrain times `shunt run` from getting its partitions to committing their ends.
+// timeDrain times `shunt run` from the assignment of its partitions until it has committed their end offsets.
 func timeDrain(p *testbed.Pipeline, topic string) (wall, cpu time.Duration) {
 	shunt := p.StartInOneProcess()
 	shunt.WaitForLog("assigned")
@@ -84,7 +84,7 @@ func BenchmarkFirstSeen(b *testing.B) {
 	}
 }
 
-// BenchmarkSearchSink indexes the same documents with Shunt and with a bare loader, in turns.
+// BenchmarkSearchSink indexes the same documents alternately with Shunt and with a bare loader.
 func BenchmarkSearchSink(b *testing.B) {
 	testbed.NeedReal(b)
 	b.Setenv("OPENSEARCH_JAVA_OPTS", "-Xms1g -Xmx1g")
@@ -120,7 +120,8 @@ func BenchmarkSearchSink(b *testing.B) {
 	b.ReportMetric(serverCPU[1].Seconds()/serverCPU[0].Seconds(), "server-cpu-ratio")
 }
 
-// loadBare times requests that are made beforehand, as large and as many at once as Shunt's may be, without versions.
+// loadBare times bulk requests that are built beforehand and have no document versions.
+// Their size and concurrency are Shunt's limits.
 func loadBare(b *testing.B, url, index string, n int) time.Duration {
 	bodies := [][]byte{nil}
 	for i := range n {

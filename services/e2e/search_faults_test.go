@@ -10,6 +10,7 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
+// rolloverAliasHoldsOnlyRoutesThatUpdate is a part of TestOpenSearch.
 func rolloverAliasHoldsOnlyRoutesThatUpdate(t *testing.T, search *testbed.Search) {
 	env := testbed.New(t)
 	source, alias := env.CreateTopic("ODS", 1), env.Name+"t"
@@ -31,6 +32,8 @@ func rolloverAliasHoldsOnlyRoutesThatUpdate(t *testing.T, search *testbed.Search
 	expectDocuments(t, search, alias, map[string]string{"-old/1": `{"id":1}`, "-new/2": `{"id":2}`})
 }
 
+// documentsThatAnIngestPipelineFailsOnAreDeadLetters is a part of TestOpenSearch. The ingest
+// pipeline is OpenSearch's feature of that name, not Shunt's ingest.
 func documentsThatAnIngestPipelineFailsOnAreDeadLetters(t *testing.T, search *testbed.Search) {
 	testbed.NeedReal(t)
 	env := testbed.New(t)

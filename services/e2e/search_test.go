@@ -13,7 +13,7 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
-// These share a server, as a real one is slow to start. The last kills it.
+// The subtests share one server, because a real OpenSearch is slow to start. The last subtest kills the server.
 func TestOpenSearch(t *testing.T) {
 	t.Parallel()
 	search := testbed.NewSearch(t, "http.max_content_length=256kb")
@@ -54,7 +54,9 @@ func documentsFollowTheirRows(t *testing.T, search *testbed.Search) {
 	source := env.CreateTopic("ODS", 2)
 	p := env.Pipeline(searchPipeline(search, "canal", ""))
 	shunt := p.StartInOneProcess()
-	clock := 1000 // It runs backwards. The Kafka timestamps run forwards, and order the partitions' changes.
+	// The messages' own clock runs backwards. The Kafka timestamps run forwards, and they decide
+	// the order across partitions.
+	clock := 1000
 	written := time.Now().Add(-time.Minute)
 	send := func(partition int32, kind, rows, old string) {
 		clock, written = clock-1, written.Add(2*time.Second)

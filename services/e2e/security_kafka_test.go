@@ -15,7 +15,7 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
-// securedKafka is a broker that wants TLS, a client certificate, a SASL login and ACLs.
+// securedKafka is a broker that requires TLS, a client certificate, a SASL login and ACLs.
 type securedKafka struct {
 	certs   *testbed.Certificates
 	brokers []string
@@ -48,7 +48,7 @@ func kafkaLogin(tls, mechanism, user, password string) string {
 	return fmt.Sprintf("kafka: {tls: %s, sasl: {mechanism: %s, username: %q, password: %q}}", tls, mechanism, user, password)
 }
 
-// setKafkaPassword is for the SCRAM user named after the bed.
+// setKafkaPassword sets the password of the SCRAM user whose name is env.Name.
 func setKafkaPassword(t *testing.T, env *testbed.Bed, mechanism kadm.ScramMechanism, password string) {
 	altered, err := env.Admin.AlterUserSCRAMs(t.Context(), nil, []kadm.UpsertSCRAM{{User: env.Name, Mechanism: mechanism, Iterations: 4096, Password: password}})
 	if err = errors.Join(err, altered.Error()); err != nil {

@@ -10,7 +10,8 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
-// securedRedis is a Redis with a second port, which wants TLS and a client certificate. The bed uses the first.
+// securedRedis is a Redis with a second port, addr, which requires TLS and a client
+// certificate. The test's own client uses the first port.
 type securedRedis struct {
 	*testbed.Bed
 	t      *testing.T

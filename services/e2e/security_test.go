@@ -11,7 +11,7 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
-// Every password and token of these tests holds the marker, and no output may.
+// Every password and token in these tests contains secretMarker. No log or command output may contain it.
 const (
 	secretMarker = "hush7hush"
 	rightSecret  = "right-" + secretMarker + "@/#:?%"
@@ -24,7 +24,7 @@ type oneRecordPipeline struct {
 	t      *testing.T
 	env    *testbed.Bed
 	source string
-	// process is the one that reports a held flow.
+	// process is the process that logs why the flow is held.
 	process *testbed.Process
 }
 
@@ -43,6 +43,7 @@ routes:
 	return p
 }
 
+// start starts `shunt run` with further environment variables, each NAME=VALUE.
 func (p *oneRecordPipeline) start(variables ...string) *oneRecordPipeline {
 	p.process = testbed.NewProcess(p.t, "run", testbed.Binary(p.t), "run", "-c", p.File)
 	p.process.Env = variables
@@ -50,7 +51,7 @@ func (p *oneRecordPipeline) start(variables ...string) *oneRecordPipeline {
 	return p
 }
 
-// expectHeld waits for the cause to be logged, and checks that nothing got past it.
+// expectHeld waits for cause to be logged. It checks that the offset has not moved and that the process still runs.
 func (p *oneRecordPipeline) expectHeld(cause string) {
 	p.t.Helper()
 	p.process.WaitForLog(cause)
@@ -90,7 +91,8 @@ func (p *oneRecordPipeline) expectNoLettersOrLeaks() {
 	}
 }
 
-// matchSecurityDoc returns each match of a pattern in the security page, so that what it tells users is what is tested.
+// matchSecurityDoc returns each match of a pattern in docs/security.md. The tests take their
+// ACLs from that page, so they check what users are told.
 func matchSecurityDoc(t *testing.T, pattern string) [][]string {
 	page, err := os.ReadFile(filepath.Join(testbed.Root(t), "docs", "security.md"))
 	matches := regexp.MustCompile(pattern).FindAllStringSubmatch(string(page), -1)

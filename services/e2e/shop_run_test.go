@@ -21,7 +21,7 @@ routes:
   - {name: dimensions, tables_from: "DIM:TABLES", redis: {key: "DIM:{TABLE}:{pk}"}}
 `
 
-// shopRun is the main job on sample traffic, with a record of what was sent.
+// shopRun is shopPipeline on the sample shop's traffic, with a list of the messages that were sent.
 type shopRun struct {
 	*testbed.Pipeline
 	t         *testing.T
@@ -35,7 +35,7 @@ type shopRun struct {
 func newShopRun(t *testing.T, partitions int32) *shopRun {
 	env := testbed.New(t)
 	r := &shopRun{t: t, env: env, source: env.CreateTopic("ODS", partitions), Pipeline: env.Pipeline(shopPipeline)}
-	// Few rows, so that each changes often and a stale write would show.
+	// Use few rows, so that each row changes often and a stale write would be visible.
 	r.generator = shop.New(shop.Options{Seed: 1, Rows: 200})
 	must(t, env.Redis.SAdd(t.Context(), "FACT:TABLES", r.generator.FactTables()).Err())
 	must(t, env.Redis.SAdd(t.Context(), "DIM:TABLES", r.generator.DimensionTables()).Err())

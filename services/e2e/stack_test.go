@@ -56,7 +56,8 @@ func TestStack(t *testing.T) {
 }
 
 func stackComesUp(t *testing.T) {
-	// Compose's own builder may be newer than the engine. Its build then finds these layers.
+	// Build with the engine first, because Compose's own builder may be too new for the engine.
+	// Compose's build then reuses these layers.
 	runProgram(t, "docker", "build", "-f", filepath.Join(testbed.Root(t), "deploy/Dockerfile"), testbed.Root(t))
 	compose(t, "up", "--build", "--wait")
 	connectToStack(t).waitForFlow()
@@ -119,7 +120,8 @@ func stackScales(t *testing.T) {
 func stackRestarts(t *testing.T) {
 	for _, service := range []string{"publisher", "ingest", "router", "offset-keeper", "redis"} {
 		for container := range strings.FieldsSeq(compose(t, "ps", "-q", service)) {
-			// Docker takes its own kill command for a wish, and would not restart the container.
+			// Kill the process directly. Docker treats `docker kill` as a deliberate stop, and would not
+			// restart the container.
 			pid, err := strconv.Atoi(inspect(t, container, ".State.Pid"))
 			if err != nil || pid <= 1 {
 				t.Fatalf("%s has no process: %v", service, err)
@@ -168,7 +170,7 @@ func stackKeepsEverything(t *testing.T) {
 	t.Logf("compared the outputs of %d records", len(records))
 }
 
-// There is no stand-in for Maxwell, so the test writes what it would.
+// There is no stand-in image for Maxwell, so the test writes the message that Maxwell would write.
 func stackRoutesStore(t *testing.T) {
 	r, row := connectToStack(t), `{"id":1,"name":"cast iron teapot","price":45.00}`
 	r.env.ProduceValues(stackSource, `{"database":"store","table":"product","type":"update","ts":1,"data":`+row+`,"old":{"price":39.90}}`)

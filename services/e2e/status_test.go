@@ -10,7 +10,8 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
-// awaitLag checks partition 0, whose oldest waiting record is an hour old.
+// awaitLag waits until the status shows this state, this many records of lag, and between
+// one and two hours of lag in time.
 func (n *numberedRun) awaitLag(state string, records int64) {
 	n.t.Helper()
 	n.awaitStatus(fmt.Sprint(state, " with a lag of ", records), func(s overview.Snapshot) bool {

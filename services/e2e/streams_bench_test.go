@@ -13,7 +13,7 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
-// BenchmarkStream times the streams that other services call, with one request under way at a time.
+// BenchmarkStream times Send and Write, the streams that other services call, with one request in flight at a time.
 func BenchmarkStream(b *testing.B) {
 	testbed.NeedReal(b)
 	env := testbed.Connect(b, testbed.StartKafka(b, testbed.KafkaOptions{Fast: true}).Brokers, testbed.StartRedis(b).URL())
@@ -56,7 +56,7 @@ func roundTrips[Request, Response any](b *testing.B, stream grpc.BidiStreamingCl
 			b.Fatal(rejections[0])
 		}
 	}
-	for range 50 { // Topics are created, and the broker warms up.
+	for range 50 { // Create the topics and warm up the broker.
 		trip()
 	}
 	for b.Loop() {

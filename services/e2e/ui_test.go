@@ -40,7 +40,7 @@ func startUI(t *testing.T, p *testbed.Pipeline) (*testbed.Process, string) {
 // tab is a page in Chromium.
 type tab struct {
 	t   *testing.T
-	ctx context.Context //nolint:containedctx // It is how chromedp names a tab.
+	ctx context.Context //nolint:containedctx // chromedp identifies a tab by its context.
 }
 
 func openTab(t *testing.T) tab {
@@ -170,7 +170,7 @@ func TestThePageShowsAPipelineInABrowser(t *testing.T) {
 	page.do(chromedp.SendKeys(chromedp.CSS("#filter"), "table_77"))
 	page.awaitText("#flow", "DWD_TABLE_77_I 1")
 
-	// An edit of the hash is a seek, here to an offset that no double holds.
+	// An edit of the hash is a seek, here to an offset that a double cannot hold exactly.
 	must(t, env.Redis.HSet(t.Context(), p.OffsetsKey(source), "1", "9007199254740993").Err())
 	page.awaitText("#partitions", "halted 9,007,199,254,740,993 – –")
 
@@ -179,7 +179,7 @@ func TestThePageShowsAPipelineInABrowser(t *testing.T) {
 	page.expectTrue(`performance.getEntriesByType("resource").every(r => new URL(r.name).origin === location.origin)`)
 	page.expectTrue(`try { document.createElement("p").innerHTML = "<b>"; false } catch { true }`)
 
-	// The browser has the login by now, and would send it along.
+	// The browser has the login by now, and would add it to another site's requests.
 	page.refusesOtherOrigin("http://" + address)
 
 	if code := ui.Stop(); code != 0 {

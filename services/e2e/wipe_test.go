@@ -11,7 +11,7 @@ import (
 func TestATableKeepsItsKeysThroughAWipe(t *testing.T) {
 	t.Parallel()
 	env := testbed.New(t)
-	// A rebuild reads topics in the order of their names, so the test table then comes first.
+	// A rebuild reads topics in the order of their names, so it reads the topic of the database "test" first.
 	prod, test := env.CreateTopic("ODS_prod", 1), env.CreateTopic("ODS_a_test", 1)
 	p := env.Pipeline(`
 sources: [{topic_pattern: "{prefix}ODS_.*", format: maxwell}]
@@ -38,7 +38,7 @@ func TestTableSetsComeBackWholeAfterAWipe(t *testing.T) {
 	run, facts := r.StartInOneProcess(), r.generator.FactTables()
 	r.send(300)
 	r.WaitCaughtUp(r.source)
-	// Edits count, by hand and by command.
+	// Edits to a set must survive the wipe, whether they are made in Redis or with `shunt tables`.
 	must(t, r.env.Redis.SAdd(t.Context(), "FACT:TABLES", "by_hand", "removed").Err())
 	expectOutput(t, r.RunShunt("tables", "remove", "FACT:TABLES", "removed"), 0, "")
 
@@ -55,7 +55,7 @@ func TestTableSetsComeBackWholeAfterAWipe(t *testing.T) {
 		t.Errorf("the set has %v, want %v", got, want)
 	}
 
-	// A running pipeline needs no help at all.
+	// A running pipeline restores the sets without an operator.
 	wipeRedis(t, r.env)
 	r.send(300)
 	r.verify()
@@ -90,7 +90,7 @@ func TestAPauseSurvivesAWipe(t *testing.T) {
 		t.Errorf("%d facts, and paused since %v in place of %v", facts, s.PausedSince, since)
 	}
 
-	// A resume counts also when it comes before Redis has the pause back.
+	// A resume must take effect even if it comes before the pause has been restored to Redis.
 	run.Kill()
 	wipeRedis(t, n.env)
 	expectOutput(t, n.RunShunt("resume"), 0, "no longer paused")

@@ -1,5 +1,5 @@
-// Command copy is the benchmark's floor: franz-go copying one topic to another,
-// with Shunt's compression and acks, but no parsing, group or transaction.
+// Command copy is the benchmark's baseline: franz-go copying one topic to another, with
+// Shunt's compression and acks, but with no parsing, consumer group or transaction.
 //
 //	copy BROKER FROM TO
 package main
@@ -22,7 +22,7 @@ func main() {
 		log.Fatal("usage: copy BROKER FROM TO")
 	}
 	broker, from, to := os.Args[1], os.Args[2], os.Args[3]
-	// The floor is one of CPU, so it spends some memory on collecting less often.
+	// The copy is a baseline for CPU, not for memory, so it collects garbage less often.
 	debug.SetGCPercent(300)
 	client, err := kgo.NewClient(
 		kgo.SeedBrokers(broker),
@@ -41,7 +41,7 @@ func main() {
 	}
 	ctx := context.Background()
 	for {
-		// The client fetches the next lot while this one is written.
+		// The client fetches the next records while these records are written.
 		fetches := client.PollFetches(ctx)
 		if err := fetches.Err(); err != nil {
 			log.Fatal(err)
@@ -63,7 +63,7 @@ func onProduced(record *kgo.Record, err error) {
 	record.Recycle()
 }
 
-// pools are all three that the consumer can use.
+// pools implements all three buffer pools that franz-go's consumer can use.
 type pools struct {
 	records slicePool[kgo.Record]
 	parsed  slicePool[kmsg.Record]

@@ -9,11 +9,11 @@ import (
 	"github.com/shunt-cdc/shunt/services/bench/workload"
 )
 
-// colours can be told apart by the colour-blind too.
+// colours are chosen so that colour-blind readers can tell them apart.
 var colours = map[string]string{Shunt: "#0072b2", Streams: "#e69f00", Flink: "#cc79a7", Spark: "#999999"}
 
-// chart draws records per second as a group of bars for each workload. Each group
-// has its own scale, as the workloads' rates differ by more than the contestants'.
+// chart draws records per second as SVG, with a group of bars for each workload. Each group
+// has its own scale, because rates differ more between workloads than between systems.
 func (all Results) chart() string {
 	const width, left, longest, top, bar, gap = 720, 140, 500, 64, 14, 14
 	names := append([]string{Shunt}, Peers...)

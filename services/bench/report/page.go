@@ -12,7 +12,7 @@ import (
 	"github.com/shunt-cdc/shunt/services/bench/workload"
 )
 
-// Titles are the contestants' names on the page.
+// Titles are the systems' names on the page.
 var Titles = map[string]string{Shunt: "Shunt", Copy: "Bare copy", Streams: "Kafka Streams", Flink: "Flink", Spark: "Spark Streaming"}
 
 const (
@@ -38,7 +38,7 @@ func (all Results) WritePage(path string) error {
 	return os.WriteFile(path, []byte(before+blockStart+all.resultsBlock()+blockEnd+after), 0o644)
 }
 
-// metric is one figure of one part.
+// metric selects one figure of one part of the benchmark, for all systems.
 type metric struct {
 	all          Results
 	part, figure string
@@ -48,8 +48,8 @@ func (m metric) median(system string) float64 {
 	return m.all.Sample(m.part, system, m.figure).Median()
 }
 
-// ratioToBest returns Shunt's figure as a multiple of the best of the others'. It is
-// NaN if one of them is missing, so that no target is met by an absent peer.
+// ratioToBest returns Shunt's median divided by the best median of the other systems. The ratio
+// is NaN if any system has no result, so that a missing peer cannot make a target count as met.
 func (m metric) ratioToBest(others ...string) float64 {
 	var medians []float64
 	for _, name := range others {
@@ -61,6 +61,7 @@ func (m metric) ratioToBest(others ...string) float64 {
 	return m.median(Shunt) / slices.Min(medians)
 }
 
+// cells returns a table row: the label, each system's median and range, and then more.
 func (m metric) cells(label string, more ...string) []string {
 	cells, unit := []string{label}, 1.0
 	if m.figure == Rate {

@@ -13,7 +13,7 @@ import (
 	"strings"
 )
 
-// The contestants.
+// The systems under test. Flags and the results file call a system a "contestant".
 const (
 	Shunt   = "shunt"
 	Copy    = "copy"
@@ -25,7 +25,7 @@ const (
 var (
 	// Peers are the frameworks that Shunt replaces.
 	Peers = []string{Streams, Flink, Spark}
-	// Systems is in the order of their turns.
+	// Systems lists all systems in the order in which they are measured.
 	Systems = append([]string{Shunt, Copy}, Peers...)
 )
 
@@ -41,7 +41,7 @@ const (
 	Setup = "setup"
 )
 
-// The figures.
+// The names of the figures, which are the values that a run measures.
 const (
 	Rate         = "records_per_s"
 	CPU          = "cpu_us_per_record"
@@ -83,7 +83,7 @@ type Result struct {
 // Results is the whole file.
 type Results []Result
 
-// Load reads a file. One that doesn't exist has no results.
+// Load reads a results file. A file that doesn't exist has no results.
 func Load(path string) (Results, error) {
 	text, err := os.ReadFile(path)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -103,8 +103,8 @@ func Load(path string) (Results, error) {
 	return all, nil
 }
 
-// Save adds a result to a file. A first run replaces all earlier runs of its
-// part and contestant, so a median never mixes two builds.
+// Save adds a result to a file. A result of run 1 replaces all earlier runs of its part and
+// system, so a median never mixes two builds.
 func Save(path string, r Result) error {
 	all, err := Load(path)
 	if err != nil {
@@ -125,7 +125,7 @@ func Save(path string, r Result) error {
 	return os.Rename(path+".new", path)
 }
 
-// Sample returns a figure from each run of a contestant in a part.
+// Sample returns one figure's value from each run of a system in a part.
 func (all Results) Sample(part, system, figure string) (s Sample) {
 	for _, r := range all {
 		if value, ok := r.Figures[figure]; ok && r.Part == part && r.System == system {

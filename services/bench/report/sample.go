@@ -6,10 +6,10 @@ import (
 	"strconv"
 )
 
-// Sample is some measurements of one thing.
+// Sample is a list of measurements of one quantity.
 type Sample []float64
 
-// Median is NaN for an empty sample, which then spreads to whatever is computed from it.
+// Median returns NaN for an empty sample. Any value that is computed from that median is then NaN too.
 func (s Sample) Median() float64 {
 	if len(s) == 0 {
 		return math.NaN()
@@ -18,12 +18,13 @@ func (s Sample) Median() float64 {
 	return (sorted[(len(s)-1)/2] + sorted[len(s)/2]) / 2
 }
 
-// Percentile returns the least value that so many percent of the sample don't exceed.
+// Percentile returns the nearest-rank percentile: the lowest value that is at least as large
+// as the given percentage of the sample.
 func (s Sample) Percentile(percent int) float64 {
 	return slices.Sorted(slices.Values(s))[(len(s)*percent+99)/100-1]
 }
 
-// formatNumber gives about three digits, and never an exponent.
+// formatNumber formats x with about three significant digits, and never with an exponent.
 func formatNumber(x float64) string {
 	decimals := 0
 	switch {

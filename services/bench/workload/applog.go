@@ -10,7 +10,7 @@ import (
 // field is a JSON member, with its name in the log and in the flat output.
 type field struct{ in, out, value string }
 
-// appLog is an app's log: launches, page views with their displays and actions, and errors.
+// appLog generates an app's log: launches, page views with their displays and actions, and errors.
 func appLog(d *Data, n int) {
 	r := logGenerator{rand.New(rand.NewPCG(11, 11))}
 	for i := range n {
@@ -26,7 +26,7 @@ func (r logGenerator) text(choices ...string) string {
 	return `"` + choices[r.IntN(len(choices))] + `"`
 }
 
-// sometimesOmit leaves a value out once in so many times.
+// sometimesOmit returns "" with a probability of 1/times, and otherwise value.
 func (r logGenerator) sometimesOmit(times int, value string) string {
 	if r.IntN(times) == 0 {
 		return ""
@@ -115,7 +115,7 @@ func (r logGenerator) action(ts int64) []field {
 
 func nested(fields []field) string { return object(fields, func(f field) string { return f.in }) }
 
-// object leaves out the fields that have no value. At least one must have.
+// object encodes fields as a JSON object, and leaves out those with no value. At least one field must have a value.
 func object(fields []field, name func(field) string) string {
 	text := make([]byte, 0, 512)
 	for _, f := range fields {

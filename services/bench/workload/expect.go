@@ -7,7 +7,7 @@ import (
 	"slices"
 )
 
-// TopicDigests sums up each topic's records, whatever their order.
+// TopicDigests has a digest of each topic's records. A digest does not depend on the order of the records.
 type TopicDigests map[string]Digest
 
 // Digest is the number of records and the sum of their checksums.
@@ -22,7 +22,7 @@ func (t TopicDigests) Add(f Fact) {
 	t[f.Topic] = Digest{d.Count + 1, d.Sum + f.Sum}
 }
 
-// Times returns the tally of n such outputs.
+// Times returns the digests of the same records, each written n times.
 func (t TopicDigests) Times(n int) TopicDigests {
 	many := TopicDigests{}
 	for topic, d := range t {
@@ -46,7 +46,7 @@ func (t TopicDigests) Check(got TopicDigests) error {
 	return nil
 }
 
-// Rows is the dimensions in Redis, by key.
+// Rows holds the dimension rows in Redis, by key.
 type Rows map[string][]byte
 
 // Check says how got differs from r, if it does.
@@ -62,7 +62,8 @@ func (r Rows) Check(got Rows) error {
 	return nil
 }
 
-// ExpectedSplit returns what the messages leave in Kafka and in an empty Redis.
+// ExpectedSplit returns what a correct job writes for the messages: the facts in Kafka, and
+// the rows in a Redis that was empty.
 func ExpectedSplit(messages []Message) (TopicDigests, Rows) {
 	digests, rows := TopicDigests{}, Rows{}
 	for _, m := range messages {
@@ -78,7 +79,7 @@ func ExpectedSplit(messages []Message) (TopicDigests, Rows) {
 	return digests, rows
 }
 
-// ExpectedCopy returns what copying the messages leaves in a topic.
+// ExpectedCopy returns what a topic holds after the messages were copied to it.
 func ExpectedCopy(messages []Message, topic string) TopicDigests {
 	digests := TopicDigests{}
 	for _, m := range messages {

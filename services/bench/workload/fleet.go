@@ -16,10 +16,10 @@ var (
 	fleetDimensions = []string{"vehicle", "driver"}
 )
 
-// fleet is traffic unlike the shop's, to show whether a speed holds only on
-// familiar data: wide rows of short numbers and nulls, nested JSON, text full of
-// escapes, bytes that don't compress, UUIDs as keys, skewed tables that come in
-// bursts, snapshot rows, a table that nobody wants, and Maxwell's optional members.
+// fleet generates traffic that differs from the shop's, to show whether a speed holds only on
+// familiar data. It has wide rows of short numbers and nulls, nested JSON, text full of escapes,
+// bytes that don't compress, and UUIDs as keys. Its tables are skewed and come in bursts. It
+// also has snapshot rows, a table that no route takes, and Maxwell's optional members.
 func fleet(d *Data, n int) {
 	d.FactTables, d.DimensionTables = fleetFacts, fleetDimensions
 	r := rand.New(rand.NewPCG(7, 7))
@@ -92,7 +92,7 @@ func appendFleetRow(v []byte, r *rand.Rand, id string) []byte {
 	for range 2 + r.IntN(10) {
 		frame = binary.LittleEndian.AppendUint64(frame, r.Uint64())
 	}
-	// The nested id and table are not the row's.
+	// The members id and table inside unit must not be mistaken for the row's id and table.
 	return fmt.Appendf(v, `,"unit":{"id":%d,"table":"x","flags":[true,false],"fence":[[%d,%d],[]]},"note":%s,"frame":%q,"id":%q}`,
 		r.IntN(500), r.IntN(90), r.IntN(90), fleetNotes[r.IntN(len(fleetNotes))], base64.StdEncoding.EncodeToString(frame), id)
 }

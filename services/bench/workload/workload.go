@@ -1,6 +1,6 @@
-// Package workload makes the benchmark's source records, each with the outputs
-// that a right split gives for it. The outputs come from what a generator wrote,
-// not from parsing it, so no contestant's code decides what is right.
+// Package workload generates the benchmark's source records, each with the outputs that a
+// correct job gives for it. The generator computes the outputs from the values that it
+// chose, and parses nothing. So no code of a system under test decides what is correct.
 package workload
 
 import (
@@ -15,7 +15,7 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/demo/shop"
 )
 
-// The jobs that a contestant can be asked to run.
+// The jobs that a system under test can run.
 const (
 	// DatabaseSplit sends Maxwell's facts to DWD_<TABLE>_<I|U|D> and its dimensions to DIM:<TABLE>:<id>.
 	DatabaseSplit = "database"
@@ -34,10 +34,10 @@ type Workload struct {
 	generate func(d *Data, n int)
 }
 
-// Base is the workload from which each of the others differs in one thing.
+// Base is the default workload. Each other workload differs from Base in one respect.
 var Base = Workload{Name: "base", Title: "Base", Job: DatabaseSplit, Partitions: 12, Records: 250_000, generate: fromShop(shop.Options{})}
 
-// All lists the workloads. Those that swell a JVM come last, as one JVM runs them all.
+// All lists the workloads. The workloads that make a JVM grow come last, because one JVM runs all workloads.
 var All = []Workload{
 	Base,
 	withBaseDefaults(Workload{Name: "1-partition", Title: "1 partition", Partitions: 1}),
@@ -58,7 +58,7 @@ func withBaseDefaults(w Workload) Workload {
 	return w
 }
 
-// Message is a source record and what must come of it.
+// Message is a source record and its expected outputs.
 type Message struct {
 	Key, Value []byte
 	Facts      []Fact
@@ -76,7 +76,7 @@ type Fact struct {
 
 var seed = maphash.MakeSeed()
 
-// Checksum stands for a record within this process.
+// Checksum returns a hash of a record. Checksums can be compared only within one process.
 func Checksum(key, value []byte) uint64 {
 	return 31*maphash.Bytes(seed, key) + maphash.Bytes(seed, value)
 }

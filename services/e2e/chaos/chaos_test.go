@@ -36,7 +36,7 @@ func needChaos(t *testing.T) {
 	}
 }
 
-// outcome is what one or more runs did and found.
+// outcome holds the injected faults and the check results of one or more runs.
 type outcome struct {
 	results []chaos.Result
 	report  history.Report
@@ -55,7 +55,7 @@ func (o *outcome) String() string {
 	for p, counts := range o.report {
 		fmt.Fprintf(table, "%s\t%d\t%d\n", history.Promise(p), counts.Checks, counts.Violations)
 	}
-	_ = table.Flush() // It writes to memory.
+	_ = table.Flush() // A write to memory cannot fail.
 	return fmt.Sprintf("%s\n%s\n%d faults over %d changes", chaos.FormatResults(o.results), &text, len(o.results), o.changes)
 }
 
@@ -88,7 +88,8 @@ func runSeed(t *testing.T, seed uint64, o *outcome) {
 	fmt.Printf("seed %d: %s\n", seed, setup)
 	servers := chaos.StartServers(t, setup)
 
-	// Any other fault, or a short session on a busy machine, would rightly abort transactions.
+	// The rolling restart must abort no transaction, so it gets a pipeline of its own with the default
+	// session timeout. Any other fault, or a short session on a busy machine, may abort transactions.
 	restartRun := newWorkloadRun(t, servers, "calm", seed, chaos.Options{})
 	o.add(restartRun.injectAndCheck(seed, chaos.Fault{Name: "rolling restart", Inject: restartRun.rollingRestart}))
 
@@ -98,7 +99,7 @@ func runSeed(t *testing.T, seed uint64, o *outcome) {
 	fmt.Printf("seed %d: %d faults in %.0f s, promises broken: %v\n", seed, len(o.results), time.Since(began).Seconds(), o.report.Broken())
 }
 
-// faults returns those whose names match a regular expression.
+// faults returns the faults whose names match a regular expression.
 func (w *workloadRun) faults(names string) []chaos.Fault {
 	wanted, err := regexp.Compile(names)
 	w.must(err)
@@ -110,7 +111,8 @@ func (w *workloadRun) faults(names string) []chaos.Fault {
 	return all
 }
 
-// injectAndCheck injects faults and finishes the run. It fails the test for each promise broken, even if a fault gives up.
+// injectAndCheck injects the faults and finishes the run. It reports each broken promise as
+// a test error, even if a fault ends the test early.
 func (w *workloadRun) injectAndCheck(seed uint64, faults ...chaos.Fault) outcome {
 	defer w.withHistory(func(h *history.History) {
 		for _, p := range h.Broken() {

@@ -13,7 +13,8 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
-// The faults strike the last pipeline of the chain, and the servers that all three share.
+// Three pipelines produce the daily active users. The faults hit the last pipeline, and the
+// servers that all three share.
 func TestPromisesHoldForDailyActiveUsers(t *testing.T) {
 	needChaos(t)
 	if *only != "" {
@@ -36,7 +37,7 @@ func TestPromisesHoldForDailyActiveUsers(t *testing.T) {
 		harness.Pipeline.WaitCaughtUp(traffic.Pages)
 	}
 	catchUp()
-	// This pipeline writes no rows, so there is no stale write of them to wait for.
+	// This pipeline writes no Redis rows, so the fault would wait in vain for such a write.
 	faults := slices.DeleteFunc(harness.Faults(), func(f chaos.Fault) bool { return f.Name == "stale publisher writes to Redis" })
 	faults = append(chaos.Schedule(seed, faults, max(*faultCount/5, 1)), chaos.KillServer("OpenSearch", server),
 		chaos.Fault{Name: "kill the log split", Inject: func(*rand.Rand) {

@@ -12,7 +12,8 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
-// LinkGroups lists the kinds of link, each with the links of all replicas.
+// LinkGroups groups the links by their two ends, such as ingest to router. A group has one
+// link for each replica of the sending service.
 func (h *Harness) LinkGroups() [][]*Link {
 	var groups [][]*Link
 	for _, service := range testbed.Services {
@@ -43,7 +44,7 @@ func (h *Harness) linkFaults() []Fault {
 		defer time.Sleep(Pick(rng, h.session+2*time.Second, 15*time.Second))
 		return l.Silence()
 	})
-	// Twice each, as there are so many links.
+	// These three faults are listed twice, because each picks only one of many links.
 	return []Fault{
 		cut, cut, slow, slow, silent, silent,
 		{"links flap", h.flapLinks},
@@ -69,7 +70,7 @@ func (h *Harness) linkFaults() []Fault {
 	}
 }
 
-// flapLinks hangs up on links at random, faster than the pipeline recovers.
+// flapLinks disconnects random links, faster than the pipeline recovers.
 func (h *Harness) flapLinks(rng *rand.Rand) {
 	for range 30 {
 		Pick(rng, h.Links...).Disconnect()
@@ -77,6 +78,7 @@ func (h *Harness) flapLinks(rng *rand.Rand) {
 	}
 }
 
+// lateJoin restarts an ingest, and delays its first JoinGroup until the ingest has joined through a retry.
 func (h *Harness) lateJoin(rng *rand.Rand) {
 	ingest := Pick(rng, h.Pipeline.Replicas(testbed.Ingest)...)
 	h.Stop(ingest)
@@ -85,10 +87,10 @@ func (h *Harness) lateJoin(rng *rand.Rand) {
 	hold.Wait(h.t).Disconnect()
 	ingest.WaitForLog("assigned")
 	hold.Release()
-	time.Sleep(2 * time.Second) // For a heartbeat to learn of it.
+	time.Sleep(2 * time.Second) // Let the ingest's next heartbeat notice the late JoinGroup.
 }
 
-// kafkaFaults move leaders only where there are replicas.
+// kafkaFaults returns the faults of brokers. The faults that move leaders need more than one broker.
 func (h *Harness) kafkaFaults() []Fault {
 	kill := Fault{"kill broker", func(rng *rand.Rand) {
 		node := h.nodes[h.pickCoordinator(rng)-1]
@@ -106,7 +108,8 @@ func (h *Harness) kafkaFaults() []Fault {
 	return []Fault{kill, kill, kill, leaders, leaders, coordinators, coordinators}
 }
 
-// killBrokerAtEndTxn aims at the few milliseconds between the coordinator's decision to commit and its markers.
+// killBrokerAtEndTxn tries to kill the broker in the few milliseconds after the coordinator
+// decides to commit and before it writes the markers.
 func (h *Harness) killBrokerAtEndTxn(rng *rand.Rand) {
 	hold := HoldRequest(h.publishersToKafka(), h.matchTransactionStep(kmsg.EndTxn, ""))
 	hold.Wait(h.t)
@@ -118,7 +121,7 @@ func (h *Harness) killBrokerAtEndTxn(rng *rand.Rand) {
 	h.nodes[0].WaitForLog(kafkaReady)
 }
 
-// pickCoordinator returns the id of the group's coordinator or of a transaction's.
+// pickCoordinator returns the node id of either the group coordinator or a transaction coordinator.
 func (h *Harness) pickCoordinator(rng *rand.Rand) (id int32) {
 	find, key := h.Admin.FindGroupCoordinators, h.Pipeline.Name
 	if rng.IntN(2) == 0 {

@@ -31,7 +31,7 @@ func (w *workloadRun) offsetFaults() []chaos.Fault {
 	}
 }
 
-// runSuggested runs a command as a halt names it.
+// runSuggested runs a command line in the form that a halt suggests, such as "shunt offsets seek ...".
 func (w *workloadRun) runSuggested(command string) {
 	w.t.Helper()
 	w.runShunt(append(strings.Fields(command)[1:], "--yes")...)
@@ -52,11 +52,12 @@ func (w *workloadRun) setHash(partition int32, value any) {
 
 func (w *workloadRun) anyPartition(rng *rand.Rand) int32 { return rng.Int32N(w.partitions) }
 
-// seekFault moves one partition back under load. Only the sinks moved may repeat, and only from there.
+// seekFault returns a fault that moves one partition back under load, by calling move. kafka and redis
+// say which sinks are moved. Only those sinks may repeat changes, and only from the seek's target on.
 func (w *workloadRun) seekFault(kafka, redis bool, move func(partition int32, offset int64)) func(*rand.Rand) {
 	return func(rng *rand.Rand) {
 		partition, crash := w.anyPartition(rng), rng.IntN(2) == 0
-		time.Sleep(time.Second) // For changes to go back over.
+		time.Sleep(time.Second) // Let the load write some changes that the seek can go back to.
 		w.writeAndCatchUp()
 		committed := w.committed(partition)
 		var to, last *history.Change
@@ -75,7 +76,8 @@ func (w *workloadRun) seekFault(kafka, redis bool, move func(partition int32, of
 			chaos.SleepUpTo(rng, time.Second)
 			w.Kill(rng, chaos.Pick(rng, w.Pipeline.Replicas()...))
 		}
-		w.catchUp() // The hash can rise only on the new timeline, so reading has turned back by now.
+		// The offsets hash can rise only on the new timeline, so the seek has taken effect when catchUp returns.
+		w.catchUp()
 		w.withHistory(func(h *history.History) {
 			w.firstSeekable = h.Next()
 			if redis {
@@ -88,7 +90,7 @@ func (w *workloadRun) seekFault(kafka, redis bool, move func(partition int32, of
 	}
 }
 
-// expectHalt expects a partition to halt for a reason, and returns the command that mends it.
+// expectHalt expects a partition to halt for a reason, and returns the seek command that the halt suggests.
 func (w *workloadRun) expectHalt(partition int32, reason string) (seekCommand string) {
 	w.t.Helper()
 	err := waitUntil(func() error {
@@ -106,7 +108,8 @@ func (w *workloadRun) expectHalt(partition int32, reason string) (seekCommand st
 	return seekCommand
 }
 
-// expectOthersContinue expects all partitions but a halted one to deliver new changes, and that one to stay as it is.
+// expectOthersContinue expects the halted partition to keep its offset, and all other
+// partitions to deliver new changes.
 func (w *workloadRun) expectOthersContinue(halted int32) {
 	read := func() map[string]string { return w.Redis.HGetAll(w.t.Context(), w.Pipeline.OffsetsKey(w.source)).Val() }
 	before, ends := read(), w.EndOffsets(w.source)
@@ -123,6 +126,8 @@ func (w *workloadRun) expectOthersContinue(halted int32) {
 	}))
 }
 
+// corruptHash writes an invalid offset to the offsets hash, expects the partition to halt,
+// and fixes the halt with a seek.
 func (w *workloadRun) corruptHash(rng *rand.Rand) {
 	partition := w.anyPartition(rng)
 	resume := w.pauseLoad()
@@ -134,9 +139,9 @@ func (w *workloadRun) corruptHash(rng *rand.Rand) {
 	w.runSuggested(strings.Replace(seekCommand, "OFFSET", fmt.Sprint(offset), 1))
 }
 
-// switchToOldJob stops Shunt under load, and does for a while what the Spark job does: it
-// reads from the offsets hash on, writes with no transaction and no mark, drops
-// bad records, sets the hash, and leaves an offset of its own in the group.
+// switchToOldJob stops Shunt under load, acts for a while as the Spark job that Shunt replaces, and
+// starts Shunt again. That job starts reading at the offsets hash, writes with no transaction and no
+// mark, and drops bad records. It then sets the hash, and commits an offset of its own to the group.
 func (w *workloadRun) switchToOldJob(*rand.Rand) {
 	w.writeAndCatchUp()
 	w.AwaitBalance()

@@ -22,7 +22,8 @@ func (w *workloadRun) operatorFaults() []chaos.Fault {
 	}
 }
 
-// secondDeployment runs a pipeline of the same name on another Redis database. The facts that it took would be missing at the end.
+// secondDeployment runs a pipeline of the same name on another Redis database, and expects that pipeline
+// to halt. Any fact that it consumed would be missing from the first pipeline's output at the end.
 func (w *workloadRun) secondDeployment(rng *rand.Rand) {
 	w.writeAndCatchUp()
 	if rng.IntN(2) == 0 {
@@ -40,7 +41,7 @@ func (w *workloadRun) secondDeployment(rng *rand.Rand) {
 	}
 }
 
-// wipeDuringPause expects no fact until the pipeline is resumed.
+// wipeDuringPause wipes Redis while the pipeline is paused, and expects no new fact until the pipeline is resumed.
 func (w *workloadRun) wipeDuringPause(rng *rand.Rand) {
 	w.writeAndCatchUp()
 	w.AwaitBalance()
@@ -62,7 +63,7 @@ func (w *workloadRun) wipeDuringPause(rng *rand.Rand) {
 	})(rng, false)
 }
 
-// applyProducerQuota lets the publishers write less than the load makes.
+// applyProducerQuota limits the publishers for a few seconds to fewer bytes than the load needs.
 func (w *workloadRun) applyProducerQuota(rng *rand.Rand) {
 	set := func(op kadm.AlterClientQuotaOp) {
 		testbed.Eventually(w.t, "the quota to change", func() error {

@@ -16,8 +16,9 @@ import (
 
 const crossPartitionRowCount = 30
 
-// changeRowsAcrossPartitions changes some rows in one partition after another, while one ingest or all fall behind.
-// The history knows only keys that stay in their partition, so these rows are checked apart.
+// changeRowsAcrossPartitions changes the same rows three times, each time in random
+// partitions, while one ingest or all ingests are frozen. The history supports only keys
+// that stay in one partition, so these rows are checked separately.
 func (w *workloadRun) changeRowsAcrossPartitions(rng *rand.Rand) {
 	w.writeAndCatchUp()
 	behind := w.Pipeline.Replicas(testbed.Ingest)
@@ -51,7 +52,7 @@ func (w *workloadRun) changeRowsAcrossPartitions(rng *rand.Rand) {
 	w.expect(history.InOrder, w.checkCrossPartitionRows())
 }
 
-// checkCrossPartitionRows returns an error unless each of roam's rows is at its latest change.
+// checkCrossPartitionRows returns an error unless Redis has the latest change of each row in crossPartitionRows.
 func (w *workloadRun) checkCrossPartitionRows() error {
 	keys := slices.Sorted(maps.Keys(w.crossPartitionRows))
 	if len(keys) == 0 {

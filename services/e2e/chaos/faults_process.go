@@ -57,7 +57,8 @@ var transactionSteps = []kmsg.Key{kmsg.Produce, kmsg.TxnOffsetCommit, kmsg.EndTx
 
 func (h *Harness) publishersToKafka() []*Link { return h.LinksOf(testbed.Publisher, toKafka) }
 
-// matchTransactionStep matches a step of a transaction for the named ingest, or for any.
+// matchTransactionStep matches one kind of request in the named ingest's transactions. An
+// empty name matches any ingest.
 func (h *Harness) matchTransactionStep(step kmsg.Key, ingest string) func([]byte) bool {
 	return MatchKafkaRequest(step, h.transactionalID(ingest))
 }
@@ -76,7 +77,7 @@ func (h *Harness) Kill(rng *rand.Rand, replicas ...*testbed.Replica) {
 	h.Pipeline.Start()
 }
 
-// waitPastTimeouts waits until Kafka has given up on a silent member and its transaction.
+// waitPastTimeouts waits until Kafka has timed out a silent group member and the member's transaction.
 func (h *Harness) waitPastTimeouts() { time.Sleep(h.session + 2*time.Second) }
 
 func (h *Harness) freeze(replica *testbed.Replica) {
@@ -86,6 +87,7 @@ func (h *Harness) freeze(replica *testbed.Replica) {
 	replica.Resume()
 }
 
+// startDuplicateIngest starts a second ingest with the name of a running ingest, and expects one of the two to exit.
 func (h *Harness) startDuplicateIngest(rng *rand.Rand) {
 	h.AwaitBalance()
 	first := Pick(rng, h.Pipeline.Replicas(testbed.Ingest)...)
@@ -96,7 +98,7 @@ func (h *Harness) startDuplicateIngest(rng *rand.Rand) {
 	must(h.t, os.WriteFile(file, []byte(elsewhere.Replace(string(text))), 0o600))
 	duplicate := testbed.NewProcess(h.t, "twin of "+first.Name, testbed.Binary(h.t), testbed.Ingest, "-c", file)
 	duplicate.Start()
-	// The first one ends, unless an earlier fault left a JoinGroup of its own unanswered.
+	// The first ingest exits, unless an earlier fault left one of its JoinGroup requests without a response.
 	exiting := duplicate
 	testbed.Eventually(h.t, "one of the two to end", func() error {
 		if !first.Running() {
@@ -114,7 +116,7 @@ func (h *Harness) startDuplicateIngest(rng *rand.Rand) {
 	h.Pipeline.Start()
 }
 
-// staleFaults make sure that a replica which has been replaced really tries to write.
+// staleFaults returns the faults in which a replica tries to write after it has been replaced.
 func (h *Harness) staleFaults() []Fault {
 	faults := []Fault{
 		{"freeze publisher in a transaction", func(rng *rand.Rand) {
@@ -132,7 +134,8 @@ func (h *Harness) staleFaults() []Fault {
 	return faults
 }
 
-// staleCommit lets an ingest's transaction go on once the other ingest has read the marks of its partitions.
+// staleCommit holds an ingest's TxnOffsetCommit until the other ingest has taken over the
+// partitions and read their marks. Then it lets the stale transaction continue.
 func (h *Harness) staleCommit(rng *rand.Rand) {
 	h.AwaitBalance()
 	ingests, i := h.Pipeline.Replicas(testbed.Ingest), rng.IntN(replicas)
@@ -141,7 +144,8 @@ func (h *Harness) staleCommit(rng *rand.Rand) {
 	hold := HoldRequest(h.publishersToKafka(), h.matchTransactionStep(kmsg.TxnOffsetCommit, stale.Name))
 	hold.Wait(h.t)
 	stale.Pause()
-	// Its session would last as long as its transaction. This ends it sooner.
+	// The frozen ingest's session would not expire before its transaction does, so remove the
+	// ingest from the group now.
 	_, err := h.Admin.LeaveGroup(h.t.Context(), kadm.LeaveGroup(h.Pipeline.Name).InstanceIDs(stale.Name))
 	h.Logf("froze %s and put it out of the group: %v", stale.Name, err)
 	testbed.Eventually(h.t, successor.Name+" to take over", func() error {
@@ -155,7 +159,7 @@ func (h *Harness) staleCommit(rng *rand.Rand) {
 	stale.Resume()
 }
 
-// staleWrite delivers a dead publisher's rows after the other one has written newer rows.
+// staleWrite lets a killed publisher's Redis transaction arrive after the other publisher has written newer rows.
 func (h *Harness) staleWrite(*rand.Rand) {
 	rows := func(request []byte) bool {
 		return bytes.Contains(request, []byte("multi")) && bytes.Contains(request, []byte(`{"`))
@@ -167,8 +171,8 @@ func (h *Harness) staleWrite(*rand.Rand) {
 	h.Pipeline.Start()
 }
 
-// RollingRestart restarts every replica in turn, each once the last one serves again.
-// It returns the longest time that one took to stop.
+// RollingRestart restarts the replicas one at a time, and calls catchUp after each restart.
+// It returns the longest time that a replica took to stop.
 func (h *Harness) RollingRestart(rng *rand.Rand, catchUp func()) (longest time.Duration) {
 	all := h.Pipeline.Replicas()
 	for _, i := range rng.Perm(len(all)) {
@@ -183,7 +187,7 @@ func (h *Harness) RollingRestart(rng *rand.Rand, catchUp func()) (longest time.D
 	return longest
 }
 
-// KillServer returns the fault of killing a server of the test's own, and starting it again.
+// KillServer returns a fault that kills a server which the test started, and starts the server again.
 func KillServer(name string, server *testbed.Server) Fault {
 	return Fault{"kill " + name, func(*rand.Rand) {
 		server.Kill()

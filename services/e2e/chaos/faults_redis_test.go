@@ -11,7 +11,7 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
-// redisFault is something done to Redis, with the load running or not.
+// redisFault is a fault of Redis. idle says whether the load is paused meanwhile.
 type redisFault func(rng *rand.Rand, idle bool)
 
 func (w *workloadRun) redisFaults() []chaos.Fault {
@@ -54,14 +54,16 @@ func (w *workloadRun) redisFaults() []chaos.Fault {
 	return faults
 }
 
-// wipe also takes the set of fact tables. At times an operator begins to restore the set, with another table.
+// wipe removes all keys, including the set of fact tables. Half of the time it then acts as
+// an operator who has begun to restore the set, with a different table.
 func (w *workloadRun) wipe(rng *rand.Rand) {
 	if w.RedisServer.Wipe(); rng.IntN(2) == 0 {
 		w.must(w.Redis.SAdd(w.t.Context(), "FACT:TABLES", "order_detail").Err())
 	}
 }
 
-// refusalFault expects an ingest to say why nothing flows. That nothing is passed over meanwhile is for the watcher to see.
+// refusalFault returns a fault in which Redis refuses requests, and expects an ingest to
+// report the cause. sampleSinks checks that no change is skipped meanwhile.
 func (w *workloadRun) refusalFault(refuse func() (undo func()), cause string) redisFault {
 	return func(rng *rand.Rand, idle bool) {
 		defer refuse()()
@@ -85,8 +87,8 @@ func (w *workloadRun) checkCauseReported(cause string) error {
 	return nil
 }
 
-// dataLossFault expects Redis to be made whole again, even with no traffic. Each
-// partition's keys are in doubt until it has come back to where it was.
+// dataLossFault returns a fault in which Redis loses data, and expects Redis to be rebuilt, even with no traffic.
+// A partition's keys may hold older rows until the partition is back at its position from before the loss.
 func (w *workloadRun) dataLossFault(lose func(*rand.Rand)) redisFault {
 	allowRewind := func(until int) {
 		w.withHistory(func(h *history.History) {

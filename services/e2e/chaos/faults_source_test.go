@@ -24,7 +24,8 @@ func (w *workloadRun) sourceFaults() []chaos.Fault {
 	}
 }
 
-// lastFaults take rows out of the source for good, so no loss of Redis may follow them.
+// lastFaults returns the faults that remove records from the source permanently. They must
+// run last, because Redis cannot be fully rebuilt after them.
 func (w *workloadRun) lastFaults() []chaos.Fault {
 	faults := []chaos.Fault{
 		{Name: "source trimmed past the offset", Inject: w.trim},
@@ -36,7 +37,8 @@ func (w *workloadRun) lastFaults() []chaos.Fault {
 	return faults
 }
 
-// loseTail has the broker lose delivered records while the ingests are down. New records take their offsets.
+// loseTail has the broker lose delivered records while the ingests are down. New records
+// then get the offsets of the lost records.
 func (w *workloadRun) loseTail(rng *rand.Rand) {
 	partition, resume := w.anyPartition(rng), w.pauseLoad()
 	w.write(5 * int(w.partitions))
@@ -47,7 +49,8 @@ func (w *workloadRun) loseTail(rng *rand.Rand) {
 	cut, first := w.LoseLastRecordBatch(w.t, w.source, partition), w.nextNumber()
 	w.withHistory(func(h *history.History) {
 		h.Truncate(partition, cut)
-		h.AllowRewind(partition, first, history.Indefinitely) // The hash speaks of the lost records.
+		// The offsets hash still refers to the lost records.
+		h.AllowRewind(partition, first, history.Indefinitely)
 	})
 	w.renewProducer()
 	w.write(10 * int(w.partitions))
@@ -67,7 +70,8 @@ func (w *workloadRun) markUnreadable(messages []message, gone func(message) bool
 	})
 }
 
-// writeInTransactions ends on a marker, which the offsets must pass though no record follows.
+// writeInTransactions writes to the source in transactions, and aborts some. The source then
+// ends with markers, which the pipeline's offsets must pass although no record follows.
 func (w *workloadRun) writeInTransactions(rng *rand.Rand) {
 	w.writeMu.Lock()
 	defer w.writeMu.Unlock()
@@ -83,11 +87,11 @@ func (w *workloadRun) writeInTransactions(rng *rand.Rand) {
 		}
 		w.must(client.EndTransaction(ctx, kgo.TransactionEndTry(!abort)))
 	}
-	w.Read(w.source) // The markers are written after the reply.
+	w.Read(w.source) // Wait for the markers, which the broker writes after its response to EndTxn.
 	w.catchUp()
 }
 
-// compact has Kafka remove records that are not read yet.
+// compact has Kafka compact away records that the pipeline has not read yet.
 func (w *workloadRun) compact(*rand.Rand) {
 	defer w.pauseLoad()()
 	w.Stop(w.Pipeline.Replicas(testbed.Ingest)...)
@@ -95,7 +99,8 @@ func (w *workloadRun) compact(*rand.Rand) {
 	w.configureSource(map[string]string{"cleanup.policy": "compact", "segment.ms": "100", "min.cleanable.dirty.ratio": "0"})
 	retained := map[string]bool{}
 	testbed.Eventually(w.t, "the source to be compacted", func() (err error) {
-		// Each starts a new segment, so that the one before can be compacted, and supersedes nothing.
+		// Each of these records starts a new segment, so that the previous segment can be compacted.
+		// Their keys are new, so they replace no record.
 		time.Sleep(300 * time.Millisecond)
 		for partition := range w.partitions {
 			key := fmt.Sprint(time.Now().UnixNano())
@@ -129,7 +134,7 @@ func (w *workloadRun) configureSource(settings map[string]string) {
 		}
 		return err
 	})
-	time.Sleep(time.Second) // For every broker to hear of it.
+	time.Sleep(time.Second) // Let every broker learn of the change.
 }
 
 func (w *workloadRun) addPartition(*rand.Rand) {
@@ -148,7 +153,7 @@ func (w *workloadRun) renewProducer() {
 	w.producer = w.newProducer()
 }
 
-// trim deletes unread records while the ingests are away, or while they can't reach Kafka.
+// trim deletes unread records while the ingests are stopped, or while they can't reach Kafka.
 func (w *workloadRun) trim(rng *rand.Rand) {
 	partition, resume := w.anyPartition(rng), w.pauseLoad()
 	ingests := w.Pipeline.Replicas(testbed.Ingest)
@@ -177,7 +182,8 @@ func (w *workloadRun) trim(rng *rand.Rand) {
 	w.runSuggested(seekCommand)
 }
 
-// recreate leaves every stored offset within the range of the new topic.
+// recreate deletes the source and creates it again. It writes so many records that every
+// stored offset is within the range of the new topic.
 func (w *workloadRun) recreate(rng *rand.Rand) {
 	resume := w.pauseLoad()
 	longest := int64(0)
@@ -191,7 +197,8 @@ func (w *workloadRun) recreate(rng *rand.Rand) {
 	w.withHistory(func(h *history.History) {
 		h.ForgetOffsets()
 		for partition := range w.partitions {
-			h.AllowRewind(partition, first, history.Indefinitely) // The hash speaks of the old topic.
+			// The offsets hash still refers to the old topic.
+			h.AllowRewind(partition, first, history.Indefinitely)
 		}
 	})
 	_, err := w.Admin.DeleteTopic(w.t.Context(), w.source)
@@ -200,7 +207,7 @@ func (w *workloadRun) recreate(rng *rand.Rand) {
 		_, err := w.Admin.CreateTopic(w.t.Context(), w.partitions, -1, nil, w.source)
 		return err
 	})
-	time.Sleep(time.Second) // For every broker to hear of it.
+	time.Sleep(time.Second) // Let every broker learn of the change.
 	w.renewProducer()
 	w.write(int(longest+10) * int(w.partitions))
 	w.Pipeline.Start()

@@ -22,7 +22,7 @@ const ShortSession = 4 * time.Second
 
 const defaultSession = 10 * time.Second
 
-// Options are those of a rig. A zero takes the default.
+// Options configure a Harness. A field with the zero value takes its default.
 type Options struct {
 	// Session is kafka.session_timeout.
 	Session time.Duration
@@ -30,21 +30,23 @@ type Options struct {
 	Publisher string
 }
 
-// Rig is a pipeline with two replicas of each service, and a link between any two parties that talk.
+// Harness is a pipeline with two replicas of each service. Their connections to each other,
+// to Kafka and to Redis go through Links, which faults can cut, slow or hold.
 type Harness struct {
 	*Servers
 	Pipeline *testbed.Pipeline
-	// Links may be added to, for a further sink.
+	// Links lists all links. A test may append a link to a further sink.
 	Links []*Link
 
 	t       testing.TB
 	session time.Duration
-	// faultLog has a line for each step of each fault, to set beside the logs.
+	// faultLog has a line for each step of each fault, to compare with the services' logs.
 	faultLog  strings.Builder
 	extraLogs map[string]string
 }
 
-// NewRig prepares a pipeline from a text as testbed takes it, and starts nothing.
+// NewHarness prepares a pipeline, and starts nothing. text is a pipeline file in the form
+// that package testbed takes.
 func (s *Servers) NewHarness(t testing.TB, text string, o Options) *Harness {
 	t.Helper()
 	h := &Harness{Servers: s, Pipeline: s.ReplicatedPipeline(replicas, text), Links: slices.Clone(s.kafkaLinks), t: t, session: cmp.Or(o.Session, defaultSession)}
@@ -67,7 +69,8 @@ func (s *Servers) NewHarness(t testing.TB, text string, o Options) *Harness {
 	return h
 }
 
-// linkSettings returns the settings that send a replica's connections over links.
+// linkSettings creates the named replica's links, and returns the settings that send the
+// replica's connections over them.
 func (h *Harness) linkSettings(service, name string) string {
 	link := func(to string) *Link {
 		h.Links = append(h.Links, NewLink(h.t, name, to))
@@ -97,19 +100,22 @@ func (h *Harness) linkSettings(service, name string) string {
 	return text + fmt.Sprintf("redis: {url: %q}\n", h.RedisServer.url(link(toRedis)))
 }
 
-// LinksOf returns the links from a replica, or from all of a service. An empty to matches any.
+// LinksOf returns the links from one replica, or from all replicas of a service, that lead
+// to the party named by to. An empty to matches any party.
 func (h *Harness) LinksOf(from, to string) []*Link {
 	return slices.DeleteFunc(slices.Clone(h.Links), func(l *Link) bool {
 		return !strings.HasPrefix(l.From, from) || to != "" && l.To != to
 	})
 }
 
+// sender returns the replica at which a link starts.
 func (h *Harness) sender(l *Link) *testbed.Replica {
 	all := h.Pipeline.Replicas()
 	return all[slices.IndexFunc(all, func(replica *testbed.Replica) bool { return replica.Name == l.From })]
 }
 
-// pickBusyLink picks among links, and prefers one in use: both streams may go through the same replica.
+// pickBusyLink picks a random link, and prefers a link that carries more than heartbeats. Some
+// links may be unused, because the streams of both ingests can go through the same replica.
 func pickBusyLink(rng *rand.Rand, links []*Link) *Link {
 	const heartbeats = 300 // Bytes.
 	before := map[*Link]int64{}
@@ -130,7 +136,7 @@ func (h *Harness) pickBusyReplica(rng *rand.Rand, service string) *testbed.Repli
 	return h.sender(pickBusyLink(rng, h.LinksOf(service, "")))
 }
 
-// Logf adds a line to the diary that a failed run leaves.
+// Logf adds a line to the fault log, which is saved if the test fails.
 func (h *Harness) Logf(format string, args ...any) {
 	line := time.Now().Format("15:04:05.000 ") + fmt.Sprintf(format, args...)
 	if h.faultLog.WriteString(line + "\n"); testing.Verbose() {
@@ -138,7 +144,7 @@ func (h *Harness) Logf(format string, args ...any) {
 	}
 }
 
-// AddLogFile adds a file to the logs of a failed run.
+// AddLogFile adds a file to the logs that are saved if the test fails.
 func (h *Harness) AddLogFile(name, text string) {
 	if h.extraLogs == nil {
 		h.extraLogs = map[string]string{}
@@ -147,7 +153,7 @@ func (h *Harness) AddLogFile(name, text string) {
 }
 
 func (h *Harness) saveLogs() {
-	dir, err := os.MkdirTemp("", "shunt-chaos-") // It outlives the test.
+	dir, err := os.MkdirTemp("", "shunt-chaos-") // The folder must outlive the test.
 	must(h.t, err)
 	logs := map[string]string{"faults": h.faultLog.String()}
 	maps.Copy(logs, h.extraLogs)
@@ -163,7 +169,7 @@ func (h *Harness) saveLogs() {
 	h.t.Logf("the faults and all logs are in %s", dir)
 }
 
-// Status asks an ingest what it is doing.
+// Status returns an ingest's response to GetStatus.
 func (h *Harness) Status(ingest *testbed.Replica) *ingestv1.GetStatusResponse {
 	h.t.Helper()
 	conn := ingest.Dial()
@@ -175,7 +181,7 @@ func (h *Harness) Status(ingest *testbed.Replica) *ingestv1.GetStatusResponse {
 	return status
 }
 
-// AwaitBalance waits until each ingest has partitions and no trouble.
+// AwaitBalance waits until each ingest owns partitions and reports no problem, and no partition has two owners.
 func (h *Harness) AwaitBalance() {
 	h.t.Helper()
 	testbed.Eventually(h.t, "both ingests to read", func() error {
@@ -201,7 +207,7 @@ func (h *Harness) AwaitBalance() {
 func (h *Harness) Stop(replicas ...*testbed.Replica) {
 	h.t.Helper()
 	for _, replica := range replicas {
-		replica.WaitForLog("listening") // Until then it might not handle the signal.
+		replica.WaitForLog("listening") // Before that log line, the replica might not handle SIGTERM.
 		if code := replica.Stop(); code != 0 {
 			h.t.Fatalf("%s ended with code %d on SIGTERM", replica.Name, code)
 		}

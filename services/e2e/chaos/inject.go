@@ -11,18 +11,20 @@ import (
 	"time"
 )
 
-// Fault is a kind of trouble. Inject causes it and mends it, and need not wait for the pipeline to recover.
+// Fault is one kind of failure. Inject causes the failure and then undoes it. Inject need
+// not wait for the pipeline to recover.
 type Fault struct {
 	Name   string
 	Inject func(rng *rand.Rand)
 }
 
-// Faults returns those that suit any workload and suspend no promise.
+// Faults returns the faults that work with any workload, and during which every guarantee must hold.
 func (h *Harness) Faults() []Fault {
 	return slices.Concat(h.processFaults(), h.staleFaults(), h.linkFaults(), h.kafkaFaults())
 }
 
-// Schedule returns n of the faults in a seeded order. None comes again before all have come.
+// Schedule returns n faults in a random order that the seed decides. No entry of faults is
+// repeated until every entry has been used.
 func Schedule(seed uint64, faults []Fault, n int) []Fault {
 	rng := rand.New(rand.NewPCG(seed, 0))
 	var scheduled []Fault
@@ -37,26 +39,26 @@ func Schedule(seed uint64, faults []Fault, n int) []Fault {
 // Result is one injected fault.
 type Result struct {
 	Name string
-	// Took is from its start to its mending, and Recovery from then until the
-	// pipeline had caught up. That is 0 if the next fault did not wait.
+	// Took is the time from the fault's start until it was undone. Recovery is the time from then
+	// until the pipeline had caught up. Recovery is 0 if the next fault did not wait for the pipeline.
 	Took, Recovery time.Duration
 }
 
-// Inject runs faults in turn. After most it calls catchUp, which must wait for the
-// pipeline to deliver all that was written so far. After the others the next
-// fault strikes during the recovery.
+// Inject runs the faults one after another. After about three in four faults it calls
+// catchUp, which must wait until the pipeline has delivered all records written so far.
+// After the other faults, the next fault starts during the recovery.
 func (h *Harness) Inject(faults []Fault, seed uint64, catchUp func()) []Result {
 	h.t.Helper()
 	var results []Result
 	for i, fault := range faults {
-		// Each has numbers of its own, so that timing in one doesn't change the next.
+		// Each fault has its own random numbers, so that the timing of one fault doesn't change the next fault.
 		rng := rand.New(rand.NewPCG(seed, uint64(i)+1))
 		overlap := rng.IntN(4) == 0 && i < len(faults)-1
 		h.Logf("fault %d: %s", i+1, fault.Name)
 		began := time.Now()
 		fault.Inject(rng)
 		result := Result{Name: fault.Name, Took: time.Since(began)}
-		h.Logf("mended")
+		h.Logf("undone")
 		if !overlap {
 			catchUp()
 			result.Recovery = time.Since(began) - result.Took
@@ -71,7 +73,7 @@ func (h *Harness) Inject(faults []Fault, seed uint64, catchUp func()) []Result {
 	return results
 }
 
-// FormatResults sums results up by fault.
+// FormatResults returns a text table with one line for each fault name.
 func FormatResults(results []Result) string {
 	byName := map[string][]Result{}
 	for _, result := range results {
@@ -88,7 +90,7 @@ func FormatResults(results []Result) string {
 		fmt.Fprintf(table, "%s\t%d\t%s\t%s\n", name, len(byName[name]), seconds(took), cmp.Or(seconds(recovery), "not awaited"))
 	}
 	fmt.Fprintf(table, "all\t%d\n", len(results))
-	_ = table.Flush() // It writes to memory.
+	_ = table.Flush() // A write to memory cannot fail.
 	return text.String()
 }
 
@@ -99,7 +101,7 @@ func seconds(d time.Duration) string {
 	return fmt.Sprintf("%.1f s", d.Seconds())
 }
 
-// SleepUpTo lets a fault last for a random time up to most.
+// SleepUpTo sleeps for a random time up to most.
 func SleepUpTo(rng *rand.Rand, most time.Duration) {
 	time.Sleep(time.Duration(rng.Int64N(int64(most))))
 }

@@ -29,13 +29,13 @@ type Link struct {
 	sent  atomic.Int64
 	delay atomic.Int64
 	hold  atomic.Pointer[Hold]
-	// silence is write-locked while nothing passes.
+	// silence is write-locked while the link passes nothing.
 	silence sync.RWMutex
-	// disconnected is closed, and replaced, to hang up on From.
+	// disconnected is closed, and replaced, to close the current connections of From.
 	disconnected atomic.Pointer[chan struct{}]
 }
 
-// NewLink returns a link that leads nowhere yet.
+// NewLink returns a link with no proxies. Via adds them.
 func NewLink(t testing.TB, from, to string) *Link {
 	l := &Link{From: from, To: to, t: t}
 	l.disconnected.Store(new(make(chan struct{})))
@@ -79,19 +79,20 @@ func (l *Link) Slow(delay time.Duration) (undo func()) {
 	return func() { l.delay.Store(0) }
 }
 
-// Silence lets nothing pass, not even the end of a connection. As on a real
-// network, what was sent meanwhile arrives once the link is mended.
+// Silence makes the link pass nothing, not even the end of a connection. As on a real
+// network, the bytes that were sent meanwhile arrive after undo is called.
 func (l *Link) Silence() (undo func()) {
 	l.silence.Lock()
 	return l.silence.Unlock
 }
 
-// Disconnect hangs up on From. A request in a trap can still arrive.
+// Disconnect closes the current connections on the side of From. A request that a Hold has
+// stopped can still arrive at the other side.
 func (l *Link) Disconnect() { close(*l.disconnected.Swap(new(make(chan struct{})))) }
 
-// linkToxic is the one toxic on each connection. Those that come with toxiproxy
-// drop bytes where a network would deliver them late, and can't pick a request.
-// It is never removed, so it is never interrupted.
+// linkToxic is the only toxiproxy toxic on each connection. The toxics that come with
+// toxiproxy do not fit: they drop bytes where a network would deliver them late, and they
+// can't select a request. A linkToxic is never removed, so Pipe need not handle an interrupt.
 type linkToxic struct {
 	link    *Link
 	replies bool
@@ -111,7 +112,7 @@ func (x *linkToxic) Pipe(stub *toxics.ToxicStub) {
 			return
 		case chunk := <-stub.Input:
 			x.link.silence.RLock()
-			x.link.silence.RUnlock() // Only the wait is wanted.
+			x.link.silence.RUnlock() // The lock is taken only to wait for the end of a silence.
 			if chunk == nil {
 				return
 			}
@@ -128,7 +129,7 @@ func (x *linkToxic) Pipe(stub *toxics.ToxicStub) {
 	}
 }
 
-// hold returns what the bytes must wait for, or nil.
+// releaseSignal returns a channel that must be closed before data may pass, or nil if data may pass now.
 func (x *linkToxic) releaseSignal(data []byte) <-chan struct{} {
 	hold := x.link.hold.Load()
 	if x.replies {
@@ -144,7 +145,7 @@ func (x *linkToxic) releaseSignal(data []byte) <-chan struct{} {
 	return nil
 }
 
-// Hold stops one request, so that a fault can strike at a chosen step.
+// Hold stops one request, or the replies that follow the request, so that a fault can happen at a chosen step.
 type Hold struct {
 	match     func(request []byte) bool
 	reply     bool
@@ -152,7 +153,7 @@ type Hold struct {
 	released  chan struct{}
 }
 
-// HoldRequest holds the next matching request on any of the links. The sender's other connections go on.
+// HoldRequest holds the next matching request on any of the links. The sender's other connections are not affected.
 func HoldRequest(links []*Link, match func([]byte) bool) *Hold {
 	return installHold(links, match, false)
 }
@@ -168,7 +169,7 @@ func installHold(links []*Link, match func([]byte) bool, reply bool) *Hold {
 	return hold
 }
 
-// Wait returns the link on which the trap has sprung. Only a running load springs one.
+// Wait waits for a matching request, and returns the request's link. A load must be running, or no request comes.
 func (hold *Hold) Wait(t testing.TB) *Link {
 	t.Helper()
 	testbed.Eventually(t, "a request to hold", func() error {
@@ -180,10 +181,10 @@ func (hold *Hold) Wait(t testing.TB) *Link {
 	return hold.matchedOn.Load()
 }
 
-// Release delivers what was held.
+// Release lets the held bytes pass.
 func (hold *Hold) Release() { close(hold.released) }
 
-// MatchKafkaRequest matches Shunt's requests of one kind that contain a text.
+// MatchKafkaRequest returns a function that matches Shunt's Kafka requests with this API key that contain text.
 func MatchKafkaRequest(key kmsg.Key, text string) func([]byte) bool {
 	const keyAt, clientAt = 4, 14
 	return func(data []byte) bool {

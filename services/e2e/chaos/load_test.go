@@ -16,14 +16,14 @@ import (
 
 const (
 	loadInterval = 50 * time.Millisecond
-	// Each partition has this many rows of each table that change again and again.
+	// hotRows is the number of rows, for each partition and table, that change again and again.
 	hotRows       = 12
 	maxPartitions = 8
-	// maxBlobBytes is the limit of the topic for the table blob, whose rows are all larger.
+	// maxBlobBytes is max.message.bytes of the output topic for the table blob. Every row of that table is larger.
 	maxBlobBytes = 1000
 )
 
-// load writes numbered changes to the source topic.
+// loadGenerator is the state of the load, which writes numbered changes to the source topic.
 type loadGenerator struct {
 	// writeMu is held by whoever writes to the source. It guards the fields below.
 	writeMu    sync.Mutex
@@ -45,20 +45,20 @@ func dimensionKey(id int) string { return fmt.Sprint("DIM:USER_INFO:", id) }
 // hotID spreads the ids below maxPartitions*hotRows over the partitions.
 func hotID(partition int32, row int) int { return int(partition)*hotRows + row }
 
-// nextMessage makes a change to a partition. The caller holds the pen and the history's lock.
+// nextMessage creates a random change for a partition, and adds it to the history. The caller holds writeMu and mu.
 func (w *workloadRun) nextMessage(partition int32) message {
 	n, id := w.history.Next(), hotID(partition, w.rng.IntN(hotRows))
 	kind, table, op, extra := history.Dimension, "user_info", "update", w.padding
 	switch roll := w.rng.IntN(1000); {
 	case roll < 450:
 		kind, table = history.Fact, "order_info"
-	case roll < 600: // No later change would hide the loss of this one.
+	case roll < 600: // A new row. No later change can hide the loss of this change.
 		id, op = maxPartitions*hotRows+n, "insert"
 	case roll < 650:
 		kind, op = history.Deletion, "delete"
-	case roll < 660: // The router can't read it.
+	case roll < 660: // Invalid JSON, which the router can't read.
 		kind, id, op = history.Bad, -n, `insert"`
-	case roll < 661: // Kafka wouldn't take it.
+	case roll < 661: // A row that is too large for its output topic.
 		kind, id, table, extra = history.Bad, -n, "blob", strings.Repeat("x", maxBlobBytes)
 	}
 	// None of these values would survive being decoded and encoded again.
@@ -76,7 +76,7 @@ func (w *workloadRun) nextMessage(partition int32) message {
 	return message{c, &kgo.Record{Topic: w.source, Partition: partition, Key: []byte(key), Value: []byte(value)}}
 }
 
-// nextMessages makes n changes, to the partitions in turn. The caller holds the pen.
+// nextMessages creates n changes, spread round-robin over the partitions. The caller holds writeMu.
 func (w *workloadRun) nextMessages(n int) (messages []message) {
 	w.withHistory(func(*history.History) {
 		for i := range n {
@@ -86,7 +86,7 @@ func (w *workloadRun) nextMessages(n int) (messages []message) {
 	return messages
 }
 
-// send writes messages to the source. The caller holds the pen.
+// send writes messages to the source, and records their offsets in the history. The caller holds writeMu.
 func (w *workloadRun) send(ctx context.Context, client *kgo.Client, messages []message) error {
 	records := make([]*kgo.Record, len(messages))
 	for i, m := range messages {
@@ -103,7 +103,7 @@ func (w *workloadRun) send(ctx context.Context, client *kgo.Client, messages []m
 	return nil
 }
 
-// write sends n more changes. The caller holds the pen.
+// write sends n more changes. The caller holds writeMu.
 func (w *workloadRun) write(n int) []message {
 	w.t.Helper()
 	messages := w.nextMessages(n)
@@ -115,7 +115,7 @@ func (w *workloadRun) newProducer(options ...kgo.Opt) *kgo.Client {
 	return w.Client(append(options, kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.UnknownTopicRetries(-1))...)
 }
 
-// produceLoad writes until ctx ends, whenever no one else has the pen.
+// produceLoad writes changes at each tick until ctx ends. It skips a tick if another goroutine holds writeMu.
 func (w *workloadRun) produceLoad(ctx context.Context) {
 	for tick := time.Tick(loadInterval); ctx.Err() == nil; <-tick {
 		if w.writeMu.TryLock() {
@@ -129,7 +129,7 @@ func (w *workloadRun) produceLoad(ctx context.Context) {
 	}
 }
 
-// pauseLoad stops the load and lets the pipeline finish. The caller then holds the pen.
+// pauseLoad stops the load and waits for the pipeline to catch up. The caller holds writeMu until it calls resume.
 func (w *workloadRun) pauseLoad() (resume func()) {
 	w.t.Helper()
 	w.writeMu.Lock()
@@ -142,7 +142,7 @@ func (w *workloadRun) catchUp() {
 	w.Pipeline.WaitCaughtUp(w.source)
 }
 
-// writeAndCatchUp waits until changes written from now on have been delivered.
+// writeAndCatchUp writes a new change to every partition, and waits until the pipeline has delivered those changes.
 func (w *workloadRun) writeAndCatchUp() {
 	w.t.Helper()
 	w.writeMu.Lock()
@@ -151,7 +151,8 @@ func (w *workloadRun) writeAndCatchUp() {
 	w.catchUp()
 }
 
-// waitUntil says whether a condition came true within testbed.Patience, where that is a check and not a given.
+// waitUntil polls condition for up to testbed.Patience, and returns the last error. Unlike
+// testbed.Eventually it does not fail the test, so the caller can count a timeout as a broken promise.
 func waitUntil(condition func() error) error {
 	for deadline := time.Now().Add(testbed.Patience); ; time.Sleep(100 * time.Millisecond) {
 		if err := condition(); err == nil || time.Now().After(deadline) {

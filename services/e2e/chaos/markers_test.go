@@ -9,13 +9,13 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
-// readRaw calls take with all that a topic holds: aborted records and markers too.
+// readRaw calls visit with every record of a topic, including aborted records and markers.
 func (w *workloadRun) readRaw(topic string, visit func(*kgo.Record)) {
 	ends := w.EndOffsets(topic)
 	client := w.Client(kgo.ConsumeTopics(topic), kgo.KeepControlRecords())
 	defer client.Close()
 	testbed.Eventually(w.t, "the end of "+topic, func() error {
-		for record := range client.PollFetches(nil).RecordsAll() { //nolint:staticcheck // Nil means not to wait.
+		for record := range client.PollFetches(nil).RecordsAll() { //nolint:staticcheck // A nil context makes the poll return at once.
 			if visit(record); record.Offset+1 >= ends[record.Partition] {
 				delete(ends, record.Partition)
 			}
@@ -29,7 +29,7 @@ func (w *workloadRun) readRaw(topic string, visit func(*kgo.Record)) {
 	})
 }
 
-// isAbort knows the key of a control record of version 0 and type 0.
+// isAbort reports whether a record is an abort marker: a control record whose key has version 0 and type 0.
 func isAbort(r *kgo.Record) bool { return r.Attrs.IsControl() && string(r.Key) == "\x00\x00\x00\x00" }
 
 // countAborts counts the markers of aborted transactions in the topics that the pipeline writes.
@@ -44,7 +44,8 @@ func (w *workloadRun) countAborts() (count int) {
 	return count
 }
 
-// saveTransactionLogs adds to a failed run's logs which producer wrote each fact and each mark, and how its transactions ended.
+// saveTransactionLogs adds two files to a failed run's logs. They show which producer wrote
+// each fact and each mark, and how each transaction ended.
 func (w *workloadRun) saveTransactionLogs() {
 	for name, topic := range map[string]string{"facts": w.facts, "group-offsets": "__consumer_offsets"} {
 		var text strings.Builder

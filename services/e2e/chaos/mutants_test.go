@@ -68,7 +68,7 @@ func (m mutant) build(t *testing.T) string {
 	dir := t.TempDir()
 	changed, overlay, binary := filepath.Join(dir, "changed"), filepath.Join(dir, "overlay.json"), filepath.Join(dir, "shunt")
 	path, text := m.mutate(t)
-	replace, _ := json.Marshal(map[string]any{"Replace": map[string]string{path: changed}}) // It has only strings.
+	replace, _ := json.Marshal(map[string]any{"Replace": map[string]string{path: changed}}) // Strings always encode.
 	for file, content := range map[string][]byte{changed: []byte(text), overlay: replace} {
 		if err := os.WriteFile(file, content, 0o600); err != nil {
 			t.Fatal(err)
@@ -82,7 +82,8 @@ func (m mutant) build(t *testing.T) string {
 
 func TestChecksFailWithoutTheSafeguards(t *testing.T) {
 	needChaos(t)
-	const tries = 8 // A stale writer races with its own checks.
+	// A stale writer's own checks can stop it before it writes, so one try is not enough.
+	const tries = 8
 	servers := chaos.StartServers(t, chaos.Setup{TransactionVersion: 2, Brokers: 1})
 	for i, m := range mutants {
 		t.Run(m.name, func(t *testing.T) {

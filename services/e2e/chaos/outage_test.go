@@ -22,7 +22,7 @@ func (w *workloadRun) logLines() map[string][]string {
 	return lines
 }
 
-// peakMemory watches each replica's resident size for a time.
+// peakMemory samples each replica's resident size once a second for the duration d, and returns the highest values.
 func (w *workloadRun) peakMemory(d time.Duration) map[string]int64 {
 	peaks := map[string]int64{}
 	for end := time.Now().Add(d); time.Now().Before(end); time.Sleep(time.Second) {
@@ -33,8 +33,8 @@ func (w *workloadRun) peakMemory(d time.Duration) map[string]int64 {
 	return peaks
 }
 
-// Only the publishers lose Redis. That is the hard case, as ingests and routers could go on.
-// A full Redis is another: every stream opens, and fails with a backlog on its way.
+// In the case "unreachable", only the publishers lose Redis. That is the hard case, because the ingests and routers
+// could continue to read. The case "full" is hard too: every stream opens, and then fails with a backlog in flight.
 func TestLongOutageKeepsMemoryFlatAndLogsShort(t *testing.T) {
 	needChaos(t)
 	const mib, slack, linesPerMinute = 1 << 20, 32, 6
@@ -75,7 +75,7 @@ func TestLongOutageKeepsMemoryFlatAndLogsShort(t *testing.T) {
 	}
 }
 
-// This one is timed, so it needs a quiet machine and stays out of CI.
+// This test measures time, so it needs a quiet machine and does not run in CI.
 func TestDeadLinkIsNoticedWithin15Seconds(t *testing.T) {
 	needChaos(t)
 	w := newWorkloadRun(t, chaos.StartServers(t, chaos.Setup{TransactionVersion: 2, Brokers: 1}), "links", *firstSeed, chaos.Options{})
@@ -91,7 +91,7 @@ func TestDeadLinkIsNoticedWithin15Seconds(t *testing.T) {
 		faults = append(faults, chaos.Fault{Name: name, Inject: func(*rand.Rand) {
 			w.writeAndCatchUp()
 			w.AwaitBalance()
-			time.Sleep(2 * time.Second) // For the last link's warnings to end.
+			time.Sleep(2 * time.Second) // Let the warnings about the previous link end.
 			for _, link := range links {
 				defer link.Silence()()
 			}

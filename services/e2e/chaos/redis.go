@@ -17,10 +17,10 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
-// The services log in as a user of their own, who can be locked out while the test looks on.
+// The services log in as their own user, so that a fault can lock them out while the test can still read Redis.
 const redisUser, redisPassword = "shunt", "chaos"
 
-// masterName is the one that testbed.StartSentinel gives.
+// masterName is the name under which testbed.StartSentinel monitors the master.
 const masterName = "shunt"
 
 // Redis is one server, or a master and a replica under a Sentinel.
@@ -46,7 +46,7 @@ func startRedis(t testing.TB, withSentinel bool) *Redis {
 	if withSentinel {
 		r.replica = start()
 		r.syncReplica()
-		// A failover loses writes, so none may come unasked on a busy machine.
+		// A failover loses writes, so Sentinel must not start a failover merely because the machine is busy.
 		r.sentinel = testbed.StartSentinel(t, r.master(), "sentinel down-after-milliseconds "+masterName+" "+anHourInMillis)
 	}
 	return r
@@ -56,7 +56,8 @@ const anHourInMillis = "3600000"
 
 func (r *Redis) master() *testbed.Server { return r.current.Load() }
 
-// url returns the address for a replica. Sentinel names the master itself, so no link can lie before it.
+// url returns redis.url for a service replica that uses link. With Sentinel, only the connection
+// to Sentinel goes over the link, because Sentinel gives clients the master's real address.
 func (r *Redis) url(link *Link) string {
 	if r.sentinel != nil {
 		return fmt.Sprintf("redis://%s/0?master_name=%s&username=%s&password=%s", link.Via(r.sentinel.Addr), masterName, redisUser, redisPassword)
@@ -64,10 +65,10 @@ func (r *Redis) url(link *Link) string {
 	return fmt.Sprintf("redis://%s:%s@%s/0", redisUser, redisPassword, link.Via(r.master().Addr))
 }
 
-// OtherDatabaseURL leads to an empty database of the master.
+// OtherDatabaseURL returns the URL of an empty database on the master.
 func (r *Redis) OtherDatabaseURL() string { return "redis://" + r.master().Addr + "/1" }
 
-// do repeats a command until the server takes it.
+// do repeats a command until it succeeds.
 func (r *Redis) do(server *testbed.Server, args ...any) (reply any) {
 	r.t.Helper()
 	client := redis.NewClient(&redis.Options{Addr: server.Addr, Protocol: 2, ReadTimeout: testbed.Patience})
@@ -83,7 +84,7 @@ func (r *Redis) do(server *testbed.Server, args ...any) (reply any) {
 func (r *Redis) syncReplica() {
 	host, port, _ := net.SplitHostPort(r.master().Addr)
 	r.do(r.replica, "REPLICAOF", host, port)
-	r.do(r.replica, "CLIENT", "KILL", "TYPE", "normal") // As Sentinel would.
+	r.do(r.replica, "CLIENT", "KILL", "TYPE", "normal") // Sentinel also closes a new replica's client connections.
 	testbed.Eventually(r.t, "the replica to catch up", func() error {
 		if info := fmt.Sprint(r.do(r.replica, "INFO", "replication")); !strings.Contains(info, "master_link_status:up") {
 			return fmt.Errorf("it says %s", info)
@@ -137,7 +138,8 @@ func (r *Redis) RestartFrom(snapshot []byte) {
 	r.restart()
 }
 
-// CrashMaster kills the master while its replica lags, and returns once the two have changed places.
+// CrashMaster kills the master while its replica lags. It returns once the replica is the
+// master, and the old master is its replica.
 func (r *Redis) CrashMaster(lag time.Duration) {
 	r.syncReplica()
 	old := r.master()
@@ -154,7 +156,8 @@ func (r *Redis) CrashMaster(lag time.Duration) {
 	r.syncReplica()
 }
 
-// FailOver has Sentinel promote the replica. The old master takes writes a while longer, and they are lost.
+// FailOver has Sentinel promote the replica. The old master accepts writes for a while
+// longer, and those writes are lost.
 func (r *Redis) FailOver() {
 	r.syncReplica()
 	r.do(r.sentinel, "SENTINEL", "FAILOVER", masterName)

@@ -1,14 +1,15 @@
-// Package chaos injects faults into pipelines that run on Apache Kafka and Redis
-// with two replicas of each service. Its tests bring the workloads and the checks.
+// Package chaos injects faults into pipelines that run on Apache Kafka and Redis with two
+// replicas of each service. The package's tests supply the workloads and the checks. Read
+// harness.go and inject.go first, then workload_test.go. docs/chaos.md describes a run.
 //
 //	servers := chaos.StartServers(t, chaos.SetupOf(seed))
-//	rig := servers.NewRig(t, pipelineText, chaos.Options{Session: chaos.ShortSession})
-//	rig.Pipeline.Start()
-//	faults := append(rig.Faults(), chaos.KillServer("OpenSearch", search))
-//	results := rig.Inject(chaos.Deal(seed, faults, 30), seed, waitUntilCaughtUp)
+//	harness := servers.NewHarness(t, pipelineText, chaos.Options{Session: chaos.ShortSession})
+//	harness.Pipeline.Start()
+//	faults := append(harness.Faults(), chaos.KillServer("OpenSearch", search))
+//	results := harness.Inject(chaos.Schedule(seed, faults, 30), seed, waitUntilCaughtUp)
 //
-// Some faults wait for a transaction, so a load must be running. None of
-// Rig.Faults suspends a promise; those that do are methods of Redis.
+// Some faults wait for a transaction, so a load must be running. Every guarantee must hold
+// during the faults of Harness.Faults. The faults that suspend a guarantee are methods of Redis.
 package chaos
 
 import (
@@ -22,7 +23,7 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
-// The servers, as a link names them.
+// The values of Link.To for the two servers.
 const (
 	toKafka = "Kafka"
 	toRedis = "Redis"
@@ -36,7 +37,8 @@ type Setup struct {
 	Sentinel                    bool
 }
 
-// SetupOf gives every choice once in 16 seeds in a row. Three brokers are costly, and get one seed in four.
+// SetupOf returns the setup for a seed. Any 16 consecutive seeds cover every combination.
+// Three brokers are costly, so only one seed in four gets them.
 func SetupOf(seed uint64) Setup {
 	s := Setup{TransactionVersion: 1 + int(seed%2), Brokers: 1, Sentinel: seed/2%2 == 1}
 	if seed%4 == seed/4%4 {
@@ -49,7 +51,8 @@ func (s Setup) String() string {
 	return fmt.Sprintf("transaction version %d, brokers %d, Sentinel %t", s.TransactionVersion, s.Brokers, s.Sentinel)
 }
 
-// Servers is a Kafka and a Redis. The bed's clients reach both directly, and follow a failover.
+// Servers is a Kafka cluster and a Redis. The clients in the embedded test environment reach
+// both without a Link, and follow a Redis failover.
 type Servers struct {
 	*testbed.Bed
 	Setup       Setup
@@ -57,7 +60,8 @@ type Servers struct {
 
 	// nodes[i] has the id i+1.
 	nodes []*testbed.Process
-	// kafkaLinks are shared by the replicas of one name in all pipelines.
+	// kafkaLinks has one link for each name of an ingest or publisher replica. All pipelines on
+	// these servers share the links.
 	kafkaLinks []*Link
 }
 
@@ -100,7 +104,8 @@ func StartServers(t testing.TB, setup Setup) *Servers {
 
 const kafkaReady = "Kafka Server started"
 
-// listeners gives each link a listener that advertises the link's proxy, as a client dials what is advertised.
+// listeners returns broker settings with one listener for each link. Each listener
+// advertises its link's proxy, because a Kafka client dials the advertised address.
 func (s *Servers) listeners(t testing.TB, direct, controller string) []string {
 	advertised := "CLIENT://" + direct
 	listeners, protocols := advertised+",CONTROLLER://"+controller, "CLIENT:PLAINTEXT,CONTROLLER:PLAINTEXT"
@@ -123,7 +128,8 @@ func must(t testing.TB, err error) {
 // Pick returns one of the choices.
 func Pick[T any](rng *rand.Rand, choices ...T) T { return choices[rng.IntN(len(choices))] }
 
-// LoseLastRecordBatch restarts a lone broker without a partition's last record batch, and returns that batch's first offset.
+// LoseLastRecordBatch restarts the only broker without a partition's last record batch. It
+// returns the first offset of the lost record batch.
 func (s *Servers) LoseLastRecordBatch(t testing.TB, topic string, partition int32) int64 {
 	node := s.nodes[0]
 	node.Kill()

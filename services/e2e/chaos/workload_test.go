@@ -32,29 +32,30 @@ const (
 	sampleInterval  = 25 * time.Millisecond
 )
 
-// world is a pipeline under a load of numbered changes, and a reader who watches its sinks.
+// workloadRun is a pipeline under a load of numbered changes. A goroutine samples the sinks,
+// and checks each sample against the history of the changes.
 type workloadRun struct {
 	*chaos.Harness
 	loadGenerator
 	t             *testing.T
 	source, facts string
 	producer      *kgo.Client
-	// stop ends the load and the watching.
+	// stop ends the load and the sampling.
 	stop func()
 
-	// snapshot is of Redis at some earlier time when no seek was under way.
+	// snapshot is an earlier snapshot of Redis, taken while no seek was in progress.
 	snapshot []byte
-	// firstSeekable is the first change that a seek may go back to.
+	// firstSeekable is the number of the earliest change that a seek may go back to.
 	firstSeekable int
 	// crossPartitionRows has the latest row, or "", of each key whose changes span partitions.
 	crossPartitionRows map[string]string
 
-	// mu guards the history. A sample is taken and judged under it.
+	// mu guards history. A sample is taken and checked under mu.
 	mu      sync.Mutex
 	history *history.History
 }
 
-// newWorld starts a pipeline on an empty Redis, and returns once both ingests are at work.
+// newWorkloadRun starts a pipeline on an empty Redis, and returns once both ingests deliver records.
 func newWorkloadRun(t *testing.T, servers *chaos.Servers, name string, seed uint64, options chaos.Options) *workloadRun {
 	t.Helper()
 	w := &workloadRun{
@@ -78,7 +79,7 @@ func newWorkloadRun(t *testing.T, servers *chaos.Servers, name string, seed uint
 	}
 	t.Cleanup(func() {
 		cancel()
-		w.producer.Close() // It would retry for ever.
+		w.producer.Close() // Otherwise the producer would retry for ever.
 		w.stop()
 	})
 	w.Pipeline.Start()
@@ -101,7 +102,7 @@ func (w *workloadRun) withHistory(use func(*history.History)) {
 	use(w.history)
 }
 
-// expect counts a check that a fault makes itself.
+// expect records the result of a check that a fault makes itself. A non-nil err is a violation of the promise.
 func (w *workloadRun) expect(p history.Promise, err error) {
 	w.withHistory(func(h *history.History) { h.Expect(p, err == nil, "%v", err) })
 }
@@ -111,10 +112,12 @@ func (w *workloadRun) nextNumber() (n int) {
 	return n
 }
 
-// A script, as a Redis that is out of memory refuses even to read within MULTI.
+// readSampleScript reads the offsets hash and the rows atomically. It is a script because a
+// Redis that is out of memory refuses even reads within MULTI.
 var readSampleScript = redis.NewScript(`return {redis.call('HGETALL', KEYS[1]), redis.call('MGET', unpack(KEYS, 2))}`)
 
-// sampleSinks reads facts and then samples Redis, over and over. Each sample is thus later than the facts before it.
+// sampleSinks reads facts from Kafka and then samples Redis, until ctx ends. Because of that
+// order, each sample is taken after all facts that the history has seen.
 func (w *workloadRun) sampleSinks(ctx context.Context, reader *kgo.Client) {
 	keys := []string{w.Pipeline.OffsetsKey(w.source)}
 	for id := range maxPartitions * hotRows {
@@ -128,7 +131,8 @@ func (w *workloadRun) sampleSinks(ctx context.Context, reader *kgo.Client) {
 			for fact := range fetches.RecordsAll() {
 				h.RecordFact(string(fact.Value))
 			}
-			// It fails while Redis is down, when no reader sees anything.
+			// The script fails while Redis is down. No sample is needed then, because no other reader
+			// sees anything either.
 			if reply, err := readSampleScript.Run(ctx, w.Redis, keys).Slice(); err == nil {
 				h.Observe(history.Sample{Committed: offsetsOf(reply[0].([]any)), Rows: rowsOf(keys[1:], reply[1].([]any))})
 			}
@@ -163,7 +167,7 @@ func (w *workloadRun) committed(partition int32) int64 {
 	return offset
 }
 
-// checkRedisRows compares all of Redis's rows with the source. The caller holds the pen.
+// checkRedisRows returns an error unless Redis has the latest change of every key. The caller holds writeMu.
 func (w *workloadRun) checkRedisRows() (err error) {
 	w.withHistory(func(h *history.History) {
 		keys := h.Keys()
@@ -175,7 +179,7 @@ func (w *workloadRun) checkRedisRows() (err error) {
 	return cmp.Or(err, w.checkCrossPartitionRows())
 }
 
-// finish ends the load and the pipeline, and judges all that the sinks hold.
+// finish stops the load and the pipeline, and checks the final contents of the sinks.
 func (w *workloadRun) finish() history.Report {
 	w.t.Helper()
 	w.pauseLoad()

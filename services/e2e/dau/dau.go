@@ -1,5 +1,5 @@
-// Package dau drives the examples that end in daily active users, and works out
-// with plain maps which documents they must give.
+// Package dau generates traffic for the three example pipelines that compute daily active users
+// (DAU). It works out the expected documents with plain maps, independently of Shunt's code.
 package dau
 
 import (
@@ -22,7 +22,7 @@ import (
 
 const (
 	partitions = 3
-	// Visits name more users and provinces than there are.
+	// Some visits name a user or province beyond these counts, so that some lookups miss.
 	users, provinces = 200, 30
 	indexPrefix      = "gmall_dau_info_"
 )
@@ -35,7 +35,8 @@ var (
 
 type object = map[string]any
 
-// Traffic is the traffic of one test. One goroutine may use it at a time.
+// Traffic is the source records of one test, and the documents that they must give. Only one
+// goroutine may use it at a time.
 type Traffic struct {
 	// Database, Log and Pages are the three pipelines' source topics.
 	Database, Log, Pages string
@@ -81,7 +82,8 @@ func readExample(t testing.TB, name string) string {
 	return string(text)
 }
 
-// Example returns a pipeline of deploy/examples as a bed takes it. searchURL may be empty.
+// Example returns a pipeline file from deploy/examples, in the form that package testbed
+// takes. searchURL may be empty.
 func Example(t testing.TB, name, searchURL string) string {
 	t.Helper()
 	text := strings.NewReplacer("pipeline: ", "pipeline: {prefix}", "ODS_", "{prefix}ODS_", "DWD_", "{prefix}DWD_").Replace(serverSettings.ReplaceAllString(readExample(t, name+".yaml"), ""))
@@ -109,7 +111,7 @@ func (tr *Traffic) writeDimensions() {
 		change("base_province", "insert", object{"id": id, "name": fmt.Sprint("省", id), "iso_code": fmt.Sprint("CN-", id), "iso_3166_2": fmt.Sprint("CN-X", id), "area_code": fmt.Sprint(id, "0000")})
 	}
 	for id := range users {
-		// Many have their birthday on one of the two days.
+		// Many users have their birthday on one of the two days that the log covers.
 		born := time.Date(1970+tr.random.IntN(35), 2, 28+tr.random.IntN(4), 0, 0, 0, 0, time.UTC).Format(time.DateOnly)
 		change("user_info", "insert", object{"id": id, "gender": "F", "birthday": born})
 		if kind := []string{"update", "delete", "", "", ""}[id%5]; kind != "" {
@@ -119,13 +121,14 @@ func (tr *Traffic) writeDimensions() {
 	tr.env.ProduceValues(tr.Database, messages...)
 }
 
-// Send writes the app log's next n records. Their times wander, and pass midnight after about a thousand.
+// Send writes the app log's next n records. Their event times rise with random jitter, and
+// pass midnight after about a thousand records.
 func (tr *Traffic) Send(n int) {
 	tr.t.Helper()
 	tr.env.Produce(tr.Next(n)...)
 }
 
-// Next is Send for a caller that produces the records itself.
+// Next returns the app log's next n records, for a caller that produces them itself.
 func (tr *Traffic) Next(n int) []*kgo.Record {
 	records := make([]*kgo.Record, n)
 	for i := range records {
@@ -154,6 +157,7 @@ func (tr *Traffic) Next(n int) []*kgo.Record {
 	return records
 }
 
+// expectVisit adds the expected document for a visit, unless the device has already visited on that day.
 func (tr *Traffic) expectVisit(common object, at time.Time) {
 	day := at.Format(time.DateOnly)
 	name := fmt.Sprint(indexPrefix, day, "/", common["mid"])
@@ -181,7 +185,8 @@ func (tr *Traffic) expectVisit(common object, at time.Time) {
 	tr.want[name] = document
 }
 
-// Verify fails the test unless the indexes hold exactly the documents of all that was sent. It returns their number.
+// Verify fails the test unless the indexes hold exactly the expected documents for all
+// records sent. It returns the number of documents.
 func (tr *Traffic) Verify() int {
 	tr.t.Helper()
 	got, days := map[string]object{}, map[any]bool{}

@@ -1,6 +1,6 @@
-// Package live checks Shunt against real databases behind a real CDC tool: after
-// random SQL, Redis must equal the tables. Run it with `make test-live`;
-// SHUNT_TEST_SEED repeats a run's SQL.
+// Package live checks Shunt against real databases behind a real CDC tool: after random SQL, Redis
+// must equal the tables. Run it with `make test-live`. Set SHUNT_TEST_SEED to repeat a run's SQL.
+// live_test.go has the SQL generator and the checks, and each other file tests one database.
 package live
 
 import (
@@ -23,7 +23,7 @@ import (
 // table describes a table to the generator of SQL.
 type table struct {
 	name string
-	// The first keys columns are the primary key.
+	// keys is the number of leading columns that form the primary key.
 	keys    int
 	columns []column
 	// keyChangeSetsAll makes a change of key assign every other column too.
@@ -32,9 +32,11 @@ type table struct {
 
 type column struct {
 	name, sqlType string
-	// value makes a literal. A key column's come from a small set, so that statements hit rows.
+	// value returns a random SQL literal. For a key column the literals come from a small set,
+	// so that statements hit existing rows.
 	value func(*rand.Rand) string
-	// encodedSQL is the SQL for the value in the producer's encoding, with @ for the column. By default, the column.
+	// encodedSQL is an SQL expression that gives the value as Debezium encodes it. @ stands for
+	// the column. The default is the column itself.
 	encodedSQL string
 }
 
@@ -50,7 +52,8 @@ func decimal(r *rand.Rand) string {
 	return fmt.Sprintf("%s%d.%04d", oneOf("", "-")(r), r.Uint64()>>r.IntN(64), r.IntN(10_000))
 }
 
-// Quotes, escapes and text beyond ASCII, and a value that looks like an envelope.
+// text returns literals with quotes, escapes and characters beyond ASCII, and a value that
+// looks like a Debezium envelope.
 var text = oneOf(`''`, `'plain'`, `'it''s "quoted"'`, `'a\\b'`, "'two\nlines\t'", `'绿茶 🍵'`, `'{"op":"d","table":"x"}'`)
 
 func joinColumns(columns []column, separator string, text func(column) string) string {
@@ -101,7 +104,7 @@ func (tb table) change(r *rand.Rand) string {
 	return fmt.Sprintf("DELETE FROM %s WHERE %s", name, row)
 }
 
-// dbRun is a database whose changes a pipeline follows.
+// dbRun is a database, and a pipeline that gets the database's changes through Debezium.
 type dbRun struct {
 	t        *testing.T
 	random   *rand.Rand
@@ -109,7 +112,7 @@ type dbRun struct {
 	db       *testbed.Database
 	pipeline *testbed.Pipeline
 	tables   []table
-	// jsonObjectFunc is the database's function that makes a JSON object of names and values.
+	// jsonObjectFunc is the SQL function that builds a JSON object from names and values.
 	jsonObjectFunc string
 }
 
@@ -206,7 +209,8 @@ func (r *dbRun) waitForRedis(want rows) {
 	r.t.Logf("Redis equals the tables: %d rows", len(want))
 }
 
-// differences gives one example for each table and column, since large values would bury the rest.
+// differences returns an error if want and got differ. The error has only one example for
+// each table and column, because large values would hide the other differences.
 func differences(want, got rows) error {
 	examples := map[string]string{}
 	for _, side := range []rows{want, got} {

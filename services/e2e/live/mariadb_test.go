@@ -17,7 +17,7 @@ var mariaDBTables = []table{
 		{"tier", "enum('gold','tin') DEFAULT 'tin'", oneOf("'gold'", "'tin'"), ""},
 		{"photo", "blob", oneOf("x'00ff10'", "x''"), "TO_BASE64(@)"},
 		{"born", "date", oneOf("'1969-07-20'", "'2024-02-29'"), "DATEDIFF(@, '1970-01-01')"},
-		// The text is data here, since MariaDB sends whole rows.
+		// Debezium's placeholder is ordinary data here, because MariaDB sends whole rows.
 		{"note", "text", oneOf("'__debezium_unavailable_value'", "'none'"), ""},
 	}},
 	{name: "order_line", keys: 2, columns: []column{
@@ -34,7 +34,7 @@ func TestRedisEqualsMariaDBWhileServicesAreKilled(t *testing.T) {
 		"database.user=root", "database.server.id=2", "database.include.list=shop",
 		"schema.history.internal=io.debezium.storage.file.history.FileSchemaHistory", "schema.history.internal.file.filename=history",
 		"provide.transaction.metadata=true", "heartbeat.interval.ms=1000", "topic.heartbeat.name="+r.env.Name+"db.heartbeat",
-		// What docs/formats.md advises.
+		// docs/formats.md recommends these settings.
 		"bigint.unsigned.handling.mode=precise",
 		"value.converter=org.apache.kafka.connect.json.JsonConverter", "value.converter.replace.null.with.default=false")
 
@@ -55,7 +55,8 @@ func TestRedisEqualsMariaDBWhileServicesAreKilled(t *testing.T) {
 	r.checkDeadLetters()
 }
 
-// transactUntilRedisChanges returns with changes on their way through a working pipeline.
+// transactUntilRedisChanges runs transactions until the offsets hash moves. When it returns,
+// the pipeline works and changes are in flight.
 func (r *dbRun) transactUntilRedisChanges() {
 	positions := func() string {
 		return fmt.Sprint(r.env.Redis.HGetAll(r.t.Context(), r.pipeline.OffsetsKey(r.env.Name+"db.shop.customer")).Val())
@@ -69,7 +70,7 @@ func (r *dbRun) transactUntilRedisChanges() {
 	})
 }
 
-// addColumn changes the schema in the messages. ALTER alone sends no rows, so each is then updated.
+// addColumn changes the schema in the messages. ALTER alone sends no rows, so addColumn then updates every row.
 func (r *dbRun) addColumn() {
 	tb := &r.tables[1]
 	tb.columns = append(slices.Clip(tb.columns), column{"tax", "decimal(6,3)", oneOf("0.19", "-7.125"), ""})

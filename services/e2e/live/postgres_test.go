@@ -10,7 +10,8 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
-// largeValue makes a value that is too long and too random to stay inside its row, of n terms over the number g.
+// largeValue returns a generator of values that are so long and random that PostgreSQL
+// stores them outside their row (TOAST). A value aggregates about n terms over the number g.
 func largeValue(aggregate string, n int) func(*rand.Rand) string {
 	return func(r *rand.Rand) string {
 		from := r.IntN(1_000_000)
@@ -24,7 +25,8 @@ const (
 	randomInt32   = "hashint4(g)"
 )
 
-// Debezium has a placeholder of another shape for nearly each of these types.
+// toasted has columns that PostgreSQL stores outside their row. When such a column is
+// unchanged, Debezium sends a placeholder, whose form differs for nearly each of these types.
 var toasted = []column{
 	{"id", "int", intBelow(20), ""},
 	{"title", "text", text, ""},
@@ -39,7 +41,7 @@ var toasted = []column{
 		"(SELECT json_agg(d - date '1970-01-01') FROM unnest(@) d)"},
 }
 
-// For these types it has none, and sends null.
+// toastedWithoutPlaceholder has the types for which Debezium has no placeholder, and sends null.
 var toastedWithoutPlaceholder = []column{
 	{"prices", "numeric(12,2)[]", largeValue("array_agg("+randomInt32+" / 100.0)", 600), ""},
 	{"weights", "float8[]", largeValue("array_agg("+randomInt32+" % 1000000 + 0.5)", 1200), ""},

@@ -22,7 +22,8 @@ const topicPerTable = `
 sources: [{topic: "{prefix}ODS", format: maxwell}]
 routes: [{name: facts, kafka: {topic: "{prefix}OUT_{table}"}}]`
 
-// refuseTopics has the embedded broker answer POLICY_VIOLATION to a request for which refusal gives a message.
+// refuseTopics has the embedded broker respond with POLICY_VIOLATION to each CreateTopics
+// request for which refusal returns a message.
 func refuseTopics(env *testbed.Bed, refusal func(*kmsg.CreateTopicsRequest) string) {
 	env.Embedded.Kafka.ControlKey(kmsg.CreateTopics.Int16(), func(req kmsg.Request) (kmsg.Response, error, bool) {
 		env.Embedded.Kafka.KeepControl()
@@ -35,7 +36,8 @@ func refuseTopics(env *testbed.Bed, refusal func(*kmsg.CreateTopicsRequest) stri
 	})
 }
 
-// newClusterWithCreateLimit has a broker that gives a topic 12 partitions by default, and creates at most 10,000 topics and partitions at once.
+// newClusterWithCreateLimit starts a broker that gives a topic 12 partitions by default, and creates at most
+// 10,000 topics and partitions in one request. It also returns the number of tables that the test should use.
 func newClusterWithCreateLimit(t *testing.T) (env *testbed.Bed, tables int) {
 	const partitions, limit = 12, 10_000
 	if testbed.Real() {
@@ -71,7 +73,7 @@ func TestManyNewTopicsInOneBatchAreCreated(t *testing.T) {
 			p.WaitCaughtUp(source)
 			reader, seen := env.Client(kgo.ConsumeRegex(), kgo.ConsumeTopics(env.Name+"OUT_.*")), map[string]int{}
 			testbed.Eventually(t, "a record in each topic", func() error {
-				for record := range reader.PollFetches(nil).RecordsAll() { //nolint:staticcheck // Nil means not to wait.
+				for record := range reader.PollFetches(nil).RecordsAll() { //nolint:staticcheck // A nil context makes the poll return at once.
 					if seen[record.Topic]++; seen[record.Topic] > 1 {
 						t.Fatalf("%s has a second record", record.Topic)
 					}
@@ -88,7 +90,7 @@ func TestManyNewTopicsInOneBatchAreCreated(t *testing.T) {
 	}
 }
 
-// The transaction would time out while the brokers work.
+// An open transaction could time out while the brokers create the topics.
 func TestNoTransactionIsOpenWhileTopicsAreCreated(t *testing.T) {
 	if testbed.Real() {
 		t.Skip("needs a broker that holds a chosen request")

@@ -56,7 +56,8 @@ func TestAStreamFollowsItsLeadersWithoutReopening(t *testing.T) {
 	}
 }
 
-// A broker sends a batch that is larger than a fetch only for the first partition that has any.
+// A broker returns a record batch that exceeds the fetch request's size limit only for the
+// first partition that has data.
 func TestRecordBatchesOfEveryCodecAndSizeArriveFromInterleavedTopics(t *testing.T) {
 	t.Parallel()
 	env, rng := testbed.New(t), rand.New(rand.NewPCG(1, 0))

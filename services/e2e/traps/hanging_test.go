@@ -18,12 +18,14 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
-// hangingTransaction is a transaction that is open in OUT with the record "hanging". Until a marker is
-// written for it, the embedded coordinator says that the transaction has another state.
+// hangingTransaction is a transaction that is open in the topic OUT, with the record "hanging". Until a
+// marker is written for the transaction, the embedded coordinator reports a state that the test chooses.
 type hangingTransaction struct {
-	// markers counts those written, and starts the producers started under its id before that.
+	// markers counts the requests that wrote a marker. producerStarts counts the producers that
+	// were started under the transaction's id before the first marker.
 	markers, producerStarts atomic.Int32
-	forbidden               atomic.Bool
+	// forbidden makes the broker refuse to write markers.
+	forbidden atomic.Bool
 	// epochLead is how far the coordinator's epoch is ahead of the transaction's.
 	epochLead atomic.Int32
 }
@@ -171,7 +173,7 @@ func TestOtherTransactionsAreLeftAlone(t *testing.T) {
 	}
 }
 
-// The stream's next commit would publish the aborted records.
+// If the stream started, its next commit would publish the aborted records.
 func TestAnAbortThatMayHangInAnUnreadableTopicHoldsTheFlow(t *testing.T) {
 	f := newHangingFixture(t)
 	publisher := f.pipeline.Service(testbed.Publisher)
@@ -198,7 +200,7 @@ func TestAStreamEndsWhenItsProducerLosesAConnection(t *testing.T) {
 			f := newHangingFixture(t)
 			s := must(f.openStream(f.open))
 			f.Embedded.Kafka.ControlKey(key.Int16(), func(kmsg.Request) (kmsg.Response, error, bool) {
-				return nil, context.Canceled, true // Hangs up, once.
+				return nil, context.Canceled, true // Close the connection, once.
 			})
 			err := s.write("a")
 			if err == nil && name == "idle" {

@@ -25,6 +25,7 @@ func must[T any](value T, err error) T {
 	return value
 }
 
+// wantValues fails the test unless the topic OUT holds exactly these values, in order.
 func wantValues(t *testing.T, env *testbed.Bed, want ...string) {
 	t.Helper()
 	var got []string
@@ -42,7 +43,7 @@ func maxwellInsert(table, row string) string {
 
 func row(id int) string { return fmt.Sprintf(`{"id":%d}`, id) }
 
-// newEmbeddedCluster returns a bed on an embedded cluster.
+// newEmbeddedCluster returns a test environment on an embedded cluster of n brokers.
 func newEmbeddedCluster(t testing.TB, n int) *testbed.Bed {
 	servers := must(embedded.Start(kfake.NumBrokers(n)))
 	t.Cleanup(servers.Close)
@@ -51,7 +52,8 @@ func newEmbeddedCluster(t testing.TB, n int) *testbed.Bed {
 	return env
 }
 
-// overrideFetches gives each fetched partition the answer that fill makes, for as long as active says.
+// overrideFetches replaces the embedded broker's response to each fetch request for which
+// active returns true. The response has one partition for each topic, which fill sets.
 func overrideFetches(env *testbed.Bed, active func(*kmsg.FetchRequest) bool, fill func(*kmsg.FetchResponseTopicPartition)) {
 	cluster := env.Embedded.Kafka
 	cluster.ControlKey(kmsg.Fetch.Int16(), func(req kmsg.Request) (kmsg.Response, error, bool) {

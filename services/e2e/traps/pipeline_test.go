@@ -53,7 +53,7 @@ func TestAbortedRecordsAreSkippedAndMarkersPassed(t *testing.T) {
 	}
 }
 
-// The client's default is to skip ahead without a word.
+// The Kafka client's default is to skip to the oldest retained offset, with no error.
 func TestATrimmedPartitionHaltsAndTheOthersGoOn(t *testing.T) {
 	t.Parallel()
 	env := testbed.New(t)

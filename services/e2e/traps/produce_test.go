@@ -13,7 +13,7 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
-// The sink goes on to later records while a request is under way, so its fate is learnt late.
+// The sink continues with later records while a produce request is in flight, so it learns of a refusal late.
 func TestARefusedRequestOfALongRoundLosesNothing(t *testing.T) {
 	if testbed.Real() {
 		t.Skip("needs a broker that refuses a chosen request")

@@ -21,13 +21,13 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
-// publisherFixture is a publisher, with the test in the place of its ingest and router.
+// publisherFixture is a running publisher. The test acts as the publisher's ingest and router.
 type publisherFixture struct {
 	*testbed.Bed
 	t         *testing.T
 	pipeline  *testbed.Pipeline
 	publisher publisherv1.PublisherClient
-	// open is that of a true member of the group.
+	// open is the Open message of a real member of the consumer group.
 	open *flowv1.Open
 }
 
@@ -49,6 +49,7 @@ func newPublisherFixture(t *testing.T) *publisherFixture {
 	return f
 }
 
+// publishStream is an open Publish stream. next is the source offset that the next write covers.
 type publishStream struct {
 	*publisherFixture
 	peer publisherv1.Publisher_PublishClient
@@ -121,7 +122,7 @@ func TestANewStreamFencesTheOldProducer(t *testing.T) {
 	wantValues(t, f.Bed, "a", "b")
 }
 
-// The broker accepts a commit with no member, which nothing could fence.
+// The broker accepts an offset commit without a member id, and nothing could fence such a commit.
 func TestAnEmptyMemberIsRejected(t *testing.T) {
 	f := newPublisherFixture(t)
 	for _, invalidate := range []func(*flowv1.Open){
@@ -153,7 +154,7 @@ func TestARoundWithoutOutputStillMovesKafkasMark(t *testing.T) {
 	}
 }
 
-// A fetch of all of a group's offsets overlooks a first commit that is pending.
+// A request for all of a group's offsets does not report a partition whose first commit is still pending.
 func TestMarksCannotBeReadWhileAFirstCommitIsPending(t *testing.T) {
 	f := newPublisherFixture(t)
 	ctx, source := t.Context(), f.open.Partitions[0]
@@ -184,7 +185,8 @@ func TestMarksCannotBeReadWhileAFirstCommitIsPending(t *testing.T) {
 	}
 }
 
-// The client sends a lost request again, and the original could land in the next round.
+// The Kafka client would resend a request that got no response, and the original request
+// could then arrive during the next round.
 func TestAnUnansweredRequestEndsTheStream(t *testing.T) {
 	for _, key := range []kmsg.Key{kmsg.EndTxn, kmsg.TxnOffsetCommit} {
 		t.Run(key.Name(), func(t *testing.T) {
@@ -195,7 +197,7 @@ func TestAnUnansweredRequestEndsTheStream(t *testing.T) {
 			s := must(f.openStream(f.open))
 			s.mustWrite("a")
 			f.Embedded.Kafka.ControlKey(key.Int16(), func(kmsg.Request) (kmsg.Response, error, bool) {
-				return nil, context.Canceled, true // Hangs up, once.
+				return nil, context.Canceled, true // Close the connection, once.
 			})
 			if s.write("b") == nil {
 				t.Fatal("the stream went on to another round")
@@ -218,7 +220,7 @@ func TestAHangingTransactionIsNotCommittedWithTheNext(t *testing.T) {
 	s := must(f.openStream(f.open))
 	f.Embedded.Kafka.ControlKey(kmsg.DescribeProducers.Int16(), func(req kmsg.Request) (kmsg.Response, error, bool) {
 		resp := req.ResponseKind().(*kmsg.DescribeProducersResponse)
-		// A topic that may not be read hides nothing of the others.
+		// The error of an unreadable topic must not hide the results of the other topics.
 		unreadable := kmsg.DescribeProducersResponseTopic{Topic: "A", Partitions: []kmsg.DescribeProducersResponseTopicPartition{{ErrorCode: kerr.TopicAuthorizationFailed.Code}}}
 		resp.Topics = []kmsg.DescribeProducersResponseTopic{unreadable, {Topic: f.Name + "OUT", Partitions: []kmsg.DescribeProducersResponseTopicPartition{{
 			ActiveProducers: []kmsg.DescribeProducersResponseTopicPartitionActiveProducer{{ProducerID: own, CurrentTxnStartOffset: 2}},

@@ -15,9 +15,11 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
-// throttleProducers has the embedded broker take each of Shunt's produce requests, and then ask it to wait as a quota would.
+// throttleProducers has the embedded broker accept each of Shunt's produce requests, and add
+// a throttle time to the response, as a quota would.
 func throttleProducers(t *testing.T, env *testbed.Bed, bytesPerSecond int) {
-	// A control function cannot change the broker's answer, so it sends the request again, marked by this timeout.
+	// A control function cannot change the broker's response. So the function forwards the
+	// request to the broker itself, and recognises the forwarded request by this timeout.
 	const forwarded = 7 * time.Second
 	cluster, broker := env.Embedded.Kafka, env.Client(kgo.ProduceRequestTimeout(forwarded)).SeedBrokers()[0]
 	cluster.ControlKey(kmsg.Produce.Int16(), func(req kmsg.Request) (_ kmsg.Response, err error, _ bool) {

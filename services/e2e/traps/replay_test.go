@@ -18,12 +18,13 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
-// replayStream is the test in the place of a router that replays one letter.
+// replayStream is a Deliver stream on which the test acts as a router that replays one dead letter.
 type replayStream struct {
 	*testbed.Bed
 	peer publisherv1.Publisher_DeliverClient
 }
 
+// startPublisher starts a publisher. Each call of fence opens a new replay stream, which fences the earlier streams.
 func startPublisher(t *testing.T) (fence func() replayStream) {
 	t.Parallel()
 	env := testbed.New(t)
@@ -60,7 +61,7 @@ func TestAKeyWrittenAndRemovedDuringAReplayIsNotRestored(t *testing.T) {
 	must(r.Redis.Set(t.Context(), "DIM:1", "newer", 0).Result())
 	must(r.Redis.Del(t.Context(), "DIM:1").Result())
 	if response := must(r.write("older")); !response.Conflict || must(r.Redis.Exists(t.Context(), "DIM:1").Result()) > 0 {
-		t.Errorf("the answer is %v, and the key has %q", response, r.Redis.Get(t.Context(), "DIM:1").Val())
+		t.Errorf("the response is %v, and the key has %q", response, r.Redis.Get(t.Context(), "DIM:1").Val())
 	}
 	r.watch()
 	must(r.write("again"))
@@ -79,7 +80,7 @@ func TestANewReplayFencesTheOld(t *testing.T) {
 	wantValues(t, fresh.Bed, "fresh")
 }
 
-// stubPublisher gives each Deliver stream to the test.
+// stubPublisher passes each Deliver stream to the test, which then acts as the publisher.
 type stubPublisher struct {
 	publisherv1.UnimplementedPublisherServer
 	streams chan publisherv1.Publisher_DeliverServer

@@ -26,7 +26,7 @@ func delayCommits(env *testbed.Bed, wait func()) {
 	})
 }
 
-// A batch for each record would take many slow commits to clear, while more came.
+// If each record became its own batch, the queued batches would need many slow commits, while more records arrived.
 func TestLightTrafficTakesFewerFetchesWhileACommitIsSlow(t *testing.T) {
 	if testbed.Real() {
 		t.Skip("needs a broker that holds a commit")
@@ -56,7 +56,8 @@ func TestLightTrafficTakesFewerFetchesWhileACommitIsSlow(t *testing.T) {
 	wantValues(t, env, want...)
 }
 
-// BenchmarkSlowCommits gives the latency of a trickle where each commit takes a while, as on a busy or distant cluster.
+// BenchmarkSlowCommits measures the latency of light traffic when each commit is slow, as on
+// a busy or distant cluster.
 func BenchmarkSlowCommits(b *testing.B) {
 	for _, brokers := range []int{1, 3} {
 		for _, delay := range []time.Duration{0, 100 * time.Millisecond, 500 * time.Millisecond} {

@@ -1,5 +1,6 @@
-// Package history judges what the sinks held against the changes written to the
-// source, with one check for each promise. It does no I/O and has no lock.
+// Package history checks the contents of the sinks against the changes written to the source, with
+// one check for each promise. kafka.go checks Kafka's output at the end of a run, and redis.go checks
+// samples of Redis during the run. The package does no I/O, and the caller must serialize all calls.
 //
 // Changes are numbered from 1 in the order of writing, so within a source
 // partition numbers rise with offsets. No two changes have the same row.
@@ -10,7 +11,7 @@ import (
 	"sort"
 )
 
-// Promise is one of the things that Shunt guarantees.
+// Promise is one of the guarantees in docs/guarantees.md.
 type Promise int
 
 // The promises P1 to P9.
@@ -34,19 +35,19 @@ func (p Promise) String() string {
 	}[p])
 }
 
-// Tally is how one promise has fared.
+// CheckCounts counts the checks and the violations of one promise.
 type CheckCounts struct {
 	Checks, Violations int
 	// Examples describe the first few violations.
 	Examples []string
 }
 
-// Verdict has a tally for each promise.
+// Report has the counts of each promise.
 type Report [promiseCount]CheckCounts
 
 const maxExamples = 5
 
-// Expect counts a check of a promise, and a violation unless it was kept.
+// Expect counts one check of a promise. If kept is false, it also counts a violation.
 func (v *Report) Expect(p Promise, kept bool, format string, args ...any) {
 	counts := &v[p]
 	if counts.Checks++; kept {
@@ -57,7 +58,7 @@ func (v *Report) Expect(p Promise, kept bool, format string, args ...any) {
 	}
 }
 
-// Add takes in the counts of another verdict.
+// Add adds the counts of another report.
 func (v *Report) Add(other Report) {
 	for p, counts := range other {
 		v[p].Checks += counts.Checks
@@ -93,13 +94,15 @@ type Change struct {
 	Kind      Kind
 	Partition int32
 	Offset    int64
-	// Key is the fact's in Kafka or the dimension's in Redis. All changes of a key share a partition.
+	// Key is a fact's Kafka key or a dimension's Redis key. All changes of a key share a partition.
 	Key string
 	// Row is what the sink should get.
 	Row string
-	// Unreadable means that no reader could get the record: it was aborted, or compacted or trimmed while unread.
+	// Unreadable means that the pipeline could not read the record: it was aborted, or it was
+	// compacted or trimmed before it was read.
 	Unreadable bool
-	// SkippedByOtherJob marks a bad record that another job passed over. It gets a dead letter only if Redis reads it again.
+	// SkippedByOtherJob marks a bad record that another job skipped. Such a record gets a dead
+	// letter only if it is reread for Redis.
 	SkippedByOtherJob bool
 }
 
@@ -107,7 +110,7 @@ func (c *Change) String() string {
 	return fmt.Sprintf("change %d (partition %d, offset %d)", c.N, c.Partition, c.Offset)
 }
 
-// History is all that was written and seen.
+// History holds every change that was written to the source, and what was seen of the sinks.
 type History struct {
 	Report
 	changes    []*Change
@@ -140,7 +143,7 @@ func (h *History) partition(number int32) *partition {
 // Next returns the number that the next change gets.
 func (h *History) Next() int { return len(h.changes) + 1 }
 
-// Add numbers a change. It must come before the change is sent.
+// Add gives a change the next number. Call Add before the change is sent.
 func (h *History) Add(c *Change) {
 	c.N = h.Next()
 	h.changes, h.byRow[c.Row] = append(h.changes, c), c
@@ -152,7 +155,7 @@ func (h *History) Add(c *Change) {
 	}
 }
 
-// RecordOffset notes the offset at which the source took a change.
+// RecordOffset records the offset that a change got in the source.
 func (h *History) RecordOffset(c *Change, offset int64) {
 	p := h.partition(c.Partition)
 	c.Offset, p.log = offset, append(p.log, c)
@@ -165,19 +168,20 @@ func (h *History) SplitAt(partition int32, offset int64) (below, rest []*Change)
 	return log[:i], log[i:]
 }
 
-// Truncate is for a partition that Kafka has cut back to an offset.
+// Truncate forgets a partition's offsets from offset on. Call it when Kafka has truncated the partition.
 func (h *History) Truncate(partition int32, offset int64) {
 	h.partition(partition).log, _ = h.SplitAt(partition, offset)
 }
 
-// ForgetOffsets is for a source topic that was created anew.
+// ForgetOffsets forgets all offsets. Call it when the source topic is recreated.
 func (h *History) ForgetOffsets() {
 	for _, p := range h.partitions {
 		p.log = nil
 	}
 }
 
-// changeForRow returns the change that a sink's row came from, or nil if none should have given it.
+// changeForRow returns the change that a sink's row came from. If no readable change has
+// that row, it counts a violation and returns nil.
 func (h *History) changeForRow(where, row string) *Change {
 	c := h.byRow[row]
 	if h.Expect(SameBytes, c != nil, "%s holds bytes that were never sent: %.200q", where, row); c == nil {

@@ -8,9 +8,9 @@ import (
 	"testing"
 )
 
-// historyOf returns a history of one partition in which change n has the offset
-// n-1 and the row "n". A word is a kind (f, d, x for a deletion, b) and a key.
-// A ! before it makes the change Gone.
+// historyOf returns a history of one partition, with one change for each word. Change n has
+// the offset n-1 and the row "n". A word is a kind followed by a key. The kinds are f (fact),
+// d (dimension), x (deletion) and b (bad). A ! before the word makes the change Unreadable.
 func historyOf(words string) *History {
 	h := New()
 	for i, word := range strings.Fields(words) {
@@ -65,7 +65,8 @@ func TestEachWrongOutputBreaksItsOwnPromise(t *testing.T) {
 }
 
 func TestEachWrongSampleBreaksItsOwnPromise(t *testing.T) {
-	// The steps: "fact N", "rewind FROM UNTIL", or "holds ROW COMMITTED" for key A, where row 0 is none.
+	// A step is "fact N", "rewind FROM UNTIL" or "holds ROW COMMITTED". The last is a sample of
+	// key A, in which row 0 means that the key is absent.
 	for _, c := range []struct {
 		name, source, steps string
 		broken              []Promise

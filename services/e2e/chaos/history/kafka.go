@@ -2,17 +2,18 @@ package history
 
 import "slices"
 
-// Seek is a seek of Kafka's sink back to the change numbered To. Reading turned
-// back at some change from Least to Most. A partition's seeks don't overlap.
+// Seek is a seek of the Kafka sink back to the change numbered To. The exact moment of the seek is unknown:
+// the next change to be read had a number from Earliest to Latest. A partition's seeks don't overlap.
 type Seek struct{ To, Earliest, Latest int }
 
-// RecordSeek allows the repeats that a seek asks for, and demands them.
+// RecordSeek records a seek. CheckKafka then requires exactly the repeats that the seek causes.
 func (h *History) RecordSeek(partition int32, s Seek) {
 	p := h.partition(partition)
 	p.seeks = append(p.seeks, s)
 }
 
-// CheckKafka judges the values of all facts and dead letters, each in the order of its topic's partitions.
+// CheckKafka checks the values of all facts and dead letters. Each list must keep the order
+// of the records within each partition of its topic.
 func (h *History) CheckKafka(facts, deadLetters []string) {
 	var got []*Change
 	for _, row := range facts {
@@ -58,7 +59,8 @@ func occurrences(changes []*Change) map[*Change]int {
 	return counted
 }
 
-// expectedOutputs returns what Kafka should hold, in order within each source partition.
+// expectedOutputs returns what Kafka should hold, in order within each source partition. It
+// works out the moment of each seek from seen, which counts how often each change is in Kafka.
 func (h *History) expectedOutputs(seen map[*Change]int) []*Change {
 	outputs := map[int32][]*Change{}
 	for _, c := range h.changes {
@@ -85,7 +87,8 @@ func (h *History) expectedOutputs(seen map[*Change]int) []*Change {
 	return want
 }
 
-// checkOrder passes over losses and surplus repeats, which other checks report.
+// checkOrder checks the order of each key's changes. It ignores lost changes and extra
+// repeats, which other checks report.
 func (h *History) checkOrder(got, want []*Change, wantCount map[*Change]int) {
 	wantByKey := map[string][]*Change{}
 	for _, c := range want {

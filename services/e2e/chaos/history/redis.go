@@ -8,7 +8,8 @@ import (
 	"sort"
 )
 
-// redisKey is what is known of one key. Its version is the number of the last change applied, or 0.
+// redisKey is what the history knows about one Redis key. The key's version is the number of
+// the last change applied to the key, or 0.
 type redisKey struct {
 	partition *partition
 	versions  []*Change
@@ -16,12 +17,13 @@ type redisKey struct {
 	minVersion int
 }
 
-// index returns the place of the first change numbered n or higher.
+// index returns the index in versions of the first change numbered n or higher.
 func (k *redisKey) index(n int) int {
 	return sort.Search(len(k.versions), func(i int) bool { return k.versions[i].N >= n })
 }
 
-// lastChangeBefore returns the last change numbered below n, or an empty deletion.
+// lastChangeBefore returns the last readable change numbered below n. If there is none, it
+// returns a deletion numbered 0.
 func (k *redisKey) lastChangeBefore(n int) *Change {
 	for _, c := range slices.Backward(k.versions[:k.index(n)]) {
 		if !c.Unreadable {
@@ -31,7 +33,8 @@ func (k *redisKey) lastChangeBefore(n int) *Change {
 	return &Change{Kind: Deletion}
 }
 
-// lowestVersion returns the lowest version from least on in which the key has the row of held, or none if held is nil.
+// lowestVersion returns the lowest version, from least on, that explains a sample of the key. held is the
+// change whose row the key holds, or nil if the key is absent. possible is false if no such version exists.
 func (k *redisKey) lowestVersion(held *Change, least int) (version int, possible bool) {
 	if held != nil {
 		return held.N, held.N >= least
@@ -47,15 +50,16 @@ func (k *redisKey) lowestVersion(held *Change, least int) (version int, possible
 	return 0, false
 }
 
-// rewind is a spell in which Redis rightly goes over a partition's changes again.
+// rewind is a period in which a partition's changes are written to Redis again, because of a
+// seek or a rebuild. from and until are as in AllowRewind.
 type rewind struct{ from, until int }
 
-// Indefinitely is the end of a doubt that another call of Doubt will give.
+// Indefinitely is the value of until for a rewind whose end a later call of AllowRewind will give.
 const Indefinitely = math.MaxInt
 
-// AllowRewind narrows the checks of a partition's keys for a seek or a rebuild: they
-// need only hold the changes numbered below from. It ends with the first sample
-// in which a change numbered until or higher is committed.
+// AllowRewind relaxes the checks of a partition's keys during a seek or a rebuild. The keys
+// then need to hold only the changes numbered below from. The rewind ends with the first
+// sample in which a change numbered until or higher is committed.
 func (h *History) AllowRewind(partition int32, from, until int) {
 	p := h.partition(partition)
 	if p.rewind != nil {
@@ -64,7 +68,8 @@ func (h *History) AllowRewind(partition int32, from, until int) {
 	p.rewind = &rewind{from, until}
 }
 
-// RecordFact notes that a reader of Kafka got a fact. Later samples must hold the dimensions before it.
+// RecordFact records that a Kafka reader got a fact. Later samples must hold the dimension
+// changes that precede the fact in its partition.
 func (h *History) RecordFact(row string) {
 	if c := h.byRow[row]; c != nil {
 		p := h.partition(c.Partition)
@@ -72,7 +77,7 @@ func (h *History) RecordFact(row string) {
 	}
 }
 
-// Sample is a part of Redis at one instant.
+// Sample is the offsets hash and some rows, read from Redis atomically.
 type Sample struct {
 	// Rows has "" for a key that doesn't exist.
 	Rows map[string]string
@@ -80,7 +85,8 @@ type Sample struct {
 	Committed map[int32]int64
 }
 
-// Observe checks a sample against the one before, the facts seen and its own offsets.
+// Observe checks a sample against the previous sample, against the facts seen so far, and
+// against the sample's own offsets.
 func (h *History) Observe(s Sample) {
 	committed := map[*partition]int{}
 	for number, offset := range s.Committed {
@@ -123,7 +129,7 @@ func (h *History) observeKey(name string, key *redisKey, row string, committed i
 	key.minVersion = expect(NoOlderRow, key.minVersion+1, "which it held before")
 }
 
-// Keys lists every Redis key that a change was for.
+// Keys lists the Redis keys of all changes.
 func (h *History) Keys() []string { return slices.Sorted(maps.Keys(h.keys)) }
 
 // CheckFinalRows returns an error unless rows has the last version of every key.

@@ -12,13 +12,14 @@ import (
 	"testing"
 )
 
-// testBinary is what the tests of one binary share.
+// testBinary holds the state that all tests of one test binary share.
 type testBinary struct {
-	// root is the repository's folder, and scratch one that goes with the binary.
+	// root is the repository's folder. tempDir is a folder that is removed when the test binary ends.
 	root, tempDir string
 	// group is the process group that all children join.
 	group int
-	// exitPipe is never written to. The system closes it when the binary ends, however that happens.
+	// exitPipe is never written to. The operating system closes the pipe when the test binary
+	// ends, for whatever reason.
 	exitPipe *os.File
 }
 
@@ -38,9 +39,9 @@ var initTestBinary = sync.OnceValues(func() (*testBinary, error) {
 	return h, h.startWatchers()
 })
 
-// startWatchers starts two shells that wait for the lifeline to close. One then
-// kills the children's group, which it leads, and the other removes the scratch
-// folder. Unlike a test's cleanup, that also works after a panic or a timeout.
+// startWatchers starts two shells that wait for exitPipe to close. The first shell leads the
+// children's process group, and then kills that group. The second shell removes tempDir.
+// Unlike a test's cleanup, this also works after a panic or a timeout.
 func (bin *testBinary) startWatchers() error {
 	watched, exitPipe, err := os.Pipe()
 	if err != nil {
@@ -90,6 +91,8 @@ func Root(t testing.TB) string {
 	return getTestBinary(t).root
 }
 
+// buildShunt returns the path of the shunt binary: $SHUNT_BIN if that is set, or else a
+// binary that the first call builds.
 var buildShunt = sync.OnceValues(func() (string, error) {
 	if path := os.Getenv("SHUNT_BIN"); path != "" {
 		return exec.LookPath(path)
@@ -99,8 +102,8 @@ var buildShunt = sync.OnceValues(func() (string, error) {
 		return "", err
 	}
 	services, path := filepath.Join(h.root, "services"), filepath.Join(h.tempDir, "shunt")
-	// go test reuses a result unless something that the test opened has changed,
-	// and it doesn't see what the compiler opens.
+	// go test reuses a cached result unless a file or folder that the test opened has changed. It
+	// doesn't see the files that the compiler opens, so the test walks the source tree itself.
 	if err := filepath.WalkDir(services, func(_ string, _ fs.DirEntry, err error) error { return err }); err != nil {
 		return "", err
 	}

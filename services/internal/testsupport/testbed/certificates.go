@@ -16,13 +16,13 @@ import (
 	"time"
 )
 
-// Certificates are the PEM files of a new authority, and of one certificate
-// that it signed, which serves both servers and clients.
+// Certificates are the PEM files of a new certificate authority, and of one certificate that
+// the authority signed. Both servers and clients can use that certificate.
 type Certificates struct {
 	CA, Cert, Key string
 	// Both holds the key and then the certificate, as Kafka's key store does.
 	Both string
-	// Client trusts the authority and shows the certificate.
+	// Client trusts the authority and presents the certificate.
 	Client *tls.Config
 }
 
@@ -63,12 +63,12 @@ func NewCertificates(t testing.TB, host string) *Certificates {
 	}
 }
 
-// Settings returns the value of a pipeline file's tls that names all three files.
+// Settings returns a value for a pipeline file's tls setting that names the files CA, Cert and Key.
 func (c *Certificates) Settings() string {
 	return fmt.Sprintf("{ca_file: %q, cert_file: %q, key_file: %q}", c.CA, c.Cert, c.Key)
 }
 
-// sign returns a certificate with a new key. Without a parent it signs itself.
+// sign returns a certificate with a new key. Without a parent, the certificate is self-signed.
 func sign(t testing.TB, template, parent *x509.Certificate, parentKey *ecdsa.PrivateKey) (*x509.Certificate, *ecdsa.PrivateKey) {
 	t.Helper()
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)

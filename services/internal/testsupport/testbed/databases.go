@@ -10,7 +10,7 @@ import (
 // Database is a real PostgreSQL or MariaDB, set up for change capture.
 type Database struct {
 	*Server
-	// Port is that of Addr.
+	// Port is the port of Addr.
 	Port string
 
 	// client is a command that reads SQL and prints bare rows.
@@ -21,7 +21,7 @@ type Database struct {
 func StartPostgres(t testing.TB) *Database {
 	t.Helper()
 	s := startServer(t, "postgres", "ready to accept connections")
-	// SIGKILL would leave its shared memory behind.
+	// SIGKILL would leave PostgreSQL's shared memory behind.
 	t.Cleanup(func() {
 		s.Signal(syscall.SIGQUIT)
 		s.Wait()
@@ -40,7 +40,7 @@ func StartMariaDB(t testing.TB) *Database {
 	}}
 }
 
-// SQL runs statements in one session, and returns their rows, one a line.
+// SQL runs statements in one session, and returns their result rows, one on each line.
 func (d *Database) SQL(statements ...string) string {
 	d.t.Helper()
 	var stderr bytes.Buffer
@@ -53,8 +53,8 @@ func (d *Database) SQL(statements ...string) string {
 	return string(rows)
 }
 
-// StartDebezium starts Kafka Connect with one connector, whose properties are
-// each NAME=VALUE. It returns when the snapshot is over and changes are followed.
+// StartDebezium starts Kafka Connect with one connector, whose properties are each
+// NAME=VALUE. It returns when the connector has finished its snapshot and streams changes.
 func StartDebezium(t testing.TB, brokers []string, properties ...string) *Server {
 	t.Helper()
 	return startServer(t, "debezium", "Starting streaming", append([]string{"--brokers", strings.Join(brokers, ",")}, properties...)...)

@@ -41,7 +41,8 @@ func (e *Bed) CreateTopic(suffix string, partitions int32, settings ...string) s
 	return e.CreateTopicNamed(e.Name+suffix, partitions, settings...)
 }
 
-// CreateTopicNamed is CreateTopic for a name that has Name elsewhere in it.
+// CreateTopicNamed is like CreateTopic, but takes the topic's whole name. Use it when Name
+// is not at the start of the topic's name.
 func (e *Bed) CreateTopicNamed(topic string, partitions int32, settings ...string) string {
 	e.t.Helper()
 	configs := map[string]*string{}
@@ -55,8 +56,8 @@ func (e *Bed) CreateTopicNamed(topic string, partitions int32, settings ...strin
 	return topic
 }
 
-// GrowTopic gives a topic this many partitions in all, and replaces Bed.Kafka
-// with a client that knows of them.
+// GrowTopic raises a topic's number of partitions to the given total. It replaces Bed.Kafka
+// with a client that knows the new partitions.
 func (e *Bed) GrowTopic(topic string, partitions int) {
 	e.t.Helper()
 	responses, err := e.Admin.UpdatePartitions(e.t.Context(), partitions, topic)
@@ -79,7 +80,7 @@ func (e *Bed) waitForPartitions(topic string, n int) {
 // Topics returns the sorted names of the topics that start with Name.
 func (e *Bed) Topics() []string {
 	e.t.Helper()
-	// A new client, as each keeps the list for a while.
+	// Use a new client, because a client caches the list of topics for a while.
 	client := e.Client()
 	defer client.Close()
 	topics, err := kadm.NewClient(client).ListTopics(e.t.Context())
@@ -143,7 +144,8 @@ func (e *Bed) offsets(list lister, topic string) (offsets map[int32]int64) {
 	return offsets
 }
 
-// exists asks with a new client, as the bed's may remember a topic as missing.
+// exists reports whether a topic exists. It uses a new client, because Bed.Admin may have
+// cached the topic as missing.
 func (e *Bed) exists(topic string) bool {
 	client := e.Client()
 	defer client.Close()
@@ -172,7 +174,8 @@ func (e *Bed) Read(topic string) []*kgo.Record {
 			delete(ends, partition)
 		}
 	}
-	// A transaction's marker is often a partition's last record, and tells that the end is reached.
+	// Control records are kept, because a partition's last record is often a transaction's
+	// marker. Without the marker, the reader could not tell that it has reached the end.
 	client := e.Client(kgo.ConsumeTopics(topic), kgo.KeepControlRecords())
 	defer client.Close()
 	ctx, cancel := context.WithTimeout(e.t.Context(), Patience)

@@ -28,7 +28,7 @@ var Services = []string{Ingest, Router, Keeper, Publisher}
 
 // Pipeline is a pipeline file and the processes that run it.
 type Pipeline struct {
-	// Name is the pipeline's and its group's.
+	// Name is the name of the pipeline and of its consumer group.
 	Name string
 	// File is the pipeline file of each service's first replica.
 	File string
@@ -41,24 +41,24 @@ type Pipeline struct {
 // Replica is one process of a service.
 type Replica struct {
 	*Process
-	// Addr is its gRPC listener, and HTTP its metrics listener.
+	// Addr is the address of the replica's gRPC listener, and HTTP the address of its metrics listener.
 	Addr, HTTP string
-	// Overrides is YAML that this replica alone lays over the pipeline file,
-	// for example to reach a peer through a proxy. Pipeline.Write applies it.
+	// Overrides is YAML that overrides the pipeline file for this replica only, for example to
+	// reach a peer through a proxy. Pipeline.Write applies the overrides.
 	Overrides string
 
 	file string
 }
 
-// Pipeline writes a pipeline file for one replica of each service, and starts
-// nothing. In text, {prefix} stands for the bed's Name. What text leaves out of
-// pipeline, kafka.brokers, redis.url and services is filled in.
+// Pipeline writes a pipeline file for one replica of each service, and starts nothing. In text, {prefix} stands for
+// Bed.Name. The settings pipeline, kafka.brokers, redis.url and services are filled in where text leaves them out.
 func (e *Bed) Pipeline(text string) *Pipeline {
 	e.t.Helper()
 	return e.ReplicatedPipeline(1, text)
 }
 
-// ReplicatedPipeline is Pipeline with n replicas of each service, which all know of each other.
+// ReplicatedPipeline is like Pipeline, but with n replicas of each service. Each replica
+// gets the addresses of all others.
 func (e *Bed) ReplicatedPipeline(n int, text string) *Pipeline {
 	e.t.Helper()
 	p := &Pipeline{env: e, dir: e.t.TempDir(), replicas: map[string][]*Replica{}}
@@ -108,7 +108,8 @@ func (p *Pipeline) defaults(replica int) string {
 	return text
 }
 
-// writeMerged merges YAML texts, of which the earlier win.
+// writeMerged merges YAML texts and writes the result to path. Where two texts have the same
+// setting, the earlier text wins.
 func (p *Pipeline) writeMerged(path string, texts ...string) *yaml.Node {
 	t := p.env.t
 	t.Helper()
@@ -171,7 +172,7 @@ func (p *Pipeline) Start() {
 	}
 }
 
-// StartInOneProcess starts `shunt run` in place of the first replicas, at their addresses.
+// StartInOneProcess starts `shunt run`, which runs all four services at the addresses of their first replicas.
 func (p *Pipeline) StartInOneProcess() *Process {
 	p.env.t.Helper()
 	process := NewProcess(p.env.t, "run", Binary(p.env.t), "run", "-c", p.File)
@@ -179,7 +180,7 @@ func (p *Pipeline) StartInOneProcess() *Process {
 	return process
 }
 
-// RunShunt runs a command of the binary, with this pipeline's file, to its end.
+// RunShunt runs a shunt command with this pipeline's file, and waits for the command to end.
 func (p *Pipeline) RunShunt(args ...string) Result {
 	p.env.t.Helper()
 	return RunShunt(p.env.t, append(args[:len(args):len(args)], "-c", p.File)...)
@@ -188,8 +189,8 @@ func (p *Pipeline) RunShunt(args ...string) Result {
 // OffsetsKey returns the default name of a topic's offsets hash.
 func (p *Pipeline) OffsetsKey(topic string) string { return "offsets:" + topic + ":" + p.Name }
 
-// WaitCaughtUp waits until every sink holds all that the topics have now, as the
-// offsets hash tells. It needs the default group and name of the hash.
+// WaitCaughtUp waits until the offsets hash shows that every sink has all records that the
+// topics hold now. The pipeline must use the default group and the default name of the hash.
 func (p *Pipeline) WaitCaughtUp(topics ...string) {
 	t := p.env.t
 	t.Helper()
@@ -219,13 +220,13 @@ func (p *Pipeline) DeadLetters() []*kgo.Record {
 	return p.env.Read("shunt." + p.Name + ".dead")
 }
 
-// Dial returns a plain connection to the replica, once it answers a health
-// check, whatever the answer.
+// Dial returns a connection without TLS to the replica. It waits until the replica responds
+// to a health check, with any status.
 func (r *Replica) Dial() *grpc.ClientConn {
 	r.t.Helper()
 	var conn *grpc.ClientConn
 	Eventually(r.t, r.Name+" to answer", func() (err error) {
-		// A new connection each time, as one that has failed waits long before it tries again.
+		// Use a new connection each time, because a connection that has failed waits long before it tries again.
 		conn, err = grpc.NewClient(r.Addr, grpc.WithTransportCredentials(insecure.NewCredentials()))
 		check(r.t, err)
 		ctx, cancel := context.WithTimeout(r.t.Context(), Patience)

@@ -11,12 +11,12 @@ import (
 	"testing"
 )
 
-// portLocks holds a locked file for each port handed out, until the binary ends.
+// portLocks holds a locked file for each port that FreeAddr has returned, until the test binary ends.
 var portLocks sync.Map
 
-// FreeAddr returns a loopback address that no other test gets, in this binary or
-// another. It stays free while its server restarts, because it lies below the
-// ports that the system gives to outgoing connections.
+// FreeAddr returns a loopback address that no other test gets, in this test binary or
+// another. The port stays free while its server restarts, because it lies below the ports
+// that the operating system gives to outgoing connections.
 func FreeAddr(t testing.TB) string {
 	t.Helper()
 	dir := filepath.Join(os.TempDir(), fmt.Sprint("shunt-test-ports-", os.Getuid()))
@@ -45,5 +45,5 @@ func canListen(addr string) bool {
 	return err == nil && listener.Close() == nil
 }
 
-// forkMu is held while a Process starts.
+// forkMu is held while a Process starts, and while canListen has a socket open.
 var forkMu sync.Mutex

@@ -29,7 +29,7 @@ type Process struct {
 	exited chan struct{}
 	// logStart is where the latest run's output begins.
 	logStart int
-	// earlierCPU is that of the runs before the latest.
+	// earlierCPU is the CPU time of the runs before the latest run.
 	earlierCPU time.Duration
 	peak       int64
 }
@@ -50,12 +50,14 @@ func NewProcess(t testing.TB, name, path string, args ...string) *Process {
 	return p
 }
 
+// testProcesses lists each test's processes, for showLogs.
 var testProcesses = struct {
 	sync.Mutex
 	by map[testing.TB][]*Process
 }{by: map[testing.TB][]*Process{}}
 
-// showLogs shows all of a failed test's logs once, before the first kill adds its noise to the others.
+// showLogs prints the logs of all processes of a failed test, once. It runs before the first
+// process is killed, because that kill would add unrelated errors to the other logs.
 func showLogs(t testing.TB) {
 	if !t.Failed() {
 		return
@@ -110,7 +112,7 @@ func (p *Process) Start() {
 	}()
 }
 
-// Running says whether the program has started and not ended. A paused one is running.
+// Running reports whether the program has started and not ended. A paused program counts as running.
 func (p *Process) Running() bool {
 	select {
 	case <-p.exited:
@@ -129,7 +131,7 @@ func (p *Process) Signal(signal syscall.Signal) {
 	if !p.Running() {
 		return
 	}
-	p.Usage() // The peak can't be read once the process has gone.
+	p.Usage() // Record the peak memory, which can't be read once the process has ended.
 	if err := p.cmd.Process.Signal(signal); !errors.Is(err, os.ErrProcessDone) {
 		check(p.t, err)
 	}
@@ -192,12 +194,12 @@ func (p *Process) WaitForLog(text string) {
 	})
 }
 
-// Usage is what a program has cost. A running one is read from /proc, so on
-// other systems than Linux only the CPU time of ended runs is known.
+// Usage is the CPU time and memory that a program has used. The usage of a running program is
+// read from /proc. So on systems other than Linux, only the CPU time of ended runs is known.
 type Usage struct {
 	// CPU is user and system time, over all runs.
 	CPU time.Duration
-	// Memory is the resident size now, and PeakMemory the most of any run, in bytes.
+	// Memory is the current resident size, and PeakMemory the highest resident size of any run, in bytes.
 	Memory, PeakMemory int64
 }
 
@@ -205,7 +207,7 @@ type Usage struct {
 func (p *Process) Usage() Usage {
 	usage := Usage{CPU: p.earlierCPU}
 	if p.Running() {
-		// Not rusage: its peak starts at the size of the test binary that forked the child.
+		// rusage is not used, because its peak starts at the size of the test binary that forked the child.
 		proc, _ := procfs.NewProc(p.cmd.Process.Pid)
 		if proc.PID != 0 {
 			stat, _ := proc.Stat()
@@ -220,8 +222,8 @@ func (p *Process) Usage() Usage {
 	return usage
 }
 
-// SharedMemory returns how much of a running program's resident size falls to
-// the other programs that map the same pages, in bytes. It is 0 where there is no /proc.
+// SharedMemory returns a running program's resident size minus its proportional size, in bytes. That is the share
+// of its pages that counts for other programs which map the same pages. The result is 0 where there is no /proc.
 func (p *Process) SharedMemory() int64 {
 	proc, err := procfs.NewProc(p.cmd.Process.Pid)
 	if err != nil {
@@ -237,7 +239,7 @@ type Result struct {
 	Code           int
 }
 
-// RunShunt runs the binary with these arguments to its end.
+// RunShunt runs the shunt binary with these arguments, and waits for it to end.
 func RunShunt(t testing.TB, args ...string) Result {
 	t.Helper()
 	var stdout, stderr bytes.Buffer

@@ -34,7 +34,7 @@ func NewSearch(t testing.TB, settings ...string) *Search {
 	return &Search{URL: server.URL, Fake: fake}
 }
 
-// Call makes a request of a real server, until it succeeds, and returns the answer.
+// Call sends a request to a real server, repeats the request until it succeeds, and returns the response's body.
 func (s *Search) Call(t testing.TB, method, path, body string) (response []byte) {
 	t.Helper()
 	Eventually(t, method+" "+path, func() error {
@@ -83,13 +83,15 @@ func (s *Search) Documents(t testing.TB, prefix string) map[string]string {
 	return documents
 }
 
-// FakeSearch serves the bulk API from memory, with its rules for versions. The zero value is ready.
+// FakeSearch serves OpenSearch's bulk API from memory, with OpenSearch's rules for document
+// versions. The zero value is ready to use.
 type FakeSearch struct {
-	// Intercept may answer an item, with a status and an error object, in place of
-	// the store. A status of 0 leaves it to the store. Set it before the first request.
+	// Intercept, if set, may give an item's result: a status and an error object. The item is then not
+	// applied. With a status of 0, the item is applied as usual. Set Intercept before the first request.
 	Intercept func(BulkItem) (status int, failure string)
 
-	// HideAliases answers as to a user who may only write. Set it before the first request.
+	// HideAliases refuses requests for aliases, as OpenSearch does for a user who may only
+	// write. Set it before the first request.
 	HideAliases bool
 
 	mu      sync.Mutex
@@ -97,14 +99,14 @@ type FakeSearch struct {
 	aliases map[string]Alias
 }
 
-// Alias points at some indexes. The last takes its writes.
+// Alias points at one or more indexes. Writes to the alias go to the last index.
 type Alias struct {
 	Indexes []string
-	// IsWriteIndex gives the last index that setting, which several indexes need.
+	// IsWriteIndex sets is_write_index on the last index. An alias with several indexes needs that setting.
 	IsWriteIndex bool
 }
 
-// SetAlias makes or replaces an alias. A real server gets the indexes that it lacks.
+// SetAlias creates or replaces an alias. On a real server, it also creates the indexes that are missing.
 func (s *Search) SetAlias(t testing.TB, name string, alias Alias) {
 	t.Helper()
 	if s.Fake != nil {
@@ -131,7 +133,8 @@ func (s *Search) SetAlias(t testing.TB, name string, alias Alias) {
 	s.Call(t, http.MethodPost, "/_aliases", `{"actions":[`+strings.Join(actions, ",")+"]}")
 }
 
-// setting returns the is_write_index member of the i-th index after a prefix, if it has one.
+// setting returns prefix followed by the JSON member is_write_index of the i-th index. It
+// returns "" unless IsWriteIndex is set.
 func (a Alias) setting(i int, prefix string) string {
 	if !a.IsWriteIndex {
 		return ""
@@ -243,7 +246,7 @@ func (f *FakeSearch) apply(item BulkItem) (status int, failure string) {
 	return http.StatusOK, ""
 }
 
-// ForgetDeletes does what the passing of index.gc_deletes does.
+// ForgetDeletes drops the versions of deleted documents, as OpenSearch does after index.gc_deletes.
 func (f *FakeSearch) ForgetDeletes() {
 	f.mu.Lock()
 	defer f.mu.Unlock()

@@ -23,13 +23,13 @@ type Server struct {
 	readyText string
 }
 
-// WaitReady waits until the latest run serves.
+// WaitReady waits until the server's latest run accepts requests.
 func (s *Server) WaitReady() {
 	s.t.Helper()
 	s.WaitForLog(s.readyText)
 }
 
-// URL returns the address of a Redis or an OpenSearch as a pipeline file gives it.
+// URL returns the address of a Redis or an OpenSearch, in the form that a pipeline file uses.
 func (s *Server) URL() string {
 	if s.Name == "opensearch" {
 		return "http://" + s.Addr
@@ -37,14 +37,16 @@ func (s *Server) URL() string {
 	return "redis://" + s.Addr + "/0"
 }
 
+// processMaker is NewProcess for a server that ends with its test, or newProcess for a
+// server that ends with the test binary.
 type processMaker func(t testing.TB, name, path string, args ...string) *Process
 
-// installed holds, by server, a function that installs it once.
+// installed maps a program's name to a function that installs the program once.
 var installed sync.Map
 
 func (bin *testBinary) serversScript() string { return filepath.Join(bin.root, "deploy", "servers.sh") }
 
-// Install has deploy/servers.sh install a program, unless it is there.
+// Install has deploy/servers.sh install a program, unless the program is already installed.
 func Install(t testing.TB, kind string) {
 	t.Helper()
 	bin := getTestBinary(t)
@@ -56,7 +58,7 @@ func Install(t testing.TB, kind string) {
 
 func newServer(t testing.TB, makeProcess processMaker, kind, readyText string, args ...string) *Server {
 	t.Helper()
-	// Apart from the start, so that a slow download doesn't count against Patience.
+	// Install before starting the server, so that a slow download doesn't count against Patience.
 	Install(t, kind)
 	bin := getTestBinary(t)
 	dir, err := os.MkdirTemp(bin.tempDir, kind) //nolint:usetesting // A shared broker outlives its first test.
@@ -99,7 +101,7 @@ func StartOpenSearch(t testing.TB, settings ...string) *Server {
 	return startServer(t, "opensearch", "] started", append([]string{"--transport-port", port(FreeAddr(t))}, settings...)...)
 }
 
-// KafkaOptions describe a real cluster. A zero takes the default.
+// KafkaOptions describe a real cluster. A field with the zero value takes its default.
 type KafkaOptions struct {
 	// Brokers is 1 by default. With 3, every topic has three replicas.
 	Brokers int
@@ -122,7 +124,7 @@ type Cluster struct {
 	Nodes []*Server
 }
 
-// StartKafka starts a cluster of the test's own.
+// StartKafka starts a cluster that only this test uses.
 func StartKafka(t testing.TB, options KafkaOptions) *Cluster {
 	t.Helper()
 	return startKafka(t, NewProcess, options)
@@ -179,8 +181,8 @@ func SharedKafka(t testing.TB) []string {
 	return sharedBroker.brokers
 }
 
-// CutLastRecordBatch does to the folder of a stopped broker what a power failure may do.
-// It removes a partition's last record batch, and returns that batch's first offset.
+// CutLastRecordBatch removes a partition's last record batch from the data folder of a stopped
+// broker, as a power failure might. It returns the first offset of the removed record batch.
 func CutLastRecordBatch(t testing.TB, dir, topic string, partition int32) int64 {
 	t.Helper()
 	segments, err := filepath.Glob(filepath.Join(dir, "data", fmt.Sprintf("%s-%d", topic, partition), "*.log"))
@@ -188,7 +190,7 @@ func CutLastRecordBatch(t testing.TB, dir, topic string, partition int32) int64 
 	last := segments[len(segments)-1]
 	stored, err := os.ReadFile(last)
 	check(t, err)
-	// A batch starts with its first offset in 8 bytes, and the length of the rest in 4.
+	// A record batch starts with its first offset in 8 bytes, and the length of the rest in 4 bytes.
 	start := 0
 	for next := 0; next < len(stored); next += 12 + int(binary.BigEndian.Uint32(stored[next+8:])) {
 		start = next

@@ -1,19 +1,19 @@
 // Package testbed runs the real shunt binary against Kafka and Redis, for
 // end-to-end tests, fault tests and benchmarks.
 //
-//	bed := testbed.New(t)
-//	source := bed.CreateTopic("ODS", 4)
-//	p := bed.Pipeline(`
+//	env := testbed.New(t)
+//	source := env.CreateTopic("ODS", 4)
+//	p := env.Pipeline(`
 //	sources: [{topic: "{prefix}ODS", format: maxwell}]
 //	routes: [{name: all, kafka: {topic: "{prefix}DWD_{TABLE}"}}]`)
 //	p.Start()
-//	bed.ProduceValues(source, message)
+//	env.ProduceValues(source, message)
 //	p.WaitCaughtUp(source)
-//	records := bed.Read(bed.Name + "DWD_ORDER_INFO")
+//	records := env.Read(env.Name + "DWD_ORDER_INFO")
 //
-// Whatever goes wrong fails the test, so call it from the test's goroutine
-// unless a comment says otherwise. Everything is stopped when the test ends, and
-// a failed test shows the end of each process's log. It reads these variables:
+// Start with Bed in testbed.go, then read Pipeline in pipeline.go. Any error fails the test, so call
+// the package from the test's goroutine unless a comment says otherwise. Everything is stopped when the
+// test ends, and a failed test shows the end of each process's log. The package reads these variables:
 //
 //	SHUNT_TEST_SERVERS=real           Apache Kafka and Redis from deploy/servers.sh, not the embedded ones
 //	SHUNT_TEST_TRANSACTION_VERSION=1  the real broker's transaction protocol (default 2)
@@ -37,8 +37,8 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/demo/embedded"
 )
 
-// Patience is how long any wait lasts before it fails the test. It is generous
-// because only a failing test uses it up.
+// Patience is the timeout of every wait, after which the test fails. It can be long, because
+// only a failing test waits that long.
 var Patience = patience()
 
 func patience() time.Duration {
@@ -49,16 +49,15 @@ func patience() time.Duration {
 	return given
 }
 
-// Bed is one test's Kafka and Redis. The Redis is the test's own. A real broker
-// is shared with the other tests of the binary, so topics and groups must start
-// with Name.
+// Bed is one test's environment: a Kafka, a Redis and clients for both. The Redis is the test's own. A real
+// broker is shared with the other tests of the binary, so the names of topics and groups must start with Name.
 type Bed struct {
-	// Name is unique, and the start of no other bed's, such as "t7_".
+	// Name is the environment's prefix, such as "t7_". No other environment's Name starts with it.
 	Name     string
 	Brokers  []string
 	RedisURL string
 
-	// Kafka produces to the partition that a record names, in batches of up to 1 MB.
+	// Kafka produces to the partition that a record names, in record batches of up to 1 MB.
 	Kafka *kgo.Client
 	Admin *kadm.Client
 	Redis *redis.Client
@@ -71,10 +70,10 @@ type Bed struct {
 
 var envCount atomic.Int64
 
-// Real says whether New gives real servers.
+// Real reports whether New uses real servers, and not the embedded ones.
 func Real() bool { return os.Getenv("SHUNT_TEST_SERVERS") == "real" }
 
-// NeedReal skips a test that means nothing on the embedded servers.
+// NeedReal skips the test unless it runs on real servers.
 func NeedReal(t testing.TB) {
 	t.Helper()
 	if !Real() {
@@ -82,7 +81,7 @@ func NeedReal(t testing.TB) {
 	}
 }
 
-// New returns a bed on embedded or real servers, as SHUNT_TEST_SERVERS says.
+// New returns an environment on embedded or real servers, as SHUNT_TEST_SERVERS says.
 func New(t testing.TB) *Bed {
 	t.Helper()
 	if Real() {
@@ -99,8 +98,8 @@ func New(t testing.TB) *Bed {
 	return e
 }
 
-// Connect returns a bed on servers that the test has started itself. The options go
-// to each of the bed's Kafka clients, for example to let them log in.
+// Connect returns an environment on servers that the test has started itself. The options go
+// to each of the environment's Kafka clients, for example to let them log in.
 func Connect(t testing.TB, brokers []string, redisURL string, options ...kgo.Opt) *Bed {
 	t.Helper()
 	e := &Bed{Name: fmt.Sprintf("t%d_", envCount.Add(1)), Brokers: brokers, RedisURL: redisURL, t: t, options: options}

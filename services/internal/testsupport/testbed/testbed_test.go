@@ -57,7 +57,7 @@ func TestChildrenEndWithTheTestBinary(t *testing.T) {
 	check(t, cmd.Start())
 	check(t, input.Close())
 	check(t, output.SetReadDeadline(time.Now().Add(Patience)))
-	// The pipe ends only once the child, which holds it too, has gone.
+	// The child also holds the pipe open, so reading ends only once the child has ended.
 	if got, err := io.ReadAll(output); err != nil || string(got) != "started" {
 		t.Errorf("got %q, %v", got, err)
 	}

@@ -41,8 +41,9 @@ import split.Settings;
 import split.Splitter;
 
 /**
- * The split on Flink: facts on the main stream to the exactly-once Kafka sink, dimensions on a side
- * output. The operators form one chain with object reuse, so no record is serialised between them.
+ * The benchmark's job on Flink. Facts go on the main stream to the exactly-once Kafka sink, and
+ * dimensions go on a side output to Redis. The operators form one chain with object reuse, so no
+ * record is serialised between them.
  */
 public final class Main {
   private static final OutputTag<Output> DIMENSIONS =
@@ -110,7 +111,7 @@ public final class Main {
         .setProperty("transaction.timeout.ms", "600000")
         .setDeliveryGuarantee(DeliveryGuarantee.EXACTLY_ONCE)
         .setTransactionalIdPrefix(settings.group())
-        // The default takes a new id, and so a new producer id, for each checkpoint.
+        // The default uses a new transactional id, and so a new producer id, for each checkpoint.
         .setTransactionNamingStrategy(TransactionNamingStrategy.POOLING)
         .setRecordSerializer(new Facts(settings.prefix()))
         .build();

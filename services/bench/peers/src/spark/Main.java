@@ -30,7 +30,7 @@ import split.RedisRows;
 import split.Settings;
 import split.Splitter;
 
-/** The split on Spark Streaming: at least once, with offsets saved to a Redis hash after each batch. */
+/** The benchmark's job on Spark Streaming: at least once, with offsets saved to Redis after each micro-batch. */
 public final class Main {
   /** An executor's tasks share a producer for each job. */
   private static final Map<Settings, KafkaProducer<byte[], byte[]>> PRODUCERS = new ConcurrentHashMap<>();
@@ -67,7 +67,7 @@ public final class Main {
     return "offsets:" + settings.source() + ":" + settings.group();
   }
 
-  /** Assigns the partitions, so that a restart waits for no group. */
+  /** Assigns the partitions, so that a restart does not wait for a group rebalance. */
   private static ConsumerStrategy<byte[], byte[]> resume(Settings settings) {
     Map<TopicPartition, Long> offsets = new HashMap<>();
     try (Jedis redis = settings.openRedis()) {

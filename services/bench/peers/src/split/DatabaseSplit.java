@@ -19,7 +19,7 @@ final class DatabaseSplit implements Splitter {
 
   private final String prefix;
   private final Jedis redis;
-  /** By table: its topics by operation, and the start of its keys. */
+  /** Both maps are keyed by table. They give the topic of each operation, and the prefix of the Redis keys. */
   private final Map<String, List<String>> topics = new HashMap<>();
   private final Map<String, String> keyPrefixes = new HashMap<>();
   private long refreshed;

@@ -5,11 +5,11 @@ import java.util.concurrent.Semaphore;
 import sun.misc.Signal;
 
 /**
- * Runs one job after another in the same JVM, so that its compiled code is kept. One SIGHUP stops
- * the job, and the next starts the one that the settings file then describes.
+ * Runs one job after another in the same JVM, so that the JIT's compiled code is kept. One SIGHUP
+ * stops the job. The next SIGHUP starts the job that the settings file then describes.
  */
 public final class Host {
-  /** Starts a job, and returns what stops it. */
+  /** Starts a job, and returns a handle whose close() stops the job. */
   public interface Job {
     AutoCloseable start(Settings settings) throws Exception;
   }

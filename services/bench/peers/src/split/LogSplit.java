@@ -30,7 +30,7 @@ final class LogSplit implements Splitter {
       "action_id", "item:action_item", "item_type:action_item_type", "ts:action_ts");
 
   private final String errorTopic, startTopic, pageTopic, displayTopic, actionTopic;
-  /** Holds any output, as a source record has at most 1 MB. */
+  /** Large enough for any output, because a source record has at most 1 MB. */
   private final ByteBuffer text = ByteBuffer.allocate(1100 << 10);
 
   LogSplit(String prefix) {
@@ -64,7 +64,7 @@ final class LogSplit implements Splitter {
         }
       }
     }
-    // What outputs share is written once, and stays at the start of the buffer.
+    // The members that all outputs share are written once, and stay at the start of the buffer.
     COMMON.write(common, message, text.clear());
     TIME.write(time, message, text);
     if (start != null) {
@@ -91,12 +91,12 @@ final class LogSplit implements Splitter {
     return new Output(topic, null, value);
   }
 
-  /** The wanted members of an object. Spans hold where each one's value starts and ends, or zeros. */
+  /** The members to copy from an object. Spans hold the start and end of each value, or zeros if it is absent. */
   private static final class Shape {
     private final Map<String, Integer> positions = new HashMap<>();
     private final byte[][] labels;
 
-    /** A member is a name, or the name in the log and the name in the output with a colon between. */
+    /** Each member is "name", or "nameInLog:nameInOutput" if the output renames it. */
     Shape(String... members) {
       labels = new byte[members.length][];
       for (int i = 0; i < members.length; i++) {

@@ -2,7 +2,7 @@ package split;
 
 import org.apache.kafka.clients.producer.ProducerRecord;
 
-/** A Kafka record, or without a topic a Redis row, whose null value deletes it. A POJO for Flink. */
+/** A Kafka record, or a Redis row if topic is null. A null value deletes the row. Flink needs a POJO. */
 public final class Output {
   public String topic;
   public byte[] key;

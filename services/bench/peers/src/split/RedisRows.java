@@ -9,7 +9,7 @@ import redis.clients.jedis.Jedis;
 import redis.clients.jedis.Pipeline;
 import redis.clients.jedis.Response;
 
-/** Writes rows in pipelined batches that keep only the last change to each key. For one thread. */
+/** Writes rows in pipelined batches that keep only the last change to each key. Not thread-safe. */
 public final class RedisRows implements AutoCloseable {
   private static final int BATCH_BYTES = 1 << 20;
 
@@ -32,7 +32,7 @@ public final class RedisRows implements AutoCloseable {
     }
   }
 
-  /** Returns once Redis has confirmed every row. Offsets may be committed only after it. */
+  /** Returns once Redis has confirmed every row. Offsets may be committed only after flush returns. */
   public void flush() {
     send();
     pipeline.sync();

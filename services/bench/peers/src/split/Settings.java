@@ -11,7 +11,7 @@ import java.util.Map;
 import java.util.Properties;
 import redis.clients.jedis.Jedis;
 
-/** What the benchmark asks of a peer. Output topics start with prefix, and state goes in dir. */
+/** The job that the benchmark gives a peer. Output topics start with prefix, and state goes in dir. */
 public record Settings(
     String job, String broker, String redis, String source, int partitions, String prefix,
     int outputs, String group, long intervalMs, String dir) implements Serializable {
@@ -28,7 +28,7 @@ public record Settings(
         Long.parseLong(p.getProperty("interval.ms")), p.getProperty("dir"));
   }
 
-  /** A thread for each core, as far as there are partitions for them. */
+  /** One thread for each core, but no more threads than partitions. */
   public int threads() {
     return Math.min(partitions, Runtime.getRuntime().availableProcessors());
   }
@@ -38,13 +38,13 @@ public record Settings(
     return new Jedis(URI.create(redis), 600_000);
   }
 
-  /** A splitter serves one thread. */
+  /** Each thread needs its own splitter. */
   public Splitter newSplitter() {
     return job.equals("log") ? new LogSplit(prefix) : new DatabaseSplit(prefix, openRedis());
   }
 
   public Map<String, Object> producer() {
-    // Large batches, but a buffer for every output topic must fit in half of buffer.memory.
+    // Use large record batches. But a buffer for every output topic must fit in half of buffer.memory.
     int batch = Math.max(16 << 10, Math.min(256 << 10, (16 << 20) / outputs));
     return new HashMap<>(Map.of(
         "bootstrap.servers", broker,

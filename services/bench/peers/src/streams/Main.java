@@ -27,10 +27,10 @@ import split.RedisRows;
 import split.Settings;
 import split.Splitter;
 
-/** The split on Kafka Streams, with exactly_once_v2. */
+/** The benchmark's job on Kafka Streams, with exactly_once_v2. */
 public final class Main {
   private final Settings settings;
-  // A stream thread's tasks share these, so that many partitions don't mean small batches.
+  // A stream thread's tasks share these, so that many partitions don't lead to small writes to Redis.
   private final ThreadLocal<Splitter> splitter;
   private final ThreadLocal<RedisRows> rows;
 

@@ -13,21 +13,23 @@ import (
 // Codecs lists every compression that a producer may use.
 var Codecs = []kgo.CompressionCodec{kgo.NoCompression(), kgo.SnappyCompression(), kgo.Lz4Compression(), kgo.ZstdCompression(), kgo.GzipCompression()}
 
-// Batch covers the offsets from First to Last. Its records may leave gaps, as after compaction.
+// Batch is a record batch that covers the offsets from First to Last. Its records may leave
+// gaps, as after compaction.
 type Batch struct {
 	First, Last int64
 	Records     []Record
 	Codec       kgo.CompressionCodec
-	// Producer is above 0 for a batch of a transaction.
+	// Producer is the producer id. It is above 0 for a record batch of a transaction.
 	Producer int64
-	// LeaderEpoch is that of the broker which stored the batch.
+	// LeaderEpoch is the epoch of the leader that stored the record batch.
 	LeaderEpoch int32
-	// Recode, if set, replaces what follows the header, given that uncompressed and as Codec has made it.
+	// Recode, if set, returns the bytes to store after the header. It gets the encoded records
+	// twice: uncompressed, and compressed with Codec.
 	Recode func(plain, compressed []byte) []byte
 	marker bool
 }
 
-// Record has the timestamp Epoch + Offset.
+// Record is one record of a Batch. Its timestamp is Epoch + Offset.
 type Record struct {
 	Offset     int64
 	Key, Value []byte
@@ -36,7 +38,7 @@ type Record struct {
 // Epoch is the timestamp of offset 0.
 const Epoch = 1_700_000_000_000
 
-// Of returns a batch of values without keys.
+// Of returns a record batch of values without keys, starting at the offset first.
 func Of(first int64, values ...string) Batch {
 	b := Batch{First: first, Last: first + int64(len(values)) - 1}
 	for i, value := range values {
@@ -45,7 +47,7 @@ func Of(first int64, values ...string) Batch {
 	return b
 }
 
-// Marker ends a transaction.
+// Marker returns the control record batch that commits or aborts a producer's transaction.
 func Marker(offset, producer int64, commit bool) Batch {
 	key := make([]byte, 4)
 	if commit {
@@ -54,7 +56,7 @@ func Marker(offset, producer int64, commit bool) Batch {
 	return Batch{First: offset, Last: offset, Producer: producer, marker: true, Records: []Record{{offset, key, make([]byte, 6)}}}
 }
 
-// Bytes encodes the batch.
+// Bytes encodes the record batch.
 func (b Batch) Bytes() []byte {
 	const transactional, control, lengthEnd, crcEnd = 0x10, 0x20, 12, 21
 	out := kmsg.RecordBatch{
