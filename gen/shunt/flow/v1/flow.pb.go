@@ -7,11 +7,16 @@
 // The messages of a pipeline's stream, which runs from an ingest through a
 // router to a publisher:
 //
-//   down  Open            Begin  batch  batch ...
+//   down  Open            Begin  data   data ...
 //   up          Opened                  Ack    Ack ...
 //
+// The data is a Fetched from the ingest to the router, and a Writes from the
+// router to the publisher.
+//
 // Nothing is retried within a stream. After any error the ingest opens a new
-// one, and each sink skips what lies below its mark.
+// stream, and each sink skips the records below its mark.
+//
+// docs/glossary.md defines mark, position, timeline and the other terms.
 
 package flowv1
 
@@ -33,7 +38,7 @@ const (
 // How far a sink has come in one source partition.
 type Position struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Grows with each seek. Offsets compare only within one timeline.
+	// Grows with each seek. Two offsets can be compared only if they have the same timeline.
 	Timeline int64 `protobuf:"varint,1,opt,name=timeline,proto3" json:"timeline,omitempty"`
 	// The next offset that the sink needs.
 	Offset int64 `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
@@ -95,7 +100,7 @@ func (x *Position) GetEpoch() int32 {
 	return 0
 }
 
-// One source partition, with a position for each sink that has one.
+// One source partition, and the sinks' positions in it. A sink without a position is left out.
 type PartitionPositions struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Topic     string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
@@ -219,11 +224,11 @@ func (x *Partition) GetTopicId() []byte {
 	return nil
 }
 
-// Starts a stream. The membership is frozen: the broker refuses commits made
-// with it once the group has rebalanced.
+// Starts a stream. The member id and generation are fixed for the whole stream,
+// so the broker refuses the stream's commits once the group has rebalanced.
 type Open struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The consumer group. It must be the receiver's own.
+	// The consumer group. It must equal the group in the receiver's pipeline file.
 	Group string `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
 	// The ingest's name: its static group instance id.
 	Instance   string       `protobuf:"bytes,2,opt,name=instance,proto3" json:"instance,omitempty"`
@@ -309,18 +314,18 @@ func (x *Open) GetOutputTopics() []string {
 	return nil
 }
 
-// Answers Open, once earlier streams of the same ingest are fenced.
+// The response to Open. It is sent once earlier streams of the same ingest are fenced.
 type Opened struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The publisher's sinks.
 	Sinks []string `protobuf:"bytes,1,rep,name=sinks,proto3" json:"sinks,omitempty"`
-	// The marks that the sinks hold, in the order of Open.partitions.
+	// The marks that the sinks have stored, in the order of Open.partitions.
 	Marks []*PartitionPositions `protobuf:"bytes,2,rep,name=marks,proto3" json:"marks,omitempty"`
 	// Set by the router if a route has first_seen. While Redis is rebuilt in any
-	// partition, the ingest then sends no record that Kafka has not passed.
+	// partition, the ingest then sends only records below Kafka's mark.
 	FirstSeen bool `protobuf:"varint,3,opt,name=first_seen,json=firstSeen,proto3" json:"first_seen,omitempty"`
 	// Set by the router: the groups whose pipelines write rows that a lookup
-	// reads. The ingest sends nothing while Redis is rebuilt for one of them.
+	// reads. The ingest sends nothing while the rows of such a group are rebuilt.
 	LookupWriters []string `protobuf:"bytes,4,rep,name=lookup_writers,json=lookupWriters,proto3" json:"lookup_writers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -384,8 +389,8 @@ func (x *Opened) GetLookupWriters() []string {
 	return nil
 }
 
-// Says where each sink starts. An opened partition that is left out is halted,
-// and the stream carries nothing for it.
+// Says where each sink starts. A partition that is in Open and not in Begin is
+// halted, and the stream carries nothing for that partition.
 type Begin struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Starts        []*PartitionPositions  `protobuf:"bytes,1,rep,name=starts,proto3" json:"starts,omitempty"`
@@ -431,15 +436,15 @@ func (x *Begin) GetStarts() []*PartitionPositions {
 }
 
 // The source offsets [from, until) of one partition. A range starts where the
-// partition's last one ended, and may hold no record.
+// partition's previous range ended, and may contain no record.
 type Range struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Topic     string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
 	Partition int32                  `protobuf:"varint,2,opt,name=partition,proto3" json:"partition,omitempty"`
 	From      int64                  `protobuf:"varint,3,opt,name=from,proto3" json:"from,omitempty"`
 	Until     int64                  `protobuf:"varint,4,opt,name=until,proto3" json:"until,omitempty"`
-	// How many of the batch's entries belong to this range. Entries are in the
-	// order of the ranges, and by offset within each.
+	// How many of the batch's writes belong to this range. Writes are in the
+	// order of the ranges, and by offset within each range.
 	Count uint32 `protobuf:"varint,5,opt,name=count,proto3" json:"count,omitempty"`
 	// The epoch of a Position at `until`.
 	Epoch         int32 `protobuf:"varint,6,opt,name=epoch,proto3" json:"epoch,omitempty"`
@@ -527,7 +532,8 @@ type Watermarks struct {
 	// this stream, or has been delivered by another stream.
 	Sent int64 `protobuf:"varint,1,opt,name=sent,proto3" json:"sent,omitempty"`
 	// Each source record written before this time has been delivered, and the
-	// offset-keeper knows so. No crash makes a sink get such a record again.
+	// offset-keeper has stored positions past those records. No crash makes a
+	// sink get such a record again.
 	Committed     int64 `protobuf:"varint,2,opt,name=committed,proto3" json:"committed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -577,18 +583,19 @@ func (x *Watermarks) GetCommitted() int64 {
 	return 0
 }
 
-// Source records as Kafka stores them, still compressed. The stretches' bytes
-// lie end to end in the `data` field of the request that carries them.
+// A fetch: source records as Kafka stores them, still compressed. The bytes of
+// the partitions follow one another in the `data` field of the request that
+// carries the fetch.
 type Fetched struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Counts the stream's requests of this kind from 1.
+	// Numbers the stream's fetches from 1.
 	Sequence   uint64           `protobuf:"varint,1,opt,name=sequence,proto3" json:"sequence,omitempty"`
 	Partitions []*PartitionData `protobuf:"bytes,2,rep,name=partitions,proto3" json:"partitions,omitempty"`
 	// More records were waiting at the source, so throughput matters more than latency.
 	Backlog bool `protobuf:"varint,3,opt,name=backlog,proto3" json:"backlog,omitempty"`
-	// These records came in the same answer of a broker as those of the request before.
+	// These records came in the same fetch response of a broker as the previous fetch's records.
 	SameResponse bool `protobuf:"varint,4,opt,name=same_response,json=sameResponse,proto3" json:"same_response,omitempty"`
-	// An idle stream sends requests that hold only these.
+	// An idle stream sends fetches that have only watermarks.
 	Watermarks    *Watermarks `protobuf:"bytes,5,opt,name=watermarks,proto3" json:"watermarks,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -660,21 +667,21 @@ func (x *Fetched) GetWatermarks() *Watermarks {
 }
 
 // Whole Kafka record batches that cover the source offsets [from, until) of one
-// partition. It starts where the partition's last stretch ended, which may be
-// inside its first record batch.
+// partition. `from` equals `until` of the partition's previous PartitionData, and
+// may be inside the first record batch.
 type PartitionData struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Topic     string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
 	Partition int32                  `protobuf:"varint,2,opt,name=partition,proto3" json:"partition,omitempty"`
 	From      int64                  `protobuf:"varint,3,opt,name=from,proto3" json:"from,omitempty"`
 	Until     int64                  `protobuf:"varint,4,opt,name=until,proto3" json:"until,omitempty"`
-	// Its size in `data`.
+	// How many bytes of `data` these record batches take.
 	Size uint32 `protobuf:"varint,5,opt,name=size,proto3" json:"size,omitempty"`
 	// The aborted transactions that the broker listed for these offsets.
 	Aborted []*AbortedTransaction `protobuf:"bytes,6,rep,name=aborted,proto3" json:"aborted,omitempty"`
 	// The epoch of a Position at `until`.
 	Epoch int32 `protobuf:"varint,7,opt,name=epoch,proto3" json:"epoch,omitempty"`
-	// Says that `until` lies within the last record batch. The records from there on are left out.
+	// `until` is inside the last record batch. The router leaves out the records from `until` on.
 	Cut           bool `protobuf:"varint,8,opt,name=cut,proto3" json:"cut,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -818,34 +825,37 @@ func (x *AbortedTransaction) GetFirstOffset() int64 {
 	return 0
 }
 
-// What some source records turned into, in columns. The bytes lie end to end
-// in the `data` field of the request that carries the batch.
+// A batch: the writes that some source records turned into, in columns. The
+// bytes of the writes follow one another in the `data` field of the request that
+// carries the batch.
 type Writes struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Counts the stream's batches of writes from 1.
+	// Numbers the stream's batches from 1.
 	Sequence uint64   `protobuf:"varint,1,opt,name=sequence,proto3" json:"sequence,omitempty"`
 	Ranges   []*Range `protobuf:"bytes,2,rep,name=ranges,proto3" json:"ranges,omitempty"`
 	// More batches are about to follow.
 	Backlog bool `protobuf:"varint,3,opt,name=backlog,proto3" json:"backlog,omitempty"`
 	// The destinations that this batch uses.
 	Destinations []*Destination `protobuf:"bytes,4,rep,name=destinations,proto3" json:"destinations,omitempty"`
-	// One for each write: an index into destinations.
+	// For each write, the index of its destination in `destinations`.
 	Targets []uint32 `protobuf:"varint,5,rep,packed,name=targets,proto3" json:"targets,omitempty"`
-	// One for each write: the offset of its source record.
+	// For each write, the offset of its source record.
 	Offsets []int64 `protobuf:"varint,6,rep,packed,name=offsets,proto3" json:"offsets,omitempty"`
-	// For each write, the sizes of its key, its value and then a value for each
-	// of its destination's header_names, or -1 for null.
+	// For each write: the size of its key, the size of its value, and the size of
+	// a header value for each of its destination's header_names. -1 means null.
 	Lengths []int32 `protobuf:"zigzag32,7,rep,packed,name=lengths,proto3" json:"lengths,omitempty"`
-	// A stream may send each destination once. Both its ends then keep a list, to
-	// which each batch appends its destinations, and this gives the places in
-	// that list of all that the batch uses. targets are indexes into it.
+	// A stream may send each destination only once. The router and the publisher
+	// then both keep a dictionary: a list to which each batch appends its
+	// `destinations`, which has only the new destinations. This field gives the
+	// dictionary index of every destination that the batch uses, and `targets`
+	// are then indexes into this field.
 	DictionaryIndexes []uint32 `protobuf:"varint,8,rep,packed,name=dictionary_indexes,json=dictionaryIndexes,proto3" json:"dictionary_indexes,omitempty"`
-	// Empties that list first.
+	// Empties the dictionary before this batch's destinations are appended.
 	ResetDictionary bool `protobuf:"varint,9,opt,name=reset_dictionary,json=resetDictionary,proto3" json:"reset_dictionary,omitempty"`
-	// Those of the Fetched that the batch came from.
+	// The watermarks of the fetch that the batch came from.
 	Watermarks *Watermarks `protobuf:"bytes,10,opt,name=watermarks,proto3" json:"watermarks,omitempty"`
 	// A write's source record has the Kafka timestamp base_timestamp + its delta,
-	// in milliseconds. There is one delta for each write, or none at all if no
+	// in milliseconds. There is one delta for each write, or no delta at all if no
 	// route writes to Redis or OpenSearch.
 	BaseTimestamp   int64   `protobuf:"varint,11,opt,name=base_timestamp,json=baseTimestamp,proto3" json:"base_timestamp,omitempty"`
 	TimestampDeltas []int64 `protobuf:"zigzag64,12,rep,packed,name=timestamp_deltas,json=timestampDeltas,proto3" json:"timestamp_deltas,omitempty"`
@@ -979,7 +989,7 @@ type Destination struct {
 	//	*Destination_DeadLetter
 	//	*Destination_Opensearch
 	Sink isDestination_Sink `protobuf_oneof:"sink"`
-	// The source record may hold masked columns, so a dead letter must leave it out.
+	// The source record may contain masked columns, so a dead letter must leave the record out.
 	Masked        bool `protobuf:"varint,15,opt,name=masked,proto3" json:"masked,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1100,7 +1110,7 @@ func (*Destination_DeadLetter) isDestination_Sink() {}
 
 func (*Destination_Opensearch) isDestination_Sink() {}
 
-// A write is a Kafka record.
+// Each write to this destination is a Kafka record.
 type KafkaDestination struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Topic string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
@@ -1108,7 +1118,7 @@ type KafkaDestination struct {
 	Headers []*Header `protobuf:"bytes,2,rep,name=headers,proto3" json:"headers,omitempty"`
 	// Headers whose values come with each write. A null value leaves the header out.
 	HeaderNames []string `protobuf:"bytes,3,rep,name=header_names,json=headerNames,proto3" json:"header_names,omitempty"`
-	// For creating the topic if it is missing. 0 takes the pipeline's setting.
+	// Used to create the topic if it is missing. 0 means the pipeline's setting.
 	Partitions    int32 `protobuf:"varint,4,opt,name=partitions,proto3" json:"partitions,omitempty"`
 	Replicas      int32 `protobuf:"varint,5,opt,name=replicas,proto3" json:"replicas,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1232,13 +1242,14 @@ func (x *Header) GetValue() []byte {
 	return nil
 }
 
-// A write sets its key to its value. A null value removes the key.
+// Each write to this destination sets a Redis key. A null value removes the key.
 type RedisDestination struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// 0 means that the key doesn't expire.
 	TtlMs int64 `protobuf:"varint,1,opt,name=ttl_ms,json=ttlMs,proto3" json:"ttl_ms,omitempty"`
-	// Members of the value, a JSON object, that the source didn't send. They keep
-	// what the stored row has; with no stored value the write is a dead letter.
+	// Members of the value, a JSON object, that the source didn't send. These
+	// members keep their values from the row in Redis. If Redis has no such value,
+	// the row is written without the member, and also gets a dead letter.
 	KeepColumns   []string `protobuf:"bytes,2,rep,name=keep_columns,json=keepColumns,proto3" json:"keep_columns,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1288,11 +1299,11 @@ func (x *RedisDestination) GetKeepColumns() []string {
 	return nil
 }
 
-// A write is a document: its key is the id. A null value deletes the document.
+// Each write to this destination is a document, whose id is the write's key. A null value deletes the document.
 type OpenSearchDestination struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Index string                 `protobuf:"bytes,1,opt,name=index,proto3" json:"index,omitempty"`
-	// A document that exists already stays as it is.
+	// A write does not change a document that already exists.
 	KeepFirst bool `protobuf:"varint,2,opt,name=keep_first,json=keepFirst,proto3" json:"keep_first,omitempty"`
 	// The route updates or deletes documents, so the index must not be an alias that rolls over.
 	Mutable       bool `protobuf:"varint,3,opt,name=mutable,proto3" json:"mutable,omitempty"`
@@ -1351,18 +1362,18 @@ func (x *OpenSearchDestination) GetMutable() bool {
 	return false
 }
 
-// A write is a source record that could not be routed, with its original key and value.
+// Each write to this destination is a source record that could not be routed, with its original key and value.
 type DeadLetter struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A stable name for the cause, such as INVALID_MESSAGE.
 	Reason string `protobuf:"bytes,1,opt,name=reason,proto3" json:"reason,omitempty"`
-	// The cause in words. It holds no row contents.
+	// The cause in words. It contains no row contents.
 	Detail string `protobuf:"bytes,2,opt,name=detail,proto3" json:"detail,omitempty"`
-	// The rows that failed, such as "1,3-5", if the record has several.
+	// The rows that failed, such as "1,3-5", if the record has several rows.
 	Rows string `protobuf:"bytes,3,opt,name=rows,proto3" json:"rows,omitempty"`
-	// The sinks that may lack outputs: those of the route, and of the routes that
-	// its failure holds back. For a record that could not be read, the sinks of
-	// all routes that read its topic.
+	// The sinks that may lack outputs: the sinks of the failed route, and of the
+	// routes that wait for that route through `unless`. For a record that could not
+	// be read, the sinks of all routes that read the record's topic.
 	Sinks         []string `protobuf:"bytes,4,rep,name=sinks,proto3" json:"sinks,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1426,12 +1437,12 @@ func (x *DeadLetter) GetSinks() []string {
 	return nil
 }
 
-// Every sink has confirmed all batches up to and including this one.
+// Every sink has confirmed all batches or fetches up to and including `sequence`.
 type Ack struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// That of the Writes from a publisher, and that of the Fetched from a router.
+	// A publisher acks the sequence of a Writes, and a router acks the sequence of a Fetched.
 	Sequence uint64 `protobuf:"varint,1,opt,name=sequence,proto3" json:"sequence,omitempty"`
-	// How many stamps Redis held for the whole pipeline, about a second ago. A
+	// How many stamps Redis had for the whole pipeline, about a second ago. A
 	// stamp orders the changes to one key across partitions.
 	Stamps        int64 `protobuf:"varint,2,opt,name=stamps,proto3" json:"stamps,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1482,7 +1493,7 @@ func (x *Ack) GetStamps() int64 {
 	return 0
 }
 
-// The sender is shutting down. The ingest sends no more batches, waits for its
+// The sender is shutting down. The ingest sends no more fetches, waits for its
 // acks and opens a new stream.
 type Drain struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1520,7 +1531,7 @@ func (*Drain) Descriptor() ([]byte, []int) {
 	return file_shunt_flow_v1_flow_proto_rawDescGZIP(), []int{19}
 }
 
-// What comes back up a stream.
+// A message that goes up a stream, from the publisher through the router to the ingest.
 type Reply struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Kind:

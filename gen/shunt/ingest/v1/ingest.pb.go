@@ -65,10 +65,11 @@ type GetStatusResponse struct {
 	Instance string `protobuf:"bytes,1,opt,name=instance,proto3" json:"instance,omitempty"`
 	// The partitions that the replica owns, by topic and partition.
 	Partitions []*PartitionStatus `protobuf:"bytes,2,rep,name=partitions,proto3" json:"partitions,omitempty"`
-	// Why nothing flows, if that is so. The replica keeps trying.
+	// The problem that stops the flow, or empty if there is no problem. The replica keeps trying.
 	Problem string `protobuf:"bytes,3,opt,name=problem,proto3" json:"problem,omitempty"`
-	// The pause that the replica has drained for: it reads nothing, and the
-	// offsets hash says exactly what its sinks hold.
+	// Set once the replica has drained for a pause, to the time at which that pause
+	// began. The replica then reads nothing, and the offsets hash says exactly what
+	// the sinks have of the replica's partitions.
 	PausedSince *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=paused_since,json=pausedSince,proto3" json:"paused_since,omitempty"`
 	// Set if the replica stays out of the consumer group and waits for a person.
 	Halt          *Halt `protobuf:"bytes,5,opt,name=halt,proto3" json:"halt,omitempty"`
@@ -145,14 +146,14 @@ type PartitionStatus struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Topic     string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
 	Partition int32                  `protobuf:"varint,2,opt,name=partition,proto3" json:"partition,omitempty"`
-	// Every sink holds all that lies below this offset. Absent until a stream has opened the partition.
+	// Every sink has all records below this offset. Absent until a stream has opened the partition.
 	Offset *int64 `protobuf:"varint,3,opt,name=offset,proto3,oneof" json:"offset,omitempty"`
-	// The end of the partition for a read_committed reader. Absent if Kafka didn't say.
+	// The end of the partition for a read_committed reader. Absent if Kafka didn't respond.
 	EndOffset *int64 `protobuf:"varint,4,opt,name=end_offset,json=endOffset,proto3,oneof" json:"end_offset,omitempty"`
 	// Set if the partition waits for a person.
 	Halt *Halt `protobuf:"bytes,5,opt,name=halt,proto3" json:"halt,omitempty"`
-	// How old the first record is that some sink lacks, or zero if there is none.
-	// Absent if that is not known.
+	// The age of the first record that some sink lacks, or zero if there is no such record.
+	// Absent if the age is not known.
 	Age *durationpb.Duration `protobuf:"bytes,6,opt,name=age,proto3" json:"age,omitempty"`
 	// Set if this replica found that Kafka had lost the group's offset after a
 	// crash. The facts of these source offsets may be in Kafka twice.
@@ -293,6 +294,7 @@ func (x *OffsetRange) GetUntil() int64 {
 	return 0
 }
 
+// Why a partition or a replica waits for a person.
 type Halt struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// OUT_OF_RANGE, TOPIC_RECREATED, BAD_OFFSET or HASH_NOT_FOUND for a
@@ -300,7 +302,7 @@ type Halt struct {
 	Reason string `protobuf:"bytes,1,opt,name=reason,proto3" json:"reason,omitempty"`
 	// The cause in words.
 	Detail string `protobuf:"bytes,2,opt,name=detail,proto3" json:"detail,omitempty"`
-	// The command that lets the partition go on.
+	// The command that fixes the halt.
 	Mend          string `protobuf:"bytes,3,opt,name=mend,proto3" json:"mend,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

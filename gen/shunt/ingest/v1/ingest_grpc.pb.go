@@ -26,10 +26,10 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// Reads its share of the source partitions and streams them to a router.
+// Each replica reads its share of the source partitions, and streams the records to a router.
 type IngestClient interface {
 	// GetStatus says what this replica is doing. It changes nothing. Trouble with
-	// Kafka or another service is no error: the response names it.
+	// Kafka or another service is not an error: the response names the trouble.
 	GetStatus(ctx context.Context, in *GetStatusRequest, opts ...grpc.CallOption) (*GetStatusResponse, error)
 }
 
@@ -55,10 +55,10 @@ func (c *ingestClient) GetStatus(ctx context.Context, in *GetStatusRequest, opts
 // All implementations must embed UnimplementedIngestServer
 // for forward compatibility.
 //
-// Reads its share of the source partitions and streams them to a router.
+// Each replica reads its share of the source partitions, and streams the records to a router.
 type IngestServer interface {
 	// GetStatus says what this replica is doing. It changes nothing. Trouble with
-	// Kafka or another service is no error: the response names it.
+	// Kafka or another service is not an error: the response names the trouble.
 	GetStatus(context.Context, *GetStatusRequest) (*GetStatusResponse, error)
 	mustEmbedUnimplementedIngestServer()
 }

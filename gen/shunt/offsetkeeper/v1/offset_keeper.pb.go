@@ -33,11 +33,11 @@ const (
 	// The partition got its first position.
 	MoveKind_MOVE_KIND_START MoveKind = 2
 	MoveKind_MOVE_KIND_SEEK  MoveKind = 3
-	// Someone else wrote the offsets hash.
+	// Someone other than the keeper wrote the offsets hash.
 	MoveKind_MOVE_KIND_EDIT MoveKind = 4
 	// Redis had lost its writes.
 	MoveKind_MOVE_KIND_REBUILD MoveKind = 5
-	// These two are of the whole group, and name no partition.
+	// PAUSE and RESUME apply to the whole group, and name no partition.
 	MoveKind_MOVE_KIND_PAUSE  MoveKind = 6
 	MoveKind_MOVE_KIND_RESUME MoveKind = 7
 	// Kafka had lost its mark after a crash, so the facts of [from, to) may repeat.
@@ -97,18 +97,18 @@ func (MoveKind) EnumDescriptor() ([]byte, []int) {
 	return file_shunt_offsetkeeper_v1_offset_keeper_proto_rawDescGZIP(), []int{0}
 }
 
-// What the keeper holds for one partition.
+// What the keeper stores for one partition.
 type PartitionOffsets struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Topic     string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
 	Partition int32                  `protobuf:"varint,2,opt,name=partition,proto3" json:"partition,omitempty"`
-	// By sink name. Empty if only the offsets hash knows the partition.
+	// By sink name. Empty if the partition is only in the offsets hash.
 	Sinks map[string]*v1.Position `protobuf:"bytes,3,rep,name=sinks,proto3" json:"sinks,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// The partition's field in the offsets hash, if it holds an offset.
+	// The partition's field in the offsets hash, if the field is a valid offset.
 	Offset *int64 `protobuf:"varint,4,opt,name=offset,proto3,oneof" json:"offset,omitempty"`
-	// Someone else wrote that field. The next Open takes it as a seek of all sinks.
+	// Someone other than the keeper wrote that field. The next Open treats the edit as a seek of all sinks.
 	Edited bool `protobuf:"varint,5,opt,name=edited,proto3" json:"edited,omitempty"`
-	// Changes whenever anything above does.
+	// Changes whenever one of the fields above changes.
 	Etag          string `protobuf:"bytes,6,opt,name=etag,proto3" json:"etag,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -191,7 +191,7 @@ type GetRequest struct {
 	// By default the pipeline's group.
 	Group string `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
 	// By default every topic that the group has opened, and for the pipeline's
-	// group also those that its sources name.
+	// group also the topics that the pipeline's sources name.
 	Topics        []string `protobuf:"bytes,2,rep,name=topics,proto3" json:"topics,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -243,7 +243,7 @@ func (x *GetRequest) GetTopics() []string {
 
 type GetResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// By topic, then partition. Those with nothing stored are left out.
+	// Sorted by topic, then partition. Partitions with nothing stored are left out.
 	Partitions []*PartitionOffsets `protobuf:"bytes,1,rep,name=partitions,proto3" json:"partitions,omitempty"`
 	// Set while the group is paused. No two pauses have the same time.
 	PausedSince   *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=paused_since,json=pausedSince,proto3" json:"paused_since,omitempty"`
@@ -299,7 +299,7 @@ type OpenRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// By default the pipeline's group.
 	Group string `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
-	// The consumer's sinks. By default one, named "default", which a pipeline's group can't have.
+	// The consumer's sinks. By default one sink, named "default". A pipeline's group can't have that sink.
 	Sinks         []string         `protobuf:"bytes,2,rep,name=sinks,proto3" json:"sinks,omitempty"`
 	Partitions    []*OpenPartition `protobuf:"bytes,3,rep,name=partitions,proto3" json:"partitions,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -363,13 +363,13 @@ type OpenPartition struct {
 	Partition int32                  `protobuf:"varint,2,opt,name=partition,proto3" json:"partition,omitempty"`
 	// Where to start if nothing is stored.
 	InitialOffset int64 `protobuf:"varint,3,opt,name=initial_offset,json=initialOffset,proto3" json:"initial_offset,omitempty"`
-	// The oldest offset that the source retains, from where Redis is rebuilt.
+	// The oldest offset that the source retains. A rebuild of Redis starts at this offset.
 	EarliestOffset int64 `protobuf:"varint,4,opt,name=earliest_offset,json=earliestOffset,proto3" json:"earliest_offset,omitempty"`
-	// Kafka's id of the topic. With it, a recreated topic is noticed.
+	// Kafka's id of the topic. With the id, the keeper notices a recreated topic.
 	TopicId []byte `protobuf:"bytes,5,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
-	// The marks that the sinks hold themselves, read after the Get that gave the etag.
+	// The marks that the sinks have stored. Read the marks after the Get that gave the etag.
 	Marks map[string]*v1.Position `protobuf:"bytes,6,rep,name=marks,proto3" json:"marks,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// If set, the partition's etag must still be this. Empty stands for nothing stored.
+	// If set, the partition's etag must still equal this value. An empty etag means that nothing is stored.
 	Etag          *string `protobuf:"bytes,7,opt,name=etag,proto3,oneof" json:"etag,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -506,8 +506,8 @@ type OpenedPartition struct {
 	Rebuild bool `protobuf:"varint,2,opt,name=rebuild,proto3" json:"rebuild,omitempty"`
 	// If set, why the partition must not be read before a seek: TOPIC_RECREATED or BAD_OFFSET.
 	Halt string `protobuf:"bytes,3,opt,name=halt,proto3" json:"halt,omitempty"`
-	// If above 0, Kafka has lost its mark after a crash. The facts of the offsets
-	// from the kafka sink's position up to this one may be published twice.
+	// If above 0, Kafka has lost its mark after a crash. The facts from the kafka
+	// sink's position up to this source offset may be published twice.
 	MayRepeatUntil int64 `protobuf:"varint,4,opt,name=may_repeat_until,json=mayRepeatUntil,proto3" json:"may_repeat_until,omitempty"`
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
@@ -575,7 +575,7 @@ type CommitRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// By default the pipeline's group.
 	Group string `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
-	// The timelines are those that Open returned.
+	// Each position must have the timeline that Open returned.
 	Partitions    []*v1.PartitionPositions `protobuf:"bytes,2,rep,name=partitions,proto3" json:"partitions,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -666,21 +666,21 @@ type SeekRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// By default the pipeline's group.
 	Group string `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
-	// By default all.
+	// By default all sinks.
 	Sinks []string `protobuf:"bytes,2,rep,name=sinks,proto3" json:"sinks,omitempty"`
 	// An offset for each partition.
 	Partitions []*SeekPartition `protobuf:"bytes,3,rep,name=partitions,proto3" json:"partitions,omitempty"`
 	// "earliest", "latest", an offset, an RFC 3339 time, or a time ago such as
 	// "-1h30m". "current" moves no sink, and undoes an edit of the offsets hash
-	// that no Open has taken over.
+	// that no Open has applied yet.
 	To string `protobuf:"bytes,4,opt,name=to,proto3" json:"to,omitempty"`
-	// With `to`. By default all of the group's topics.
+	// Only with `to`. By default all of the group's topics.
 	Topics []string `protobuf:"bytes,5,rep,name=topics,proto3" json:"topics,omitempty"`
-	// With `to`. By default all partitions.
+	// Only with `to`. By default all partitions.
 	Partition *int32 `protobuf:"varint,6,opt,name=partition,proto3,oneof" json:"partition,omitempty"`
 	// Say what would happen, and change nothing.
 	DryRun bool `protobuf:"varint,7,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
-	// Up to 128 bytes. The group refuses another seek with this id for a day.
+	// Up to 128 bytes. For a day, the keeper refuses another seek of the group with this id.
 	RequestId     string `protobuf:"bytes,8,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -778,7 +778,7 @@ type SeekPartition struct {
 	Partition int32                  `protobuf:"varint,2,opt,name=partition,proto3" json:"partition,omitempty"`
 	// The next offset to read. It is required.
 	Offset *int64 `protobuf:"varint,3,opt,name=offset,proto3,oneof" json:"offset,omitempty"`
-	// Sinks that go to other offsets than that. Not with SeekRequest.sinks.
+	// By sink name, the sinks that go to another offset than `offset`. Not allowed with SeekRequest.sinks.
 	Except        map[string]int64 `protobuf:"bytes,4,rep,name=except,proto3" json:"except,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -846,9 +846,9 @@ type SeekResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// What is stored now: in the order of the request, or by topic and partition.
 	Partitions []*PartitionOffsets `protobuf:"bytes,1,rep,name=partitions,proto3" json:"partitions,omitempty"`
-	// In the same order, then by sink.
+	// In the order of `partitions`, then by sink.
 	Seeks []*SinkSeek `protobuf:"bytes,2,rep,name=seeks,proto3" json:"seeks,omitempty"`
-	// The request's `to`, with a time ago turned into the time that it meant.
+	// The request's `to`, with a relative time such as "-1h" replaced by the absolute time.
 	To            string `protobuf:"bytes,3,opt,name=to,proto3" json:"to,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -908,19 +908,19 @@ func (x *SeekResponse) GetTo() string {
 // What a seek does to one sink in one partition.
 //
 // The counts are of offsets, so they include compacted records and transaction
-// markers. They start from the last commit, which a running consumer has passed.
+// markers. The counts start from the last commit, so a running consumer may already be further.
 type SinkSeek struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Topic     string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
 	Partition int32                  `protobuf:"varint,2,opt,name=partition,proto3" json:"partition,omitempty"`
-	// "*" stands for all sinks, where none has opened the partition yet.
+	// "*" stands for all sinks, if the partition has not been opened yet.
 	Sink string `protobuf:"bytes,3,opt,name=sink,proto3" json:"sink,omitempty"`
-	// Absent if the sink has no position in the topic as it is now.
+	// Absent if the sink has no position in the current topic, for example because the topic was recreated.
 	From *int64 `protobuf:"varint,4,opt,name=from,proto3,oneof" json:"from,omitempty"`
 	To   int64  `protobuf:"varint,5,opt,name=to,proto3" json:"to,omitempty"`
-	// Records that the sink has had, and gets again.
+	// How many records the sink gets a second time.
 	Repeated int64 `protobuf:"varint,6,opt,name=repeated,proto3" json:"repeated,omitempty"`
-	// Records that the sink never gets.
+	// How many records the sink never gets.
 	Skipped       int64 `protobuf:"varint,7,opt,name=skipped,proto3" json:"skipped,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1011,7 +1011,7 @@ type GetLagRequest struct {
 	Group string `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
 	// By default all of the group's topics.
 	Topics []string `protobuf:"bytes,2,rep,name=topics,proto3" json:"topics,omitempty"`
-	// Also find each partition's age, which costs a fetch from each that lags.
+	// Also find each partition's age, which costs a fetch request for each partition that lags.
 	WithAge       bool `protobuf:"varint,3,opt,name=with_age,json=withAge,proto3" json:"with_age,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1070,11 +1070,11 @@ func (x *GetLagRequest) GetWithAge() bool {
 
 type GetLagResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Every partition that Kafka has of the topics, by topic and partition.
+	// Every partition of the topics in Kafka, sorted by topic and partition.
 	Partitions []*PartitionLag `protobuf:"bytes,1,rep,name=partitions,proto3" json:"partitions,omitempty"`
 	// Set while the group is paused.
 	PausedSince *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=paused_since,json=pausedSince,proto3" json:"paused_since,omitempty"`
-	// The group is the pipeline's, and its dead letter topic is not empty.
+	// The group is the pipeline's group, and the pipeline's dead letter topic is not empty.
 	HasDeadLetters bool `protobuf:"varint,3,opt,name=has_dead_letters,json=hasDeadLetters,proto3" json:"has_dead_letters,omitempty"`
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
@@ -1134,13 +1134,13 @@ func (x *GetLagResponse) GetHasDeadLetters() bool {
 type PartitionLag struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Offsets *PartitionOffsets      `protobuf:"bytes,1,opt,name=offsets,proto3" json:"offsets,omitempty"`
-	// The oldest offset retained, and the end for a read_committed reader. They
+	// The oldest offset retained, and the end for a read_committed reader. Both
 	// are absent while the partition has no leader.
 	EarliestOffset *int64 `protobuf:"varint,2,opt,name=earliest_offset,json=earliestOffset,proto3,oneof" json:"earliest_offset,omitempty"`
 	EndOffset      *int64 `protobuf:"varint,3,opt,name=end_offset,json=endOffset,proto3,oneof" json:"end_offset,omitempty"`
-	// How many offsets lie between the lowest position and the end. Absent if either is.
+	// How many offsets lie between the lowest position and the end. Absent if the position or the end is unknown.
 	Records *int64 `protobuf:"varint,4,opt,name=records,proto3,oneof" json:"records,omitempty"`
-	// How old the first of those records is. Absent if it couldn't be fetched in time.
+	// The age of the record at the lowest position. Absent if the record couldn't be read in time.
 	Age           *durationpb.Duration `protobuf:"bytes,5,opt,name=age,proto3" json:"age,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1266,7 +1266,7 @@ func (x *ListGroupsRequest) GetPageToken() string {
 
 type ListGroupsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// By name.
+	// Sorted by name.
 	Groups []*Group `protobuf:"bytes,1,rep,name=groups,proto3" json:"groups,omitempty"`
 	// Empty on the last page.
 	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
@@ -1487,7 +1487,7 @@ type ListHistoryRequest struct {
 	// Leave out the commits, of which a running pipeline makes four a second.
 	SkipCommits bool `protobuf:"varint,4,opt,name=skip_commits,json=skipCommits,proto3" json:"skip_commits,omitempty"`
 	// The most events in a response: by default 100, and at most 1,000. A page
-	// may be short, or empty, before the last.
+	// may be short or empty even if it is not the last page.
 	PageSize      int32  `protobuf:"varint,5,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
 	PageToken     string `protobuf:"bytes,6,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1666,7 +1666,7 @@ func (x *PauseRequest) GetGroup() string {
 
 type PauseResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// When the pause began, which is earlier if the group was paused already.
+	// When the pause began. If the group was already paused, this is the time of that earlier pause.
 	PausedSince   *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=paused_since,json=pausedSince,proto3" json:"paused_since,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1926,7 +1926,7 @@ func (x *TakeOverRequest) GetDryRun() bool {
 
 type TakeOverResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The deployment that had the group, in words. Empty if this one had it already.
+	// A description of the deployment that had the group. Empty if this deployment already had the group.
 	Previous      string `protobuf:"bytes,1,opt,name=previous,proto3" json:"previous,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1969,7 +1969,7 @@ func (x *TakeOverResponse) GetPrevious() string {
 	return ""
 }
 
-// One call's changes, as the history keeps them.
+// The changes that one call made, as the history keeps them.
 type Event struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Time          *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=time,proto3" json:"time,omitempty"`
@@ -2028,10 +2028,10 @@ type Move struct {
 	Kind      MoveKind               `protobuf:"varint,1,opt,name=kind,proto3,enum=shunt.offsetkeeper.v1.MoveKind" json:"kind,omitempty"`
 	Topic     string                 `protobuf:"bytes,2,opt,name=topic,proto3" json:"topic,omitempty"`
 	Partition int32                  `protobuf:"varint,3,opt,name=partition,proto3" json:"partition,omitempty"`
-	// The lowest position of the sinks that moved: before, if there was one, and after.
+	// The lowest position of the sinks that moved, before and after the move. `from` is absent if there was no position.
 	From *int64 `protobuf:"varint,4,opt,name=from,proto3,oneof" json:"from,omitempty"`
 	To   int64  `protobuf:"varint,5,opt,name=to,proto3" json:"to,omitempty"`
-	// The sinks that moved, where only some did.
+	// The sinks that moved. Empty if all sinks moved.
 	Sinks         []string `protobuf:"bytes,6,rep,name=sinks,proto3" json:"sinks,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -38,62 +38,62 @@ const (
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
 // Keeps consumers' offsets in Redis: a position for each partition and sink,
-// and the lowest of them in the offsets hash.
+// and each partition's lowest position in the offsets hash.
 //
 // Each call changes all of its partitions or none. UNAVAILABLE means that Redis
-// (or Kafka) didn't answer or refused: wait and send the call again.
-// INVALID_ARGUMENT means that the request is wrong in itself. A call takes at
+// (or Kafka) didn't respond, or refused: wait and send the call again.
+// INVALID_ARGUMENT means that the request is invalid. A call takes at
 // most 100,000 partitions and 16 sinks.
 //
 // GetLag, Attach, TakeOver, and a Seek to earliest, latest or a time, need
-// Kafka. A keeper whose file names neither brokers nor sources refuses them with
+// Kafka. A keeper whose file names neither brokers nor sources refuses these calls with
 // FAILED_PRECONDITION (reason NO_KAFKA). Pause and Resume of the pipeline's own
-// group need Kafka too, as Kafka holds a copy of the pause.
+// group need Kafka too, because the state topic has a copy of the pause.
 type OffsetKeeperClient interface {
 	// Get returns what is stored for a group. It changes nothing.
 	Get(ctx context.Context, in *GetRequest, opts ...grpc.CallOption) (*GetResponse, error)
 	// Open returns where to resume the partitions, and stores a first position
-	// for those that have none. It is the only call that takes over an edit of
-	// the offsets hash. Sending it again is harmless. ABORTED means that an etag
-	// is out of date: call Get again.
+	// for each partition that has no position. Only Open turns an edit of the
+	// offsets hash into positions. Sending the request again is harmless. ABORTED
+	// means that an etag is out of date: call Get again.
 	Open(ctx context.Context, in *OpenRequest, opts ...grpc.CallOption) (*OpenResponse, error)
-	// Commit records that sinks hold everything below their positions. A
-	// position never moves down, so sending it again is harmless.
+	// Commit records that the sinks have all records below the given positions. A
+	// commit never lowers a position, so sending the request again is harmless.
 	// FAILED_PRECONDITION (reason STALE_TIMELINE or NOT_OPEN) means that a seek
-	// came first or that Redis lost the entry: call Open again.
+	// came first or that Redis lost the partition's entry: call Open again.
 	Commit(ctx context.Context, in *CommitRequest, opts ...grpc.CallOption) (*CommitResponse, error)
 	// Seek moves sinks to other offsets, on new timelines. A running consumer
-	// notices at its next Commit or Get. To send it again would repeat records
-	// again, unless it has a request_id: ALREADY_EXISTS then means that it is
-	// done. OUT_OF_RANGE means that a source doesn't hold the offset, and
-	// NOT_FOUND that there is no such topic or partition.
+	// notices at its next Commit or Get. Sending the request again would repeat
+	// the records again, unless the request has a request_id: ALREADY_EXISTS then
+	// means that the seek is done. OUT_OF_RANGE means that a source doesn't have the
+	// offset. NOT_FOUND means that there is no such topic or partition.
 	Seek(ctx context.Context, in *SeekRequest, opts ...grpc.CallOption) (*SeekResponse, error)
-	// GetLag compares a group's offsets with what Kafka holds. It changes nothing.
+	// GetLag compares a group's offsets with the ends of the partitions in Kafka. It changes nothing.
 	GetLag(ctx context.Context, in *GetLagRequest, opts ...grpc.CallOption) (*GetLagResponse, error)
 	// ListGroups returns the groups that have opened a partition or made a seek.
 	// It changes nothing.
 	ListGroups(ctx context.Context, in *ListGroupsRequest, opts ...grpc.CallOption) (*ListGroupsResponse, error)
-	// Watch sends what Get would return, at once and then whenever it differs, up
-	// to five times a second. After an error, call it again: each response is
+	// Watch sends what Get would return: at once, and then after each change, up
+	// to five times a second. After an error, call Watch again: each response is
 	// complete. RESOURCE_EXHAUSTED means that the replica has 256 watchers.
 	Watch(ctx context.Context, in *WatchRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchResponse], error)
 	// ListHistory returns a group's latest events, newest first. About 1,000
-	// commits are kept, and apart from them 1,000 other events. It changes nothing.
+	// commits are kept, and separately 1,000 other events. It changes nothing.
 	ListHistory(ctx context.Context, in *ListHistoryRequest, opts ...grpc.CallOption) (*ListHistoryResponse, error)
 	// Pause asks a group's consumers to stop reading, until Resume. It returns
-	// once that is stored; an ingest has drained when its status shows the pause.
-	// Sending it again is harmless.
+	// once the pause is stored. An ingest has drained when its status shows the pause.
+	// Sending the request again is harmless.
 	Pause(ctx context.Context, in *PauseRequest, opts ...grpc.CallOption) (*PauseResponse, error)
-	// Resume ends a pause. Sending it again is harmless.
+	// Resume ends a pause. Sending the request again is harmless.
 	Resume(ctx context.Context, in *ResumeRequest, opts ...grpc.CallOption) (*ResumeResponse, error)
-	// Attach is what an ingest calls before it joins the pipeline's group, and
-	// before each stream. It checks that the group belongs to this deployment, and
-	// restores a pause that Redis has lost. Sending it again is harmless.
+	// Attach is called by an ingest before it joins the pipeline's group, and
+	// before each stream. Attach checks that the group belongs to this deployment, and
+	// restores a pause that Redis has lost. Sending the request again is harmless.
 	// FAILED_PRECONDITION with reason OTHER_DEPLOYMENT means that the group
 	// belongs to a deployment with another Redis or other output topics.
 	Attach(ctx context.Context, in *AttachRequest, opts ...grpc.CallOption) (*AttachResponse, error)
-	// TakeOver gives the pipeline's group to this deployment. Reading goes on from
-	// the group's offsets in Kafka. Sending it again is harmless.
+	// TakeOver gives the pipeline's group to this deployment. Reading continues from
+	// the group's offsets in Kafka. Sending the request again is harmless.
 	// FAILED_PRECONDITION with reason GROUP_IN_USE means that the other deployment
 	// is still running.
 	TakeOver(ctx context.Context, in *TakeOverRequest, opts ...grpc.CallOption) (*TakeOverResponse, error)
@@ -241,62 +241,62 @@ func (c *offsetKeeperClient) TakeOver(ctx context.Context, in *TakeOverRequest, 
 // for forward compatibility.
 //
 // Keeps consumers' offsets in Redis: a position for each partition and sink,
-// and the lowest of them in the offsets hash.
+// and each partition's lowest position in the offsets hash.
 //
 // Each call changes all of its partitions or none. UNAVAILABLE means that Redis
-// (or Kafka) didn't answer or refused: wait and send the call again.
-// INVALID_ARGUMENT means that the request is wrong in itself. A call takes at
+// (or Kafka) didn't respond, or refused: wait and send the call again.
+// INVALID_ARGUMENT means that the request is invalid. A call takes at
 // most 100,000 partitions and 16 sinks.
 //
 // GetLag, Attach, TakeOver, and a Seek to earliest, latest or a time, need
-// Kafka. A keeper whose file names neither brokers nor sources refuses them with
+// Kafka. A keeper whose file names neither brokers nor sources refuses these calls with
 // FAILED_PRECONDITION (reason NO_KAFKA). Pause and Resume of the pipeline's own
-// group need Kafka too, as Kafka holds a copy of the pause.
+// group need Kafka too, because the state topic has a copy of the pause.
 type OffsetKeeperServer interface {
 	// Get returns what is stored for a group. It changes nothing.
 	Get(context.Context, *GetRequest) (*GetResponse, error)
 	// Open returns where to resume the partitions, and stores a first position
-	// for those that have none. It is the only call that takes over an edit of
-	// the offsets hash. Sending it again is harmless. ABORTED means that an etag
-	// is out of date: call Get again.
+	// for each partition that has no position. Only Open turns an edit of the
+	// offsets hash into positions. Sending the request again is harmless. ABORTED
+	// means that an etag is out of date: call Get again.
 	Open(context.Context, *OpenRequest) (*OpenResponse, error)
-	// Commit records that sinks hold everything below their positions. A
-	// position never moves down, so sending it again is harmless.
+	// Commit records that the sinks have all records below the given positions. A
+	// commit never lowers a position, so sending the request again is harmless.
 	// FAILED_PRECONDITION (reason STALE_TIMELINE or NOT_OPEN) means that a seek
-	// came first or that Redis lost the entry: call Open again.
+	// came first or that Redis lost the partition's entry: call Open again.
 	Commit(context.Context, *CommitRequest) (*CommitResponse, error)
 	// Seek moves sinks to other offsets, on new timelines. A running consumer
-	// notices at its next Commit or Get. To send it again would repeat records
-	// again, unless it has a request_id: ALREADY_EXISTS then means that it is
-	// done. OUT_OF_RANGE means that a source doesn't hold the offset, and
-	// NOT_FOUND that there is no such topic or partition.
+	// notices at its next Commit or Get. Sending the request again would repeat
+	// the records again, unless the request has a request_id: ALREADY_EXISTS then
+	// means that the seek is done. OUT_OF_RANGE means that a source doesn't have the
+	// offset. NOT_FOUND means that there is no such topic or partition.
 	Seek(context.Context, *SeekRequest) (*SeekResponse, error)
-	// GetLag compares a group's offsets with what Kafka holds. It changes nothing.
+	// GetLag compares a group's offsets with the ends of the partitions in Kafka. It changes nothing.
 	GetLag(context.Context, *GetLagRequest) (*GetLagResponse, error)
 	// ListGroups returns the groups that have opened a partition or made a seek.
 	// It changes nothing.
 	ListGroups(context.Context, *ListGroupsRequest) (*ListGroupsResponse, error)
-	// Watch sends what Get would return, at once and then whenever it differs, up
-	// to five times a second. After an error, call it again: each response is
+	// Watch sends what Get would return: at once, and then after each change, up
+	// to five times a second. After an error, call Watch again: each response is
 	// complete. RESOURCE_EXHAUSTED means that the replica has 256 watchers.
 	Watch(*WatchRequest, grpc.ServerStreamingServer[WatchResponse]) error
 	// ListHistory returns a group's latest events, newest first. About 1,000
-	// commits are kept, and apart from them 1,000 other events. It changes nothing.
+	// commits are kept, and separately 1,000 other events. It changes nothing.
 	ListHistory(context.Context, *ListHistoryRequest) (*ListHistoryResponse, error)
 	// Pause asks a group's consumers to stop reading, until Resume. It returns
-	// once that is stored; an ingest has drained when its status shows the pause.
-	// Sending it again is harmless.
+	// once the pause is stored. An ingest has drained when its status shows the pause.
+	// Sending the request again is harmless.
 	Pause(context.Context, *PauseRequest) (*PauseResponse, error)
-	// Resume ends a pause. Sending it again is harmless.
+	// Resume ends a pause. Sending the request again is harmless.
 	Resume(context.Context, *ResumeRequest) (*ResumeResponse, error)
-	// Attach is what an ingest calls before it joins the pipeline's group, and
-	// before each stream. It checks that the group belongs to this deployment, and
-	// restores a pause that Redis has lost. Sending it again is harmless.
+	// Attach is called by an ingest before it joins the pipeline's group, and
+	// before each stream. Attach checks that the group belongs to this deployment, and
+	// restores a pause that Redis has lost. Sending the request again is harmless.
 	// FAILED_PRECONDITION with reason OTHER_DEPLOYMENT means that the group
 	// belongs to a deployment with another Redis or other output topics.
 	Attach(context.Context, *AttachRequest) (*AttachResponse, error)
-	// TakeOver gives the pipeline's group to this deployment. Reading goes on from
-	// the group's offsets in Kafka. Sending it again is harmless.
+	// TakeOver gives the pipeline's group to this deployment. Reading continues from
+	// the group's offsets in Kafka. Sending the request again is harmless.
 	// FAILED_PRECONDITION with reason GROUP_IN_USE means that the other deployment
 	// is still running.
 	TakeOver(context.Context, *TakeOverRequest) (*TakeOverResponse, error)

@@ -119,12 +119,12 @@ func (x *Pipeline) GetOpensearch() *OpenSearch {
 }
 
 // How to reach a server over TLS. The files are PEM. In the file, `tls: true`
-// stands for this message with its defaults, and `tls: false` for none.
+// stands for this message with its defaults, and `tls: false` for no TLS.
 type TLS struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// By default the system's roots.
+	// The certificates to trust. By default the system's roots.
 	CaFile string `protobuf:"bytes,1,opt,name=ca_file,json=caFile,proto3" json:"ca_file,omitempty"`
-	// Our own certificate and its key, for a peer that asks for one.
+	// Shunt's own certificate and its key, for a peer that asks for a certificate.
 	CertFile string `protobuf:"bytes,2,opt,name=cert_file,json=certFile,proto3" json:"cert_file,omitempty"`
 	KeyFile  string `protobuf:"bytes,3,opt,name=key_file,json=keyFile,proto3" json:"key_file,omitempty"`
 	// The name that the server's certificate must have. By default the host dialled.
@@ -270,22 +270,23 @@ func (x *OpenSearch) GetTls() *TLS {
 	return nil
 }
 
-// The cluster that holds both the sources and the outputs.
+// The cluster that has both the sources and the outputs.
 type Kafka struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Brokers []string               `protobuf:"bytes,1,rep,name=brokers,proto3" json:"brokers,omitempty"`
 	// The consumer group. By default the pipeline's name.
 	Group string `protobuf:"bytes,2,opt,name=group,proto3" json:"group,omitempty"`
-	// For the topics that Shunt creates. By default the broker's.
+	// For the topics that Shunt creates. By default the broker's settings.
 	Partitions uint32 `protobuf:"varint,3,opt,name=partitions,proto3" json:"partitions,omitempty"`
 	Replicas   uint32 `protobuf:"varint,4,opt,name=replicas,proto3" json:"replicas,omitempty"`
-	// Of outputs: snappy (the default), lz4, zstd, gzip or none.
+	// The codec for outputs: snappy (the default), lz4, zstd, gzip or none.
 	Compression string `protobuf:"bytes,5,opt,name=compression,proto3" json:"compression,omitempty"`
-	// How long a transaction gathers outputs when there is no backlog. Shorter
-	// lowers latency and costs the broker more transactions.
+	// How long a transaction gathers outputs when there is no backlog. A shorter
+	// interval lowers latency and costs the broker more transactions.
 	CommitInterval *durationpb.Duration `protobuf:"bytes,6,opt,name=commit_interval,json=commitInterval,proto3" json:"commit_interval,omitempty"`
-	// How long a silent ingest keeps its partitions, and a silent publisher its
-	// transaction. Shorter fails over sooner and mistakes more pauses for deaths.
+	// How long a silent ingest keeps its partitions, and a silent publisher keeps its
+	// transaction. With a shorter timeout, failover is sooner, but a process that
+	// only stalls is more often treated as dead.
 	SessionTimeout *durationpb.Duration `protobuf:"bytes,7,opt,name=session_timeout,json=sessionTimeout,proto3" json:"session_timeout,omitempty"`
 	// By default, plain TCP.
 	Tls           *TLS  `protobuf:"bytes,20,opt,name=tls,proto3" json:"tls,omitempty"`
@@ -452,13 +453,13 @@ func (x *SASL) GetPassword() string {
 type Redis struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// redis://[user:password@]host:port/db, or rediss:// for TLS. With
-	// ?master_name=NAME the host is a Sentinel, and the URL's user is Sentinel's.
+	// ?master_name=NAME the host is a Sentinel, and the URL's login is for the Sentinel.
 	Url string `protobuf:"bytes,1,opt,name=url,proto3" json:"url,omitempty"`
 	// The name of the offsets hash, with {topic} and {group}.
 	OffsetsKey string `protobuf:"bytes,2,opt,name=offsets_key,json=offsetsKey,proto3" json:"offsets_key,omitempty"`
-	// With this many stamps in Redis, only the partitions that trail are read.
+	// With this many stamps in Redis, the ingests read only the partitions that are furthest behind.
 	MaxStamps uint32 `protobuf:"varint,3,opt,name=max_stamps,json=maxStamps,proto3" json:"max_stamps,omitempty"`
-	// The login at the Redis that holds the data. It needs no percent-encoding.
+	// The login at the Redis that has the data. The login needs no percent-encoding.
 	Username string `protobuf:"bytes,20,opt,name=username,proto3" json:"username,omitempty"`
 	Password string `protobuf:"bytes,21,opt,name=password,proto3" json:"password,omitempty"`
 	// Turns TLS on, as rediss:// does, for Redis and its Sentinels.
@@ -541,7 +542,7 @@ func (x *Redis) GetTls() *TLS {
 
 type Source struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// For a route's `from`.
+	// A name by which a route's `from` can refer to the source.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// Exactly one of topic and topic_pattern.
 	Topic string `protobuf:"bytes,2,opt,name=topic,proto3" json:"topic,omitempty"`
@@ -551,7 +552,7 @@ type Source struct {
 	Format string `protobuf:"bytes,4,opt,name=format,proto3" json:"format,omitempty"`
 	// Where to begin when nothing is stored: earliest (the default), latest or an RFC 3339 time.
 	Start string `protobuf:"bytes,5,opt,name=start,proto3" json:"start,omitempty"`
-	// Debezium only: its unavailable.value.placeholder, if that isn't the default.
+	// Debezium only: the connector's unavailable.value.placeholder, if you changed that setting.
 	UnavailableValue string `protobuf:"bytes,20,opt,name=unavailable_value,json=unavailableValue,proto3" json:"unavailable_value,omitempty"`
 	unknownFields    protoimpl.UnknownFields
 	sizeCache        protoimpl.SizeCache
@@ -637,18 +638,19 @@ type Services struct {
 	Publisher    *Service               `protobuf:"bytes,4,opt,name=publisher,proto3" json:"publisher,omitempty"`
 	// A secret of at least 16 characters that each call must carry, as "authorization: Bearer TOKEN".
 	Token string `protobuf:"bytes,20,opt,name=token,proto3" json:"token,omitempty"`
-	// The services show cert_file. Their callers check it against ca_file.
+	// The services present cert_file. Their callers check that certificate against ca_file.
 	Tls *TLS `protobuf:"bytes,21,opt,name=tls,proto3" json:"tls,omitempty"`
-	// Callers must show a certificate that tls.ca_file signed. Shunt's own show tls.cert_file.
+	// Callers must present a certificate that tls.ca_file signed. Shunt's own
+	// services and commands present tls.cert_file.
 	MutualTls bool `protobuf:"varint,22,opt,name=mutual_tls,json=mutualTls,proto3" json:"mutual_tls,omitempty"`
 	// Lets a listener beyond loopback start with neither token nor mutual_tls.
-	// Whoever reaches it can then read rows, write outputs and move offsets.
+	// Whoever reaches the listener can then read rows, write outputs and move offsets.
 	AllowUnauthenticated bool `protobuf:"varint,23,opt,name=allow_unauthenticated,json=allowUnauthenticated,proto3" json:"allow_unauthenticated,omitempty"`
 	// Lets the token leave this machine without TLS, for a network that is trusted.
 	AllowCleartextToken bool `protobuf:"varint,24,opt,name=allow_cleartext_token,json=allowCleartextToken,proto3" json:"allow_cleartext_token,omitempty"`
-	// Further host names at which an http listener answers while it asks for no
+	// Further host names at which an http listener responds if it asks for no
 	// credentials. IP addresses, localhost, this machine's name and the names in
-	// the services' addresses always pass.
+	// the services' addresses are always allowed.
 	HttpHosts     []string `protobuf:"bytes,25,rep,name=http_hosts,json=httpHosts,proto3" json:"http_hosts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -758,10 +760,10 @@ type Service struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The gRPC listener.
 	Listen string `protobuf:"bytes,1,opt,name=listen,proto3" json:"listen,omitempty"`
-	// Where the others find the service: host:port, or several with commas
-	// between. Each address of a host name is a replica.
+	// Where callers find the service: host:port, or several such addresses with
+	// commas between. Each IP address of a host name is a replica.
 	Address string `protobuf:"bytes,2,opt,name=address,proto3" json:"address,omitempty"`
-	// The metrics listener. By default there is none.
+	// The metrics listener. By default the service has no such listener.
 	Http string `protobuf:"bytes,3,opt,name=http,proto3" json:"http,omitempty"`
 	// Ingest only: the instance name, which must differ between replicas and
 	// should survive a restart. By default the host's name and the port.

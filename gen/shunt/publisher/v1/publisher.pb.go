@@ -176,7 +176,7 @@ func (x *PublishResponse) GetReply() *v1.Reply {
 
 type WriteRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// 1 to 10,000, in the form that a tap shows. keep_columns is not allowed.
+	// 1 to 10,000 writes, in the form that a tap shows. keep_columns is not allowed.
 	Writes        []*v11.Output `protobuf:"bytes,1,rep,name=writes,proto3" json:"writes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -221,9 +221,9 @@ func (x *WriteRequest) GetWrites() []*v11.Output {
 
 type WriteResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Counts the stream's requests from 1.
+	// Numbers the stream's requests from 1.
 	Sequence uint64 `protobuf:"varint,1,opt,name=sequence,proto3" json:"sequence,omitempty"`
-	// The other writes were made.
+	// The writes that were refused. All other writes were delivered.
 	Rejections    []*v11.Rejection `protobuf:"bytes,2,rep,name=rejections,proto3" json:"rejections,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -273,7 +273,8 @@ func (x *WriteResponse) GetRejections() []*v11.Rejection {
 	return nil
 }
 
-// A stream has either parcels, or a fence and then a watch before each batch of letters.
+// For Send, a Deliver stream carries DirectWrites. For a replay, the stream
+// carries a Fence, and then a Watch before each Letters.
 type DeliverRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Kind:
@@ -388,7 +389,7 @@ func (*DeliverRequest_Watch) isDeliverRequest_Kind() {}
 
 func (*DeliverRequest_Letters) isDeliverRequest_Kind() {}
 
-// Writes that belong to no source range.
+// Writes that come outside a pipeline's stream, and so belong to no range of source offsets.
 type DirectWrites struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Items         []*DirectWrite         `protobuf:"bytes,1,rep,name=items,proto3" json:"items,omitempty"`
@@ -433,17 +434,17 @@ func (x *DirectWrites) GetItems() []*DirectWrite {
 	return nil
 }
 
-// One write.
+// One direct write.
 type DirectWrite struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A Kafka destination has all its headers in `headers`.
 	Destination *v1.Destination `protobuf:"bytes,1,opt,name=destination,proto3" json:"destination,omitempty"`
 	Key         []byte          `protobuf:"bytes,2,opt,name=key,proto3,oneof" json:"key,omitempty"`
 	Value       []byte          `protobuf:"bytes,3,opt,name=value,proto3,oneof" json:"value,omitempty"`
-	// The source partition, which a Kafka record without a key follows.
+	// The source partition. It decides the output partition of a Kafka record without a key.
 	Partition int32 `protobuf:"varint,4,opt,name=partition,proto3" json:"partition,omitempty"`
 	// The source record's Kafka timestamp in milliseconds, from which a Redis
-	// key's time to live is counted. 0 stands for the present.
+	// key's time to live is counted. 0 means the current time.
 	Timestamp     int64 `protobuf:"varint,5,opt,name=timestamp,proto3" json:"timestamp,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -514,7 +515,8 @@ func (x *DirectWrite) GetTimestamp() int64 {
 	return 0
 }
 
-// Ends every earlier replay. After its answer, the notes of replayed letters are final.
+// Ends every earlier replay. Once the publisher has responded, no earlier replay
+// can add a note. A note records the result of a letter's replay.
 type Fence struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// As in shunt.flow.v1.Open.
@@ -560,8 +562,8 @@ func (x *Fence) GetOutputTopics() []string {
 	return nil
 }
 
-// After its answer, any write of a pipeline to one of these Redis keys, or to
-// any document, wins over the letters that follow.
+// Once the publisher has responded, any write of a pipeline to one of these Redis
+// keys, or to any document, wins over the writes of the Letters that follow.
 type Watch struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Keys          [][]byte               `protobuf:"bytes,1,rep,name=keys,proto3" json:"keys,omitempty"`
@@ -606,7 +608,7 @@ func (x *Watch) GetKeys() [][]byte {
 	return nil
 }
 
-// Written in one Kafka transaction, with a note for each.
+// The letters' Kafka outputs are written in one transaction, with a note for each letter.
 type Letters struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Letters       []*Letter              `protobuf:"bytes,1,rep,name=letters,proto3" json:"letters,omitempty"`
@@ -651,10 +653,10 @@ func (x *Letters) GetLetters() []*Letter {
 	return nil
 }
 
-// What the replay of one dead letter came to.
+// What the replay of one dead letter is to write, or why the letter failed again.
 type Letter struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The key of its note.
+	// The key of the letter's note in the topic shunt.{pipeline}.replays.
 	Note string `protobuf:"bytes,1,opt,name=note,proto3" json:"note,omitempty"`
 	// Has no items if failure is set.
 	Writes        *DirectWrites  `protobuf:"bytes,2,opt,name=writes,proto3" json:"writes,omitempty"`
@@ -716,9 +718,9 @@ func (x *Letter) GetFailure() *v1.DeadLetter {
 
 type DeliverResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Of the parcel's items, or of the letters.
+	// The refused entries of DirectWrites.items or of Letters.letters.
 	Rejections []*v11.Rejection `protobuf:"bytes,1,rep,name=rejections,proto3" json:"rejections,omitempty"`
-	// A watched key was written, so the letters were not. Watch again.
+	// A watched key has changed, so the letters were not written. Send a new Watch.
 	Conflict      bool `protobuf:"varint,2,opt,name=conflict,proto3" json:"conflict,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

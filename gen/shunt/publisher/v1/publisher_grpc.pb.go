@@ -28,20 +28,20 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// Writes to Kafka, Redis and OpenSearch, each atomically with its mark.
+// Writes to Kafka, Redis and OpenSearch. Kafka and Redis store their marks atomically with the data.
 type PublisherClient interface {
 	// Publish is a pipeline's own stream, opened by a router for an ingest. An
-	// ack means that every sink holds the batch. After an error, open a new
-	// stream and send again from the marks that it returns.
+	// ack means that every sink has the batch. After an error, open a new
+	// stream and send again from the marks that the new stream returns.
 	Publish(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[PublishRequest, PublishResponse], error)
-	// Write takes another service's writes, and answers each request, in order,
-	// once the sinks hold them. After an error, send the unanswered requests
-	// again, which may repeat them in Kafka. It touches no offset.
+	// Write takes another service's writes, and responds to each request, in order,
+	// once the sinks have the writes. After an error, send the requests that got no
+	// response again, which may repeat their writes in Kafka. Write changes no offset.
 	// PERMISSION_DENIED means that a write names Shunt's own keys or topics, or a
-	// source topic. As after INVALID_ARGUMENT, nothing of that request was written.
+	// source topic. After PERMISSION_DENIED or INVALID_ARGUMENT, nothing of that request was written.
 	Write(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[WriteRequest, WriteResponse], error)
 	// Deliver is a pipeline's own stream, opened by a router for Send or for
-	// ReplayDeadLetters. It answers each request in order, and moves no mark.
+	// ReplayDeadLetters. It responds to each request in order, and moves no mark.
 	Deliver(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[DeliverRequest, DeliverResponse], error)
 }
 
@@ -96,20 +96,20 @@ type Publisher_DeliverClient = grpc.BidiStreamingClient[DeliverRequest, DeliverR
 // All implementations must embed UnimplementedPublisherServer
 // for forward compatibility.
 //
-// Writes to Kafka, Redis and OpenSearch, each atomically with its mark.
+// Writes to Kafka, Redis and OpenSearch. Kafka and Redis store their marks atomically with the data.
 type PublisherServer interface {
 	// Publish is a pipeline's own stream, opened by a router for an ingest. An
-	// ack means that every sink holds the batch. After an error, open a new
-	// stream and send again from the marks that it returns.
+	// ack means that every sink has the batch. After an error, open a new
+	// stream and send again from the marks that the new stream returns.
 	Publish(grpc.BidiStreamingServer[PublishRequest, PublishResponse]) error
-	// Write takes another service's writes, and answers each request, in order,
-	// once the sinks hold them. After an error, send the unanswered requests
-	// again, which may repeat them in Kafka. It touches no offset.
+	// Write takes another service's writes, and responds to each request, in order,
+	// once the sinks have the writes. After an error, send the requests that got no
+	// response again, which may repeat their writes in Kafka. Write changes no offset.
 	// PERMISSION_DENIED means that a write names Shunt's own keys or topics, or a
-	// source topic. As after INVALID_ARGUMENT, nothing of that request was written.
+	// source topic. After PERMISSION_DENIED or INVALID_ARGUMENT, nothing of that request was written.
 	Write(grpc.BidiStreamingServer[WriteRequest, WriteResponse]) error
 	// Deliver is a pipeline's own stream, opened by a router for Send or for
-	// ReplayDeadLetters. It answers each request in order, and moves no mark.
+	// ReplayDeadLetters. It responds to each request in order, and moves no mark.
 	Deliver(grpc.BidiStreamingServer[DeliverRequest, DeliverResponse]) error
 	mustEmbedUnimplementedPublisherServer()
 }

@@ -25,35 +25,35 @@ const (
 // One entry of a pipeline file's `routes`. Its fields apply in the order given here.
 type Route struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Unique in the pipeline. It tags the route's outputs, counts and dead letters.
+	// Unique in the pipeline. The name tags the route's outputs, counts and dead letters.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// Sources, by topic or name. Empty means all, as for the lists below.
+	// Sources, by topic or name. An empty list means all sources. The filters below likewise take everything if empty.
 	From []string `protobuf:"bytes,2,rep,name=from,proto3" json:"from,omitempty"`
 	// Case-sensitive globs over the whole name.
 	Databases []string `protobuf:"bytes,3,rep,name=databases,proto3" json:"databases,omitempty"`
 	Schemas   []string `protobuf:"bytes,4,rep,name=schemas,proto3" json:"schemas,omitempty"`
 	Tables    []string `protobuf:"bytes,5,rep,name=tables,proto3" json:"tables,omitempty"`
-	// A Redis set of table names.
+	// The name of a table set, which is a Redis set of table names.
 	TablesFrom string `protobuf:"bytes,6,opt,name=tables_from,json=tablesFrom,proto3" json:"tables_from,omitempty"`
-	// Among insert, update, delete and snapshot.
+	// Any of insert, update, delete and snapshot.
 	Ops []string `protobuf:"bytes,7,rep,name=ops,proto3" json:"ops,omitempty"`
 	// A CEL condition.
 	When string `protobuf:"bytes,8,opt,name=when,proto3" json:"when,omitempty"`
 	// Takes only records that none of these earlier routes took.
 	Unless []string `protobuf:"bytes,9,rep,name=unless,proto3" json:"unless,omitempty"`
-	// A CEL expression for an array. Gives one output for each element, seen as `item`.
+	// A CEL expression for an array. Gives one output for each element, which expressions see as `item`.
 	Each      string     `protobuf:"bytes,10,opt,name=each,proto3" json:"each,omitempty"`
 	FirstSeen *FirstSeen `protobuf:"bytes,11,opt,name=first_seen,json=firstSeen,proto3" json:"first_seen,omitempty"`
 	// Names for rows in Redis, with templates for their keys. A missing row is null.
 	Lookup []*Binding `protobuf:"bytes,12,rep,name=lookup,proto3" json:"lookup,omitempty"`
-	// The output's members, as CEL expressions. Excludes add and drop.
+	// The output's members, as CEL expressions. Not allowed together with add or drop.
 	Select []*Binding `protobuf:"bytes,13,rep,name=select,proto3" json:"select,omitempty"`
 	// Members to add to the row, as CEL expressions.
 	Add []*Binding `protobuf:"bytes,14,rep,name=add,proto3" json:"add,omitempty"`
 	// Members to leave out of the row.
 	Drop []string        `protobuf:"bytes,15,rep,name=drop,proto3" json:"drop,omitempty"`
 	Mask []*MaskedColumn `protobuf:"bytes,16,rep,name=mask,proto3" json:"mask,omitempty"`
-	// The columns of {pk}. By default those that the message names, else `id`.
+	// The columns of {pk}. By default the key columns that the message names, else `id`.
 	KeyColumns []string `protobuf:"bytes,17,rep,name=key_columns,json=keyColumns,proto3" json:"key_columns,omitempty"`
 	// Lets several tables write the same Redis keys or documents.
 	Merge         bool              `protobuf:"varint,18,opt,name=merge,proto3" json:"merge,omitempty"`
@@ -250,8 +250,8 @@ type FirstSeen struct {
 	Time string `protobuf:"bytes,2,opt,name=time,proto3" json:"time,omitempty"`
 	// Where the day is counted, such as Asia/Shanghai, UTC or +08:00.
 	Zone string `protobuf:"bytes,3,opt,name=zone,proto3" json:"zone,omitempty"`
-	// How long a day's keys are remembered after the day, 48h by default. Longer
-	// admits later records and takes more of Redis's memory.
+	// How long a day's keys are remembered after the day, 48h by default. A longer
+	// time admits later records and takes more of Redis's memory.
 	Keep          *durationpb.Duration `protobuf:"bytes,4,opt,name=keep,proto3" json:"keep,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -422,7 +422,7 @@ func (x *MaskedColumn) GetValue() *Mask {
 
 type Mask struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Hides all but this many characters at the end.
+	// Hides the value except for this many characters at its end.
 	KeepLast *uint32 `protobuf:"varint,1,opt,name=keep_last,json=keepLast,proto3,oneof" json:"keep_last,omitempty"`
 	// Replaces the value with its HMAC-SHA256 under this key.
 	HashKey string `protobuf:"bytes,2,opt,name=hash_key,json=hashKey,proto3" json:"hash_key,omitempty"`
@@ -496,11 +496,11 @@ type KafkaOutput struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A template.
 	Topic string `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
-	// A template. By default {pk}, or no key for a table that has none.
+	// A template. By default {pk}, or no key for a table without a primary key.
 	Key *string `protobuf:"bytes,2,opt,name=key,proto3,oneof" json:"key,omitempty"`
 	// Header names with templates for their values.
 	Headers []*Binding `protobuf:"bytes,3,rep,name=headers,proto3" json:"headers,omitempty"`
-	// For creating missing topics. By default the pipeline's.
+	// Used to create missing topics. By default the pipeline's settings.
 	Partitions    uint32 `protobuf:"varint,4,opt,name=partitions,proto3" json:"partitions,omitempty"`
 	Replicas      uint32 `protobuf:"varint,5,opt,name=replicas,proto3" json:"replicas,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -628,7 +628,7 @@ func (x *RedisOutput) GetTtl() *durationpb.Duration {
 
 type OpenSearchOutput struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// A template. Its values are put in lower case.
+	// A template. The values of its placeholders are put in lower case.
 	Index string `protobuf:"bytes,1,opt,name=index,proto3" json:"index,omitempty"`
 	// A template. By default {pk}.
 	Id            string `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`

@@ -263,7 +263,7 @@ func (*GetStatsRequest) Descriptor() ([]byte, []int) {
 	return file_shunt_router_v1_router_proto_rawDescGZIP(), []int{2}
 }
 
-// Each list is sorted. Past 10,000 entries in all, new names are counted as "(other)".
+// Each list is sorted. Once the lists have 10,000 entries together, new names are counted as "(other)".
 type GetStatsResponse struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Started *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=started,proto3" json:"started,omitempty"`
@@ -275,14 +275,14 @@ type GetStatsResponse struct {
 	// Messages that carry no row.
 	Controls []*ControlCount `protobuf:"bytes,6,rep,name=controls,proto3" json:"controls,omitempty"`
 	Outputs  []*OutputCount  `protobuf:"bytes,7,rep,name=outputs,proto3" json:"outputs,omitempty"`
-	// Those that the router made. The publisher counts its own.
+	// The dead letters that the router made. The publisher counts its own letters.
 	DeadLetters []*DeadLetterCount `protobuf:"bytes,8,rep,name=dead_letters,json=deadLetters,proto3" json:"dead_letters,omitempty"`
 	// Rows that no route took.
 	Unrouted []*UnroutedCount `protobuf:"bytes,9,rep,name=unrouted,proto3" json:"unrouted,omitempty"`
 	// The names of the running routes, in the file's order.
 	Routes []string `protobuf:"bytes,10,rep,name=routes,proto3" json:"routes,omitempty"`
 	Reload *Reload  `protobuf:"bytes,11,opt,name=reload,proto3" json:"reload,omitempty"`
-	// Rows that first_seen held back.
+	// Rows that first_seen left out as repeats.
 	Repeats       []*RepeatCount     `protobuf:"bytes,21,rep,name=repeats,proto3" json:"repeats,omitempty"`
 	LookupMisses  []*LookupMissCount `protobuf:"bytes,22,rep,name=lookup_misses,json=lookupMisses,proto3" json:"lookup_misses,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -825,7 +825,7 @@ type Reload struct {
 	// 1 for the routes that the router started with, and one more for each change since.
 	Generation uint64                 `protobuf:"varint,1,opt,name=generation,proto3" json:"generation,omitempty"`
 	Loaded     *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=loaded,proto3" json:"loaded,omitempty"`
-	// Why the file as it is now was refused. Empty if it was not.
+	// Why the current file was refused. Empty if the file was accepted.
 	Error string `protobuf:"bytes,3,opt,name=error,proto3" json:"error,omitempty"`
 	// Settings that differ in the file, and take effect only after a restart.
 	NeedsRestart  []string `protobuf:"bytes,4,rep,name=needs_restart,json=needsRestart,proto3" json:"needs_restart,omitempty"`
@@ -900,7 +900,7 @@ type ExplainRequest struct {
 	//	*ExplainRequest_Message
 	//	*ExplainRequest_Position
 	Record isExplainRequest_Record `protobuf_oneof:"record"`
-	// The Kafka key that goes with message. Maxwell and Debezium name the primary key in it.
+	// The Kafka key that goes with message. Maxwell and Debezium name the primary key in the Kafka key.
 	Key           string `protobuf:"bytes,4,opt,name=key,proto3" json:"key,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1049,7 +1049,7 @@ type ExplainResponse struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Topic  string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
 	Format string                 `protobuf:"bytes,2,opt,name=format,proto3" json:"format,omitempty"`
-	// Why the record cannot be read, which makes it a dead letter.
+	// Why the record cannot be read, which makes the record a dead letter.
 	Invalid string `protobuf:"bytes,3,opt,name=invalid,proto3" json:"invalid,omitempty"`
 	// The kind of a message that carries no row, such as ddl.
 	Control       string            `protobuf:"bytes,4,opt,name=control,proto3" json:"control,omitempty"`
@@ -1129,7 +1129,7 @@ type RowExplanation struct {
 	Schema   string                 `protobuf:"bytes,2,opt,name=schema,proto3" json:"schema,omitempty"`
 	Table    string                 `protobuf:"bytes,3,opt,name=table,proto3" json:"table,omitempty"`
 	Op       string                 `protobuf:"bytes,4,opt,name=op,proto3" json:"op,omitempty"`
-	// One for each route, in the file's order.
+	// One entry for each route, in the file's order.
 	Routes        []*RouteExplanation `protobuf:"bytes,5,rep,name=routes,proto3" json:"routes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1207,7 +1207,7 @@ type RouteExplanation struct {
 	// The setting that skipped the row, such as tables, or the dead letter's reason.
 	Reason string `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
 	Detail string `protobuf:"bytes,4,opt,name=detail,proto3" json:"detail,omitempty"`
-	// A route that doesn't take a row may still remove its Redis key.
+	// A route that doesn't take a row may still remove the row's Redis key.
 	Outputs       []*Output `protobuf:"bytes,5,rep,name=outputs,proto3" json:"outputs,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1290,9 +1290,9 @@ type Output struct {
 	Value   *string              `protobuf:"bytes,4,opt,name=value,proto3,oneof" json:"value,omitempty"`
 	Headers map[string]string    `protobuf:"bytes,5,rep,name=headers,proto3" json:"headers,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	Ttl     *durationpb.Duration `protobuf:"bytes,6,opt,name=ttl,proto3" json:"ttl,omitempty"`
-	// Members of the value that keep what Redis has stored, as the source left them out.
+	// Members of the value that the source left out. These members keep their values in Redis.
 	KeepColumns []string `protobuf:"bytes,7,rep,name=keep_columns,json=keepColumns,proto3" json:"keep_columns,omitempty"`
-	// OpenSearch only. The key is the document's id, and no value deletes it.
+	// OpenSearch only. The key is the document's id, and an absent value deletes the document.
 	Index         string `protobuf:"bytes,8,opt,name=index,proto3" json:"index,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1434,7 +1434,7 @@ type TapResponse struct {
 	// Where the output's record came from.
 	SourceTopic string          `protobuf:"bytes,2,opt,name=source_topic,json=sourceTopic,proto3" json:"source_topic,omitempty"`
 	Position    *SourcePosition `protobuf:"bytes,3,opt,name=position,proto3" json:"position,omitempty"`
-	// How many outputs were lost since the last response, as the reader was slow.
+	// How many outputs were lost since the last response, because the reader was slow.
 	Lost          uint64 `protobuf:"varint,4,opt,name=lost,proto3" json:"lost,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1619,7 +1619,7 @@ type TableSet struct {
 	Tables []string `protobuf:"bytes,2,rep,name=tables,proto3" json:"tables,omitempty"`
 	// The routes that take their tables from the set.
 	Routes []string `protobuf:"bytes,3,rep,name=routes,proto3" json:"routes,omitempty"`
-	// The set is not in Redis, which holds the flow.
+	// The set is not in Redis, so the flow is held.
 	Missing       bool `protobuf:"varint,4,opt,name=missing,proto3" json:"missing,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1686,7 +1686,7 @@ func (x *TableSet) GetMissing() bool {
 type AddTablesRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Set   string                 `protobuf:"bytes,1,opt,name=set,proto3" json:"set,omitempty"`
-	// At most 10,000. With none, the set is only created.
+	// At most 10,000. With no tables, the set is only created.
 	Tables        []string `protobuf:"bytes,2,rep,name=tables,proto3" json:"tables,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1898,7 +1898,7 @@ func (x *RemoveTablesResponse) GetRemoved() uint32 {
 // A source record that a route could not deliver.
 type DeadLetter struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Its offset in the dead-letter topic, or PARTITION/OFFSET beyond partition 0.
+	// The letter's offset in the dead letter topic, or PARTITION/OFFSET if the letter is not in partition 0.
 	Id   string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	Time *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=time,proto3" json:"time,omitempty"`
 	// Empty for a record that could not be read.
@@ -1908,18 +1908,18 @@ type DeadLetter struct {
 	Detail      string          `protobuf:"bytes,5,opt,name=detail,proto3" json:"detail,omitempty"`
 	SourceTopic string          `protobuf:"bytes,6,opt,name=source_topic,json=sourceTopic,proto3" json:"source_topic,omitempty"`
 	Position    *SourcePosition `protobuf:"bytes,7,opt,name=position,proto3" json:"position,omitempty"`
-	// The source record's. Bytes that are not UTF-8 show as U+FFFD.
+	// The source record's key and value. Bytes that are not UTF-8 show as U+FFFD.
 	Key   *string `protobuf:"bytes,8,opt,name=key,proto3,oneof" json:"key,omitempty"`
 	Value *string `protobuf:"bytes,9,opt,name=value,proto3,oneof" json:"value,omitempty"`
-	// The letter holds no record, for example because its table is masked.
+	// The letter omits the source record, for example because the record's table is masked.
 	Omitted bool `protobuf:"varint,10,opt,name=omitted,proto3" json:"omitted,omitempty"`
-	// A list shows only the first 4 KiB of a key or value.
+	// The key or value is cut off: ListDeadLetters returns only the first 4 KiB of each.
 	Truncated bool `protobuf:"varint,11,opt,name=truncated,proto3" json:"truncated,omitempty"`
-	// When it was last tried, if ever, and whether that delivered it.
+	// When the letter was last replayed, if ever, and whether that replay delivered the letter.
 	ReplayTime *timestamppb.Timestamp `protobuf:"bytes,12,opt,name=replay_time,json=replayTime,proto3" json:"replay_time,omitempty"`
 	Replayed   bool                   `protobuf:"varint,13,opt,name=replayed,proto3" json:"replayed,omitempty"`
-	// If set, only these sinks lack the route's outputs, and a replay writes to no other.
-	// The letter was made while they were reading the record again.
+	// If set, only these sinks lack the route's outputs, and a replay writes to no other sink.
+	// Such a late letter was made while the record was reread for these sinks.
 	OnlySinks     []string `protobuf:"bytes,14,rep,name=only_sinks,json=onlySinks,proto3" json:"only_sinks,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2272,7 +2272,7 @@ func (x *GetDeadLetterResponse) GetLetter() *DeadLetter {
 	return nil
 }
 
-// Takes the letters that meet all that is set. Something must be.
+// Selects the letters that match every filter that is set. At least one of ids, route, reason and all must be set.
 type ReplayDeadLettersRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// At most 10,000.
@@ -2361,7 +2361,7 @@ func (x *ReplayDeadLettersRequest) GetPageToken() string {
 
 type ReplayDeadLettersResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// One for each letter that was tried. Those replayed before are left out.
+	// One result for each letter that was tried. Letters that an earlier replay delivered are left out.
 	Results []*ReplayResult `protobuf:"bytes,1,rep,name=results,proto3" json:"results,omitempty"`
 	// Empty once every letter has been tried.
 	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
@@ -2502,7 +2502,7 @@ func (x *ReplayResult) GetDetail() string {
 
 type SendRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The source whose format and routes apply. It may be left out if the pipeline has one.
+	// The source whose format and routes apply. It may be left out if the pipeline has one source.
 	Topic string `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
 	// 1 to 10,000.
 	Records       []*Record `protobuf:"bytes,2,rep,name=records,proto3" json:"records,omitempty"`
@@ -2554,7 +2554,7 @@ func (x *SendRequest) GetRecords() []*Record {
 	return nil
 }
 
-// A record as it would lie in the source topic.
+// A record in the form that it would have in the source topic.
 type Record struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Key           *string                `protobuf:"bytes,1,opt,name=key,proto3,oneof" json:"key,omitempty"`
@@ -2609,9 +2609,9 @@ func (x *Record) GetValue() string {
 
 type SendResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Counts the stream's requests from 1.
+	// Numbers the stream's requests from 1.
 	Sequence uint64 `protobuf:"varint,1,opt,name=sequence,proto3" json:"sequence,omitempty"`
-	// The records' other outputs were written.
+	// The records that a route or a sink refused. All other outputs were written.
 	Rejections    []*Rejection `protobuf:"bytes,2,rep,name=rejections,proto3" json:"rejections,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2661,13 +2661,13 @@ func (x *SendResponse) GetRejections() []*Rejection {
 	return nil
 }
 
-// An entry of a request that can never be written as it is.
+// An entry of a request that can't be written, however often it is sent.
 type Rejection struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Its place in the request, from 0.
+	// The entry's index in the request, from 0.
 	Index uint32 `protobuf:"varint,1,opt,name=index,proto3" json:"index,omitempty"`
 	Route string `protobuf:"bytes,2,opt,name=route,proto3" json:"route,omitempty"`
-	// As for a dead letter.
+	// The reason and detail that a dead letter would have.
 	Reason        string `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
 	Detail        string `protobuf:"bytes,4,opt,name=detail,proto3" json:"detail,omitempty"`
 	unknownFields protoimpl.UnknownFields

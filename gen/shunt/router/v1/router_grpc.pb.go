@@ -39,31 +39,32 @@ const (
 // Reads each record once and sends it to every route that it matches.
 type RouterClient interface {
 	// Split is a pipeline's own stream, opened by an ingest. The router opens a
-	// publisher's stream for it, turns fetched records into batches of writes,
-	// in order, and passes all else through. After an error, open a new stream
-	// and send again from the marks that it returns.
+	// stream to a publisher, and turns the fetches into batches of writes, in order.
+	// It passes all other messages through. After an error, open a new stream and
+	// send again from the marks that the new stream returns.
 	Split(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[SplitRequest, SplitResponse], error)
 	// GetStats returns this replica's counts since it started. A record that is
 	// sent again after an error is counted again.
 	GetStats(ctx context.Context, in *GetStatsRequest, opts ...grpc.CallOption) (*GetStatsResponse, error)
 	// Explain says what the running routes would do with one record, and why. It
 	// writes nothing. NOT_FOUND means that no source reads the topic, or that the
-	// position holds no record. OUT_OF_RANGE means that it is not retained.
+	// offset has no record. OUT_OF_RANGE means that the offset is not retained.
 	Explain(ctx context.Context, in *ExplainRequest, opts ...grpc.CallOption) (*ExplainResponse, error)
 	// Tap streams the outputs of a route, after masking, as this replica makes
-	// them. They are not committed yet, so one may repeat after an error. A slow
+	// them. The outputs are not committed yet, so they may repeat after an error. A slow
 	// reader loses outputs and never slows the pipeline. The first response has
 	// no output, and says that the tap is open. NOT_FOUND means no such route.
 	Tap(ctx context.Context, in *TapRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[TapResponse], error)
 	// ListTables returns the Redis sets that routes take their tables from.
 	// NOT_FOUND means that no route uses the given set.
 	ListTables(ctx context.Context, in *ListTablesRequest, opts ...grpc.CallOption) (*ListTablesResponse, error)
-	// AddTables adds tables to a set, and creates the set if need be. Rows that
-	// are fetched after it returns are routed. Repeating it is harmless.
+	// AddTables adds tables to a set, and creates the set if it is missing. Rows of
+	// those tables are routed if they are fetched after the call returns. Sending
+	// the request again is harmless.
 	AddTables(ctx context.Context, in *AddTablesRequest, opts ...grpc.CallOption) (*AddTablesResponse, error)
 	// RemoveTables removes tables from a set. An emptied set keeps the empty
-	// string as a member, so that it still exists. Repeating it is harmless.
-	// FAILED_PRECONDITION with reason TABLE_SET_MISSING means that there is no set.
+	// string as a member, so that the set still exists. Sending the request again is harmless.
+	// FAILED_PRECONDITION with reason TABLE_SET_MISSING means that the set doesn't exist.
 	RemoveTables(ctx context.Context, in *RemoveTablesRequest, opts ...grpc.CallOption) (*RemoveTablesResponse, error)
 	// ListDeadLetters returns the letters that are not replayed yet, newest
 	// first. It changes nothing.
@@ -71,18 +72,18 @@ type RouterClient interface {
 	// GetDeadLetter returns one letter with its whole record, replayed or not. It
 	// changes nothing. NOT_FOUND means that there is no such letter.
 	GetDeadLetter(ctx context.Context, in *GetDeadLetterRequest, opts ...grpc.CallOption) (*GetDeadLetterResponse, error)
-	// ReplayDeadLetters sends what letters left undelivered through the running
-	// routes, oldest first. A letter that fails again is no error: its result
-	// says why, and it stays listed. Sending it again, after any error, adds
-	// nothing. ABORTED means that a later replay took over, and NOT_FOUND that
-	// an id names no letter.
+	// ReplayDeadLetters sends the letters' records through the running routes,
+	// oldest first, and writes the missing outputs. A letter that fails again is not
+	// an error: the letter's result says why, and the letter stays listed. Sending the
+	// request again, after any error, adds no output. ABORTED means that a later
+	// replay took over. NOT_FOUND means that an id names no letter.
 	ReplayDeadLetters(ctx context.Context, in *ReplayDeadLettersRequest, opts ...grpc.CallOption) (*ReplayDeadLettersResponse, error)
-	// Send routes another service's records, and answers each request, in order,
-	// once the sinks hold its outputs. After an error, send the unanswered
-	// requests again, which may repeat them in Kafka. It touches no offset, and
-	// makes no dead letter: the answer lists what was rejected.
+	// Send routes another service's records, and responds to each request, in order,
+	// once the sinks have the request's outputs. After an error, send the requests
+	// that got no response again, which may repeat their outputs in Kafka. Send changes
+	// no offset, and makes no dead letter: the response lists the rejected records.
 	// FAILED_PRECONDITION with reason FIRST_SEEN means that a record reached a
-	// route with first_seen, which only the pipeline's own records may.
+	// route with first_seen, which takes only the pipeline's own records.
 	Send(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[SendRequest, SendResponse], error)
 }
 
@@ -226,31 +227,32 @@ type Router_SendClient = grpc.BidiStreamingClient[SendRequest, SendResponse]
 // Reads each record once and sends it to every route that it matches.
 type RouterServer interface {
 	// Split is a pipeline's own stream, opened by an ingest. The router opens a
-	// publisher's stream for it, turns fetched records into batches of writes,
-	// in order, and passes all else through. After an error, open a new stream
-	// and send again from the marks that it returns.
+	// stream to a publisher, and turns the fetches into batches of writes, in order.
+	// It passes all other messages through. After an error, open a new stream and
+	// send again from the marks that the new stream returns.
 	Split(grpc.BidiStreamingServer[SplitRequest, SplitResponse]) error
 	// GetStats returns this replica's counts since it started. A record that is
 	// sent again after an error is counted again.
 	GetStats(context.Context, *GetStatsRequest) (*GetStatsResponse, error)
 	// Explain says what the running routes would do with one record, and why. It
 	// writes nothing. NOT_FOUND means that no source reads the topic, or that the
-	// position holds no record. OUT_OF_RANGE means that it is not retained.
+	// offset has no record. OUT_OF_RANGE means that the offset is not retained.
 	Explain(context.Context, *ExplainRequest) (*ExplainResponse, error)
 	// Tap streams the outputs of a route, after masking, as this replica makes
-	// them. They are not committed yet, so one may repeat after an error. A slow
+	// them. The outputs are not committed yet, so they may repeat after an error. A slow
 	// reader loses outputs and never slows the pipeline. The first response has
 	// no output, and says that the tap is open. NOT_FOUND means no such route.
 	Tap(*TapRequest, grpc.ServerStreamingServer[TapResponse]) error
 	// ListTables returns the Redis sets that routes take their tables from.
 	// NOT_FOUND means that no route uses the given set.
 	ListTables(context.Context, *ListTablesRequest) (*ListTablesResponse, error)
-	// AddTables adds tables to a set, and creates the set if need be. Rows that
-	// are fetched after it returns are routed. Repeating it is harmless.
+	// AddTables adds tables to a set, and creates the set if it is missing. Rows of
+	// those tables are routed if they are fetched after the call returns. Sending
+	// the request again is harmless.
 	AddTables(context.Context, *AddTablesRequest) (*AddTablesResponse, error)
 	// RemoveTables removes tables from a set. An emptied set keeps the empty
-	// string as a member, so that it still exists. Repeating it is harmless.
-	// FAILED_PRECONDITION with reason TABLE_SET_MISSING means that there is no set.
+	// string as a member, so that the set still exists. Sending the request again is harmless.
+	// FAILED_PRECONDITION with reason TABLE_SET_MISSING means that the set doesn't exist.
 	RemoveTables(context.Context, *RemoveTablesRequest) (*RemoveTablesResponse, error)
 	// ListDeadLetters returns the letters that are not replayed yet, newest
 	// first. It changes nothing.
@@ -258,18 +260,18 @@ type RouterServer interface {
 	// GetDeadLetter returns one letter with its whole record, replayed or not. It
 	// changes nothing. NOT_FOUND means that there is no such letter.
 	GetDeadLetter(context.Context, *GetDeadLetterRequest) (*GetDeadLetterResponse, error)
-	// ReplayDeadLetters sends what letters left undelivered through the running
-	// routes, oldest first. A letter that fails again is no error: its result
-	// says why, and it stays listed. Sending it again, after any error, adds
-	// nothing. ABORTED means that a later replay took over, and NOT_FOUND that
-	// an id names no letter.
+	// ReplayDeadLetters sends the letters' records through the running routes,
+	// oldest first, and writes the missing outputs. A letter that fails again is not
+	// an error: the letter's result says why, and the letter stays listed. Sending the
+	// request again, after any error, adds no output. ABORTED means that a later
+	// replay took over. NOT_FOUND means that an id names no letter.
 	ReplayDeadLetters(context.Context, *ReplayDeadLettersRequest) (*ReplayDeadLettersResponse, error)
-	// Send routes another service's records, and answers each request, in order,
-	// once the sinks hold its outputs. After an error, send the unanswered
-	// requests again, which may repeat them in Kafka. It touches no offset, and
-	// makes no dead letter: the answer lists what was rejected.
+	// Send routes another service's records, and responds to each request, in order,
+	// once the sinks have the request's outputs. After an error, send the requests
+	// that got no response again, which may repeat their outputs in Kafka. Send changes
+	// no offset, and makes no dead letter: the response lists the rejected records.
 	// FAILED_PRECONDITION with reason FIRST_SEEN means that a record reached a
-	// route with first_seen, which only the pipeline's own records may.
+	// route with first_seen, which takes only the pipeline's own records.
 	Send(grpc.BidiStreamingServer[SendRequest, SendResponse]) error
 	mustEmbedUnimplementedRouterServer()
 }
