@@ -20,7 +20,8 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed/stored"
 )
 
-// withZstdHeader gives a frame other flags and what follows them, and keeps its blocks and checksum.
+// withZstdHeader returns a function that replaces a zstd frame's header: its flags, and the
+// fields after the flags, which rest makes. The frame's blocks and checksum stay.
 func withZstdHeader(flags byte, rest func(plain []byte) []byte) func(plain, compressed []byte) []byte {
 	return func(plain, compressed []byte) []byte {
 		var h zstd.Header
@@ -33,8 +34,8 @@ func withZstdHeader(flags byte, rest func(plain []byte) []byte) func(plain, comp
 
 var codecs = map[string]struct {
 	stored.Batch
-	// mostMiB is what reading past a record of 64 MiB may allocate.
-	mostMiB uint64
+	// maxMiB is how much Unpack may allocate while it skips a record of 64 MiB.
+	maxMiB uint64
 }{
 	"none":        {stored.Batch{}, 8},
 	"gzip":        {stored.Batch{Codec: kgo.GzipCompression()}, 8},
@@ -58,18 +59,18 @@ func allocatedMiB(do func()) uint64 {
 	return (after.TotalAlloc - before.TotalAlloc) >> 20
 }
 
-func requestOf(until int64, data []byte, aborted ...*flowv1.AbortedTransaction) *flowv1.Fetched {
+func fetchOf(until int64, data []byte, aborted ...*flowv1.AbortedTransaction) *flowv1.Fetched {
 	return &flowv1.Fetched{Partitions: []*flowv1.PartitionData{{Topic: "t", Until: until, Size: uint32(len(data)), Aborted: aborted}}}
 }
 
 func valuesOf(t *testing.T, fetched *flowv1.Fetched, data []byte) (values []string) {
 	t.Helper()
-	batches, err := unpackAll(New(), fetched, data)
-	entries, end := walk(t, batches)
+	inputs, err := unpackAll(New(), fetched, data)
+	unpacked, end := checkInputs(t, inputs)
 	if err != nil || end != fetched.Partitions[0].Until {
 		t.Fatalf("read up to %d, error %v", end, err)
 	}
-	for _, e := range entries {
+	for _, e := range unpacked {
 		values = append(values, string(e.Value))
 	}
 	return values
@@ -81,8 +82,8 @@ func TestTooLargeRecordIsSkippedAndItsNeighboursAreKept(t *testing.T) {
 		c.Last, c.Records = records.Last, records.Records
 		data := c.Bytes()
 		var got []string
-		allocated := allocatedMiB(func() { got = valuesOf(t, requestOf(3, data), data) })
-		if !slices.Equal(got, []string{"a", recordbatch.TooLarge, "c"}) || allocated > c.mostMiB {
+		allocated := allocatedMiB(func() { got = valuesOf(t, fetchOf(3, data), data) })
+		if !slices.Equal(got, []string{"a", recordbatch.TooLarge, "c"}) || allocated > c.maxMiB {
 			t.Errorf("%s: got %.20q with %d MiB", name, got, allocated)
 		}
 	}
@@ -93,22 +94,22 @@ func TestRecordsThatSpanBuffersComeOutWhole(t *testing.T) {
 	records := stored.Of(0, want...)
 	for name, c := range codecs {
 		c.Last, c.Records = records.Last, records.Records
-		if data := c.Bytes(); !slices.Equal(valuesOf(t, requestOf(4, data), data), want) {
+		if data := c.Bytes(); !slices.Equal(valuesOf(t, fetchOf(4, data), data), want) {
 			t.Errorf("%s: the values differ", name)
 		}
 	}
 }
 
-func TestAbortedBatchIsNotDecompressed(t *testing.T) {
+func TestAbortedRecordBatchIsNotDecompressed(t *testing.T) {
 	aborted := stored.Of(0, "a")
 	aborted.Producer, aborted.Codec, aborted.Recode = 1, kgo.ZstdCompression(), func(_, _ []byte) []byte { return []byte("not zstd") }
 	data := slices.Concat(aborted.Bytes(), stored.Marker(1, 1, false).Bytes(), stored.Of(2, "b").Bytes())
-	if got := valuesOf(t, requestOf(3, data, &flowv1.AbortedTransaction{ProducerId: 1}), data); !slices.Equal(got, []string{"b"}) {
+	if got := valuesOf(t, fetchOf(3, data, &flowv1.AbortedTransaction{ProducerId: 1}), data); !slices.Equal(got, []string{"b"}) {
 		t.Errorf("got %q", got)
 	}
 }
 
-func TestFalseSizeIsAFaultThatTakesNoMemory(t *testing.T) {
+func TestFalseSizeIsAnErrorThatTakesNoMemory(t *testing.T) {
 	for name, b := range map[string]stored.Batch{
 		"snappy": {Codec: kgo.SnappyCompression(), Recode: func(_, compressed []byte) []byte { return append(binary.AppendUvarint(nil, 2<<30), compressed[1:]...) }},
 		"zstd":   {Codec: kgo.ZstdCompression(), Recode: withZstdHeader(0xc0, func([]byte) []byte { return binary.LittleEndian.AppendUint64([]byte{0x50}, 2<<30) })},
@@ -116,17 +117,17 @@ func TestFalseSizeIsAFaultThatTakesNoMemory(t *testing.T) {
 		b.Last, b.Records = 0, stored.Of(0, "a").Records
 		data := b.Bytes()
 		var err error
-		if allocated := allocatedMiB(func() { _, err = unpackAll(New(), requestOf(1, data), data) }); err == nil || allocated > 16 {
+		if allocated := allocatedMiB(func() { _, err = unpackAll(New(), fetchOf(1, data), data) }); err == nil || allocated > 16 {
 			t.Errorf("%s: took %d MiB, error %v", name, allocated, err)
 		}
 	}
 }
 
-func TestFirstBatchIsHandedOnBeforeTheRestIsDecompressed(t *testing.T) {
+func TestFirstInputIsEmittedBeforeTheRestIsDecompressed(t *testing.T) {
 	small := strings.Repeat("x", 100)
-	for name, shape := range map[string]struct{ batches, records int }{"many batches": {100, 5000}, "many records": {1, 500_000}} {
+	for name, shape := range map[string]struct{ recordBatches, records int }{"many record batches": {100, 5000}, "many records": {1, 500_000}} {
 		var data []byte
-		for i := range shape.batches {
+		for i := range shape.recordBatches {
 			b := stored.Of(int64(i*shape.records), slices.Repeat([]string{small}, shape.records)...)
 			b.Codec = kgo.GzipCompression()
 			data = append(data, b.Bytes()...)
@@ -134,7 +135,7 @@ func TestFirstBatchIsHandedOnBeforeTheRestIsDecompressed(t *testing.T) {
 		stop := errors.New("stop")
 		var err error
 		allocated := allocatedMiB(func() {
-			_, err = New().Unpack(requestOf(500_000, data), data, batchBytes, func(*Input) error { return stop })
+			_, err = New().Unpack(fetchOf(500_000, data), data, maxInputBytes, func(*Input) error { return stop })
 		})
 		if !errors.Is(err, stop) || allocated > 8 {
 			t.Errorf("%s: took %d MiB, error %v", name, allocated, err)
@@ -143,15 +144,15 @@ func TestFirstBatchIsHandedOnBeforeTheRestIsDecompressed(t *testing.T) {
 }
 
 func TestRangesEndWithTheEpochOfTheirLastRecord(t *testing.T) {
-	half := strings.Repeat("x", batchBytes/2+1)
+	half := strings.Repeat("x", maxInputBytes/2+1)
 	first, second := stored.Of(0, half), stored.Of(1, half, half)
 	first.LeaderEpoch, second.LeaderEpoch = 3, 4
 	data := append(first.Bytes(), second.Bytes()...)
-	fetched := requestOf(3, data)
+	fetched := fetchOf(3, data)
 	fetched.Partitions[0].Epoch = 9
-	batches, err := unpackAll(New(), fetched, data)
+	inputs, err := unpackAll(New(), fetched, data)
 	var got []int32
-	for _, b := range batches {
+	for _, b := range inputs {
 		got = append(got, b.Ranges[0].Epoch)
 	}
 	if err != nil || !slices.Equal(got, []int32{4, 5, 9}) {
@@ -159,9 +160,9 @@ func TestRangesEndWithTheEpochOfTheirLastRecord(t *testing.T) {
 	}
 }
 
-func TestRequestWithoutStretchesGivesOneEmptyBatch(t *testing.T) {
-	if batches, err := unpackAll(New(), &flowv1.Fetched{}, nil); err != nil || len(batches) != 1 || len(batches[0].Ranges) > 0 {
-		t.Errorf("got %v, error %v", batches, err)
+func TestFetchWithoutPartitionsGivesOneEmptyInput(t *testing.T) {
+	if inputs, err := unpackAll(New(), &flowv1.Fetched{}, nil); err != nil || len(inputs) != 1 || len(inputs[0].Ranges) > 0 {
+		t.Errorf("got %v, error %v", inputs, err)
 	}
 }
 
@@ -176,12 +177,12 @@ func TestFormatBeforeRecordBatchesIsRead(t *testing.T) {
 	compressor, _ := kgo.DefaultCompressor(kgo.GzipCompression())
 	inner, codec := compressor.Compress(&bytes.Buffer{}, append(oldMessage(0, 0, []byte("b")), oldMessage(1, 0, []byte("c"))...))
 	data := append(oldMessage(0, 0, []byte("a")), oldMessage(2, codec, inner)...)
-	if got := valuesOf(t, requestOf(3, data), data); !slices.Equal(got, []string{"a", "b", "c"}) {
+	if got := valuesOf(t, fetchOf(3, data), data); !slices.Equal(got, []string{"a", "b", "c"}) {
 		t.Errorf("got %q", got)
 	}
 }
 
-// Whatever follows a sound header, Unpack gives the records that franz-go gives, or a fault.
+// Whatever bytes follow a valid header, Unpack returns an error or the same records as franz-go.
 func FuzzRecords(f *testing.F) {
 	for i, codec := range stored.Codecs {
 		b := stored.Of(0, "a", "", "ccc")
@@ -192,25 +193,25 @@ func FuzzRecords(f *testing.F) {
 		b := stored.Of(0, "a", "", "ccc")
 		b.Codec, b.Recode = stored.Codecs[int(codec)%len(stored.Codecs)], func(_, _ []byte) []byte { return records }
 		data := b.Bytes()
-		batches, err := unpackAll(New(), requestOf(3, data), bytes.Clone(data))
-		entries, _ := walk(t, batches)
+		inputs, err := unpackAll(New(), fetchOf(3, data), bytes.Clone(data))
+		unpacked, _ := checkInputs(t, inputs)
 		if err != nil {
 			return
 		}
 		want, _ := kgo.ProcessFetchPartition(kgo.ProcessFetchPartitionOpts{}, &kmsg.FetchResponseTopicPartition{RecordBatches: data}, wholeDecompressor{&recordbatch.Reader{}}, nil)
 		for i, r := range want.Records {
-			if e := entries[i]; e.Offset != r.Offset || e.Timestamp != r.Timestamp.UnixMilli() || !bytes.Equal(e.Key, r.Key) || !bytes.Equal(e.Value, r.Value) {
-				t.Fatalf("entry %v, want %v", e, r)
+			if e := unpacked[i]; e.Offset != r.Offset || e.Timestamp != r.Timestamp.UnixMilli() || !bytes.Equal(e.Key, r.Key) || !bytes.Equal(e.Value, r.Value) {
+				t.Fatalf("record %v, want %v", e, r)
 			}
 		}
 	})
 }
 
-func TestACutStretchLeavesOutTheRestOfItsLastBatch(t *testing.T) {
+func TestCutPartitionDataLeavesOutTheRestOfItsLastRecordBatch(t *testing.T) {
 	data := stored.Of(0, "a", "b", "c").Bytes()
-	fetched := requestOf(2, data)
+	fetched := fetchOf(2, data)
 	if _, err := unpackAll(New(), fetched, slices.Clone(data)); err == nil {
-		t.Error("a record beyond a stretch that is not cut gave no error")
+		t.Error("a record beyond partition data that is not cut gave no error")
 	}
 	fetched.Partitions[0].Cut = true
 	if got := valuesOf(t, fetched, data); !slices.Equal(got, []string{"a", "b"}) {

@@ -1,8 +1,10 @@
-// Package unpack turns record batches, as Kafka stores them, into batches to route.
+// Package unpack turns the record batches of a fetch into inputs for routing.
 //
-// It checks each record batch's CRC, and leaves out markers and aborted records.
-// It decompresses only as far as the batches to route are taken, so its memory
-// does not depend on how much a request or a record batch holds.
+// It checks each record batch's CRC, and leaves out transaction markers and
+// aborted records. It decompresses only as fast as the caller accepts the
+// inputs, so its memory does not depend on the size of a fetch or of a record batch.
+//
+// Read Unpacker.Unpack first.
 package unpack
 
 import (
@@ -17,113 +19,116 @@ import (
 	"github.com/shunt-cdc/shunt/services/router/route"
 )
 
-// batchRecords is the most that a batch holds.
-const batchRecords = 4096
+// maxInputRecords is the largest number of records in one input.
+const maxInputRecords = 4096
 
-// Input is a batch to route. Its ranges leave no gap, though compaction,
-// aborted transactions and markers leave many between its entries.
+// Input is a route.Input whose memory comes from pools. Its offset ranges leave no gap,
+// although compaction, aborted transactions and markers leave gaps between its records.
 type Input struct {
 	route.Input
-	// data holds the entries' keys and values. It has its full capacity from the first entry on.
+	// data holds the records' keys and values. It gets its full capacity with the first
+	// record, so appending never moves the bytes that earlier records point to.
 	data []byte
 }
 
-var spare = sync.Pool{New: func() any { return &Input{} }}
+var inputPool = sync.Pool{New: func() any { return &Input{} }}
 
-// Release recycles a batch.
-func (b *Input) Release() {
-	wire.Release(b.data)
-	clear(b.Records)
-	*b = Input{Input: route.Input{Records: b.Records[:0]}}
-	spare.Put(b)
+// Release returns the input's memory to the pools. The input must not be used afterwards.
+func (in *Input) Release() {
+	wire.Release(in.data)
+	clear(in.Records)
+	*in = Input{Input: route.Input{Records: in.Records[:0]}}
+	inputPool.Put(in)
 }
 
-// keep copies a key or value into the batch.
-func (b *Input) keep(part []byte) []byte {
+// copyBytes copies a key or value into the input's buffer, and returns the copy. nil stays nil.
+func (in *Input) copyBytes(part []byte) []byte {
 	if part == nil {
 		return nil
 	}
-	start := len(b.data)
-	b.data = append(b.data, part...)
-	return b.data[start:len(b.data):len(b.data)]
+	start := len(in.data)
+	in.data = append(in.data, part...)
+	return in.data[start:len(in.data):len(in.data)]
 }
 
-// Unpacker reads one stream's requests. It belongs to one goroutine.
+// Unpacker reads one stream's fetches. It belongs to one goroutine.
 type Unpacker struct {
 	records recordbatch.Reader
-	answers uint64
+	// responses counts the brokers' fetch responses. The ingest may cut one response into several fetches.
+	responses uint64
 
-	// The request in hand.
-	batchBytes int
-	take       func(*Input) error
-	batch      *Input
-	// The stretch in hand, and its range in batch.
-	stretch *flowv1.PartitionData
-	within  *flowv1.Range
+	// These are for the current fetch. input is the input that is being filled.
+	maxInputBytes int
+	emit          func(*Input) error
+	input         *Input
+	// partition is the part of the fetch that is being read, and currentRange is its offset range in input.
+	partition    *flowv1.PartitionData
+	currentRange *flowv1.Range
 }
 
 // New returns an Unpacker.
 func New() *Unpacker { return &Unpacker{} }
 
-// Unpack reads a request that has passed wire.CheckFetched, and takes over its data.
+// Unpack reads a fetch that has passed wire.CheckFetched. It takes ownership of data, and releases it.
 //
-// Each batch has at most batchBytes, or one record. Unpack passes all but the
-// last to take, whose error stops it, and always returns the last, which may be
-// empty. With an error, the batches hold all that lies before the fault.
-func (u *Unpacker) Unpack(fetched *flowv1.Fetched, data []byte, batchBytes int, take func(*Input) error) (last *Input, err error) {
+// Each input has at most maxInputBytes of keys and values, or else a single record.
+// Unpack passes each input except the last to emit, and stops if emit fails. It
+// always returns the last input, which may be empty. If some data is unreadable,
+// Unpack also returns an error, and the inputs hold all records before that data.
+func (u *Unpacker) Unpack(fetched *flowv1.Fetched, data []byte, maxInputBytes int, emit func(*Input) error) (last *Input, err error) {
 	defer wire.Release(data)
 	defer u.records.Release()
 	if !fetched.SameResponse {
-		u.answers++
+		u.responses++
 	}
-	u.batchBytes, u.take = batchBytes, take
-	u.newBatch()
+	u.maxInputBytes, u.emit = maxInputBytes, emit
+	u.startInput()
 	rest := data
-	for _, u.stretch = range fetched.Partitions {
-		u.newRange(u.stretch.From)
-		if err := u.readStretch(rest[:u.stretch.Size]); err != nil {
-			return u.batch, fmt.Errorf("%s cannot be read from offset %d: %w; to go on without those records, move it past them with shunt offsets seek",
-				mark.PartitionOf(u.stretch), u.within.Until, err)
+	for _, u.partition = range fetched.Partitions {
+		u.startRange(u.partition.From)
+		if err := u.readPartition(rest[:u.partition.Size]); err != nil {
+			return u.input, fmt.Errorf("%s cannot be read from offset %d: %w; to go on without those records, move it past them with shunt offsets seek",
+				mark.PartitionOf(u.partition), u.currentRange.Until, err)
 		}
-		u.within.Until, u.within.Epoch, rest = u.stretch.Until, u.stretch.Epoch, rest[u.stretch.Size:]
+		u.currentRange.Until, u.currentRange.Epoch, rest = u.partition.Until, u.partition.Epoch, rest[u.partition.Size:]
 	}
-	return u.batch, nil
+	return u.input, nil
 }
 
-func (u *Unpacker) newBatch() {
-	u.batch = spare.Get().(*Input)
-	u.batch.Fetch = u.answers
+func (u *Unpacker) startInput() {
+	u.input = inputPool.Get().(*Input)
+	u.input.Fetch = u.responses
 }
 
-func (u *Unpacker) newRange(from int64) {
-	u.within = &flowv1.Range{Topic: u.stretch.Topic, Partition: u.stretch.Partition, From: from, Until: from}
-	u.batch.Ranges = append(u.batch.Ranges, u.within)
+func (u *Unpacker) startRange(from int64) {
+	u.currentRange = &flowv1.Range{Topic: u.partition.Topic, Partition: u.partition.Partition, From: from, Until: from}
+	u.input.Ranges = append(u.input.Ranges, u.currentRange)
 }
 
-// add copies a committed record into the batch in hand, or into a new one if that is full.
-func (u *Unpacker) add(e route.InputRecord) error {
+// addRecord copies a committed record into the current input. If that input is full, it is emitted and a new input is started.
+func (u *Unpacker) addRecord(record route.InputRecord) error {
 	switch {
-	case e.Offset < u.stretch.From: // A broker starts with the record batch that holds the offset.
+	case record.Offset < u.partition.From: // A broker sends the whole record batch that holds the requested offset.
 		return nil
-	case e.Offset >= u.stretch.Until && u.stretch.Cut:
+	case record.Offset >= u.partition.Until && u.partition.Cut:
 		return nil
-	case e.Offset < u.within.Until || e.Offset >= u.stretch.Until:
+	case record.Offset < u.currentRange.Until || record.Offset >= u.partition.Until:
 		return errors.New("a record's offset lies outside its batch")
 	}
-	size := len(e.Key) + len(e.Value)
-	if n := len(u.batch.Records); n >= batchRecords || n > 0 && u.batch.Bytes+size > u.batchBytes {
-		full := u.batch
-		u.newBatch()
-		u.newRange(u.within.Until)
-		if err := u.take(full); err != nil {
+	size := len(record.Key) + len(record.Value)
+	if n := len(u.input.Records); n >= maxInputRecords || n > 0 && u.input.Bytes+size > u.maxInputBytes {
+		full := u.input
+		u.startInput()
+		u.startRange(u.currentRange.Until)
+		if err := u.emit(full); err != nil {
 			return err
 		}
 	}
-	b := u.batch
-	if b.data == nil {
-		b.data = wire.Buffer(max(u.batchBytes, size))
+	in := u.input
+	if in.data == nil {
+		in.data = wire.Buffer(max(u.maxInputBytes, size))
 	}
-	e.Key, e.Value = b.keep(e.Key), b.keep(e.Value)
-	b.Add(e)
+	record.Key, record.Value = in.copyBytes(record.Key), in.copyBytes(record.Value)
+	in.Add(record)
 	return nil
 }
