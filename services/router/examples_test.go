@@ -12,13 +12,13 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/config"
 )
 
-// example runs messages through a pipeline of deploy/examples, and compares its outputs with want.
-func example(t *testing.T, name, topic string, want string, messages ...string) {
+// checkExample runs messages through a pipeline of deploy/examples, and compares its outputs with want.
+func checkExample(t *testing.T, name, topic string, want string, messages ...string) {
 	t.Helper()
-	store := miniredis.RunT(t)
-	_, _ = store.SAdd("FACT:TABLES", "order_info", "user_info")
-	_, _ = store.SAdd("DIM:TABLES", "user_info")
-	t.Setenv("REDIS_URL", "redis://"+store.Addr())
+	redis := miniredis.RunT(t)
+	_, _ = redis.SAdd("FACT:TABLES", "order_info", "user_info")
+	_, _ = redis.SAdd("DIM:TABLES", "user_info")
+	t.Setenv("REDIS_URL", "redis://"+redis.Addr())
 	t.Setenv("MASK_KEY", "secret")
 	cfg, err := config.Load(filepath.Join("..", "..", "deploy", "examples", name+".yaml"))
 	check(t, err)
@@ -43,13 +43,13 @@ func example(t *testing.T, name, topic string, want string, messages ...string) 
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
 	}
-	if keys := store.Keys(); len(keys) != 2 {
+	if keys := redis.Keys(); len(keys) != 2 {
 		t.Errorf("explaining wrote to Redis, which has %v", keys)
 	}
 }
 
 func TestDatabaseSplitExample(t *testing.T) {
-	example(t, "database-split", "ODS_BASE_DB", `
+	checkExample(t, "database-split", "ODS_BASE_DB", `
 kafka DWD_ORDER_INFO_I 7 {"id":7,"total":59.90}
 kafka DWD_ORDER_INFO_U 7 {"id":7,"total":0.00}
 kafka DWD_USER_INFO_I 3 {"id":3,"name":"李"}
@@ -68,7 +68,7 @@ redis DIM:USER_INFO:3
 func TestLogSplitExample(t *testing.T) {
 	const page = `{"mid":"m","user_id":"2","province_id":"3","channel":"web","is_new":"1","model":"X","operate_system":"os","version_code":"v2","brand":"B","ts":9,` +
 		`"page_id":"home","last_page_id":"mine","page_item":"4","page_item_type":"sku","during_time":50,"sourceType":"query"`
-	example(t, "log-split", "ODS_BASE_LOG", `
+	checkExample(t, "log-split", "ODS_BASE_LOG", `
 kafka DWD_PAGE_LOG_TOPIC `+page+`}
 kafka DWD_PAGE_DISPLAY_TOPIC `+page+`,"display_type":"ad","display_item":"5","display_item_type":"sku","display_order":1,"display_pos_id":2}
 kafka DWD_PAGE_DISPLAY_TOPIC `+page+`,"display_order":2}
@@ -85,7 +85,7 @@ kafka DWD_ERROR_LOG_TOPIC {"page":{},"displays":[{}],"start":{},"err":{"code":1}
 }
 
 func TestClickSplitExample(t *testing.T) {
-	example(t, "click-split", "clicks", `
+	checkExample(t, "click-split", "clicks", `
 kafka clicks-mary Mary {"user":"Mary","url":"./home","at":"1970-01-01T00:00:01.5Z"}
 kafka clicks-bob Bob {"user":"Bob","page":"./prod"}
 kafka clicks-main Alice {"user":"Alice","url":"./cart","timestamp":3000}
@@ -99,7 +99,7 @@ func TestShardMergeExample(t *testing.T) {
 	// printf ann@example.com | openssl dgst -sha256 -hmac secret
 	const ann = `{"id":"1","phone":"*******0100","email":"beac5748fe881f214ea8b8f7b35dd2452f728e8939045499f8fbe659da95f40f","shard":"shop_00.user_01"}`
 	const other = `{"id":"2","phone":null,"email":null,"shard":"shop_07.user_42"}`
-	example(t, "shard-merge", "canal-shop-1", `
+	checkExample(t, "shard-merge", "canal-shop-1", `
 kafka users 1 `+ann+`
 redis DIM:USER:1 `+ann+`
 kafka users 2 `+other+`

@@ -3,6 +3,9 @@ package router
 import (
 	"context"
 
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	routerv1 "github.com/shunt-cdc/shunt/gen/shunt/router/v1"
 	"github.com/shunt-cdc/shunt/services/internal/metrics"
 )
 
@@ -19,7 +22,16 @@ var (
 	refusedMetric  = metrics.Gauge("shunt_router_reload_refused", "1 while the pipeline file has a mistake and older routes run.")
 )
 
-// readMetrics sums the stats over tables and destinations, whose names come from records.
+// GetStats returns the counts since the router started, and the state of the last reload.
+func (s *server) GetStats(context.Context, *routerv1.GetStatsRequest) (*routerv1.GetStatsResponse, error) {
+	stats := s.stats.Snapshot()
+	current := s.routes.current.Load()
+	stats.Started, stats.Routes, stats.Reload = timestamppb.New(s.started), current.plan.Names(), current.reload
+	return stats, nil
+}
+
+// readMetrics reports the stats as metrics. It sums them over tables and destinations,
+// because those names come from records, and would give the labels unboundedly many values.
 func (s *server) readMetrics(scrape metrics.Scrape) {
 	stats, err := s.GetStats(context.Background(), nil)
 	if err != nil {

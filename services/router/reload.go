@@ -19,48 +19,54 @@ import (
 	"github.com/shunt-cdc/shunt/services/router/route"
 )
 
-// The file is read by its name again and again, which sees through editors'
-// renames and the symbolic links of a Kubernetes ConfigMap alike. Half a file
-// can be a valid one that lacks routes or masks, so a change counts only once
-// it has stayed the same for settlePolls more readings.
+// The pipeline file is polled by its name. Unlike a watch on the file, polling
+// still works when an editor renames a new file over it, or when Kubernetes swaps
+// the symbolic links of a ConfigMap.
+//
+// A half-written file can be valid and yet lack routes or masks. So a change is
+// applied only after the file has stayed the same for stablePolls more polls.
 const (
 	pollInterval = 250 * time.Millisecond
-	settlePolls  = 3
+	stablePolls  = 3
 )
 
-// liveRoutes follows the pipeline file. Any goroutine may read current; the rest belongs to watch.
-type liveRoutes struct {
-	current atomic.Pointer[generation]
+// routeReloader holds the running routes, and reloads them when the pipeline file changes.
+// Any goroutine may read current. The other fields belong to the goroutine that runs watch.
+type routeReloader struct {
+	current atomic.Pointer[loadedRoutes]
 
-	// running holds the settings that the service started with.
-	running *config.Config
-	log     *slog.Logger
+	// startConfig holds the settings that the service started with.
+	startConfig *config.Config
+	log         *slog.Logger
+	// applied are the routes that the current plan was compiled from.
 	applied []*routerv1.Route
-	seen    []byte
-	seenErr string
-	// unchanged counts the readings that agreed with seen.
-	unchanged int
+	// lastText and lastErr are the result of the latest poll.
+	lastText []byte
+	lastErr  string
+	// unchangedPolls counts the polls that have repeated that result.
+	unchangedPolls int
 }
 
-// generation is never changed once it is current.
-type generation struct {
+// loadedRoutes is a plan, with the status of the latest reload. It never changes after it is stored in current.
+type loadedRoutes struct {
 	plan   *route.Plan
 	reload *routerv1.Reload
 }
 
-func newLiveRoutes(cfg *config.Config, plan *route.Plan, log *slog.Logger) *liveRoutes {
-	l := &liveRoutes{running: cfg, log: log, applied: cfg.Routes}
-	l.current.Store(&generation{plan, &routerv1.Reload{Generation: 1, Loaded: timestamppb.Now()}})
-	return l
+func newRouteReloader(cfg *config.Config, plan *route.Plan, log *slog.Logger) *routeReloader {
+	r := &routeReloader{startConfig: cfg, log: log, applied: cfg.Routes}
+	r.current.Store(&loadedRoutes{plan, &routerv1.Reload{Generation: 1, Loaded: timestamppb.Now()}})
+	return r
 }
 
-func (l *liveRoutes) plan() *route.Plan { return l.current.Load().plan }
+func (r *routeReloader) plan() *route.Plan { return r.current.Load().plan }
 
-func (l *liveRoutes) watch(ctx context.Context) {
-	if _, err := readRegular(l.running.File); err != nil {
+// watch polls the pipeline file until ctx ends.
+func (r *routeReloader) watch(ctx context.Context) {
+	if _, err := readRegularFile(r.startConfig.File); err != nil {
 		return // The pipeline came from a pipe, or from memory.
 	}
-	for tick := time.Tick(pollInterval); ; l.poll() {
+	for tick := time.Tick(pollInterval); ; r.poll() {
 		select {
 		case <-ctx.Done():
 			return
@@ -69,7 +75,7 @@ func (l *liveRoutes) watch(ctx context.Context) {
 	}
 }
 
-func readRegular(file string) ([]byte, error) {
+func readRegularFile(file string) ([]byte, error) {
 	info, err := os.Stat(file)
 	if err != nil {
 		return nil, err
@@ -80,61 +86,62 @@ func readRegular(file string) ([]byte, error) {
 	return os.ReadFile(file)
 }
 
-func (l *liveRoutes) poll() {
-	text, err := readRegular(l.running.File)
-	if !bytes.Equal(text, l.seen) || fmt.Sprint(err) != l.seenErr {
-		l.seen, l.seenErr, l.unchanged = text, fmt.Sprint(err), 0
+// poll reads the pipeline file once, and reloads it if a change has just become stable.
+func (r *routeReloader) poll() {
+	text, err := readRegularFile(r.startConfig.File)
+	if !bytes.Equal(text, r.lastText) || fmt.Sprint(err) != r.lastErr {
+		r.lastText, r.lastErr, r.unchangedPolls = text, fmt.Sprint(err), 0
 		return
 	}
-	if l.unchanged++; l.unchanged != settlePolls {
+	if r.unchangedPolls++; r.unchangedPolls != stablePolls {
 		return
 	}
-	last := l.current.Load()
-	next := &generation{last.plan, &routerv1.Reload{Generation: last.reload.Generation, Loaded: last.reload.Loaded}}
+	last := r.current.Load()
+	next := &loadedRoutes{last.plan, &routerv1.Reload{Generation: last.reload.Generation, Loaded: last.reload.Loaded}}
 	if err == nil {
-		err = l.load(text, next)
+		err = r.load(text, next)
 	}
 	switch {
 	case err != nil:
 		next.reload.Error = err.Error()
-		l.log.Error("pipeline file refused, the running routes stay", "err", err)
+		r.log.Error("pipeline file refused, the running routes stay", "err", err)
 	case next.plan != last.plan:
-		l.log.Info("routes reloaded", "generation", next.reload.Generation, "routes", len(l.applied))
+		r.log.Info("routes reloaded", "generation", next.reload.Generation, "routes", len(r.applied))
 	case last.reload.Error != "":
-		l.log.Info("pipeline file mended, with the routes that are running")
+		r.log.Info("pipeline file mended, with the routes that are running")
 	}
 	if len(next.reload.NeedsRestart) > 0 {
-		l.log.Warn("changed settings take effect only after a restart", "settings", next.reload.NeedsRestart)
+		r.log.Warn("changed settings take effect only after a restart", "settings", next.reload.NeedsRestart)
 	}
-	l.current.Store(next)
+	r.current.Store(next)
 }
 
-// load gives next the routes of a pipeline file, if they are new and sound.
-func (l *liveRoutes) load(text []byte, next *generation) error {
-	cfg, err := config.Parse(l.running.File, text)
+// load parses a pipeline file. If its routes are valid and differ from the running routes, load puts them into next.
+func (r *routeReloader) load(text []byte, next *loadedRoutes) error {
+	cfg, err := config.Parse(r.startConfig.File, text)
 	if err != nil {
 		return err
 	}
-	next.reload.NeedsRestart = changedSettings(l.running, cfg)
-	if cfg.Name() != l.running.Name() {
-		return cfg.Errorf("pipeline", "the running pipeline is %q, and takes no other's routes", l.running.Name())
+	next.reload.NeedsRestart = changedSettings(r.startConfig, cfg)
+	if cfg.Name() != r.startConfig.Name() {
+		return cfg.Errorf("pipeline", "the running pipeline is %q, and takes no other's routes", r.startConfig.Name())
 	}
 	plan, err := route.Compile(cfg)
 	if err == nil && len(next.reload.NeedsRestart) > 0 {
-		if plan, err = route.CompileFor(l.running, cfg); err != nil {
+		if plan, err = route.CompileFor(r.startConfig, cfg); err != nil {
 			err = errors.Join(err, errors.New("these routes need the file's other changes, and so a restart"))
 		}
 	}
-	if err != nil || slices.EqualFunc(l.applied, cfg.Routes, func(a, b *routerv1.Route) bool { return proto.Equal(a, b) }) {
+	if err != nil || slices.EqualFunc(r.applied, cfg.Routes, func(a, b *routerv1.Route) bool { return proto.Equal(a, b) }) {
 		return err
 	}
-	l.applied, next.plan = cfg.Routes, plan
+	r.applied, next.plan = cfg.Routes, plan
 	next.reload.Generation++
 	next.reload.Loaded = timestamppb.Now()
 	return nil
 }
 
-// changedSettings names what differs between two pipelines, but for the routes.
+// changedSettings names the top-level settings that differ between two pipelines, except the routes.
 func changedSettings(a, b *config.Config) (names []string) {
 	x, y := a.ProtoReflect(), b.ProtoReflect()
 	fields := x.Descriptor().Fields()

@@ -1,6 +1,16 @@
-// Package router is the service that reads each record once and sends it to
-// every route that it matches. Package route makes the decisions; this one
-// connects them to gRPC, Redis and the pipeline file.
+// Package router is the service that reads each record once, and sends it to
+// every route that it matches. This package connects the routing to gRPC and to
+// the pipeline file.
+//
+// Read stream.go first: it describes the path of every record. The rpc_*.go files
+// hold the other RPC handlers, and reload.go follows the pipeline file.
+//
+// The subpackages do the work:
+//
+//   - unpack decompresses Kafka's record batches into inputs.
+//   - route turns an input into batches of writes, with the help of format and expr.
+//   - redisstate reads and writes the state in Redis that routing depends on.
+//   - deadletters lists and replays dead letters.
 package router
 
 import (
@@ -8,10 +18,8 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/redis/go-redis/v9"
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
-	"google.golang.org/protobuf/types/known/timestamppb"
 
 	publisherv1 "github.com/shunt-cdc/shunt/gen/shunt/publisher/v1"
 	routerv1 "github.com/shunt-cdc/shunt/gen/shunt/router/v1"
@@ -22,25 +30,28 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/redisconn"
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
 	"github.com/shunt-cdc/shunt/services/internal/statecopy"
+	"github.com/shunt-cdc/shunt/services/router/redisstate"
 	"github.com/shunt-cdc/shunt/services/router/route"
 )
 
+// server implements the Router service. All streams and calls share it.
 type server struct {
 	routerv1.UnimplementedRouterServer
-	cfg       *config.Config
-	log       *slog.Logger
-	publisher publisherv1.PublisherClient
-	redis     *redis.Client
-	// copier keeps the table sets and the owners of keys in Kafka.
+	cfg             *config.Config
+	log             *slog.Logger
+	publisherClient publisherv1.PublisherClient
+	state           *redisstate.Client
+	// copier keeps a copy in Kafka of the table sets, the owners of keys and the lookup writers.
 	copier  *statecopy.Copier
 	started time.Time
 	// stopping is closed when the service is asked to stop.
 	stopping <-chan struct{}
 
-	routes  *liveRoutes
-	taps    taps
-	stats   route.Stats
-	trouble logs.RepeatedError
+	routes *routeReloader
+	taps   tapRegistry
+	stats  route.Stats
+	// routingFailures keeps an error that every new stream meets from flooding the log.
+	routingFailures logs.RepeatedError
 }
 
 // Check reports the first mistake in a pipeline's routes, as a *config.Error.
@@ -55,11 +66,11 @@ func Run(ctx context.Context, cfg *config.Config, log *slog.Logger) error {
 	if err != nil {
 		return err
 	}
-	client, err := redisconn.Open(cfg)
+	redis, err := redisconn.Open(cfg)
 	if err != nil {
 		return err
 	}
-	defer client.Close()
+	defer redis.Close()
 	kafka, err := kafkaconn.Open(cfg)
 	if err != nil {
 		return err
@@ -73,15 +84,16 @@ func Run(ctx context.Context, cfg *config.Config, log *slog.Logger) error {
 
 	tasks, ctx := errgroup.WithContext(ctx)
 	s := &server{
-		cfg: cfg, log: log, publisher: publisherv1.NewPublisherClient(conn), redis: client,
-		started: time.Now(), stopping: ctx.Done(), routes: newLiveRoutes(cfg, plan, log),
+		cfg: cfg, log: log, publisherClient: publisherv1.NewPublisherClient(conn),
+		started: time.Now(), stopping: ctx.Done(), routes: newRouteReloader(cfg, plan, log),
 	}
-	s.copier = statecopy.New(cfg, kafka, client, s.copyScope, log)
+	s.copier = statecopy.New(cfg, kafka, redis, s.copyScope, log)
+	s.state = redisstate.New(redis, cfg.Kafka.Group, s.copier, log)
 	tasks.Go(func() error { s.copier.Follow(ctx); return nil })
-	tasks.Go(func() error { s.followWriters(ctx); return nil })
-	watching, stopWatching := context.WithCancel(ctx)
+	tasks.Go(func() error { s.state.FollowLookupWriters(ctx, s.routes.plan); return nil })
+	watchCtx, stopWatching := context.WithCancel(ctx)
 	defer stopWatching()
-	go s.routes.watch(watching)
+	go s.routes.watch(watchCtx)
 	tasks.Go(func() error { return metrics.Serve(ctx, cfg, config.Router, log, metrics.Collector(s.readMetrics)) })
 	tasks.Go(func() error {
 		return rpc.Serve(ctx, cfg, config.Router, log, func(g *grpc.Server) { routerv1.RegisterRouterServer(g, s) })
@@ -89,9 +101,8 @@ func Run(ctx context.Context, cfg *config.Config, log *slog.Logger) error {
 	return tasks.Wait()
 }
 
-func (s *server) GetStats(context.Context, *routerv1.GetStatsRequest) (*routerv1.GetStatsResponse, error) {
-	stats := s.stats.Snapshot()
-	now := s.routes.current.Load()
-	stats.Started, stats.Routes, stats.Reload = timestamppb.New(s.started), now.plan.Names(), now.reload
-	return stats, nil
+// copyScope is the statecopy.Scope for the running routes.
+func (s *server) copyScope() (keys []statecopy.Key, outputs []string) {
+	plan := s.routes.plan()
+	return redisstate.CopiedKeys(plan, s.cfg.Kafka.Group), plan.OutputTopics()
 }
