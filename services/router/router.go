@@ -8,7 +8,7 @@
 // The subpackages do the work:
 //
 //   - unpack decompresses Kafka's record batches into inputs.
-//   - route turns an input into batches of writes, with the help of format and expr.
+//   - route turns an input into batches of writes, with the help of expr and internal/format.
 //   - redisstate reads and writes the state in Redis that routing depends on.
 //   - deadletters lists and replays dead letters.
 package router
