@@ -2,7 +2,6 @@ package publisher
 
 import (
 	"context"
-	"math"
 
 	"google.golang.org/grpc/codes"
 
@@ -13,6 +12,36 @@ import (
 	"github.com/shunt-cdc/shunt/services/sinks/sink"
 )
 
+// handshake responds to Open with the sinks' marks, receives Begin, and tells each sink where to start.
+func (s *stream) handshake(ctx context.Context, open *flowv1.Open) (sink.Starts, error) {
+	var all []sink.Resumable
+	for _, store := range s.storeWriters {
+		all = append(all, store)
+	}
+	all = append(all, s.kafkaWriter)
+	opened, err := readMarks(ctx, all, open)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.reply(&flowv1.Reply{Kind: &flowv1.Reply_Opened{Opened: opened}}); err != nil {
+		return nil, err
+	}
+	req, err := s.peer.Recv()
+	if err != nil {
+		return nil, err
+	}
+	starts, err := parseBegin(req.GetBegin(), opened)
+	if err != nil {
+		return nil, err
+	}
+	for _, each := range all {
+		if err := each.Begin(ctx, starts); err != nil {
+			return nil, err
+		}
+	}
+	return starts, nil
+}
+
 func checkOpen(open *flowv1.Open, group string) error {
 	switch {
 	case open == nil || len(open.Partitions) == 0:
@@ -20,7 +49,7 @@ func checkOpen(open *flowv1.Open, group string) error {
 	case open.Group != group:
 		return rpc.Errorf(codes.FailedPrecondition, "WRONG_GROUP", "this publisher serves group %q, not %.300q", group, open.Group)
 	case open.MemberId == "" || open.Instance == "" || open.Generation < 0:
-		// The broker would take such a commit from anyone, and fence no one.
+		// The broker accepts an offset commit without a member from any client, so no stale ingest would be fenced.
 		return rpc.Invalidf("open needs the instance, member id and generation of a member of the group")
 	}
 	for _, p := range open.Partitions {
@@ -31,13 +60,13 @@ func checkOpen(open *flowv1.Open, group string) error {
 	return nil
 }
 
-// readMarks gathers the sinks' marks into the answer to open.
-func readMarks(ctx context.Context, sinks []sink.Sink, open *flowv1.Open) (*flowv1.Opened, error) {
+// readMarks returns the response to Open, with the marks that each sink holds.
+func readMarks(ctx context.Context, all []sink.Resumable, open *flowv1.Open) (*flowv1.Opened, error) {
 	opened := &flowv1.Opened{}
 	for _, p := range open.Partitions {
 		opened.Marks = append(opened.Marks, &flowv1.PartitionPositions{Topic: p.Topic, Partition: p.Partition, Sinks: map[string]*flowv1.Position{}})
 	}
-	for _, s := range sinks {
+	for _, s := range all {
 		marks, err := s.Marks(ctx)
 		if err != nil {
 			return nil, err
@@ -52,47 +81,32 @@ func readMarks(ctx context.Context, sinks []sink.Sink, open *flowv1.Open) (*flow
 	return opened, nil
 }
 
-// frontier holds the offset at which each partition's next range must start.
-type frontier map[mark.Partition]int64
-
-// checkBegin returns each sink's starts, and the lowest for each partition.
-func checkBegin(begin *flowv1.Begin, opened *flowv1.Opened) (map[string]mark.Positions, frontier, error) {
+// parseBegin checks that Begin names only opened partitions, and gives every sink a position in each named partition.
+func parseBegin(begin *flowv1.Begin, opened *flowv1.Opened) (sink.Starts, error) {
 	if begin == nil {
-		return nil, nil, rpc.Invalidf("expected begin after open")
+		return nil, rpc.Invalidf("expected begin after open")
 	}
 	unused := map[mark.Partition]bool{}
 	for _, p := range opened.Marks {
 		unused[mark.PartitionOf(p)] = true
 	}
-	starts, next := map[string]mark.Positions{}, frontier{}
+	starts := sink.Starts{}
 	for _, name := range opened.Sinks {
 		starts[name] = mark.Positions{}
 	}
 	for _, start := range begin.Starts {
 		p := mark.PartitionOf(start)
 		if !unused[p] {
-			return nil, nil, rpc.Invalidf("begin: %.300s was not opened, or is given twice", p)
+			return nil, rpc.Invalidf("begin: %.300s was not opened, or is given twice", p)
 		}
-		unused[p], next[p] = false, math.MaxInt64
+		unused[p] = false
 		for _, name := range opened.Sinks {
 			position := mark.FromProto(start.Sinks[name])
 			if position.Timeline < 1 || position.Offset < 0 {
-				return nil, nil, rpc.Invalidf("begin: %s has no position for sink %s", p, name)
+				return nil, rpc.Invalidf("begin: %s has no position for sink %s", p, name)
 			}
-			starts[name][p], next[p] = position, min(next[p], position.Offset)
+			starts[name][p] = position
 		}
 	}
-	return starts, next, nil
-}
-
-// advance refuses a range that leaves a gap, over which a mark would otherwise jump.
-func (f frontier) advance(ranges []*flowv1.Range) error {
-	for _, r := range ranges {
-		p := mark.PartitionOf(r)
-		if next, begun := f[p]; !begun || r.From != next {
-			return rpc.Invalidf("%.300s: a range starts at %d, which is not where the last one ended", p, r.From)
-		}
-		f[p] = r.Until
-	}
-	return nil
+	return starts, nil
 }

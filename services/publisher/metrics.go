@@ -41,13 +41,13 @@ func (m *meters) collectors() []prometheus.Collector {
 	return []prometheus.Collector{m.streams, m.failures, m.letters, m.writes, m.rounds}
 }
 
-func (m *meters) wrote(sink string, began time.Time) {
+func (m *meters) observeWrite(sink string, began time.Time) {
 	m.writes.WithLabelValues(sink).Observe(time.Since(began).Seconds())
 }
 
-// committed counts a round whose commit began at the given time.
-func (m *meters) committed(r *round, began time.Time, letters int) {
-	m.wrote(mark.Kafka, began)
+// observeCommit counts a round whose commit began at the given time.
+func (m *meters) observeCommit(r *round, began time.Time, letters int) {
+	m.observeWrite(mark.Kafka, began)
 	m.rounds.Observe(time.Since(r.start).Seconds())
 	m.letters.Add(float64(letters))
 }

@@ -1,7 +1,6 @@
 package publisher
 
 import (
-	"context"
 	"errors"
 
 	"github.com/redis/go-redis/v9"
@@ -11,29 +10,32 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/redisconn"
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
 	"github.com/shunt-cdc/shunt/services/sinks/kafkasink"
-	"github.com/shunt-cdc/shunt/services/sinks/searchsink"
-	"github.com/shunt-cdc/shunt/services/sinks/sink"
 )
 
-// errOvertaken means that nothing was written, as the pipeline may have written something newer since the watch.
-var errOvertaken = errors.New("overtaken")
-
-// replay answers a fence and the requests after it, until letters have been written. It returns the answer to those.
-func (c *courier) replay(peer publisherv1.Publisher_DeliverServer, fence *publisherv1.Fence) (*publisherv1.DeliverResponse, error) {
+// replay serves the replay of one page of dead letters, after the router has sent Fence:
+//
+//	router     Fence     Watch     Letters              Watch ...
+//	publisher        ok        ok          conflict or the result
+//
+// If a pipeline's stream writes one of the letters' keys between Watch and Letters, nothing is written, and the router starts again at Watch.
+// replay returns the last response, which has the result, and the caller sends that response.
+func (s *service) replay(peer publisherv1.Publisher_DeliverServer, fence *publisherv1.Fence) (*publisherv1.DeliverResponse, error) {
 	ctx := peer.Context()
-	producer, err := kafkasink.OpenReplay(ctx, c.cfg, c.log, c.kafka, fence.OutputTopics)
+	kafkaWriter, err := kafkasink.OpenReplay(ctx, s.cfg, s.log, s.kafka, fence.OutputTopics)
 	if err != nil {
 		return nil, err
 	}
-	defer producer.Close()
-	// A watch keeps its connection, which must not be one of the pipeline's.
-	client, err := redisconn.Open(c.cfg)
+	defer kafkaWriter.Close()
+	d := s.newDirectWriter(kafkaWriter)
+	// A WATCH occupies a connection while the router works, so the replay does not use the streams' connection pool.
+	client, err := redisconn.Open(s.cfg)
 	if err != nil {
 		return nil, err
 	}
 	defer client.Close()
-	for answer := (&publisherv1.DeliverResponse{}); ; answer = (&publisherv1.DeliverResponse{Conflict: true}) {
-		request, err := answerAndReceive(peer, answer)
+
+	for response := (&publisherv1.DeliverResponse{}); ; response = (&publisherv1.DeliverResponse{Conflict: true}) {
+		request, err := respondAndReceive(peer, response)
 		if err != nil {
 			return nil, err
 		} else if request.GetWatch() == nil {
@@ -44,66 +46,46 @@ func (c *courier) replay(peer publisherv1.Publisher_DeliverServer, fence *publis
 			keys = append(keys, string(key))
 		}
 		err = client.Watch(ctx, func(watching *redis.Tx) (err error) {
-			answer, err = c.watched(peer, producer, watching)
+			response, err = d.replayUnderWatch(peer, watching)
 			return err
 		}, keys...)
-		if !errors.Is(err, errOvertaken) && !errors.Is(err, redis.TxFailedErr) {
-			return answer, err
+		if !errors.Is(err, errExpired) && !errors.Is(err, redis.TxFailedErr) {
+			return response, err
 		}
 	}
 }
 
-func answerAndReceive(peer publisherv1.Publisher_DeliverServer, answer *publisherv1.DeliverResponse) (*publisherv1.DeliverRequest, error) {
-	if err := peer.Send(answer); err != nil {
+func respondAndReceive(peer publisherv1.Publisher_DeliverServer, response *publisherv1.DeliverResponse) (*publisherv1.DeliverRequest, error) {
+	if err := peer.Send(response); err != nil {
 		return nil, err
 	}
 	return peer.Recv()
 }
 
-// watched answers a watch, and writes the letters that follow.
-func (c *courier) watched(peer publisherv1.Publisher_DeliverServer, producer *kafkasink.Replay, watching *redis.Tx) (*publisherv1.DeliverResponse, error) {
-	at, err := c.stamp(peer.Context(), watching)
+// replayUnderWatch responds to Watch, and writes the letters that follow.
+// A letter that stays open may already have written to the stores. Its next replay writes the same rows again, which is harmless.
+func (d *directWriter) replayUnderWatch(peer publisherv1.Publisher_DeliverServer, watching *redis.Tx) (*publisherv1.DeliverResponse, error) {
+	stores, err := d.openStores(peer.Context(), watching)
 	if err != nil {
 		return nil, err
 	}
-	request, err := answerAndReceive(peer, &publisherv1.DeliverResponse{})
+	request, err := respondAndReceive(peer, &publisherv1.DeliverResponse{})
 	if err != nil {
 		return nil, err
 	} else if len(request.GetLetters().GetLetters()) == 0 {
 		return nil, rpc.Invalidf("expected letters after a watch")
 	}
-	return c.writeLetters(peer.Context(), producer, watching, at, request.GetLetters().Letters)
-}
-
-// writeLetters gives Kafka all of a letter's outputs or none. It may give the stores theirs again, which is harmless.
-func (c *courier) writeLetters(ctx context.Context, producer *kafkasink.Replay, watching *redis.Tx, at searchsink.Stamp, letters []*publisherv1.Letter) (*publisherv1.DeliverResponse, error) {
-	var writes []*sink.Write
-	notes := map[string]deadletter.Note{}
-	for i, l := range letters {
-		own, err := c.inspector.unpack(l.Writes)
-		if err != nil {
+	var groups [][]*publisherv1.DirectWrite
+	var notes []note
+	for i, l := range request.GetLetters().Letters {
+		if err := d.validator.checkWrites(l.Writes.GetItems()); err != nil {
 			return nil, err
 		} else if l.Note == "" {
 			return nil, rpc.Invalidf("letters[%d]: note is required", i)
 		}
-		for _, w := range own {
-			w.Offset = int64(i)
-		}
-		writes, notes[l.Note] = append(writes, own...), deadletter.Note{Reason: l.Failure.GetReason(), Detail: l.Failure.GetDetail()}
+		groups = append(groups, l.Writes.GetItems())
+		notes = append(notes, note{l.Note, deadletter.Note{Reason: l.Failure.GetReason(), Detail: l.Failure.GetDetail()}})
 	}
-	outcome := &sink.Batch{}
-	if err := producer.Check(ctx, outcome, writes); err != nil {
-		return nil, err
-	}
-	if c.search != nil && c.search.Stale(at) {
-		return nil, errOvertaken
-	}
-	if err := c.put(ctx, watching, outcome, unrejected(writes, outcome), at); err != nil {
-		return nil, err
-	}
-	answer := &publisherv1.DeliverResponse{Rejections: rejectionsOf(outcome)}
-	for _, r := range answer.Rejections {
-		notes[letters[r.Index].Note] = deadletter.Note{Reason: r.Reason, Detail: r.Detail}
-	}
-	return answer, producer.Commit(ctx, unrejected(writes, outcome), notes)
+	rejections, err := d.write(peer.Context(), stores, groups, notes)
+	return &publisherv1.DeliverResponse{Rejections: rejections}, err
 }

@@ -4,47 +4,39 @@ import (
 	"context"
 	"errors"
 	"io"
+	"slices"
 	"sync/atomic"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
 	publisherv1 "github.com/shunt-cdc/shunt/gen/shunt/publisher/v1"
 	"github.com/shunt-cdc/shunt/services/internal/mark"
-	"github.com/shunt-cdc/shunt/services/internal/redisconn"
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
 	"github.com/shunt-cdc/shunt/services/internal/wire"
 	"github.com/shunt-cdc/shunt/services/publisher/lateletters"
 	"github.com/shunt-cdc/shunt/services/sinks/kafkasink"
-	"github.com/shunt-cdc/shunt/services/sinks/redissink"
-	"github.com/shunt-cdc/shunt/services/sinks/searchsink"
 	"github.com/shunt-cdc/shunt/services/sinks/sink"
 )
 
-const (
-	// The queues, in batches, let the stores work on while Kafka commits. When
-	// they are full, gRPC's flow control holds up the router and then the ingest.
-	receivedQueue, storedQueue = 2, 6
-	// chunkBytes bounds how long one transaction keeps Redis from its other clients.
-	chunkBytes = 1 << 20
-	// checkInterval is how soon an idle stream notices that a store lost data.
-	checkInterval = time.Second
-)
+// The lengths of the queues between a stream's stages, in batches. The queues let the stores work while
+// Kafka commits. When the queues are full, gRPC's flow control slows down the router, and then the ingest.
+const receivedQueue, storedQueue = 2, 6
 
-// stream is one call of Publish. After the handshake three goroutines pass each
-// batch along: receive, store and commit. Only commit replies. With OpenSearch,
-// which takes several requests at a time, settle comes before commit.
+// stream is one call of Publish. After the handshake, each batch passes through these stages, and each stage is one goroutine:
+//
+//	receiveLoop -> storeLoop -> awaitStoresLoop -> commitLoop
+//
+// awaitStoresLoop runs only if a store writes in the background. Only commitLoop sends replies.
 type stream struct {
 	*service
-	peer      publisherv1.Publisher_PublishServer
-	stores    []sink.Store
-	redisSink *redissink.Sink
-	kafkaSink *kafkasink.Sink
-	late      *lateletters.Finder
-	// committed is the sequence of the last batch that Kafka has committed.
-	committed atomic.Uint64
-	// stamps is how many stamps the stores had at the last check.
+	peer publisherv1.Publisher_PublishServer
+	// shared is what the stores' writers know of the stream.
+	shared       sink.Stream
+	storeWriters []sink.StreamWriter
+	kafkaWriter  *kafkasink.StreamWriter
+	lateLetters  *lateletters.Finder
+	// stamps is how many stamps the stores had at the last check. Each ack tells the number to the ingest.
 	stamps atomic.Int64
 }
 
@@ -58,80 +50,53 @@ func (s *stream) run(ctx context.Context) error {
 		return err
 	}
 	// Earlier streams are fenced first. Until then they could still move the marks.
-	if s.kafkaSink, err = kafkasink.Open(ctx, s.cfg, s.log, s.kafka, open); err != nil {
+	if s.kafkaWriter, err = kafkasink.OpenStream(ctx, s.cfg, s.log, s.kafka, open); err != nil {
 		return err
 	}
-	defer s.kafkaSink.Close()
-	s.redisSink = redissink.New(s.redis, open, redisconn.Expires(s.cfg), &s.committed)
-	s.stores = []sink.Store{s.redisSink}
-	if s.search != nil {
-		s.stores = append(s.stores, searchsink.New(s.search, s.redis, open, &s.committed))
+	defer s.kafkaWriter.Close()
+	s.shared.Open = open
+	for _, store := range s.stores {
+		s.storeWriters = append(s.storeWriters, store.NewStreamWriter(&s.shared))
 	}
-	next, err := s.begin(ctx, open)
+	starts, err := s.handshake(ctx, open)
 	if err != nil {
 		return err
 	}
+	s.lateLetters = lateletters.NewFinder(open, starts)
+	return s.runStages(ctx, starts)
+}
 
+// runStages returns when the router has closed the stream and every batch is acked, or when a stage fails.
+func (s *stream) runStages(ctx context.Context, starts sink.Starts) error {
 	received, stored := make(chan *sink.Batch, receivedQueue), make(chan *sink.Batch, storedQueue)
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	tasks, ctx := errgroup.WithContext(ctx)
-	// Nothing waits for this one: Recv can't be cancelled, and returns when the call does.
+	// This goroutine is not one of the tasks, because Recv can't be cancelled. Recv returns when Publish has returned.
 	go func() {
-		if err := s.receive(ctx, next, received); err != nil {
+		if err := s.receiveLoop(ctx, starts.Lowest(), received); err != nil {
 			fail(err)
 		}
 	}()
-	written := stored
-	if s.search != nil {
-		written = make(chan *sink.Batch, storedQueue)
-		tasks.Go(func() error { return settle(ctx, written, stored) })
+	started := stored
+	if slices.ContainsFunc(s.storeWriters, sink.StreamWriter.WritesInBackground) {
+		started = make(chan *sink.Batch, storedQueue)
+		tasks.Go(func() error { return awaitStoresLoop(ctx, started, stored) })
 	}
-	tasks.Go(func() error { return s.store(ctx, received, written) })
-	tasks.Go(func() error { return s.commit(ctx, stored) })
+	tasks.Go(func() error { return s.storeLoop(ctx, received, started) })
+	tasks.Go(func() error { return s.commitLoop(ctx, stored) })
 	if tasks.Wait() != nil {
 		return context.Cause(ctx)
 	}
 	return nil
 }
 
-// begin sends the marks up, and starts the sinks where the answer says.
-func (s *stream) begin(ctx context.Context, open *flowv1.Open) (frontier, error) {
-	var sinks []sink.Sink
-	for _, store := range s.stores {
-		sinks = append(sinks, store)
-	}
-	sinks = append(sinks, s.kafkaSink)
-	opened, err := readMarks(ctx, sinks, open)
-	if err != nil {
-		return nil, err
-	}
-	if err := s.reply(&flowv1.Reply{Kind: &flowv1.Reply_Opened{Opened: opened}}); err != nil {
-		return nil, err
-	}
-	req, err := s.peer.Recv()
-	if err != nil {
-		return nil, err
-	}
-	starts, next, err := checkBegin(req.GetBegin(), opened)
-	if err != nil {
-		return nil, err
-	}
-	s.redisSink.NoteStarts(next, starts[mark.Kafka])
-	s.late = lateletters.NewFinder(open, starts)
-	for _, each := range sinks {
-		if err := each.Begin(ctx, starts[each.Name()]); err != nil {
-			return nil, err
-		}
-	}
-	return next, nil
-}
-
 func (s *stream) reply(reply *flowv1.Reply) error {
 	return s.peer.Send(&publisherv1.PublishResponse{Reply: reply})
 }
 
-func (s *stream) receive(ctx context.Context, next frontier, out chan<- *sink.Batch) error {
+// receiveLoop checks each batch that the router sends, and queues the batch. It closes out when the router closes the stream.
+func (s *stream) receiveLoop(ctx context.Context, next nextOffsets, out chan<- *sink.Batch) error {
 	var destinations wire.DestinationDecoder
 	for {
 		req, err := s.peer.Recv()
@@ -151,107 +116,38 @@ func (s *stream) receive(ctx context.Context, next frontier, out chan<- *sink.Ba
 		if err != nil {
 			return rpc.Invalidf("batch %d: %v", writes.Sequence, err)
 		}
-		b := &sink.Batch{Writes: writes, Data: req.Data}
-		if s.search == nil && b.ForOpenSearch() {
-			return errNoOpenSearch
+		if err := s.requireConfigured(writes.Destinations...); err != nil {
+			return err
 		}
 		if err := next.advance(writes.Ranges); err != nil {
 			return err
 		}
-		if err := pass(ctx, out, b); err != nil {
+		if err := enqueue(ctx, out, &sink.Batch{Writes: writes, Data: req.Data}); err != nil {
 			return err
 		}
 	}
 }
 
-func pass(ctx context.Context, out chan<- *sink.Batch, b *sink.Batch) error {
+// nextOffsets holds the offset at which each partition's next range must start.
+type nextOffsets map[mark.Partition]int64
+
+// advance moves past a batch's ranges. It refuses a range that leaves a gap, because a mark would then jump over records that no sink has seen.
+func (n nextOffsets) advance(ranges []*flowv1.Range) error {
+	for _, r := range ranges {
+		p := mark.PartitionOf(r)
+		if next, begun := n[p]; !begun || r.From != next {
+			return rpc.Invalidf("%.300s: a range starts at %d, which is not where the last one ended", p, r.From)
+		}
+		n[p] = r.Until
+	}
+	return nil
+}
+
+func enqueue(ctx context.Context, queue chan<- *sink.Batch, b *sink.Batch) error {
 	select {
-	case out <- b:
+	case queue <- b:
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()
-	}
-}
-
-// store writes batches to every store, as many at a time as are waiting.
-func (s *stream) store(ctx context.Context, in <-chan *sink.Batch, out chan<- *sink.Batch) error {
-	check := time.NewTicker(checkInterval)
-	defer check.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-check.C:
-			if err := s.checkStores(ctx); err != nil {
-				return err
-			}
-		case b, more := <-in:
-			if !more {
-				close(out)
-				return nil
-			}
-			chunk := []*sink.Batch{b}
-			for size := len(b.Data); size < chunkBytes/2 && len(in) > 0; size += len(b.Data) {
-				b = <-in
-				chunk = append(chunk, b)
-			}
-			if err := s.storeChunk(ctx, chunk, out); err != nil {
-				return err
-			}
-		}
-	}
-}
-
-func (s *stream) checkStores(ctx context.Context) error {
-	var stamps int64
-	for _, store := range s.stores {
-		if err := store.Check(ctx); err != nil {
-			return err
-		}
-		left, err := store.Prune(ctx, int64(s.cfg.Redis.MaxStamps)/int64(len(s.stores)+1))
-		if err != nil {
-			return err
-		}
-		stamps += left
-	}
-	s.stamps.Store(stamps)
-	return nil
-}
-
-func (s *stream) storeChunk(ctx context.Context, chunk []*sink.Batch, out chan<- *sink.Batch) error {
-	for _, store := range s.stores {
-		began := time.Now()
-		if err := store.Write(ctx, chunk); err != nil {
-			return err
-		}
-		s.meters.wrote(store.Name(), began)
-	}
-	for _, b := range chunk {
-		if err := pass(ctx, out, b); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// settle passes each batch on once the stores hold it. Waiting in commit would
-// keep a transaction open, and its readers waiting, while a store is slow.
-func settle(ctx context.Context, in <-chan *sink.Batch, out chan<- *sink.Batch) error {
-	for {
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case b, more := <-in:
-			if !more {
-				close(out)
-				return nil
-			}
-			if err := b.Settle(); err != nil {
-				return err
-			}
-			if err := pass(ctx, out, b); err != nil {
-				return err
-			}
-		}
 	}
 }

@@ -6,6 +6,8 @@
 package sinks
 
 import (
+	"strings"
+
 	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
 	"github.com/shunt-cdc/shunt/services/internal/mark"
 	"github.com/shunt-cdc/shunt/services/sinks/redissink"
@@ -40,3 +42,9 @@ func Store(name string) sink.Connector {
 
 // StoreOf returns the store that a destination belongs to. It returns nil for a Kafka topic and for a dead letter.
 func StoreOf(d *flowv1.Destination) sink.Connector { return Store(mark.SinkOf(d)) }
+
+// NamesInWords lists the names of all sinks for a message, as in "kafka, redis or opensearch".
+func NamesInWords() string {
+	names := Names()
+	return strings.Join(names[:len(names)-1], ", ") + " or " + names[len(names)-1]
+}

@@ -25,12 +25,12 @@ type mutant struct {
 
 var mutants = []mutant{
 	{
-		name: "no transaction", file: "sinks/kafkasink/lot.go",
-		old: "l.records = append(l.records, *record)",
-		new: `if err := s.topics.admin.ProduceSync(ctx, new(*record)).FirstErr(); err != nil {
+		name: "no transaction", file: "sinks/kafkasink/buffer.go",
+		old: "b.records = append(b.records, *record)",
+		new: `if err := p.topics.admin.ProduceSync(ctx, new(*record)).FirstErr(); err != nil {
 			return err
 		}
-		l.records = append(l.records, kgo.Record{Topic: s.cfg.OwnTopic(fillerTopic)})`,
+		b.records = append(b.records, kgo.Record{Topic: p.cfg.OwnTopic(fillerTopic)})`,
 		faults: "kill publisher at TxnOffsetCommit", promise: history.NoRepeat,
 	},
 	{
@@ -39,7 +39,7 @@ var mutants = []mutant{
 		faults: "stale publisher writes to Redis", promise: history.NoOlderRow,
 	},
 	{
-		name: "no fencing", file: "sinks/kafkasink/transaction.go",
+		name: "no fencing", file: "sinks/kafkasink/offsets.go",
 		old: "= s.open.MemberId, s.open.Generation, &s.open.Instance", new: `= "", -1, nil`,
 		faults: "stale ingest commits", promise: history.NoRepeat,
 	},

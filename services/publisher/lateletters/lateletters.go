@@ -25,7 +25,7 @@ import (
 type Finder struct {
 	topicIDs map[string]string
 	// starts is where each sink began, by the sink's name.
-	starts map[string]mark.Positions
+	starts sink.Starts
 	// open has, for each failure, the OnlySinks of its open letters. It is nil until Load.
 	open map[failure][][]string
 }
@@ -49,7 +49,7 @@ func (f *Finder) failureOf(l deadletter.Letter) failure {
 }
 
 // NewFinder returns a Finder for a stream whose sinks began at starts.
-func NewFinder(open *flowv1.Open, starts map[string]mark.Positions) *Finder {
+func NewFinder(open *flowv1.Open, starts sink.Starts) *Finder {
 	return &Finder{topicIDs: deadletter.TopicIDs(open.Partitions), starts: starts}
 }
 
@@ -67,7 +67,7 @@ func (f *Finder) Find(b *sink.Batch) (certain, candidates []deadletter.Letter) {
 	// usual has the failures whose letters Kafka commits with the batch.
 	usual := map[failure]bool{}
 	isLetter := func(d *flowv1.Destination) bool { return d.GetDeadLetter() != nil }
-	for _, w := range sink.Select([]*sink.Batch{b}, nil, isLetter) {
+	for _, w := range sink.SelectWrites([]*sink.Batch{b}, nil, isLetter) {
 		l := w.RouterLetter()
 		if !f.passed(mark.Kafka, l) {
 			usual[f.failureOf(l)] = true
@@ -78,7 +78,7 @@ func (f *Finder) Find(b *sink.Batch) (certain, candidates []deadletter.Letter) {
 			candidates = append(candidates, l)
 		}
 	}
-	for _, l := range b.Letters() {
+	for _, l := range b.RejectionLetters() {
 		if f.passed(mark.Kafka, l) {
 			candidates = append(candidates, l)
 		}
@@ -107,19 +107,11 @@ func (f *Finder) Loaded() bool { return f.open != nil }
 
 // Load reads the dead letter topic for the open letters that the stream may meet again. first are the stream's first candidates.
 func (f *Finder) Load(ctx context.Context, cfg *config.Config, first []deadletter.Letter) error {
-	lowest := map[mark.Partition]int64{}
-	lower := func(p mark.Partition, offset int64) {
-		if known, found := lowest[p]; !found || offset < known {
-			lowest[p] = offset
-		}
-	}
-	for _, starts := range f.starts {
-		for p, start := range starts {
-			lower(p, start.Offset)
-		}
-	}
+	lowest := f.starts.Lowest()
 	for _, l := range first {
-		lower(l.Source, l.Offset)
+		if offset, found := lowest[l.Source]; !found || l.Offset < offset {
+			lowest[l.Source] = l.Offset
+		}
 	}
 	f.open = map[failure][][]string{}
 	return deadletter.WithReader(ctx, cfg, func(reader *deadletter.Reader) error {

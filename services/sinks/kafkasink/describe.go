@@ -73,7 +73,7 @@ func listOpen(ctx context.Context, client *kgo.Client, partitions []mark.Partiti
 			for _, active := range answer.ActiveProducers {
 				if active.CurrentTxnStartOffset >= 0 {
 					open = append(open, openTransaction{
-						producer: producer{active.ProducerID, int16(active.ProducerEpoch)}, partition: p,
+						producerID: producerID{active.ProducerID, int16(active.ProducerEpoch)}, partition: p,
 						offset: active.CurrentTxnStartOffset, coordinatorEpoch: active.CoordinatorEpoch, written: active.LastTimestamp,
 					})
 				}
@@ -93,7 +93,7 @@ func describeTransactions(ctx context.Context, client *kgo.Client, ids ...string
 	states := map[string]coordinatorState{}
 	for _, t := range resp.TransactionStates {
 		if err := kerr.ErrorForCode(t.ErrorCode); err == nil {
-			states[t.TransactionalID] = coordinatorState{producer{t.ProducerID, t.ProducerEpoch}, t.State, t.StartTimestamp, int64(t.TimeoutMillis)}
+			states[t.TransactionalID] = coordinatorState{producerID{t.ProducerID, t.ProducerEpoch}, t.State, t.StartTimestamp, int64(t.TimeoutMillis)}
 		} else if !errors.Is(err, kerr.TransactionalIDNotFound) {
 			return nil, fmt.Errorf("transactional id %s: %w", t.TransactionalID, err)
 		}

@@ -235,7 +235,7 @@ func (h *healer) awaitStable(ctx context.Context, partitions []mark.Partition) e
 
 // checkFound fails if the producer has a transaction open in a topic that the stream is about to use
 // for the first time. The healer has not seen a topic whose route is newer than the stream.
-func (s *Sink) checkFound(ctx context.Context) error {
+func (s *StreamWriter) checkFound(ctx context.Context) error {
 	if len(s.topics.found) == 0 {
 		return nil
 	}
@@ -243,11 +243,11 @@ func (s *Sink) checkFound(ctx context.Context) error {
 	if s.topics.found = nil; len(unseen) == 0 || !s.healer.features.describesTransactions {
 		return nil
 	}
-	own, err := s.currentProducer(ctx)
+	own, err := s.currentProducerID(ctx)
 	if err != nil {
 		return err
 	}
-	ctx, cancel := s.bounded(ctx)
+	ctx, cancel := s.withDeadline(ctx)
 	defer cancel()
 	return kafkaconn.Retry(ctx, func() error {
 		partitions, err := listPartitions(ctx, s.topics.admin, s.open.Group, func(topic string) bool { return slices.Contains(unseen, topic) })

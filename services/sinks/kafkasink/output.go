@@ -9,60 +9,50 @@ import (
 	"github.com/shunt-cdc/shunt/services/sinks/sink"
 )
 
-// output is a Kafka destination, made ready.
+// output is a Kafka destination, with its topic's limits and with its fixed headers in the client's form.
 type output struct {
-	topic       *topic
-	headers     []kgo.RecordHeader
+	topic   *topic
+	headers []kgo.RecordHeader
+	// headerNames are the headers whose values come with each write.
 	headerNames []string
 }
 
-// maxOutputs bounds those that are kept, as topics named by rows can make them without end.
-const maxOutputs = 1 << 14
+// maxCachedOutputs bounds an outputCache, because a topic template that uses a row's values can give any number of destinations.
+const maxCachedOutputs = 1 << 14
 
-// outputs keeps them by address: a stream gives the same message each time that it uses a destination.
-type outputs struct {
+// outputCache finds an output by the address of its destination. That works because
+// a stream's decoder returns the same message each time that the stream uses a destination.
+type outputCache struct {
 	known map[*flowv1.KafkaDestination]*output
-	batch []*output
+	// result is the reused result of outputsOf.
+	result []*output
 }
 
-// outputsOf returns an output for each destination that is Kafka's, and nil for the others. The list is good until the next call.
-func (s *Sink) outputsOf(ctx context.Context, destinations []*flowv1.Destination) ([]*output, error) {
-	o := &s.outputs
-	if o.known == nil || len(o.known) > maxOutputs {
-		o.known = map[*flowv1.KafkaDestination]*output{}
+// outputsOf returns one entry for each destination: an output for a Kafka topic, and nil for any other destination. The result is valid until the next call.
+// It calls prepare with the destinations that are not in the cache, and prepare must make topics.get work for their topics.
+func (p *producer) outputsOf(ctx context.Context, destinations []*flowv1.Destination, prepare func(context.Context, ...*flowv1.KafkaDestination) error) ([]*output, error) {
+	cache := &p.outputs
+	if cache.known == nil || len(cache.known) > maxCachedOutputs {
+		cache.known = map[*flowv1.KafkaDestination]*output{}
 	}
-	var fresh []*flowv1.KafkaDestination
-	o.batch = o.batch[:0]
+	var added []*flowv1.KafkaDestination
+	cache.result = cache.result[:0]
 	for _, d := range destinations {
 		to := d.GetKafka()
-		out := o.known[to]
+		out := cache.known[to]
 		if to != nil && out == nil {
 			out = newOutput(to)
-			o.known[to], fresh = out, append(fresh, to)
+			cache.known[to], added = out, append(added, to)
 		}
-		o.batch = append(o.batch, out)
+		cache.result = append(cache.result, out)
 	}
-	if err := s.prepareTopics(ctx, fresh); err != nil {
+	if err := prepare(ctx, added...); err != nil {
 		return nil, err
 	}
-	for _, to := range fresh {
-		o.known[to].topic = s.topics.get(to.Topic)
+	for _, to := range added {
+		cache.known[to].topic = p.topics.get(to.Topic)
 	}
-	return o.batch, s.checkFound(ctx)
-}
-
-// prepareTopics commits the batches before this one if it must create topics, which can take longer than a transaction may.
-func (s *Sink) prepareTopics(ctx context.Context, destinations []*flowv1.KafkaDestination) error {
-	missing, err := s.topics.findMissing(ctx, destinations)
-	if err != nil || len(missing) == 0 {
-		return err
-	}
-	if s.producer != nil {
-		if err := s.Commit(ctx); err != nil {
-			return err
-		}
-	}
-	return s.topics.createAll(ctx, missing)
+	return cache.result, nil
 }
 
 func newOutput(to *flowv1.KafkaDestination) *output {
@@ -73,7 +63,8 @@ func newOutput(to *flowv1.KafkaDestination) *output {
 	return out
 }
 
-func (o *output) record(w *sink.Write) kgo.Record {
+// buildRecord converts a write to a record. If the topic would refuse the record, buildRecord rejects the write and returns false.
+func (o *output) buildRecord(record *kgo.Record, b *sink.Batch, w *sink.Write) bool {
 	headers := o.headers
 	if len(o.headerNames) > 0 {
 		headers = append(make([]kgo.RecordHeader, 0, len(headers)+len(o.headerNames)), headers...)
@@ -83,6 +74,11 @@ func (o *output) record(w *sink.Write) kgo.Record {
 			}
 		}
 	}
-	// The partitioner reads Partition as the source's.
-	return kgo.Record{Topic: o.topic.name, Partition: w.Source.Number, Key: w.Key, Value: w.Value, Headers: headers}
+	// Partition is the source's partition here. The partitioner replaces the number.
+	*record = kgo.Record{Topic: o.topic.name, Partition: w.Source.Number, Key: w.Key, Value: w.Value, Headers: headers}
+	reason, detail := o.topic.refusal(record)
+	if reason != "" {
+		b.Reject(w, reason, detail)
+	}
+	return reason == ""
 }

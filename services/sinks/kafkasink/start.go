@@ -64,7 +64,7 @@ func newHealer(ctx context.Context, cfg *config.Config, log *slog.Logger, admin 
 
 // startProducer starts the producer of the healer's transactional id. last is what heal has returned.
 func startProducer(ctx context.Context, ts *topics, h *healer, last coordinatorState, options ...kgo.Opt) (*kgo.Client, error) {
-	client, err := ts.producer(append(options,
+	client, err := ts.newClient(append(options,
 		kgo.MaxVersions(h.features.requestVersions()),
 		kgo.TransactionalID(h.transactionalID),
 		kgo.TransactionTimeout(h.cfg.Kafka.SessionTimeout.AsDuration()),

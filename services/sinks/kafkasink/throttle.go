@@ -34,7 +34,7 @@ func (t *throttle) end() time.Time {
 }
 
 // ThrottledUntil returns when the latest wait that a quota imposed ends or ended, or the zero time if there was none.
-func (s *Sink) ThrottledUntil() time.Time { return s.throttle.end() }
+func (s *StreamWriter) ThrottledUntil() time.Time { return s.throttle.end() }
 
 // Quota names what throttles a pipeline's producers. A broker does not say which of the two quotas it is.
 func Quota(cfg *config.Config) string {

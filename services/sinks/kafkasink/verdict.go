@@ -21,7 +21,7 @@ const lastEpoch = math.MaxInt16 - 1
 
 // coordinatorState is what the coordinator says of the latest transaction of a transactional id.
 type coordinatorState struct {
-	producer
+	producerID
 	state string
 	// started and timeout are in milliseconds.
 	started, timeout int64
@@ -42,7 +42,7 @@ func (c coordinatorState) mayOwn(t openTransaction) bool {
 
 // openTransaction is what a partition's leader says of a transaction that has no marker there.
 type openTransaction struct {
-	producer
+	producerID
 	partition        mark.Partition
 	offset           int64
 	coordinatorEpoch int32

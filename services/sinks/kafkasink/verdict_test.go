@@ -8,9 +8,9 @@ import (
 
 func TestTheVerdictOnAnOpenTransaction(t *testing.T) {
 	const started, timeout = 100_000, 10_000
-	open := openTransaction{producer: producer{7, 5}, written: started}
+	open := openTransaction{producerID: producerID{7, 5}, written: started}
 	at := func(state string, epoch int16) coordinatorState {
-		return coordinatorState{producer{7, epoch}, state, started, timeout}
+		return coordinatorState{producerID{7, epoch}, state, started, timeout}
 	}
 	later := func(c coordinatorState) coordinatorState {
 		c.started += 2 * timeout
@@ -34,7 +34,7 @@ func TestTheVerdictOnAnOpenTransaction(t *testing.T) {
 		"two epochs old":              {before: at("CompleteAbort", 7), version1: verdictUnknown, version2: verdictUnknown},
 		"long before the last one":    {before: later(at("CompleteAbort", 5)), version1: verdictUnknown, version2: verdictUnknown},
 		"erased by a new producer":    {before: at("Empty", 6), version1: verdictUnknown, version2: verdictUnknown},
-		"of a replaced producer's id": {before: coordinatorState{producer{8, 6}, "CompleteAbort", started, timeout}, version1: verdictUnknown, version2: verdictUnknown},
+		"of a replaced producer's id": {before: coordinatorState{producerID{8, 6}, "CompleteAbort", started, timeout}, version1: verdictUnknown, version2: verdictUnknown},
 	} {
 		if c.after.state == "" {
 			c.after = c.before
@@ -46,8 +46,8 @@ func TestTheVerdictOnAnOpenTransaction(t *testing.T) {
 }
 
 func TestAReplacedProducerIDOwnsOnlyTheLastEpoch(t *testing.T) {
-	replaced := coordinatorState{producer: producer{8, 0}, state: stateCompleteCommit}
-	if !replaced.mayOwn(openTransaction{producer: producer{7, lastEpoch}}) || replaced.mayOwn(openTransaction{producer: producer{7, 5}}) {
+	replaced := coordinatorState{producerID: producerID{8, 0}, state: stateCompleteCommit}
+	if !replaced.mayOwn(openTransaction{producerID: producerID{7, lastEpoch}}) || replaced.mayOwn(openTransaction{producerID: producerID{7, 5}}) {
 		t.Error("wrong owner")
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
+	"github.com/shunt-cdc/shunt/services/internal/mark"
 	"github.com/shunt-cdc/shunt/services/sinks/ordering"
 	"github.com/shunt-cdc/shunt/services/sinks/sink"
 )
@@ -44,6 +45,24 @@ func (c *chunk) reset(stored map[string][]byte) {
 }
 
 func forRedis(d *flowv1.Destination) bool { return d.GetRedis() != nil }
+
+// load replaces the chunk's content with the batches' writes to Redis, from the marks on.
+// verdicts is nil, or has an entry for each of those writes. storedKeys comes from keysToRead.
+func (c *chunk) load(ctx context.Context, client redis.Cmdable, batches []*sink.Batch, marks mark.Positions, verdicts []ordering.Verdict, storedKeys []string) error {
+	stored, err := storedRows(ctx, client, storedKeys)
+	if err != nil {
+		return err
+	}
+	c.reset(stored)
+	for b, w := range sink.SelectWrites(batches, marks, forRedis) {
+		var verdict ordering.Verdict
+		if verdicts != nil {
+			verdict, verdicts = verdicts[0], verdicts[1:]
+		}
+		c.take(b, w, verdict)
+	}
+	return nil
+}
 
 // take adds a write to Redis.
 func (c *chunk) take(b *sink.Batch, w *sink.Write, verdict ordering.Verdict) {

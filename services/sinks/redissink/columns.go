@@ -21,11 +21,11 @@ func keepsColumns(d *flowv1.Destination) bool { return len(d.GetRedis().GetKeepC
 
 // keysToRead lists the keys whose stored rows the batches need. verdicts is nil, or has an entry for each write to Redis.
 func keysToRead(batches []*sink.Batch, marks mark.Positions, verdicts []ordering.Verdict) (keys []string) {
-	for _, w := range sink.Select(batches, marks, keepsColumns) {
+	for _, w := range sink.SelectWrites(batches, marks, keepsColumns) {
 		keys = append(keys, string(w.Key))
 	}
 	if slices.ContainsFunc(verdicts, func(v ordering.Verdict) bool { return len(v.Fills) > 0 }) {
-		for _, w := range sink.Select(batches, marks, forRedis) {
+		for _, w := range sink.SelectWrites(batches, marks, forRedis) {
 			if len(verdicts[0].Fills) > 0 {
 				keys = append(keys, string(w.Key))
 			}
@@ -113,7 +113,7 @@ type incompleteRow struct {
 }
 
 func (r incompleteRow) letter() deadletter.Letter {
-	return r.write.Letter("COLUMN_UNAVAILABLE", fmt.Sprintf(
+	return r.write.RejectionLetter("COLUMN_UNAVAILABLE", fmt.Sprintf(
 		"the source did not send column %q and Redis holds no value for it, so the row was written without it; set the table's REPLICA IDENTITY to FULL", r.column))
 }
 

@@ -6,39 +6,45 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/shunt-cdc/shunt/services/sinks/ordering"
+	"github.com/shunt-cdc/shunt/services/internal/mark"
+	"github.com/shunt-cdc/shunt/services/internal/redisconn"
 	"github.com/shunt-cdc/shunt/services/sinks/sink"
 )
 
-// Put applies, in one step and in order, the writes that are Redis's. They
-// belong to no source range, so no mark moves. An incomplete row goes to
-// b.Reject. Where client watches keys, the error may be redis.TxFailedErr.
-func Put(ctx context.Context, client redis.Cmdable, b *sink.Batch, writes []*sink.Write) error {
-	var partial []string
-	for _, w := range writes {
-		if keepsColumns(w.Destination) {
-			partial = append(partial, string(w.Key))
+// directWriter writes a batch in one Redis transaction, and moves no mark.
+type directWriter struct {
+	*client
+	// connection may watch keys. If one of those keys changes, Write fails with redis.TxFailedErr and writes nothing.
+	connection redis.Cmdable
+}
+
+// NewDirectWriter implements sink.Client.
+func (c *client) NewDirectWriter(_ context.Context, state redis.Cmdable) (sink.DirectWriter, error) {
+	return directWriter{c, state}, nil
+}
+
+// Name implements sink.Writer.
+func (directWriter) Name() string { return mark.Redis }
+
+// Expired implements sink.DirectWriter. A WATCH does not expire.
+func (directWriter) Expired() bool { return false }
+
+// Write implements sink.Writer.
+func (d directWriter) Write(ctx context.Context, batches []*sink.Batch) error {
+	if anyHasTTL(batches) {
+		if err := redisconn.Check(ctx, d.redis, true); err != nil {
+			return err
 		}
-	}
-	rows, err := storedRows(ctx, client, partial)
-	if err != nil {
-		return err
 	}
 	var c chunk
-	c.reset(rows)
-	for _, w := range writes {
-		if forRedis(w.Destination) {
-			c.take(b, w, ordering.Verdict{})
-		}
+	if err := c.load(ctx, d.connection, batches, nil, nil, keysToRead(batches, nil, nil)); err != nil || len(c.rows) == 0 {
+		return err
 	}
-	c.rejectIncomplete()
-	if len(c.rows) == 0 {
-		return nil
-	}
-	tx := client.TxPipeline()
+	tx := d.connection.TxPipeline()
 	c.queue(ctx, tx)
 	if _, err := tx.Exec(ctx); err != nil {
 		return fmt.Errorf("writing to Redis: %w", err)
 	}
+	c.rejectIncomplete()
 	return nil
 }

@@ -6,7 +6,6 @@ import (
 	"math"
 	"math/rand/v2"
 	"slices"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -28,7 +27,7 @@ const longAgo = 1_700_000_000_000
 
 // reader is a stream over some partitions of a source.
 type reader struct {
-	*Sink
+	*streamWriter
 	logs [][]timed
 }
 
@@ -40,12 +39,12 @@ func read(t *testing.T, server *miniredis.Miniredis, logs [][]timed, partitions 
 	for _, number := range partitions {
 		open.Partitions = append(open.Partitions, &flowv1.Partition{Topic: source.Topic, Partition: number})
 	}
-	r := &reader{New(client, open, false, new(atomic.Uint64)), logs}
+	r := &reader{newStreamWriter(client, &sink.Stream{Open: open}, false), logs}
 	marks, err := r.Marks(t.Context())
 	for _, p := range r.partitions {
 		starts[p] = mark.Position{Timeline: 1, Offset: marks[p].Offset}
 	}
-	if err != nil || r.Begin(t.Context(), starts) != nil {
+	if err != nil || r.Begin(t.Context(), sink.Starts{mark.Redis: starts}) != nil {
 		t.Fatal(err)
 	}
 	return r
@@ -106,7 +105,7 @@ func TestKeysEndInTheOrderOfTimeHoweverPartitionsAreRead(t *testing.T) {
 			for _, j := range rng.Perm(len(owned[i]))[:1+rng.IntN(2)] {
 				chunk = append(chunk, readers[i].next(owned[i][j], 1+rng.IntN(1+rng.IntN(12)), watermark))
 			}
-			mustWrite(t, readers[i].Sink, chunk...)
+			mustWrite(t, readers[i].streamWriter, chunk...)
 			if _, err := readers[i].Prune(t.Context(), 3); err != nil {
 				t.Fatal(err)
 			}
@@ -117,7 +116,7 @@ func TestKeysEndInTheOrderOfTimeHoweverPartitionsAreRead(t *testing.T) {
 			}
 		}
 		for _, r := range readers {
-			mustWrite(t, r.Sink, r.next(r.partitions[0].Number, 0, time.Now().UnixMilli()))
+			mustWrite(t, r.streamWriter, r.next(r.partitions[0].Number, 0, time.Now().UnixMilli()))
 			if _, err := r.Prune(t.Context(), math.MaxInt64); err != nil {
 				t.Fatal("the check failed")
 			}
@@ -134,8 +133,8 @@ func TestALaterChangeBetweenAnotherStreamsCheckAndWriteWins(t *testing.T) {
 	for _, watermark := range []int64{longAgo, 0} {
 		server := miniredis.RunT(t)
 		earlier, later := read(t, server, logs, 0), read(t, server, logs, 1)
-		earlier.client.AddHook(beforeTransaction(func() { mustWrite(t, later.Sink, later.next(1, 1, watermark)) }))
-		mustWrite(t, earlier.Sink, earlier.next(0, 1, watermark))
+		earlier.client.AddHook(beforeTransaction(func() { mustWrite(t, later.streamWriter, later.next(1, 1, watermark)) }))
+		mustWrite(t, earlier.streamWriter, earlier.next(0, 1, watermark))
 		server.CheckGet(t, "k", "new")
 	}
 }
@@ -143,7 +142,7 @@ func TestALaterChangeBetweenAnotherStreamsCheckAndWriteWins(t *testing.T) {
 func TestAChunkAtTheWatermarkLeavesNoStamp(t *testing.T) {
 	server := miniredis.RunT(t)
 	r := read(t, server, [][]timed{{{write{key: "k", value: "v"}, 1}}}, 0)
-	if mustWrite(t, r.Sink, r.next(0, 1, longAgo)); server.Exists("shunt:stamps-0:redis:g") || !server.Exists("k") {
+	if mustWrite(t, r.streamWriter, r.next(0, 1, longAgo)); server.Exists("shunt:stamps-0:redis:g") || !server.Exists("k") {
 		t.Errorf("the keys are %v", server.Keys())
 	}
 }
@@ -151,8 +150,8 @@ func TestAChunkAtTheWatermarkLeavesNoStamp(t *testing.T) {
 func TestAStreamThatBeganEarlierRemovesNoStamps(t *testing.T) {
 	server, logs := miniredis.RunT(t), [][]timed{nil, {{write{key: "k", value: "v"}, 5}}}
 	unaware, sought := read(t, server, logs, 0), read(t, server, logs, 1)
-	mustWrite(t, sought.Sink, sought.next(1, 1, 0))
-	mustWrite(t, unaware.Sink, unaware.next(0, 0, time.Now().UnixMilli()))
+	mustWrite(t, sought.streamWriter, sought.next(1, 1, 0))
+	mustWrite(t, unaware.streamWriter, unaware.next(0, 0, time.Now().UnixMilli()))
 	if _, err := unaware.Prune(t.Context(), 0); err != nil || !server.Exists("shunt:stamps-0:redis:g") {
 		t.Errorf("the keys are %v, after error %v", server.Keys(), err)
 	}
@@ -168,7 +167,7 @@ func TestASupersededRowSuppliesTheColumnThatLaterRowsLeftOut(t *testing.T) {
 		server := miniredis.RunT(t)
 		r := read(t, server, logs, 0, 1)
 		for _, number := range order {
-			mustWrite(t, r.Sink, r.next(number, 1, 0))
+			mustWrite(t, r.streamWriter, r.next(number, 1, 0))
 		}
 		if got, _ := server.Get("k"); got != `{"n":5,"doc":"b"}` {
 			t.Errorf("read in the order %v, the row is %s", order, got)

@@ -112,7 +112,7 @@ func (o *outbox) entriesOf(batches []*sink.Batch, marks mark.Positions, incomple
 		}
 		entries[i].letters = append(entries[i].letters, pending)
 	}
-	for _, w := range sink.Select(batches, marks, sink.FailedFor(mark.Redis)) {
+	for _, w := range sink.SelectWrites(batches, marks, sink.IsLetterFor(mark.Redis)) {
 		add(w.RouterLetter())
 	}
 	for _, r := range incomplete {

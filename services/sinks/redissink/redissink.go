@@ -14,7 +14,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -30,8 +29,8 @@ import (
 // policyInterval is how soon a stream notices that Redis was told to evict rows.
 const policyInterval = 5 * time.Second
 
-// Sink is the Redis sink of one stream.
-type Sink struct {
+// streamWriter is the Redis sink of one stream.
+type streamWriter struct {
 	client     *redis.Client
 	group      string
 	partitions []mark.Partition
@@ -45,24 +44,35 @@ type Sink struct {
 	outbox *outbox
 }
 
-// New returns the sink for a stream. expires says whether the pipeline has a route with a ttl.
-// committed is the sequence of the last batch that Kafka has committed.
-func New(client *redis.Client, open *flowv1.Open, expires bool, committed *atomic.Uint64) *Sink {
-	s := &Sink{client: client, group: open.Group, expires: expires, stamps: ordering.New(mark.Redis, open), outbox: newOutbox(open, committed)}
+// NewStreamWriter implements sink.Client.
+func (c *client) NewStreamWriter(stream *sink.Stream) sink.StreamWriter {
+	return newStreamWriter(c.redis, stream, redisconn.Expires(c.cfg))
+}
+
+// newStreamWriter takes expires, which says whether the pipeline has a route with a ttl.
+func newStreamWriter(client *redis.Client, stream *sink.Stream, expires bool) *streamWriter {
+	open := stream.Open
+	s := &streamWriter{client: client, group: open.Group, expires: expires, stamps: ordering.New(mark.Redis, open), outbox: newOutbox(open, &stream.Committed)}
 	for _, p := range open.Partitions {
 		s.partitions = append(s.partitions, mark.PartitionOf(p))
 	}
 	return s
 }
 
-// Expires says whether a destination gives its rows a ttl.
-func Expires(d *flowv1.Destination) bool { return d.GetRedis().GetTtlMs() > 0 }
+// anyHasTTL says whether a destination of the batches gives its rows a ttl.
+func anyHasTTL(batches []*sink.Batch) bool {
+	hasTTL := func(d *flowv1.Destination) bool { return d.GetRedis().GetTtlMs() > 0 }
+	return slices.ContainsFunc(batches, func(b *sink.Batch) bool { return slices.ContainsFunc(b.Destinations, hasTTL) })
+}
+
+// WritesInBackground implements sink.StreamWriter.
+func (*streamWriter) WritesInBackground() bool { return false }
 
 // Name implements sink.Sink.
-func (*Sink) Name() string { return mark.Redis }
+func (*streamWriter) Name() string { return mark.Redis }
 
 // markKeys names a key for each partition, so that no stream's WATCH is disturbed by another's partitions.
-func (s *Sink) markKeys(partitions []mark.Partition) []string {
+func (s *streamWriter) markKeys(partitions []mark.Partition) []string {
 	keys := make([]string, len(partitions))
 	for i, p := range partitions {
 		keys[i] = rediskey.Mark(p, s.group)
@@ -71,7 +81,7 @@ func (s *Sink) markKeys(partitions []mark.Partition) []string {
 }
 
 // Marks implements sink.Sink.
-func (s *Sink) Marks(ctx context.Context) (mark.Positions, error) {
+func (s *streamWriter) Marks(ctx context.Context) (mark.Positions, error) {
 	// A failover may have brought a Redis with other settings.
 	err := s.checkPolicy(ctx)
 	if err == nil {
@@ -80,7 +90,7 @@ func (s *Sink) Marks(ctx context.Context) (mark.Positions, error) {
 	return maps.Clone(s.marks), err
 }
 
-func (s *Sink) readMarks(ctx context.Context) (mark.Positions, error) {
+func (s *streamWriter) readMarks(ctx context.Context) (mark.Positions, error) {
 	marks, keys := mark.Positions{}, s.markKeys(s.partitions)
 	if len(keys) == 0 {
 		return marks, nil
@@ -99,18 +109,15 @@ func (s *Sink) readMarks(ctx context.Context) (mark.Positions, error) {
 	return marks, nil
 }
 
-func (s *Sink) checkPolicy(ctx context.Context) error {
+func (s *streamWriter) checkPolicy(ctx context.Context) error {
 	s.policyChecked = time.Now()
 	return redisconn.Check(ctx, s.client, s.expires)
 }
 
-// NoteStarts tells the sink, before Begin, where the stream starts to read and where Kafka starts.
-func (s *Sink) NoteStarts(reading map[mark.Partition]int64, kafka mark.Positions) {
-	s.outbox.reading, s.outbox.kafka = maps.Clone(reading), kafka
-}
-
 // Begin implements sink.Sink. Nothing else creates a mark: a write that did would hide a wipe.
-func (s *Sink) Begin(ctx context.Context, starts mark.Positions) error {
+func (s *streamWriter) Begin(ctx context.Context, all sink.Starts) error {
+	starts := all[mark.Redis]
+	s.outbox.reading, s.outbox.kafka = all.Lowest(), all[mark.Kafka]
 	return s.transact(ctx, starts, func(t *transaction) error {
 		if err := t.watch(ctx, t.Pipeline()); err != nil {
 			return err
@@ -123,17 +130,17 @@ func (s *Sink) Begin(ctx context.Context, starts mark.Positions) error {
 }
 
 // Write implements sink.Store. The batches are one chunk, so a chunk ends between records.
-func (s *Sink) Write(ctx context.Context, batches []*sink.Batch) error {
+func (s *streamWriter) Write(ctx context.Context, batches []*sink.Batch) error {
 	defer s.chunk.reset(nil)
 	moved, hasRows := mark.Positions{}, false
 	for _, b := range batches {
-		b.Advance(s.marks, moved)
+		b.AdvanceMarks(s.marks, moved)
 		hasRows = hasRows || slices.ContainsFunc(b.Destinations, forRedis)
-		if !s.expires && slices.ContainsFunc(b.Destinations, Expires) { // A reload has added a ttl.
-			s.expires = true
-			if err := s.checkPolicy(ctx); err != nil {
-				return err
-			}
+	}
+	if !s.expires && anyHasTTL(batches) { // A reload has added a ttl.
+		s.expires = true
+		if err := s.checkPolicy(ctx); err != nil {
+			return err
 		}
 	}
 	order := s.stamps.Chunk(batches)
@@ -172,7 +179,7 @@ func (s *Sink) Write(ctx context.Context, batches []*sink.Batch) error {
 }
 
 // isBehind watches the marks, and says whether a stamp may supersede some of the chunk. If none may, the transaction fails if such a stamp appears.
-func (s *Sink) isBehind(ctx context.Context, t *transaction, order ordering.Chunk) (bool, error) {
+func (s *streamWriter) isBehind(ctx context.Context, t *transaction, order ordering.Chunk) (bool, error) {
 	pipe := t.Pipeline()
 	pipe.Do(ctx, "watch", order.NewestKey())
 	newest := order.ReadNewest(ctx, pipe)
@@ -181,7 +188,7 @@ func (s *Sink) isBehind(ctx context.Context, t *transaction, order ordering.Chun
 }
 
 // claim watches the marks, stamps the chunk's writes, and returns a verdict for each.
-func (s *Sink) claim(ctx context.Context, t *transaction, order ordering.Chunk, batches []*sink.Batch) ([]ordering.Verdict, error) {
+func (s *streamWriter) claim(ctx context.Context, t *transaction, order ordering.Chunk, batches []*sink.Batch) ([]ordering.Verdict, error) {
 	pipe, watch := t.Pipeline(), []any{"watch"}
 	for p := range t.moved {
 		watch = append(watch, order.OvertakenKey(p))
@@ -191,7 +198,7 @@ func (s *Sink) claim(ctx context.Context, t *transaction, order ordering.Chunk, 
 		return nil, err
 	}
 	var changes []ordering.Change
-	for _, w := range sink.Select(batches, s.marks, forRedis) {
+	for _, w := range sink.SelectWrites(batches, s.marks, forRedis) {
 		changes = append(changes, ordering.Change{Key: view(w.Key), Source: w.Source, Timestamp: w.Timestamp, Kept: w.Destination.GetRedis().KeepColumns})
 	}
 	result, err := order.Claim(ctx, t, changes, ordering.Versions{})
@@ -199,30 +206,18 @@ func (s *Sink) claim(ctx context.Context, t *transaction, order ordering.Chunk, 
 }
 
 // fillChunk puts the batches' writes into the chunk. verdicts is nil if the writes were not claimed.
-func (s *Sink) fillChunk(ctx context.Context, t *transaction, batches []*sink.Batch, verdicts []ordering.Verdict) error {
+func (s *streamWriter) fillChunk(ctx context.Context, t *transaction, batches []*sink.Batch, verdicts []ordering.Verdict) error {
 	partial := keysToRead(batches, s.marks, verdicts)
 	if len(partial) > 0 && verdicts != nil { // Another partition's change may come between the read and the write.
 		if err := t.Watch(ctx, partial...).Err(); err != nil {
 			return fmt.Errorf("reading rows from Redis: %w", err)
 		}
 	}
-	stored, err := storedRows(ctx, t, partial)
-	if err != nil {
-		return err
-	}
-	s.chunk.reset(stored)
-	for b, w := range sink.Select(batches, s.marks, forRedis) {
-		var verdict ordering.Verdict
-		if verdicts != nil {
-			verdict, verdicts = verdicts[0], verdicts[1:]
-		}
-		s.chunk.take(b, w, verdict)
-	}
-	return nil
+	return s.chunk.load(ctx, t, batches, s.marks, verdicts, partial)
 }
 
 // Check implements sink.Store. It also removes the pending letters that are no longer needed.
-func (s *Sink) Check(ctx context.Context) error {
+func (s *streamWriter) Check(ctx context.Context) error {
 	marks, err := s.readMarks(ctx)
 	if err != nil {
 		return err
@@ -241,6 +236,6 @@ func (s *Sink) Check(ctx context.Context) error {
 }
 
 // Prune implements sink.Store.
-func (s *Sink) Prune(ctx context.Context, scanAbove int64) (int64, error) {
+func (s *streamWriter) Prune(ctx context.Context, scanAbove int64) (int64, error) {
 	return s.stamps.Prune(ctx, s.client, scanAbove)
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -45,14 +44,14 @@ func batch(log []write, from, until int) *sink.Batch {
 }
 
 // begun returns a sink that has begun at its mark, or at 0.
-func begun(t *testing.T, server *miniredis.Miniredis) *Sink {
+func begun(t *testing.T, server *miniredis.Miniredis) *streamWriter {
 	t.Helper()
 	client := redis.NewClient(&redis.Options{Addr: server.Addr()})
 	t.Cleanup(func() { client.Close() })
-	s := New(client, &flowv1.Open{Group: "g", Partitions: []*flowv1.Partition{{Topic: source.Topic}}}, false, new(atomic.Uint64))
+	s := newStreamWriter(client, &sink.Stream{Open: &flowv1.Open{Group: "g", Partitions: []*flowv1.Partition{{Topic: source.Topic}}}}, false)
 	marks, err := s.Marks(t.Context())
 	if err == nil {
-		err = s.Begin(t.Context(), mark.Positions{source: {Timeline: 1, Offset: marks[source].Offset}})
+		err = s.Begin(t.Context(), sink.Starts{mark.Redis: {source: {Timeline: 1, Offset: marks[source].Offset}}})
 	}
 	if err != nil {
 		t.Fatal(err)
@@ -60,7 +59,7 @@ func begun(t *testing.T, server *miniredis.Miniredis) *Sink {
 	return s
 }
 
-func mustWrite(t *testing.T, s *Sink, batches ...*sink.Batch) {
+func mustWrite(t *testing.T, s *streamWriter, batches ...*sink.Batch) {
 	t.Helper()
 	if err := s.Write(t.Context(), batches); err != nil {
 		t.Fatal(err)
@@ -153,7 +152,7 @@ func TestAWipeIsNotHiddenByTheNextWrite(t *testing.T) {
 	s := begun(t, server)
 	mustWrite(t, s, batch(log, 0, 1))
 	server.FlushAll()
-	for _, err := range []error{s.Check(t.Context()), s.Write(t.Context(), []*sink.Batch{batch(log, 1, 2)}), s.Begin(t.Context(), s.marks)} {
+	for _, err := range []error{s.Check(t.Context()), s.Write(t.Context(), []*sink.Batch{batch(log, 1, 2)}), s.Begin(t.Context(), sink.Starts{mark.Redis: s.marks})} {
 		if rpc.Reason(err) != "MARK_MOVED" || len(server.Keys()) > 0 {
 			t.Errorf("got error %v and keys %v", err, server.Keys())
 		}

@@ -24,7 +24,7 @@ type transaction struct {
 }
 
 // transact calls attempt until no watched key has changed before its commit. If a mark has, the next attempt fails for good.
-func (s *Sink) transact(ctx context.Context, moved mark.Positions, attempt func(*transaction) error) error {
+func (s *streamWriter) transact(ctx context.Context, moved mark.Positions, attempt func(*transaction) error) error {
 	if len(moved) == 0 {
 		return nil
 	}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
+	publisherv1 "github.com/shunt-cdc/shunt/gen/shunt/publisher/v1"
 	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 	"github.com/shunt-cdc/shunt/services/sinks/sink"
 )
@@ -15,9 +16,9 @@ import (
 // putThroughAlias writes a document to "a", or deletes it for a nil value.
 func (w *world) putThroughAlias(route string, mutable bool, value []byte) error {
 	to := &flowv1.Destination{Route: route, Sink: &flowv1.Destination_Opensearch{Opensearch: &flowv1.OpenSearchDestination{Index: "a", Mutable: mutable}}}
-	stamp, err := w.client.Stamp(w.Context(), w.redis)
+	writer, err := w.client.NewDirectWriter(w.Context(), w.redis)
 	w.must(err)
-	return w.client.Put(w.Context(), &sink.Batch{}, []*sink.Write{{Destination: to, Key: []byte("1"), Value: value}}, stamp)
+	return writer.Write(w.Context(), []*sink.Batch{sink.NewDirectBatch([][]*publisherv1.DirectWrite{{{Destination: to, Key: []byte("1"), Value: value}}})})
 }
 
 func (w *world) expectAliasFault(err error, fault string) {

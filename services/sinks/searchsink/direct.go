@@ -10,47 +10,51 @@ import (
 	"github.com/shunt-cdc/shunt/services/sinks/sink"
 )
 
-// Stamp is a moment by the clock that versions documents. Writes made with it
-// win over all that came before that moment, and lose to all that comes after.
-type Stamp struct {
-	version  int64
+// directWriter gives its documents versions just below the time at which the writer was made, by the clock that
+// versions all documents. So its writes replace every document written before that time, and no document written later.
+type directWriter struct {
+	client *Client
+	// now is that time, in nanoseconds by Redis's clock.
+	now      int64
 	leaseEnd time.Time
 }
 
-// Stamp returns the present moment.
-func (c *Client) Stamp(ctx context.Context, clock redis.Cmdable) (Stamp, error) {
+// NewDirectWriter implements sink.Client.
+func (c *Client) NewDirectWriter(ctx context.Context, state redis.Cmdable) (sink.DirectWriter, error) {
 	asked := time.Now()
-	now, err := clock.Time(ctx).Result()
+	now, err := state.Time(ctx).Result()
 	if err != nil {
-		return Stamp{}, fmt.Errorf("reading Redis's clock: %w", err)
+		return nil, fmt.Errorf("reading Redis's clock: %w", err)
 	}
-	return Stamp{now.UnixNano(), asked.Add(c.lease)}, nil
+	return directWriter{c, now.UnixNano(), asked.Add(c.lease)}, nil
 }
 
-// Stale says whether too little of a stamp's lease is left to start writing.
-func (c *Client) Stale(s Stamp) bool { return time.Until(s.leaseEnd) < c.lease/2 }
+// Name implements sink.Writer.
+func (directWriter) Name() string { return name }
 
-// Put writes, in order, the documents among writes that belong to no source range. Those that are refused go to b.Reject.
-func (c *Client) Put(ctx context.Context, b *sink.Batch, writes []*sink.Write, at Stamp) error {
+// Expired implements sink.DirectWriter. It is true once too little of the lease is left to start writing.
+func (d directWriter) Expired() bool { return time.Until(d.leaseEnd) < d.client.lease/2 }
+
+// Write implements sink.Writer. It sends one request at a time, so the documents are written in order.
+func (d directWriter) Write(ctx context.Context, batches []*sink.Batch) error {
 	send := func(r *request) error {
 		if r == nil {
 			return nil
 		}
-		r.err = c.deliver(ctx, r, at.leaseEnd)
+		r.err = d.client.deliver(ctx, r, d.leaseEnd)
 		close(r.done)
 		return r.err
 	}
+	version := d.now
+	for _, b := range batches {
+		version -= int64(len(b.Targets))
+	}
 	var e encoder
-	for i, w := range writes {
-		if w.Destination.GetOpensearch() == nil {
-			continue
-		}
-		if err := send(e.add(b, w, at.version-int64(len(writes)-i))); err != nil {
+	for b, w := range sink.SelectWrites(batches, nil, forOpenSearch) {
+		if err := send(e.add(b, w, version)); err != nil {
 			return err
 		}
+		version++
 	}
-	if err := send(e.request); err != nil {
-		return err
-	}
-	return b.Settle()
+	return send(e.request)
 }

@@ -69,20 +69,20 @@ func (w *world) expect(want map[string]string) {
 
 type stream struct {
 	*world
-	sink      *Sink
+	sink      *streamWriter
 	sequence  uint64
-	committed atomic.Uint64
+	committed *atomic.Uint64
 }
 
 // open begins a stream over partitions 0 and 1, both at the same position.
 func (w *world) open(timeline, offset int64) *stream {
 	w.Helper()
-	s := &stream{world: w}
-	s.sink = New(w.client, w.redis, &flowv1.Open{Group: "g", Partitions: []*flowv1.Partition{{Topic: "t"}, {Topic: "t", Partition: 1}}}, &s.committed)
+	shared := &sink.Stream{Open: &flowv1.Open{Group: "g", Partitions: []*flowv1.Partition{{Topic: "t"}, {Topic: "t", Partition: 1}}}}
+	s := &stream{world: w, sink: w.client.NewStreamWriter(shared).(*streamWriter), committed: &shared.Committed}
 	_, err := s.sink.Marks(w.Context())
 	w.must(err)
 	start := mark.Position{Timeline: timeline, Offset: offset}
-	w.must(s.sink.Begin(w.Context(), mark.Positions{{Topic: "t"}: start, {Topic: "t", Number: 1}: start}))
+	w.must(s.sink.Begin(w.Context(), sink.Starts{name: {{Topic: "t"}: start, {Topic: "t", Number: 1}: start}}))
 	return s
 }
 
@@ -123,9 +123,9 @@ func (s *stream) start(writes ...write) (*sink.Batch, error) {
 func (s *stream) try(writes ...write) ([]deadletter.Letter, error) {
 	b, err := s.start(writes...)
 	if err == nil {
-		err = b.Settle()
+		err = b.AwaitStores()
 	}
-	return b.Rejected, err
+	return b.RejectionLetters(), err
 }
 
 func (s *stream) write(writes ...write) []deadletter.Letter {

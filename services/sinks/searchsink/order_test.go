@@ -106,7 +106,7 @@ func TestARequestThatArrivesLateLoses(t *testing.T) {
 	<-arrived
 	w.open(1, 0).write(put(0, "a", `{"n":0}`), put(1, "b", `{"n":1}`), put(2, "a", `{"n":2}`), put(3, "b", ""))
 	close(release)
-	w.must(late.Settle())
+	w.must(late.AwaitStores())
 	w.expect(map[string]string{"i/a": `{"n":2}`})
 }
 
@@ -163,7 +163,7 @@ func TestTheFirstDocumentIsKept(t *testing.T) {
 	first, err := s.start(write{id: "a", value: `{"n":0}`, keepFirst: true})
 	w.must(err)
 	letters := s.write(write{offset: 1, id: "a", value: `{"n":1}`, keepFirst: true})
-	w.must(first.Settle())
+	w.must(first.AwaitStores())
 	if w.expect(map[string]string{"i/a": `{"n":0}`}); len(letters) > 0 {
 		t.Errorf("dead letters: %v", letters)
 	}

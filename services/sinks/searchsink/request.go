@@ -2,11 +2,11 @@ package searchsink
 
 import (
 	"bytes"
+	"cmp"
 	"hash/maphash"
 	"strconv"
 
 	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
-	"github.com/shunt-cdc/shunt/services/internal/config"
 	"github.com/shunt-cdc/shunt/services/internal/jsonscan"
 	"github.com/shunt-cdc/shunt/services/internal/mark"
 	"github.com/shunt-cdc/shunt/services/sinks/sink"
@@ -81,21 +81,14 @@ func (r *request) mustFollow(earlier *request) bool {
 	return false
 }
 
-// settle waits for the request, and gives a batch its dead letters: one for each record and route.
+// settle waits for the request, and rejects the batch's writes that the server refused.
 func (r *request) settle(b *sink.Batch) error {
 	<-r.done
 	if r.err != nil {
 		return r.err
 	}
-	type origin struct {
-		source mark.Partition
-		offset int64
-		route  string
-	}
-	seen := map[origin]bool{}
 	for _, f := range r.refusals {
-		if from := (origin{f.source, f.offset, f.to.Route}); f.batch == b && !seen[from] {
-			seen[from] = true
+		if f.batch == b {
 			b.Reject(&sink.Write{Source: f.source, Offset: f.offset, Destination: f.to}, f.reason, f.detail)
 		}
 	}
@@ -109,10 +102,10 @@ type encoder struct {
 	request *request
 	batch   *sink.Batch
 
-	// to is the last write's destination, index its quoted index, and legal whether that may be used.
-	to    *flowv1.OpenSearchDestination
-	index []byte
-	legal bool
+	// to is the last write's destination, index its quoted index, and indexErr is set if the index has an illegal name.
+	to       *flowv1.OpenSearchDestination
+	index    []byte
+	indexErr error
 
 	// version is that of the record in hand, whose items start at first.
 	version int64
@@ -127,10 +120,10 @@ var documentSeed = maphash.MakeSeed()
 // add appends a write. If that begins a new request, it returns the one before.
 func (e *encoder) add(b *sink.Batch, w *sink.Write, version int64) (full *request) {
 	if to := w.Destination.GetOpensearch(); to != e.to {
-		e.to, e.index, e.legal = to, jsonscan.AppendQuoted(e.index[:0], to.Index), config.LegalIndex(to.Index)
+		e.to, e.index, e.indexErr = to, jsonscan.AppendQuoted(e.index[:0], to.Index), checkIndexName(to.Index)
 	}
-	if fault := e.fault(w); fault != "" {
-		b.Reject(w, ReasonRejected, fault)
+	if err := cmp.Or(e.indexErr, checkID(w.Key), checkDocument(w.Value)); err != nil {
+		b.Reject(w, ReasonRejected, err.Error())
 		return nil
 	}
 	if version != e.version || w.Source != e.source {
@@ -145,26 +138,13 @@ func (e *encoder) add(b *sink.Batch, w *sink.Write, version int64) (full *reques
 	r := e.request
 	if b != e.batch {
 		e.batch = b
-		b.SettleWith(func() error { return r.settle(b) })
+		b.AddWait(func() error { return r.settle(b) })
 	}
 	start := len(r.body)
 	r.body = e.appendLines(r.body, w)
 	r.items = append(r.items, item{start: start, end: len(r.body), deletes: w.Value == nil, batch: b, to: w.Destination, source: w.Source, offset: w.Offset})
 	e.noteDocument()
 	return full
-}
-
-// fault finds what the server would answer by refusing the whole request.
-func (e *encoder) fault(w *sink.Write) string {
-	switch {
-	case !e.legal:
-		return config.LegalIndexRule
-	case !config.LegalDocumentID(w.Key):
-		return config.LegalDocumentIDRule
-	case w.Value != nil && jsonscan.KindOf(w.Value) != jsonscan.Object:
-		return "a document must be a JSON object"
-	}
-	return ""
 }
 
 func (e *encoder) creates(w *sink.Write) bool { return e.to.KeepFirst && w.Value != nil }

@@ -43,8 +43,8 @@ var swapScript = redis.NewScript(swapSource)
 // Concurrency is how many bulk requests a stream has under way at most.
 const Concurrency = 4
 
-// Sink is the OpenSearch sink of one stream.
-type Sink struct {
+// streamWriter is the OpenSearch sink of one stream.
+type streamWriter struct {
 	client    *Client
 	redis     *redis.Client
 	open      *flowv1.Open
@@ -64,25 +64,25 @@ type Sink struct {
 	sent  []*request
 }
 
-// New returns the sink for a stream. committed is the sequence of the last batch that Kafka has committed.
-func New(client *Client, store *redis.Client, open *flowv1.Open, committed *atomic.Uint64) *Sink {
-	return &Sink{
-		client: client, redis: store, open: open, committed: committed, stamps: ordering.New(name, open),
+// NewStreamWriter implements sink.Client.
+func (c *Client) NewStreamWriter(stream *sink.Stream) sink.StreamWriter {
+	return &streamWriter{
+		client: c, redis: c.redis, open: stream.Open, committed: &stream.Committed, stamps: ordering.New(name, stream.Open),
 		grants: map[mark.Partition]*grants{}, stored: map[mark.Partition]string{}, slots: make(chan struct{}, Concurrency),
 	}
 }
 
 // Name implements sink.Sink.
-func (*Sink) Name() string { return name }
+func (*streamWriter) Name() string { return name }
 
-func (s *Sink) place(p mark.Partition) (key, field string) {
+func (s *streamWriter) place(p mark.Partition) (key, field string) {
 	return rediskey.DocumentVersions(p.Topic, s.open.Group), strconv.Itoa(int(p.Number))
 }
 
 // Marks implements sink.Sink. There are none, so the keeper's position counts.
 // The grants are read now, before that position is, so that Begin can't take
 // them from a stream that has seen a later seek.
-func (s *Sink) Marks(ctx context.Context) (mark.Positions, error) {
+func (s *streamWriter) Marks(ctx context.Context) (mark.Positions, error) {
 	pipe := s.redis.Pipeline()
 	replies := map[mark.Partition]*redis.SliceCmd{}
 	for _, named := range s.open.Partitions {
@@ -106,7 +106,8 @@ func (s *Sink) Marks(ctx context.Context) (mark.Positions, error) {
 }
 
 // Begin implements sink.Sink.
-func (s *Sink) Begin(ctx context.Context, starts mark.Positions) error {
+func (s *streamWriter) Begin(ctx context.Context, all sink.Starts) error {
+	starts := all[name]
 	s.starts = starts
 	owner := rand.Text()
 	for p, start := range starts {
@@ -122,20 +123,23 @@ func (s *Sink) Begin(ctx context.Context, starts mark.Positions) error {
 }
 
 // Check implements sink.Store. Without a mark, a lost document can't be noticed.
-func (*Sink) Check(context.Context) error { return nil }
+func (*streamWriter) Check(context.Context) error { return nil }
 
 // Prune implements sink.Store.
-func (s *Sink) Prune(ctx context.Context, scanAbove int64) (int64, error) {
+func (s *streamWriter) Prune(ctx context.Context, scanAbove int64) (int64, error) {
 	return s.stamps.Prune(ctx, s.redis, scanAbove)
 }
+
+// WritesInBackground implements sink.StreamWriter.
+func (*streamWriter) WritesInBackground() bool { return true }
 
 func forOpenSearch(d *flowv1.Destination) bool { return d.GetOpensearch() != nil }
 
 // Write implements sink.Store. It only starts the requests, which end with ctx at the latest.
-func (s *Sink) Write(ctx context.Context, batches []*sink.Batch) error {
+func (s *streamWriter) Write(ctx context.Context, batches []*sink.Batch) error {
 	chunk := s.stamps.Chunk(batches)
 	order, spans, size := s.spansOf(batches)
-	needsStamps := chunk.Ahead() && slices.ContainsFunc(batches, (*sink.Batch).ForOpenSearch)
+	needsStamps := chunk.Ahead() && slices.ContainsFunc(batches, func(b *sink.Batch) bool { return slices.ContainsFunc(b.Destinations, forOpenSearch) })
 	if len(order) == 0 && !needsStamps {
 		return nil
 	}
@@ -144,7 +148,7 @@ func (s *Sink) Write(ctx context.Context, batches []*sink.Batch) error {
 		return err
 	}
 	e := encoder{size: min(size, MaxRequestBytes)}
-	for b, w := range sink.Select(batches, nil, forOpenSearch) {
+	for b, w := range sink.SelectWrites(batches, nil, forOpenSearch) {
 		var verdict ordering.Verdict
 		if verdicts != nil && replacesDocument(w.Destination) {
 			verdict, verdicts = verdicts[0], verdicts[1:]
@@ -172,10 +176,10 @@ func replacesDocument(d *flowv1.Destination) bool {
 
 // spansOf returns the partitions that need versions, the offsets that each needs them for, and about the size of the documents.
 // A record that a route failed on needs one too. If a crash loses its dead letter and the route is mended, the record comes again as a document.
-func (s *Sink) spansOf(batches []*sink.Batch) (order []mark.Partition, spans map[mark.Partition]*span, size int) {
+func (s *streamWriter) spansOf(batches []*sink.Batch) (order []mark.Partition, spans map[mark.Partition]*span, size int) {
 	spans = map[mark.Partition]*span{}
-	failed := sink.FailedFor(name)
-	for b, w := range sink.Select(batches, s.starts, func(d *flowv1.Destination) bool { return forOpenSearch(d) || failed(d) }) {
+	failed := sink.IsLetterFor(name)
+	for b, w := range sink.SelectWrites(batches, s.starts, func(d *flowv1.Destination) bool { return forOpenSearch(d) || failed(d) }) {
 		at := spans[w.Source]
 		if at == nil {
 			at = &span{first: w.Offset}
@@ -188,7 +192,7 @@ func (s *Sink) spansOf(batches []*sink.Batch) (order []mark.Partition, spans map
 }
 
 // grant gives the spans their versions. It returns a verdict for each write that replaces a document, or nil if none can be superseded.
-func (s *Sink) grant(ctx context.Context, chunk ordering.Chunk, batches []*sink.Batch, order []mark.Partition, spans map[mark.Partition]*span) ([]ordering.Verdict, error) {
+func (s *streamWriter) grant(ctx context.Context, chunk ordering.Chunk, batches []*sink.Batch, order []mark.Partition, spans map[mark.Partition]*span) ([]ordering.Verdict, error) {
 	wanted := ordering.Versions{Floor: s.next}
 	for _, at := range spans {
 		wanted.Count += at.last + 1 - at.first
@@ -202,7 +206,7 @@ func (s *Sink) grant(ctx context.Context, chunk ordering.Chunk, batches []*sink.
 	if err == nil && (chunk.Ahead() || chunk.Behind(result.Newest)) {
 		var changes []ordering.Change
 		// The writes below the start are stamped too. That is how a rebuild of Redis restores the stamps that were lost.
-		for _, w := range sink.Select(batches, nil, replacesDocument) {
+		for _, w := range sink.SelectWrites(batches, nil, replacesDocument) {
 			// The name of an index has no slash.
 			changes = append(changes, ordering.Change{Key: w.Destination.GetOpensearch().Index + "/" + string(w.Key), Source: w.Source, Timestamp: w.Timestamp})
 		}
@@ -220,7 +224,7 @@ func (s *Sink) grant(ctx context.Context, chunk ordering.Chunk, batches []*sink.
 }
 
 // swap stores the partitions' grants, unless another stream has begun or Redis has lost them.
-func (s *Sink) swap(ctx context.Context, partitions iter.Seq[mark.Partition]) error {
+func (s *streamWriter) swap(ctx context.Context, partitions iter.Seq[mark.Partition]) error {
 	var keys []string
 	var args []any
 	order, asked := slices.Collect(partitions), time.Now()
@@ -242,7 +246,7 @@ func (s *Sink) swap(ctx context.Context, partitions iter.Seq[mark.Partition]) er
 }
 
 // start sends a request in the background, once it is its turn.
-func (s *Sink) start(ctx context.Context, r *request, partitions []mark.Partition) error {
+func (s *streamWriter) start(ctx context.Context, r *request, partitions []mark.Partition) error {
 	if r == nil {
 		return nil
 	}

@@ -10,66 +10,70 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/wire"
 )
 
-// Batch is a batch of writes that has passed wire.CheckWrites.
+// Batch is a batch of writes on its way through the publisher. Its columns have passed wire.CheckWrites, or come from NewDirectBatch.
 type Batch struct {
 	*flowv1.Writes
+	// Data holds the keys, values and header values of all writes, end to end.
 	Data []byte
-	// Rejected holds a dead letter for each write that a sink refused, as yet without the original record.
+
+	// The dead letters in the next three fields do not have their source records yet. The Kafka sink fetches the records.
+
+	// Rejected holds a letter for each write that a sink refused.
 	Rejected []deadletter.Letter
-	// Pending holds the letters that an earlier stream left in a store, and that may not have reached Kafka.
+	// Pending holds the letters that an earlier stream left in Redis's outbox, and that Kafka may not have.
 	Pending []PendingLetter
-	// Late holds letters that Kafka must get wherever its mark is, as yet without the original record.
+	// Late holds the letters that Kafka must get even if Kafka's mark has passed their records.
 	Late []deadletter.Letter
-	// refused has the index of each write that Kafka refused.
-	refused map[int]bool
-	// unsettled holds a wait for each request in which a store is still writing the batch.
-	unsettled []func() error
+
+	// rejectedByKafka has the Index of each write that Kafka refused.
+	rejectedByKafka map[int]bool
+	// dropped has the offsets whose writes WritesFrom leaves out. See DropRejected.
+	dropped map[int64]bool
+	// waits has one function for each request in which a store is still writing the batch.
+	waits []func() error
 }
 
-// ForOpenSearch says whether the batch has documents.
-func (b *Batch) ForOpenSearch() bool {
-	return slices.ContainsFunc(b.Destinations, func(d *flowv1.Destination) bool { return d.GetOpensearch() != nil })
-}
+// AddWait makes AwaitStores call wait. The function may call Reject.
+func (b *Batch) AddWait(wait func() error) { b.waits = append(b.waits, wait) }
 
-// SettleWith makes Settle call wait, which may call Reject.
-func (b *Batch) SettleWith(wait func() error) { b.unsettled = append(b.unsettled, wait) }
-
-// Settle returns once every store that was given the batch holds it.
-func (b *Batch) Settle() error {
-	for _, wait := range b.unsettled {
+// AwaitStores returns once every store that was given the batch holds the batch.
+func (b *Batch) AwaitStores() error {
+	for _, wait := range b.waits {
 		if err := wait(); err != nil {
 			return err
 		}
 	}
-	b.unsettled = nil
+	b.waits = nil
 	return nil
 }
 
-// Write is one entry of a batch. Its bytes point into the batch's data.
+// Write is one entry of a batch. Its bytes point into the batch's Data.
 type Write struct {
-	// Source and Offset say which record it came from.
+	// Source and Offset identify the source record that the write came from.
 	Source mark.Partition
 	Offset int64
-	// Timestamp is that record's, in milliseconds, or 0 if unknown. Kafka's writes may lack it.
+	// Timestamp is the source record's, in milliseconds, or 0 if unknown. A write to Kafka may lack the timestamp.
 	Timestamp int64
-	// Index is its place in the batch, and Target that of its Destination.
-	Index       int
+	// Index counts the batch's writes from 0.
+	Index int
+	// Target is the index of Destination in the batch's Destinations.
 	Target      uint32
 	Destination *flowv1.Destination
-	Key, Value  []byte
+	// A nil Value removes the key from a store.
+	Key, Value []byte
 	// HeaderValues yields a value for each of the destination's header names.
 	HeaderValues wire.Cursor
 }
 
-// From yields the writes at or above their partitions' floors, or all for nil
-// floors. It reuses the Write that it yields.
-func (b *Batch) From(floors mark.Positions) iter.Seq[*Write] {
+// WritesFrom yields the writes whose offsets are at or above the given marks. This is how a sink
+// skips what it already has. With nil marks it yields all writes. It reuses the Write that it yields.
+func (b *Batch) WritesFrom(marks mark.Positions) iter.Seq[*Write] {
 	return func(yield func(*Write) bool) {
 		var w Write
 		parts, next := wire.Cursor{Data: b.Data, Lengths: b.Lengths}, 0
 		for _, r := range b.Ranges {
 			w.Source = mark.PartitionOf(r)
-			floor := floors[w.Source].Offset
+			first := marks[w.Source].Offset
 			for end := next + int(r.Count); next < end; next++ {
 				w.Index, w.Offset, w.Target = next, b.Offsets[next], b.Targets[next]
 				w.Destination, w.Timestamp = b.Destinations[w.Target], wire.Timestamp(b.Writes, next)
@@ -78,7 +82,7 @@ func (b *Batch) From(floors mark.Positions) iter.Seq[*Write] {
 				for range w.Destination.GetKafka().GetHeaderNames() {
 					parts.Next()
 				}
-				if w.Offset >= floor && !yield(&w) {
+				if w.Offset >= first && (b.dropped == nil || !b.dropped[w.Offset]) && !yield(&w) {
 					return
 				}
 			}
@@ -86,14 +90,14 @@ func (b *Batch) From(floors mark.Positions) iter.Seq[*Write] {
 	}
 }
 
-// Select yields the writes of several batches as From does, but only those to the wanted destinations.
-func Select(batches []*Batch, floors mark.Positions, wanted func(*flowv1.Destination) bool) iter.Seq2[*Batch, *Write] {
+// SelectWrites yields the writes of several batches as WritesFrom does, but only the writes to the wanted destinations.
+func SelectWrites(batches []*Batch, marks mark.Positions, wanted func(*flowv1.Destination) bool) iter.Seq2[*Batch, *Write] {
 	return func(yield func(*Batch, *Write) bool) {
 		for _, b := range batches {
 			if !slices.ContainsFunc(b.Destinations, wanted) {
 				continue
 			}
-			for w := range b.From(floors) {
+			for w := range b.WritesFrom(marks) {
 				if wanted(w.Destination) && !yield(b, w) {
 					return
 				}
@@ -102,11 +106,11 @@ func Select(batches []*Batch, floors mark.Positions, wanted func(*flowv1.Destina
 	}
 }
 
-// Advance puts into moved each position that the batch takes past its floor.
-func (b *Batch) Advance(floors, moved mark.Positions) {
+// AdvanceMarks adds to moved the new mark of each partition in which the batch ends beyond the current mark.
+func (b *Batch) AdvanceMarks(current, moved mark.Positions) {
 	for _, r := range b.Ranges {
-		if p := mark.PartitionOf(r); r.Until > floors[p].Offset {
-			moved[p] = mark.Position{Timeline: floors[p].Timeline, Offset: r.Until, Epoch: mark.Epoch(r.Epoch)}
+		if p := mark.PartitionOf(r); r.Until > current[p].Offset {
+			moved[p] = mark.Position{Timeline: current[p].Timeline, Offset: r.Until, Epoch: mark.Epoch(r.Epoch)}
 		}
 	}
 }

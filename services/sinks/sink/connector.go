@@ -1,8 +1,6 @@
 package sink
 
 import (
-	"context"
-
 	"github.com/redis/go-redis/v9"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
@@ -46,12 +44,4 @@ type Connector interface {
 	// Connect returns the client that all streams of a publisher share.
 	// state is the Redis in which a store keeps its marks and stamps.
 	Connect(cfg *config.Config, state *redis.Client) (Client, error)
-}
-
-// Client is a publisher's connection to one store. Any goroutine may use a Client.
-type Client interface {
-	// Ping returns nil if the store answers and accepts the credentials.
-	Ping(ctx context.Context) error
-	// Close releases the connection.
-	Close()
 }

@@ -10,17 +10,17 @@ import (
 
 // Reject turns a write into a dead letter. The detail must hold no row contents.
 func (b *Batch) Reject(w *Write, reason, detail string) {
-	b.Rejected = append(b.Rejected, w.Letter(reason, detail))
+	b.Rejected = append(b.Rejected, w.RejectionLetter(reason, detail))
 	if w.Destination.GetKafka() != nil {
-		if b.refused == nil {
-			b.refused = map[int]bool{}
+		if b.rejectedByKafka == nil {
+			b.rejectedByKafka = map[int]bool{}
 		}
-		b.refused[w.Index] = true
+		b.rejectedByKafka[w.Index] = true
 	}
 }
 
-// Letter returns a dead letter for the write's route, sink and source record.
-func (w *Write) Letter(reason, detail string) deadletter.Letter {
+// RejectionLetter returns a dead letter that names the write's route, sink and source record.
+func (w *Write) RejectionLetter(reason, detail string) deadletter.Letter {
 	to := w.Destination
 	return deadletter.Letter{
 		Reason: reason, Detail: detail, Route: to.Route, Source: w.Source, Offset: w.Offset, Omitted: to.Masked,
@@ -28,82 +28,85 @@ func (w *Write) Letter(reason, detail string) deadletter.Letter {
 	}
 }
 
-// RouterLetter returns the dead letter that the write is, without the original record.
+// RouterLetter converts a write whose destination is a dead letter of the router. The result lacks the source record.
 func (w *Write) RouterLetter() deadletter.Letter {
 	dead := w.Destination.GetDeadLetter()
-	return w.Letter(dead.Reason, dead.Detail)
+	return w.RejectionLetter(dead.Reason, dead.Detail)
 }
 
-// FailedFor returns a test for the dead letters of routes that write to a sink.
-func FailedFor(sink string) func(*flowv1.Destination) bool {
+// IsLetterFor returns a filter for SelectWrites. The filter selects the router's dead letters because of which the named sink may lack outputs.
+func IsLetterFor(sink string) func(*flowv1.Destination) bool {
 	return func(d *flowv1.Destination) bool { return slices.Contains(d.GetDeadLetter().GetSinks(), sink) }
 }
 
-// PendingLetter is a dead letter that a store has moved its mark past.
+// PendingLetter is a dead letter whose record a store's mark has passed, and that Kafka may not have committed.
 type PendingLetter struct {
 	deadletter.Letter
-	// KafkaTimeline is the timeline on which Kafka was going to commit the letter with its record. It is 0 if Kafka had passed the record already.
+	// KafkaTimeline is the timeline on which Kafka was going to commit the letter, together with
+	// the record's facts. It is 0 if Kafka's mark had already passed the record.
 	KafkaTimeline int64
 }
 
-// origin is a record as one route saw it.
-type origin struct {
+// recordRoute identifies one source record in one route.
+type recordRoute struct {
 	source mark.Partition
 	offset int64
 	route  string
 }
 
-// yield is what a route made of a record.
-type yield struct {
+// routeResult sums up the writes that one route made of one source record.
+type routeResult struct {
+	// failedRows are the rows on which the route failed in the router.
 	failedRows deadletter.List
-	// refused are places among its kafkaOutputs.
-	kafkaOutputs int
-	refused      []int
+	// kafkaOutputs counts the writes to Kafka, and rejectedOutputs has the indexes of those that Kafka refused.
+	kafkaOutputs    int
+	rejectedOutputs []int
 }
 
-// Letters returns one letter for each record, route and sink in Rejected. Each
-// says what was delivered in spite of it, which a replay must leave out.
-func (b *Batch) Letters() (letters []deadletter.Letter) {
+// RejectionLetters merges Rejected into one letter for each source record, route and sink. The first rejection gives the reason.
+// Each letter also says which rows and outputs it does not stand for, because a replay must not write those again.
+func (b *Batch) RejectionLetters() (letters []deadletter.Letter) {
 	if len(b.Rejected) == 0 {
 		return nil
 	}
-	yields := b.yields()
-	type refusal struct {
-		origin
+	results := b.rejectedResults()
+	type letterKey struct {
+		recordRoute
 		sink string
 	}
-	seen := map[refusal]bool{}
+	seen := map[letterKey]bool{}
 	for _, l := range b.Rejected {
-		r := refusal{origin{l.Source, l.Offset, l.Route}, l.Sink}
-		if seen[r] {
+		key := letterKey{recordRoute{l.Source, l.Offset, l.Route}, l.Sink}
+		if seen[key] {
 			continue
 		}
-		seen[r] = true
-		y := yields[r.origin]
-		if l.Rows = y.failedRows; l.Sink == mark.Kafka && len(y.refused) < y.kafkaOutputs {
-			l.Outputs, l.OutputCount = deadletter.ListOf(y.refused), y.kafkaOutputs
+		seen[key] = true
+		result := results[key.recordRoute]
+		if l.Rows = result.failedRows; l.Sink == mark.Kafka && len(result.rejectedOutputs) < result.kafkaOutputs {
+			l.Outputs, l.OutputCount = deadletter.ListOf(result.rejectedOutputs), result.kafkaOutputs
 		}
 		letters = append(letters, l)
 	}
 	return letters
 }
 
-func (b *Batch) yields() map[origin]*yield {
-	yields := map[origin]*yield{}
+// rejectedResults returns the result of each record and route that has a rejected write.
+func (b *Batch) rejectedResults() map[recordRoute]*routeResult {
+	results := map[recordRoute]*routeResult{}
 	for _, l := range b.Rejected {
-		yields[origin{l.Source, l.Offset, l.Route}] = &yield{}
+		results[recordRoute{l.Source, l.Offset, l.Route}] = &routeResult{}
 	}
-	for w := range b.From(nil) {
-		switch y := yields[origin{w.Source, w.Offset, w.Destination.Route}]; {
-		case y == nil:
+	for w := range b.WritesFrom(nil) {
+		switch result := results[recordRoute{w.Source, w.Offset, w.Destination.Route}]; {
+		case result == nil:
 		case w.Destination.GetDeadLetter() != nil:
-			y.failedRows = deadletter.List(w.Destination.GetDeadLetter().Rows)
+			result.failedRows = deadletter.List(w.Destination.GetDeadLetter().Rows)
 		case w.Destination.GetKafka() != nil:
-			if b.refused[w.Index] {
-				y.refused = append(y.refused, y.kafkaOutputs)
+			if b.rejectedByKafka[w.Index] {
+				result.rejectedOutputs = append(result.rejectedOutputs, result.kafkaOutputs)
 			}
-			y.kafkaOutputs++
+			result.kafkaOutputs++
 		}
 	}
-	return yields
+	return results
 }

@@ -6,10 +6,10 @@ import (
 )
 
 const (
-	// minRoundBytes makes each batch of a backlog a round.
+	// minRoundBytes is the lowest limit. It is so low that, under a backlog, each batch is a round of its own.
 	minRoundBytes = 64 << 10
 	// quotaWindow is a little more than the time over which a broker measures a client's rate by default.
-	// The broker lets a whole window's bytes through at once, so a shorter time with no throttle shows nothing.
+	// The broker lets a whole window's bytes through at once, so a shorter period without a throttle does not show that the quota is kept.
 	quotaWindow = 15 * time.Second
 )
 
@@ -17,17 +17,18 @@ const (
 type roundLimit struct {
 	mu sync.Mutex
 	// halvings is how often maxRoundBytes has been halved.
-	halvings  int
+	halvings int
+	// growsFrom is the earliest time at which the limit may be doubled again.
 	growsFrom time.Time
 }
 
-// sharedLimit outlasts streams, and all streams share it, as they share the brokers' quota.
+// sharedLimit is one limit for all streams, present and future, because the streams share the brokers' quota.
 var sharedLimit roundLimit
 
-// roundCost is what a round took.
+// roundCost describes a round that has ended.
 type roundCost struct {
 	bytes int
-	// took is the time from its first batch to its end, and throttle how long a quota made the producer wait.
+	// took is the time from the round's first batch to the round's end, and throttle is how long a quota made the producer wait.
 	took, throttle time.Duration
 	failed         bool
 }
@@ -38,7 +39,7 @@ func (l *roundLimit) bytes() int {
 	return maxRoundBytes >> l.halvings
 }
 
-// adjust takes a round that has ended now.
+// adjust lowers the limit after a throttled or timed-out round, and doubles the limit after a full round that was quick. timeout is the transaction's.
 func (l *roundLimit) adjust(c roundCost, timeout time.Duration, now time.Time) {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -14,38 +14,17 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/mark"
 )
 
-// producer identifies the open transaction to the broker. Under transaction
-// version 2 the epoch rises with each one.
-type producer struct {
-	id    int64
-	epoch int16
-}
-
-func (s *Sink) begin(ctx context.Context) (err error) {
-	if err = s.client.BeginTransaction(); err == nil {
-		s.producer, err = s.currentProducer(ctx)
-	}
-	return err
-}
-
-func (s *Sink) currentProducer(ctx context.Context) (*producer, error) {
-	ctx, cancel := s.bounded(ctx)
-	defer cancel()
-	id, epoch, err := s.client.ProducerID(ctx)
-	return &producer{id, epoch}, err
-}
-
 // commitOffsets adds the moved marks to the open transaction.
-func (s *Sink) commitOffsets(ctx context.Context) error {
+func (s *StreamWriter) commitOffsets(ctx context.Context) error {
 	// The client can replace its producer after an error, which aborts the records sent so far.
-	if now, err := s.currentProducer(ctx); err != nil {
+	if now, err := s.currentProducerID(ctx); err != nil {
 		return err
-	} else if *now != *s.producer {
+	} else if *now != *s.transaction {
 		return errors.New("the producer was replaced within the transaction")
 	}
 	transaction := s.transactionalID()
 	add := kmsg.NewPtrAddOffsetsToTxnRequest()
-	add.TransactionalID, add.ProducerID, add.ProducerEpoch, add.Group = transaction, s.producer.id, s.producer.epoch, s.open.Group
+	add.TransactionalID, add.ProducerID, add.ProducerEpoch, add.Group = transaction, s.transaction.id, s.transaction.epoch, s.open.Group
 	err := kafkaconn.Retry(ctx, func() error {
 		resp, err := add.RequestWith(ctx, s.client)
 		if err != nil {
@@ -58,7 +37,7 @@ func (s *Sink) commitOffsets(ctx context.Context) error {
 	}
 
 	commit := kmsg.NewPtrTxnOffsetCommitRequest()
-	commit.TransactionalID, commit.ProducerID, commit.ProducerEpoch, commit.Group = transaction, s.producer.id, s.producer.epoch, s.open.Group
+	commit.TransactionalID, commit.ProducerID, commit.ProducerEpoch, commit.Group = transaction, s.transaction.id, s.transaction.epoch, s.open.Group
 	commit.MemberID, commit.Generation, commit.InstanceID = s.open.MemberId, s.open.Generation, &s.open.Instance
 	for _, p := range slices.SortedFunc(maps.Keys(s.moved), mark.Compare) {
 		if n := len(commit.Topics); n == 0 || commit.Topics[n-1].Topic != p.Topic {
@@ -85,17 +64,17 @@ func (s *Sink) commitOffsets(ctx context.Context) error {
 	})
 }
 
-func (s *Sink) transactionalID() string {
+func (s *StreamWriter) transactionalID() string {
 	return kafkaconn.TransactionalID(s.open.Group, s.open.Instance)
 }
 
 // Confirm returns once the coordinator has written the markers of the last transaction. It fails if the broker
 // has gone silent since, which no closed connection shows. Call it only while no transaction is open.
-func (s *Sink) Confirm(ctx context.Context) error {
+func (s *StreamWriter) Confirm(ctx context.Context) error {
 	if !s.healer.features.describesTransactions {
 		return nil
 	}
-	ctx, cancel := s.bounded(ctx)
+	ctx, cancel := s.withDeadline(ctx)
 	defer cancel()
 	err := kafkaconn.Retry(ctx, func() error {
 		states, err := describeTransactions(ctx, s.client, s.transactionalID())
