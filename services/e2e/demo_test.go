@@ -66,6 +66,8 @@ func TestDemoSaysWhyItCannotUseAFile(t *testing.T) {
 	expectOutput(t, testbed.RunShunt(t, "demo", "--input", writeFile(t, "\n")), 1, "holds no messages")
 	expectOutput(t, testbed.RunShunt(t, "demo", "--input", file, "--format", "avro"), 2, "expected one of maxwell")
 	expectOutput(t, testbed.RunShunt(t, "demo", "--input", file+".missing"), 2, "no such file")
+	withDocuments := writeFile(t, `{pipeline: p, opensearch: {url: "http://search.invalid"}, sources: [{topic: t, format: maxwell}], routes: [{name: r, opensearch: {index: i}}]}`)
+	expectOutput(t, testbed.RunShunt(t, "demo", "--input", file, "-c", withDocuments), 2, "routes[0].opensearch: the demo runs only Kafka and Redis")
 }
 
 func TestDemoTrafficFeedsAPipeline(t *testing.T) {

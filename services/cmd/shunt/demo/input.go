@@ -18,6 +18,7 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/config"
 	"github.com/shunt-cdc/shunt/services/internal/format"
 	"github.com/shunt-cdc/shunt/services/router"
+	"github.com/shunt-cdc/shunt/services/sinks"
 )
 
 // Input is a file of the user's own messages, and how to route them.
@@ -46,7 +47,7 @@ func (d Demo) RunFile(ctx context.Context, in Input) error {
 		if in.Config != nil {
 			env.cfg = useEmbeddedServers(in.Config, env.cfg)
 		}
-		if err := router.Check(env.cfg); err != nil {
+		if err := cmp.Or(requireEmbeddedSinks(env.cfg), router.Check(env.cfg)); err != nil {
 			return err
 		}
 		topic, err := in.chooseTopic(env.cfg)
@@ -101,6 +102,19 @@ func useEmbeddedServers(user, embedded *config.Config) *config.Config {
 		}
 	}
 	return user
+}
+
+// requireEmbeddedSinks refuses a route that writes to a store for which the demo has no embedded server.
+func requireEmbeddedSinks(cfg *config.Config) error {
+	for i, route := range cfg.Routes {
+		message := route.ProtoReflect()
+		for _, store := range sinks.Stores {
+			if store.RequireSettings(cfg) != nil && message.Has(message.Descriptor().Fields().ByTextName(store.Name())) {
+				return cfg.Errorf(fmt.Sprintf("routes[%d].%s", i, store.Name()), "the demo runs only Kafka and Redis; to see this route's outputs, use: shunt explain --input")
+			}
+		}
+	}
+	return nil
 }
 
 // chooseTopic returns the source topic that the file is written to: in.Topic, or else the first source topic

@@ -59,12 +59,20 @@ func (c *checker) checkKafkaPermissions(ctx context.Context) (string, error) {
 		}
 	}
 	id := kafkaconn.TransactionalID(c.Config.Kafka.Group, c.Instance)
-	if err := c.admin.FindTxnCoordinators(ctx, id).Error(); errors.Is(err, kerr.TransactionalIDAuthorizationFailed) {
+	if err := c.findTransactionCoordinator(ctx, id); errors.Is(err, kerr.TransactionalIDAuthorizationFailed) {
 		c.report(Fail, "no permission to use transactional id %s", id)
 	} else if err != nil {
 		c.report(Fail, "no broker coordinates transactions: %v; is transaction.state.log.replication.factor above the number of brokers?", err)
 	}
 	return "may read the sources, write the outputs that exist, and use transactions", nil
+}
+
+// findTransactionCoordinator waits for a coordinator. A cluster that has never had a transaction creates its
+// transaction log at the first such request, and responds with COORDINATOR_NOT_AVAILABLE until the log is ready.
+func (c *checker) findTransactionCoordinator(ctx context.Context, id string) error {
+	retryCtx, cancel := context.WithTimeout(ctx, kafkaconn.RequestTimeout)
+	defer cancel()
+	return kafkaconn.Retry(retryCtx, func() error { return c.admin.FindTxnCoordinators(ctx, id).Error() })
 }
 
 // requirePermission reports a Fail if operation is not in allowed. An empty list passes, because it means that
