@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	batchRecords = 1800 // About 1 MiB of Maxwell's messages.
+	inputRecords = 1800 // About 1 MiB of Maxwell's messages.
 	splitRoutes  = `
 - {name: facts, tables_from: F, kafka: {topic: "DWD_{TABLE}_{OP}"}}
 - {name: dimensions, tables_from: D, redis: {key: "DIM:{TABLE}:{pk}"}}`
@@ -24,50 +24,50 @@ const (
 
 func cpuTime() time.Duration {
 	var usage syscall.Rusage
-	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage) // It can't fail for this process.
+	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage) // The call cannot fail for the own process.
 	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }
 
-// measure routes the records in batches and encodes the writes, and reports the cost in CPU time.
-func (b *bench) measure(timer *testing.B, records []record) {
-	var batches []*Input
-	for i := 0; i < len(records); i += batchRecords {
-		batches = append(batches, pack(records[i:i+batchRecords]))
+// measure routes the records in inputs and encodes the writes, and reports the cost in CPU time.
+func (h *harness) measure(timer *testing.B, records []record) {
+	var inputs []*Input
+	for i := 0; i < len(records); i += inputRecords {
+		inputs = append(inputs, inputOf(records[i:i+inputRecords]))
 	}
 	var encoded []byte
 	var destinations wire.DestinationEncoder
-	split := func(batch *Input) {
-		err := b.Split(b.Context(), batch, b.redis, func(p Batch) (err error) {
+	split := func(input *Input) {
+		err := h.Split(h.Context(), input, h.state, func(p Batch) (err error) {
 			destinations.Encode(p.Writes)
 			encoded, err = proto.MarshalOptions{}.MarshalAppend(encoded[:0], p.Writes)
 			wire.Release(p.Data)
 			return err
 		})
 		if err != nil {
-			b.Fatal(err)
+			h.Fatal(err)
 		}
 	}
-	split(pack(records))
-	if stats := b.stats.Snapshot(); len(stats.DeadLetters)+len(stats.Unrouted) > 0 {
-		b.Fatal(stats.DeadLetters, stats.Unrouted)
+	split(inputOf(records))
+	if stats := h.stats.Snapshot(); len(stats.DeadLetters)+len(stats.Unrouted) > 0 {
+		h.Fatal(stats.DeadLetters, stats.Unrouted)
 	}
 	n, bytes, start := 0, 0, cpuTime()
 	for ; timer.Loop(); n++ {
-		split(batches[n%len(batches)])
-		bytes += batches[n%len(batches)].Bytes
+		split(inputs[n%len(inputs)])
+		bytes += inputs[n%len(inputs)].Bytes
 	}
 	seconds := (cpuTime() - start).Seconds()
-	timer.ReportMetric(float64(n*batchRecords)/seconds, "records/cpu-s")
+	timer.ReportMetric(float64(n*inputRecords)/seconds, "records/cpu-s")
 	timer.ReportMetric(float64(bytes)/1e6/seconds, "MB/cpu-s")
 }
 
 // shopRecords writes shop traffic in some format, and fills the sets F and D.
-func (b *bench) shopRecords(tables, n int, write func(shop.Message) record) (records []record) {
+func (h *harness) shopRecords(tables, n int, write func(shop.Message) record) (records []record) {
 	g := shop.New(shop.Options{Tables: tables})
 	for set, names := range map[string][]string{"F": g.FactTables(), "D": g.DimensionTables()} {
-		b.redis.sets[set] = map[string]bool{}
+		h.state.sets[set] = map[string]bool{}
 		for _, name := range names {
-			b.redis.sets[set][name] = true
+			h.state.sets[set][name] = true
 		}
 	}
 	for range n {
@@ -103,8 +103,8 @@ func asDebezium(m shop.Message) record {
 func BenchmarkFormat(b *testing.B) {
 	for name, write := range map[string]func(shop.Message) record{"maxwell": asMaxwell, "canal": asCanal, "debezium": asDebezium} {
 		b.Run(name, func(b *testing.B) {
-			split := newBench(b, splitRoutes)
-			split.measure(b, split.shopRecords(6, 10*batchRecords, write))
+			h := newHarness(b, splitRoutes)
+			h.measure(b, h.shopRecords(6, 10*inputRecords, write))
 		})
 	}
 }
@@ -125,11 +125,11 @@ func BenchmarkFeature(b *testing.B) {
 	} {
 		for _, rowBytes := range []int{600, 16_000} {
 			b.Run(fmt.Sprintf("%s/%d", feature[0], rowBytes), func(b *testing.B) {
-				g, records := shop.New(shop.Options{RowBytes: rowBytes}), make([]record, batchRecords)
+				g, records := shop.New(shop.Options{RowBytes: rowBytes}), make([]record, inputRecords)
 				for i := range records {
 					records[i] = asMaxwell(g.Next())
 				}
-				newBench(b, "- {name: r, "+feature[1]+"}").measure(b, records)
+				newHarness(b, "- {name: r, "+feature[1]+"}").measure(b, records)
 			})
 		}
 	}
@@ -145,20 +145,20 @@ func BenchmarkWidth(b *testing.B) {
 					routes += fmt.Sprintf("- {name: %s%d, tables: [%s], %s}\n", output[:5], i, strings.Join(tables[i*len(tables)/n:(i+1)*len(tables)/n], ","), output)
 				}
 			}
-			split := newBench(b, routes)
-			split.measure(b, split.shopRecords(width.tables, 10*batchRecords, asMaxwell))
+			h := newHarness(b, routes)
+			h.measure(b, h.shopRecords(width.tables, 10*inputRecords, asMaxwell))
 		})
 	}
 }
 
-func logSplit(t testing.TB) (*bench, []record) {
+func logSplit(t testing.TB) (*harness, []record) {
 	text, err := os.ReadFile("../../../deploy/examples/log-split.yaml")
 	if err != nil {
 		t.Fatal(err)
 	}
 	_, shapes, _ := strings.Cut(string(text), "format: json}\n")
-	split := newBenchOf(t, strings.TrimSuffix(preamble, "routes:\n")+shapes)
-	records := make([]record, batchRecords)
+	h := newHarnessForFile(t, strings.TrimSuffix(preamble, "routes:\n")+shapes)
+	records := make([]record, inputRecords)
 	for i := range records {
 		// Of ten records, one is a start and nine are pages, with 0 to 8 displays and 0 or 1 actions.
 		body := `"start":{"entry":"icon","loading_time":12345,"open_ad_id":4,"open_ad_ms":5000,"open_ad_skip_ms":0}`
@@ -169,28 +169,28 @@ func logSplit(t testing.TB) (*bench, []record) {
 		}
 		records[i] = event(fmt.Sprintf(`{"common":{"ar":"110000","ba":"Acme","ch":"web","is_new":"0","md":"Acme 10 Pro","mid":"mid_%d","os":"Android 11.0","uid":"%[1]d","vc":"v2.1.134"},%s,"ts":1700000000000}`, i, body))
 	}
-	return split, records
+	return h, records
 }
 
 func BenchmarkLogSplit(b *testing.B) {
-	split, records := logSplit(b)
-	split.measure(b, records)
+	h, records := logSplit(b)
+	h.measure(b, records)
 }
 
 func TestRoutingAllocatesForEachBatchAndNotForEachRecord(t *testing.T) {
-	plain := newBench(t, splitRoutes)
+	plain := newHarness(t, splitRoutes)
 	shaped, log := logSplit(t)
-	for b, records := range map[*bench][]record{plain: plain.shopRecords(6, batchRecords, asMaxwell), shaped: log} {
-		batch := pack(records)
+	for h, records := range map[*harness][]record{plain: plain.shopRecords(6, inputRecords, asMaxwell), shaped: log} {
+		input := inputOf(records)
 		allocations := testing.AllocsPerRun(5, func() {
-			_, out, err := b.splitWhole(batch)
-			if err != nil || len(out) < batch.Bytes/3 {
+			_, out, err := h.splitOneBatch(input)
+			if err != nil || len(out) < input.Bytes/3 {
 				t.Fatal(err, len(out))
 			}
 			wire.Release(out)
 		})
-		if allocations > batchRecords/10 {
-			t.Errorf("%v made %v allocations for %d records", b.plan.Names(), allocations, batchRecords)
+		if allocations > inputRecords/10 {
+			t.Errorf("%v made %v allocations for %d records", h.plan.Names(), allocations, inputRecords)
 		}
 	}
 }

@@ -3,35 +3,22 @@ package route
 import (
 	"context"
 	"fmt"
-	"iter"
 	"slices"
 	"strings"
 
-	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
 	routerv1 "github.com/shunt-cdc/shunt/gen/shunt/router/v1"
 	"github.com/shunt-cdc/shunt/services/internal/mark"
-	"github.com/shunt-cdc/shunt/services/internal/wire"
-	"github.com/shunt-cdc/shunt/services/sinks"
 )
 
-// trace records why a Splitter did what it did with one record. A nil one records nothing.
-type trace struct {
-	control string
-	rows    []*routerv1.RowExplanation
-	// rowOf has, for each write but the dead letters, the index of its row.
-	rowOf []int
-}
-
-// Explain sends one record down the same path as any batch, and reports each
-// decision. It makes claims through state, which should therefore only pretend.
+// Explain routes one record with the same code as a pipeline, and reports each decision.
+// Routing makes claims through state, so the caller should pass a State that does not write to Redis.
 func (p *Plan) Explain(ctx context.Context, topic string, key, value []byte, state State) (*routerv1.ExplainResponse, error) {
-	s := p.NewSplitter(&Stats{})
-	s.trace = &trace{}
+	s := p.newTracingSplitter()
 	response := &routerv1.ExplainResponse{Topic: topic}
 	names, i := p.Names(), 0
 	err := s.RouteRecords(ctx, []Record{{RecordID: RecordID{Source: mark.Partition{Topic: topic}}, Key: key, Value: value}}, state, func(_ int, w Write) {
 		if letter := w.Destination.GetDeadLetter(); letter == nil {
-			route := s.trace.rows[s.trace.rowOf[i]].Routes[slices.Index(names, w.Destination.Route)]
+			route := s.trace.rows[s.trace.rowOfWrite[i]].Routes[slices.Index(names, w.Destination.Route)]
 			route.Outputs = append(route.Outputs, w.Output())
 		} else if w.Destination.Route == "" {
 			response.Invalid = letter.Detail
@@ -45,133 +32,93 @@ func (p *Plan) Explain(ctx context.Context, topic string, key, value []byte, sta
 	return response, nil
 }
 
-func (t *trace) restart() {
+// trace records a Splitter's decisions about one record. reset and addControl accept a nil trace.
+type trace struct {
+	// control is the kind of a control message.
+	control string
+	rows    []*routerv1.RowExplanation
+	// rowOfWrite has the index of each write's row. It lacks the dead letters, which follow all other writes.
+	rowOfWrite []int
+}
+
+func (p *Plan) newTracingSplitter() *Splitter {
+	s := p.NewSplitter(&Stats{})
+	s.trace = &trace{}
+	return s
+}
+
+func (t *trace) reset() {
 	if t != nil {
 		*t = trace{}
 	}
 }
 
-func (t *trace) noteControl(kind string) {
+func (t *trace) addControl(kind string) {
 	if t != nil {
 		t.control = kind
 	}
 }
 
-func (t *trace) noteChange(s *Splitter, targets []target) {
-	for len(t.rowOf) < len(s.out.targets) {
-		t.rowOf = append(t.rowOf, len(t.rows))
+// addRow records the decisions about a row. writeCount is the number of the record's writes so far.
+func (t *trace) addRow(p *Plan, row *changedRow, routes []boundRoute, decisions []decision, writeCount int) {
+	for len(t.rowOfWrite) < writeCount {
+		t.rowOfWrite = append(t.rowOfWrite, len(t.rows))
 	}
-	row := &routerv1.RowExplanation{Database: s.table.database, Schema: s.table.schema, Table: s.table.name, Op: s.change.Op.String()}
-	for _, r := range s.plan.routes {
-		row.Routes = append(row.Routes, s.explainRoute(r, targets))
+	explained := &routerv1.RowExplanation{Database: row.table.database, Schema: row.table.schema, Table: row.table.name, Op: row.change.Op.String()}
+	for _, r := range p.routes {
+		explained.Routes = append(explained.Routes, explainRoute(r, row, routes, decisions))
 	}
-	t.rows = append(t.rows, row)
+	t.rows = append(t.rows, explained)
 }
 
-func (s *Splitter) explainRoute(r *route, targets []target) *routerv1.RouteExplanation {
+func explainRoute(r *route, row *changedRow, routes []boundRoute, decisions []decision) *routerv1.RouteExplanation {
 	e := &routerv1.RouteExplanation{Route: r.Name, Verdict: routerv1.Verdict_VERDICT_SKIPPED}
-	i := slices.IndexFunc(targets, func(to target) bool { return to.route == r })
+	i := slices.IndexFunc(routes, func(bound boundRoute) bool { return bound.route == r })
 	if i < 0 {
-		e.Reason, e.Detail = s.explainFilter(r)
+		e.Reason, e.Detail = explainFilter(r, row)
 		return e
 	}
-	v := s.now.verdicts[i]
-	switch e.Reason = v.skip; {
-	case v.failure != nil:
-		e.Verdict, e.Reason, e.Detail = routerv1.Verdict_VERDICT_DEAD_LETTER, v.failure.reason, v.failure.detail
-	case v.waitsFor != nil:
-		e.Reason, e.Detail = skipUnless, fmt.Sprintf("the condition of route %q failed, so the row waits in that route's dead letter", v.waitsFor.Name)
-	case v.repeat:
+	d := decisions[i]
+	switch e.Reason = d.skippedBy; {
+	case d.failure != nil:
+		e.Verdict, e.Reason, e.Detail = routerv1.Verdict_VERDICT_DEAD_LETTER, d.failure.Reason, d.failure.Detail
+	case d.blockedBy != nil:
+		e.Reason, e.Detail = skippedByUnless, fmt.Sprintf("the condition of route %q failed, so the row waits in that route's dead letter", d.blockedBy.Name)
+	case d.repeat:
 		e.Reason, e.Detail = "first_seen", "another record was the first with this key that day"
-	case v.taken:
+	case d.taken:
 		e.Verdict = routerv1.Verdict_VERDICT_TAKEN
-	case v.skip == skipSet:
-		e.Detail = fmt.Sprintf("%q is not in the set %s; to add it, run: shunt tables add %[2]s %s", s.table.name, ShellQuote(r.TablesFrom), ShellQuote(s.table.name))
-	case v.skip == skipWhen:
+	case d.skippedBy == skippedByTableSet:
+		e.Detail = fmt.Sprintf("%q is not in the set %s; to add it, run: shunt tables add %[2]s %s", row.table.name, ShellQuote(r.TablesFrom), ShellQuote(row.table.name))
+	case d.skippedBy == skippedByWhen:
 		e.Detail = r.When + " is not true"
 	default:
-		taker := slices.IndexFunc(targets[i].unless, func(other int) bool { return s.now.verdicts[other].taken })
-		e.Detail = fmt.Sprintf("route %q took it", targets[targets[i].unless[taker]].route.Name)
+		unless := routes[i].unless
+		taker := unless[slices.IndexFunc(unless, func(other int) bool { return decisions[other].taken })]
+		e.Detail = fmt.Sprintf("route %q took it", routes[taker].route.Name)
 	}
 	return e
 }
 
-func (s *Splitter) explainFilter(r *route) (setting, detail string) {
-	t := s.table
+// explainFilter says why a route is not among the bound routes of a row.
+func explainFilter(r *route, row *changedRow) (setting, detail string) {
+	t := row.table
 	notAmong := func(name string, list []string) string {
 		return fmt.Sprintf("%q is not among %s", name, strings.Join(list, ", "))
 	}
-	switch setting = r.excludes(t); {
+	switch setting = r.excludingSetting(t); {
 	case setting == "from":
 		return setting, notAmong(t.source.topic, r.From)
 	case setting == "databases":
 		return setting, notAmong(t.database, r.Databases)
 	case setting == "schemas":
 		return setting, notAmong(t.schema, r.Schemas)
-	case setting == "tables" && t.isMaxwellsOwn():
+	case setting == "tables" && t.isMaxwellBootstrapTable():
 		return setting, "Maxwell's own table goes only to a route that names it"
 	case setting == "tables":
 		return setting, notAmong(t.name, r.Tables)
 	case !slices.Contains(t.routes, r):
-		return skipSet, "a plain JSON event has no table"
+		return skippedByTableSet, "a plain JSON event has no table"
 	}
-	return "ops", notAmong(s.change.Op.String(), r.Ops)
-}
-
-// Write is one entry of a batch of writes. It points into the batch.
-type Write struct {
-	Destination *flowv1.Destination
-	Range       *flowv1.Range
-	Offset      int64
-	// Timestamp is the source record's, as wire.Timestamp gives it.
-	Timestamp int64
-	// parts is at the write's key.
-	parts wire.Cursor
-}
-
-// Unpack yields the writes of a batch that a Splitter made, with their indexes.
-func Unpack(writes *flowv1.Writes, data []byte) iter.Seq2[int, Write] {
-	return func(yield func(int, Write) bool) {
-		parts, i := wire.Cursor{Data: data, Lengths: writes.Lengths}, 0
-		for _, r := range writes.Ranges {
-			for range r.Count {
-				to := writes.Destinations[writes.Targets[i]]
-				if !yield(i, Write{to, r, writes.Offsets[i], wire.Timestamp(writes, i), parts}) {
-					return
-				}
-				for range 2 + len(to.GetKafka().GetHeaderNames()) {
-					parts.Next()
-				}
-				i++
-			}
-		}
-	}
-}
-
-// Output copies a write as text.
-func (w Write) Output() *routerv1.Output {
-	out := &routerv1.Output{Key: textOf(w.parts.Next()), Value: textOf(w.parts.Next())}
-	if store := sinks.StoreOf(w.Destination); store != nil {
-		out.Sink = store.Name()
-		store.FillOutput(out, w.Destination)
-	}
-	if to := w.Destination.GetKafka(); to != nil {
-		out.Sink, out.Topic, out.Headers = SinkKafka, to.Topic, map[string]string{}
-		for _, h := range to.Headers {
-			out.Headers[h.Name] = string(h.Value)
-		}
-		for _, name := range to.HeaderNames {
-			if value := w.parts.Next(); value != nil {
-				out.Headers[name] = string(value)
-			}
-		}
-	}
-	return out
-}
-
-func textOf(part []byte) *string {
-	if part == nil {
-		return nil
-	}
-	return new(string(part))
+	return "ops", notAmong(row.change.Op.String(), r.Ops)
 }

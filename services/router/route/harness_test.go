@@ -13,10 +13,11 @@ import (
 
 	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
 	"github.com/shunt-cdc/shunt/services/internal/config"
+	"github.com/shunt-cdc/shunt/services/internal/mark"
 	"github.com/shunt-cdc/shunt/services/internal/wire"
 )
 
-// The routes of a test start on line 4.
+// preamble is the start of each test's pipeline file. The test's routes follow from line 4.
 const preamble = `pipeline: p
 sources: [{topic: maxwell, format: maxwell}, {topic: canal, format: canal}, {topic: json, name: events, format: json}, {topic_pattern: 'pg\..*', format: debezium}]
 routes:
@@ -30,31 +31,32 @@ func compile(text string) (*Plan, error) {
 	return Compile(cfg)
 }
 
-type memory struct {
+// fakeState is a State in memory. calls counts the calls of its methods.
+type fakeState struct {
 	sets   map[string]map[string]bool
 	owners map[string]string
 	calls  int
-	// rows are for lookups, which add their keys to asked.
-	rows  map[string]string
-	asked []string
-	// holders are by route, date and key.
-	holders   map[string]RecordID
-	forgotten string
+	// rows holds the values that lookups find. lookedUp lists the keys of all lookups.
+	rows     map[string]string
+	lookedUp []string
+	// holders has the record that holds each first_seen key, by route, date and key.
+	holders       map[string]RecordID
+	forgottenDate string
 }
 
-func (m *memory) SetMembers(_ context.Context, queries []SetQuery) ([][]bool, error) {
+func (m *fakeState) SetMembers(_ context.Context, queries []SetQuery) ([][]bool, error) {
 	m.calls++
-	answers := make([][]bool, len(queries))
+	responses := make([][]bool, len(queries))
 	for i, q := range queries {
-		answers[i] = make([]bool, len(q.Tables))
+		responses[i] = make([]bool, len(q.Tables))
 		for j, table := range q.Tables {
-			answers[i][j] = m.sets[q.Set][table]
+			responses[i][j] = m.sets[q.Set][table]
 		}
 	}
-	return answers, nil
+	return responses, nil
 }
 
-func (m *memory) ClaimOwners(_ context.Context, claims []OwnerClaim) (owners []string, _ error) {
+func (m *fakeState) ClaimOwners(_ context.Context, claims []OwnerClaim) (owners []string, _ error) {
 	m.calls++
 	for _, c := range claims {
 		if m.owners[c.Pattern] == "" {
@@ -67,17 +69,47 @@ func (m *memory) ClaimOwners(_ context.Context, claims []OwnerClaim) (owners []s
 	return owners, nil
 }
 
+func (m *fakeState) ClaimFirstSeen(_ context.Context, days []*FirstSeenDay) error {
+	m.calls++
+	if m.holders == nil {
+		m.holders = map[string]RecordID{}
+	}
+	for _, day := range days {
+		day.Forgotten = day.Date == m.forgottenDate
+		for i, s := range day.Claims {
+			name := fmt.Sprint(day.Route, day.Date, s.Key)
+			if _, held := m.holders[name]; !held {
+				m.holders[name] = s.At
+			}
+			day.Claims[i].At = m.holders[name]
+		}
+	}
+	return nil
+}
+
+func (m *fakeState) LookUpRows(_ context.Context, keys []string) ([][]byte, error) {
+	m.calls++
+	m.lookedUp = append(m.lookedUp, keys...)
+	rows := make([][]byte, len(keys))
+	for i, key := range keys {
+		if row, found := m.rows[key]; found {
+			rows[i] = []byte(row)
+		}
+	}
+	return rows, nil
+}
+
 type record struct{ topic, key, value string }
 
-func pack(records []record) *Input {
-	batch := &Input{}
+func inputOf(records []record) *Input {
+	input := &Input{}
 	for i, r := range records {
 		if i == 0 || r.topic != records[i-1].topic {
-			batch.Ranges = append(batch.Ranges, &flowv1.Range{Topic: r.topic, From: int64(i)})
+			input.Ranges = append(input.Ranges, &flowv1.Range{Topic: r.topic, From: int64(i)})
 		}
-		batch.Add(InputRecord{Offset: int64(i), Key: []byte(r.key), Value: []byte(r.value)})
+		input.Add(InputRecord{Offset: int64(i), Key: []byte(r.key), Value: []byte(r.value)})
 	}
-	return batch
+	return input
 }
 
 // maxwell makes a record from "database.table", a type, a row and perhaps its old values.
@@ -101,61 +133,66 @@ func postgresUpdate(after string) record {
 
 func event(value string) record { return record{"json", "", value} }
 
-type bench struct {
+// harness is a Splitter with a fakeState.
+type harness struct {
 	testing.TB
 	*Splitter
-	redis *memory
-	// details are those of the last batch's dead letters.
+	state *fakeState
+	// details holds the details of the last run's dead letters.
 	details []string
 }
 
-func newBench(t testing.TB, routes string) *bench {
+func newHarness(t testing.TB, routes string) *harness {
 	t.Helper()
-	return newBenchOf(t, preamble+routes)
+	return newHarnessForFile(t, preamble+routes)
 }
 
-func newBenchOf(t testing.TB, text string) *bench {
+func newHarnessForFile(t testing.TB, text string) *harness {
 	t.Helper()
 	plan, err := compile(text)
 	if err != nil {
 		t.Fatal(err)
 	}
-	return &bench{TB: t, Splitter: plan.NewSplitter(&Stats{}), redis: &memory{sets: map[string]map[string]bool{}, owners: map[string]string{}}}
+	return &harness{TB: t, Splitter: plan.NewSplitter(&Stats{}), state: &fakeState{sets: map[string]map[string]bool{}, owners: map[string]string{}}}
 }
 
-// splitWhole routes a batch whose writes fit one piece.
-func (b *bench) splitWhole(batch *Input) (writes *flowv1.Writes, data []byte, err error) {
-	err = b.Split(b.Context(), batch, b.redis, func(p Batch) error {
+func newHarnessWithSearch(t *testing.T, routes string) *harness {
+	return newHarnessForFile(t, "opensearch: {url: 'http://search.invalid'}\n"+preamble+routes)
+}
+
+// splitOneBatch routes an input whose writes fit into one batch.
+func (h *harness) splitOneBatch(input *Input) (writes *flowv1.Writes, data []byte, err error) {
+	err = h.Split(h.Context(), input, h.state, func(p Batch) error {
 		if writes, data = p.Writes, p.Data; !p.Last {
-			return errors.New("the writes take several pieces")
+			return errors.New("the writes take several batches")
 		}
 		return nil
 	})
 	return writes, data, err
 }
 
-// run routes one batch, and describes each write in a line.
-func (b *bench) run(records ...record) (lines []string) {
-	b.Helper()
-	batch := pack(records)
-	writes, out, err := b.splitWhole(batch)
+// run routes the records as one input, and describes each write in a line.
+func (h *harness) run(records ...record) (lines []string) {
+	h.Helper()
+	input := inputOf(records)
+	writes, out, err := h.splitOneBatch(input)
 	if err == nil {
 		err = wire.CheckWrites(writes, out)
 	}
 	if err != nil {
-		b.Fatal(err)
+		h.Fatal(err)
 	}
-	b.details = nil
+	h.details = nil
 	for _, w := range Unpack(writes, out) {
 		o := w.Output()
 		var words []string
 		switch letter := w.Destination.GetDeadLetter(); {
 		case letter != nil:
-			words, b.details = []string{"dead", w.Destination.Route, letter.Reason}, append(b.details, letter.Detail)
+			words, h.details = []string{"dead", w.Destination.Route, letter.Reason}, append(h.details, letter.Detail)
 			if o.GetValue() != records[w.Offset].value {
 				words = append(words, "without the record"+o.GetKey()+o.GetValue())
 			}
-		case o.Sink == SinkKafka:
+		case o.Sink == mark.Kafka:
 			words = []string{o.Topic, "key=" + o.GetKey(), o.GetValue()}
 			if o.Key == nil {
 				words[1] = "nokey"
@@ -186,16 +223,24 @@ func (b *bench) run(records ...record) (lines []string) {
 	return lines
 }
 
-func (b *bench) expect(in record, want ...string) {
-	b.Helper()
-	if diff := cmp.Diff(want, b.run(in)); diff != "" {
-		b.Errorf("%.300s (-want +got):\n%s%s", in.value, diff, b.details)
+func (h *harness) expect(in record, want ...string) {
+	h.Helper()
+	if diff := cmp.Diff(want, h.run(in)); diff != "" {
+		h.Errorf("%.300s (-want +got):\n%s%s", in.value, diff, h.details)
 	}
 }
 
-func (b *bench) expectDetail(part string) {
-	b.Helper()
-	if !strings.Contains(strings.Join(b.details, "\n"), part) {
-		b.Errorf("details %q lack %q", b.details, part)
+func (h *harness) expectAll(in []record, want ...string) {
+	h.Helper()
+	if diff := cmp.Diff(want, h.run(in...)); diff != "" {
+		h.Errorf("(-want +got):\n%s%s", diff, h.details)
+	}
+}
+
+// expectDetail checks that a dead letter of the last run has the text in its detail.
+func (h *harness) expectDetail(part string) {
+	h.Helper()
+	if !strings.Contains(strings.Join(h.details, "\n"), part) {
+		h.Errorf("details %q lack %q", h.details, part)
 	}
 }

@@ -8,18 +8,20 @@ import (
 	"testing"
 
 	"github.com/shunt-cdc/shunt/services/internal/jsonscan"
+	"github.com/shunt-cdc/shunt/services/router/route/failure"
+	"github.com/shunt-cdc/shunt/services/router/route/shape"
 )
 
 const (
 	secret = "SECRET"
-	// readableInfo satisfies a required mask, which must not excuse the text beside it.
+	// readableInfo satisfies a required mask. Unreadable text elsewhere in the same row must still fail.
 	readableInfo = `"{\"tel\":\"1\"}"`
 )
 
 func quote(text string) string { return string(jsonscan.AppendQuoted(nil, text)) }
 
-// waysOut lists the places where a mask or drop reaches into text. In row, old and stored, $ stands for the text.
-var waysOut = []struct{ route, row, old, stored string }{
+// maskedTextCases lists the ways in which a mask or drop must edit JSON inside a string. In row, old and stored, $ stands for the text.
+var maskedTextCases = []struct{ route, row, old, stored string }{
 	{route: `mask: {info.tel: {keep_last: 0, optional: true}}, kafka: {topic: out}`, row: `{"info":$}`},
 	{route: `drop: [info.tel], kafka: {topic: out}`, row: `{"info":$}`},
 	{route: `drop: [info.tel], redis: {key: "K:{pk}"}`, row: `{"id":1,"info":[$]}`},
@@ -42,9 +44,9 @@ var waysOut = []struct{ route, row, old, stored string }{
 // onlyInTemplates leaves the text out of the value, so that only a template can show it.
 const onlyInTemplates = `select: {n: "1"}, mask: {info.tel: {hash_key: k, optional: true}}, `
 
-func textRecord(b *bench, row, old, stored, text string) record {
+func textRecord(h *harness, row, old, stored, text string) record {
 	fill := strings.NewReplacer("$", quote(text)).Replace
-	b.redis.rows = map[string]string{"U:1": fill(stored)}
+	h.state.rows = map[string]string{"U:1": fill(stored)}
 	if old == "" {
 		return maxwell("d.t", "insert", fill(row))
 	}
@@ -63,20 +65,20 @@ func randomJSONText(rng *rand.Rand) string {
 
 func TestTextCutAtAnyLengthShowsNoSecret(t *testing.T) {
 	rng := rand.New(rand.NewPCG(1, 2))
-	for _, way := range waysOut {
-		b := newBench(t, "- {name: r, "+way.route+"}")
+	for _, c := range maskedTextCases {
+		h := newHarness(t, "- {name: r, "+c.route+"}")
 		for range 5 {
 			whole := randomJSONText(rng)
 			for length := range len(whole) + 1 {
-				in := textRecord(b, way.row, way.old, way.stored, whole[:length])
-				// A letter that carries its record is shown without "without".
-				got := strings.Join(b.run(in), "\n")
+				in := textRecord(h, c.row, c.old, c.stored, whole[:length])
+				// run ends the line of a dead letter with "without the record", unless the letter carries the record.
+				got := strings.Join(h.run(in), "\n")
 				keepsRecord := strings.HasPrefix(got, "dead") && !strings.HasSuffix(got, "without the record")
-				if strings.Contains(got+fmt.Sprint(b.details), secret[:3]) || keepsRecord {
-					t.Fatalf("%s\n%s\ngave %s %s", way.route, in.value, got, b.details)
+				if strings.Contains(got+fmt.Sprint(h.details), secret[:3]) || keepsRecord {
+					t.Fatalf("%s\n%s\ngave %s %s", c.route, in.value, got, h.details)
 				}
-				if length == len(whole) && strings.Contains(got, ReasonInvalidJSONText) {
-					t.Fatalf("%s\n%s\nis readable, but gave %s", way.route, in.value, b.details)
+				if length == len(whole) && strings.Contains(got, failure.InvalidJSONText) {
+					t.Fatalf("%s\n%s\nis readable, but gave %s", c.route, in.value, h.details)
 				}
 			}
 		}
@@ -86,30 +88,30 @@ func TestTextCutAtAnyLengthShowsNoSecret(t *testing.T) {
 func TestUnreadableTextIsADeadLetterWithoutItsRecord(t *testing.T) {
 	const object = `{"tel":"` + secret + `"}`
 	deeplyQuoted := object
-	for range maxQuoting {
+	for range shape.MaxQuotingDepth {
 		deeplyQuoted = quote(deeplyQuoted)
 	}
-	for _, way := range waysOut {
-		b := newBench(t, "- {name: r, "+way.route+"}")
+	for _, c := range maskedTextCases {
+		h := newHarness(t, "- {name: r, "+c.route+"}")
 		for _, text := range []string{
 			`{"tel":"SECRET","n":"cut`, object[3:], object + object, "data=" + object, `{'tel': 'SECRET'}`, deeplyQuoted,
 			strings.Repeat("[", jsonscan.MaxDepth) + object + strings.Repeat("]", jsonscan.MaxDepth),
 		} {
-			in := textRecord(b, way.row, way.old, way.stored, text)
-			b.expect(in, "dead r INVALID_JSON_TEXT without the record")
-			explained, err := b.plan.Explain(t.Context(), in.topic, nil, []byte(in.value), b.redis)
-			if shown, _ := json.Marshal(explained); err != nil || strings.Contains(string(shown), secret) || !strings.Contains(string(shown), ReasonInvalidJSONText) {
-				t.Errorf("%s: explain gave %s, error %v", way.route, shown, err)
+			in := textRecord(h, c.row, c.old, c.stored, text)
+			h.expect(in, "dead r INVALID_JSON_TEXT without the record")
+			explained, err := h.plan.Explain(t.Context(), in.topic, nil, []byte(in.value), h.state)
+			if shown, _ := json.Marshal(explained); err != nil || strings.Contains(string(shown), secret) || !strings.Contains(string(shown), failure.InvalidJSONText) {
+				t.Errorf("%s: explain gave %s, error %v", c.route, shown, err)
 			}
 		}
 	}
 }
 
 func TestOnlyUnreadableTextKeepsADroppedMemberOutOfLetters(t *testing.T) {
-	b := newBench(t, `
+	h := newHarness(t, `
 - {name: other, kafka: {topic: out, key: "{row.absent}"}}
 - {name: r, drop: [info.tel], redis: {key: "K:{pk}"}}`)
-	b.expect(event(`{"id":1,"info":"{\"tel\":\"SECRET"}`), "dead other MISSING_KEY without the record", "dead r INVALID_JSON_TEXT without the record")
-	b.expectDetail(`"info" holds text that looks like JSON and cannot be read`)
-	b.expect(event(`{"id":1,"info":"plain text","note":"{cut"}`), `SET K:1 {"id":1,"info":"plain text","note":"{cut"}`, "dead other MISSING_KEY")
+	h.expect(event(`{"id":1,"info":"{\"tel\":\"SECRET"}`), "dead other MISSING_KEY without the record", "dead r INVALID_JSON_TEXT without the record")
+	h.expectDetail(`"info" holds text that looks like JSON and cannot be read`)
+	h.expect(event(`{"id":1,"info":"plain text","note":"{cut"}`), `SET K:1 {"id":1,"info":"plain text","note":"{cut"}`, "dead other MISSING_KEY")
 }

@@ -8,136 +8,120 @@ import (
 	"strings"
 
 	"github.com/shunt-cdc/shunt/services/internal/jsonscan"
+	"github.com/shunt-cdc/shunt/services/internal/mark"
 	"github.com/shunt-cdc/shunt/services/router/expr"
+	"github.com/shunt-cdc/shunt/services/router/route/failure"
+	"github.com/shunt-cdc/shunt/services/router/route/template"
 )
 
-// lookup is one entry of a route's `lookup`.
+// lookup is one entry of a route's lookup setting. It reads a row from Redis into a variable.
 type lookup struct {
 	name     string
-	key      template
+	key      *template.Template
 	variable *expr.Variable
-	at       place
+	setting  settingPath
 }
 
-var identifier = regexp.MustCompile(`^[A-Za-z_]\w*$`)
+// boundLookup is a lookup whose key is bound to a table and an operation.
+type boundLookup struct {
+	lookup
+	misses *counter
+}
 
-func (p *Plan) compileLookups(r *route, at place) error {
+var identifierPattern = regexp.MustCompile(`^[A-Za-z_]\w*$`)
+
+func (p *Plan) compileLookups(r *route, at settingPath) error {
+	env, declared := p.variables.env, p.variables.lookups
 	for _, entry := range r.Lookup {
-		l := lookup{name: entry.Name, at: at.at("lookup").at(entry.Name)}
-		if !identifier.MatchString(l.name) || slices.Contains(changeVariables, l.name) || l.name == itemVariable || l.name == dateVariable {
-			return l.at.errorf("expected a name of letters, digits and underscores, other than %s, item and date", strings.Join(changeVariables, ", "))
+		name, at := entry.Name, at.field("lookup").field(entry.Name)
+		if !identifierPattern.MatchString(name) || slices.Contains(changeVariables, name) || name == itemVariable || name == dateVariable {
+			return at.errorf("expected a name of letters, digits and underscores, other than %s, item and date", strings.Join(changeVariables, ", "))
 		}
-		if p.rows[l.name] == nil {
-			p.rows[l.name] = p.env.Declare(l.name, jsonscan.Absent)
+		if declared[name] == nil {
+			declared[name] = env.Declare(name, jsonscan.Absent)
 		}
-		if x, err := p.env.Compile(l.name, l.name); err != nil || x.Path == nil {
-			return l.at.errorf("is a word of CEL's own; choose another name")
+		if x, err := env.Compile(name, name); err != nil || x.Path == nil {
+			return at.errorf("is a word of CEL's own; choose another name")
 		}
-		var err error
-		if l.key, err = parseKey(entry.Value, r.variables()); err != nil {
-			return l.at.errorf("%v", err)
+		key, err := r.parseTemplate(entry.Value, template.StateKey, at)
+		if err != nil {
+			return err
 		}
-		l.variable = p.rows[l.name]
-		r.lookups = append(r.lookups, l)
+		r.lookups = append(r.lookups, lookup{name, key, declared[name], at})
 	}
 	return nil
 }
 
-// checkLookups refuses keys that the pipeline writes itself. Routing runs ahead
-// of writing, so such a lookup would miss rows that came before its record.
-func (p *Plan) checkLookups() error {
+// checkLookupKeys refuses a lookup of keys that the same pipeline writes. The router runs ahead
+// of the publisher, so such a lookup would miss rows that came before its record in the source.
+func (p *Plan) checkLookupKeys() error {
 	for _, r := range p.routes {
 		for _, l := range r.lookups {
-			if i := slices.IndexFunc(p.routes, func(writer *route) bool { return writer.mayWriteKey(l.key) }); i >= 0 {
-				return l.at.errorf("route %q of this pipeline may write these keys, and a lookup would run ahead of it; move the lookup to a second pipeline that reads this one's output", p.routes[i].Name)
+			if i := slices.IndexFunc(p.routes, func(writer *route) bool { return writer.mayWriteRedisKey(l.key) }); i >= 0 {
+				return l.setting.errorf("route %q of this pipeline may write these keys, and a lookup would run ahead of it; move the lookup to a second pipeline that reads this one's output", p.routes[i].Name)
 			}
 		}
 	}
 	return nil
 }
 
-// HasLookups says whether a route has a lookup.
-func (p *Plan) HasLookups() bool {
-	return slices.ContainsFunc(p.routes, func(r *route) bool { return len(r.lookups) > 0 })
+// mayWriteRedisKey says whether the route may write a key that the template gives. Lookups read only Redis, so other stores do not matter.
+func (r *route) mayWriteRedisKey(key *template.Template) bool {
+	i := slices.IndexFunc(r.stores, func(out *storeOutput) bool { return out.sinkName == mark.Redis })
+	if i < 0 {
+		return false
+	}
+	written, prefix, suffix := r.stores[i].key, key.Prefix(), key.Suffix()
+	if len(r.Tables) == 0 || strings.ContainsAny(strings.Join(r.Tables, ""), `*?[\`) {
+		return written.MayMatch(prefix, suffix)
+	}
+	// The route names each of its tables, which narrows its keys.
+	return slices.ContainsFunc(r.Tables, func(name string) bool { return written.BindTable(name).MayMatch(prefix, suffix) })
 }
 
 // MayLookUp says whether a lookup may read keys of a pattern, which is a field of the hash that rediskey.Owners names.
 func (p *Plan) MayLookUp(pattern string) bool {
-	var written template
-	for i, text := range strings.Split(pattern, "{*}") {
-		if i > 0 {
-			written = append(written, part{kind: namePart})
-		}
-		written = append(written, part{kind: literalPart, text: text})
-	}
+	literals := strings.Split(pattern, "{*}")
+	prefix, suffix := literals[0], literals[len(literals)-1]
 	return slices.ContainsFunc(p.routes, func(r *route) bool {
-		return slices.ContainsFunc(r.lookups, func(l lookup) bool { return written.mayEqual(l.key) })
+		return slices.ContainsFunc(r.lookups, func(l lookup) bool { return l.key.MayMatch(prefix, suffix) })
 	})
 }
 
-func (r *route) mayWriteKey(key template) bool {
-	if r.redis == nil {
-		return false
-	}
-	if len(r.Tables) == 0 || strings.ContainsAny(strings.Join(r.Tables, ""), `*?[\`) {
-		return r.redis.key.mayEqual(key)
-	}
-	return slices.ContainsFunc(r.Tables, func(name string) bool { return r.redis.key.forTable(name).mayEqual(key) })
-}
-
-// forTable fills in the table's name alone.
-func (t template) forTable(name string) (bound template) {
-	for _, p := range t {
-		switch {
-		case p.kind == literalPart:
-			bound = bound.withText(p.text)
-		case p.kind == namePart && p.text == "table":
-			bound = bound.withText(keyName(name))
-		case p.kind == namePart && p.text == "TABLE":
-			bound = bound.withText(keyName(strings.ToUpper(name)))
-		default:
-			bound = append(bound, p)
-		}
-	}
-	return bound
-}
-
-// mayEqual says whether two templates can give one text, as a placeholder can be anything.
-func (t template) mayEqual(other template) bool {
-	a, b := t.prefix(), other.prefix()
-	y, z := t[len(t)-1:].prefix(), other[len(other)-1:].prefix()
-	return (strings.HasPrefix(a, b) || strings.HasPrefix(b, a)) && (strings.HasSuffix(y, z) || strings.HasSuffix(z, y))
-}
-
-// wantedRow is a key that a record will look up, if it holds its key of first_seen.
-type wantedRow struct {
-	sighting
+// pendingLookup is a key that a record will look up, if first_seen lets the record through.
+type pendingLookup struct {
+	claim  claimRef
 	record RecordID
-	// end is where the key ends in Splitter.wantedKeys.
-	end int
+	// keyEnd is where the key ends in prefetched.lookupKeys. The key starts at the keyEnd of the entry before.
+	keyEnd int
 }
 
-func (s *Splitter) wantRows(to *target, at sighting) {
-	for _, l := range to.lookups {
-		if key, ok := s.render(s.wantedKeys, l.key, forState); ok {
-			s.wantedKeys, s.wanted = key, append(s.wanted, wantedRow{at, s.place(), len(key)})
+func (s *Splitter) collectLookupKeys(row *routedRow, claim claimRef) {
+	p := &s.prefetched
+	for i := range row.bound.lookups {
+		if keys, problem := s.renderer.Append(p.lookupKeys, row.bound.lookups[i].key, &row.values); problem == nil {
+			p.lookupKeys, p.lookups = keys, append(p.lookups, pendingLookup{claim, row.record.id(), len(keys)})
 		}
 	}
 }
 
-// notJSON stands for a value that can't be used.
-var notJSON, null = []byte("?"), []byte("null")
+var (
+	// notJSON replaces a value from Redis that is not valid JSON. No JSON starts with this character.
+	notJSON  = []byte("?")
+	jsonNull = []byte("null")
+)
 
-func (s *Splitter) askRows(ctx context.Context, state State) error {
+// lookUpRows reads each distinct key once. It must follow claimFirstSeen, because it skips the keys of repeated records.
+func (p *prefetched) lookUpRows(ctx context.Context, state State) error {
 	var keys []string
-	all, start := string(s.wantedKeys), 0
-	for _, w := range s.wanted {
-		key := all[start:w.end]
-		if start = w.end; !w.heldBy(w.record) {
+	all, start := string(p.lookupKeys), 0
+	for _, pending := range p.lookups {
+		key := all[start:pending.keyEnd]
+		if start = pending.keyEnd; !pending.claim.letsThrough(pending.record) {
 			continue
 		}
-		if _, asked := s.rows[key]; !asked {
-			s.rows[key], keys = nil, append(keys, key)
+		if _, listed := p.rows[key]; !listed {
+			p.rows[key], keys = nil, append(keys, key)
 		}
 	}
 	if len(keys) == 0 {
@@ -148,35 +132,30 @@ func (s *Splitter) askRows(ctx context.Context, state State) error {
 		if row != nil && jsonscan.Validate(row) != nil {
 			row = notJSON
 		}
-		s.rows[keys[i]] = bytes.TrimSpace(row)
+		p.rows[keys[i]] = bytes.TrimSpace(row)
 	}
 	return err
 }
 
-// lookupTarget is a lookup bound to a table.
-type lookupTarget struct {
-	lookup
-	misses *tally
-}
-
-// setRows gives the route's expressions their looked-up rows. A key with a null in it is a miss.
-func (s *Splitter) setRows(to *target) *failure {
-	for i := range to.lookups {
-		l := &to.lookups[i]
-		var row []byte
-		var ok bool
-		if s.key, ok = s.render(s.key[:0], l.key, forState); ok {
-			row = s.rows[string(s.key)]
-		} else if s.gap.unavailable || s.gap.cause != nil {
-			return s.gap.failure("lookup." + l.name)
+// applyLookups sets the variable of each of the route's lookups to its prefetched row, or to
+// null for a miss. A key that needs an absent or null column is a miss.
+func (s *Splitter) applyLookups(row *routedRow) *failure.Failure {
+	for i := range row.bound.lookups {
+		l := &row.bound.lookups[i]
+		var found []byte
+		var problem *template.Problem
+		if s.key, problem = s.renderer.Append(s.key[:0], l.key, &row.values); problem == nil {
+			found = s.prefetched.rows[string(s.key)]
+		} else if problem.Unavailable || problem.Cause != nil {
+			return problem.Failure("lookup." + l.name)
 		}
-		if row == nil {
-			row = null
+		if found == nil {
+			found = jsonNull
 			s.count(l.misses, 1)
-		} else if row[0] == notJSON[0] {
-			return failf(ReasonLookupInvalid, "lookup.%s: the value in Redis is not JSON", l.name)
+		} else if found[0] == notJSON[0] {
+			return failure.Newf(failure.LookupInvalid, "lookup.%s: the value in Redis is not JSON", l.name)
 		}
-		s.varsOf(&s.now).Set(l.variable, row)
+		s.varsOf(&s.currentImage, &row.changedRow).Set(l.variable, found)
 	}
 	return nil
 }

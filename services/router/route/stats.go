@@ -10,7 +10,8 @@ import (
 	routerv1 "github.com/shunt-cdc/shunt/gen/shunt/router/v1"
 )
 
-// Names come from records, so only maxCounts are told apart. The rest share otherName.
+// The names in counts come from records, so there is no limit to their variety.
+// Once Stats has maxCounts counts, further names are counted together as otherName.
 const (
 	maxCounts = 10_000
 	otherName = "(other)"
@@ -35,59 +36,57 @@ const (
 	missCount
 )
 
-// countKey names a count. group is an output's sink, or an unrouted table's topic.
+// countKey identifies a count. group is the sink of an output, or the topic of an unrouted table.
+// Snapshot shows what name means for each kind.
 type countKey struct {
 	kind               countKind
 	route, group, name string
 }
 
-// tally is a Splitter's share of a count, which it hands over once per batch.
-type tally struct {
-	key     countKey
+// counter is one Splitter's share of a count. The Splitter adds the share to Stats once for each batch, so records take no lock.
+type counter struct {
+	key countKey
+	// pending is the count of the current pass.
 	pending uint64
-	total   *uint64
+	// total points into Stats, and is used only under its lock. It is nil until the first publishCounts.
+	total *uint64
 }
 
-func (s *Splitter) tally(key countKey) *tally {
-	t := s.tallies[key]
-	if t == nil {
-		t = &tally{key: key}
-		s.tallies[key] = t
+func (s *Splitter) counterOf(key countKey) *counter {
+	c := s.counters[key]
+	if c == nil {
+		c = &counter{key: key}
+		s.counters[key] = c
 	}
-	return t
+	return c
 }
 
-func (s *Splitter) count(t *tally, n uint64) {
-	if t.pending == 0 {
-		s.counted = append(s.counted, t)
+func (s *Splitter) count(c *counter, n uint64) {
+	if c.pending == 0 {
+		s.pass.counters = append(s.pass.counters, c)
 	}
-	t.pending += n
+	c.pending += n
 }
 
-func (s *Splitter) dropCounts() {
-	for _, t := range s.counted {
-		t.pending = 0
-	}
-	s.counted = s.counted[:0]
-}
-
-func (s *Splitter) publishCounts(bytes int) {
+// publishCounts counts the writes of the last pass, and adds all counts of that pass to Stats.
+func (s *Splitter) publishCounts(inputBytes int) {
 	for _, target := range s.out.targets {
-		s.count(s.out.used[target].tally, 1)
+		s.count(s.out.destinations[target].counter, 1)
 	}
 	s.stats.mu.Lock()
 	defer s.stats.mu.Unlock()
 	s.stats.batches++
-	s.stats.bytes += uint64(bytes)
-	for _, t := range s.counted {
-		if t.total == nil {
-			t.total = s.stats.total(t.key)
+	s.stats.bytes += uint64(inputBytes)
+	for _, c := range s.pass.counters {
+		if c.total == nil {
+			c.total = s.stats.total(c.key)
 		}
-		*t.total += t.pending
-		t.pending = 0
+		*c.total += c.pending
+		c.pending = 0
 	}
 }
 
+// total returns the shared count for a key. The caller holds st.mu.
 func (st *Stats) total(key countKey) *uint64 {
 	if st.counts == nil {
 		st.counts = map[countKey]*uint64{}
@@ -103,7 +102,7 @@ func (st *Stats) total(key countKey) *uint64 {
 	return st.counts[key]
 }
 
-// Snapshot returns the counts as they are between two batches.
+// Snapshot returns the counts. It has either all counts of a batch or none of them.
 func (st *Stats) Snapshot() *routerv1.GetStatsResponse {
 	st.mu.Lock()
 	all := &routerv1.GetStatsResponse{Batches: st.batches, Bytes: st.bytes}

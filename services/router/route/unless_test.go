@@ -16,21 +16,28 @@ const chainedRoutes = `
 - {name: rest, unless: [local], redis: {key: "R:{pk}"}, opensearch: {index: rest}}
 - {name: ids, select: {id: row.id}, kafka: {topic: "ids{OP}"}}`
 
-func newBenchWithSearch(t *testing.T, routes string) *bench {
-	return newBenchOf(t, "opensearch: {url: 'http://search.invalid'}\n"+preamble+routes)
+func TestUnlessTakesWhatOthersLeave(t *testing.T) {
+	h := newHarness(t, `
+- {name: big, when: "row.n > 10", kafka: {topic: "big_{OP}"}}
+- {name: rest, unless: [big], kafka: {topic: "rest_{OP}"}}`)
+	h.expect(event(`{"n":11}`), `big_I nokey {"n":11}`)
+	h.expect(event(`{"n":null}`), `rest_I nokey {"n":null}`)
+	h.expect(event(`{}`), "dead big EXPRESSION_FAILED")
+	h.expectDetail(`when: "n" is absent`)
+	h.expect(canal("INSERT", "null", `[{"n":"9"},{"n":"100"}]`, "null"), `rest_I nokey {"n":"9"}`, `big_I nokey {"n":"100"}`)
 }
 
 func TestRowWhoseConditionFailsReachesNoUnlessRoute(t *testing.T) {
-	b := newBenchWithSearch(t, chainedRoutes)
+	h := newHarnessWithSearch(t, chainedRoutes)
 	const letter = "dead vip EXPRESSION_FAILED without the record"
 	for _, local := range []bool{true, false} {
-		b.expect(maxwell("d.t", "insert", fmt.Sprintf(`{"id":1,"tel":"SECRET","local":%t}`, local)), `idsI key=1 {"id":1}`, letter)
+		h.expect(maxwell("d.t", "insert", fmt.Sprintf(`{"id":1,"tel":"SECRET","local":%t}`, local)), `idsI key=1 {"id":1}`, letter)
 	}
-	// What the waiting routes have stored stays, unless the row has left that key for certain.
-	b.expect(maxwell("d.t", "update", `{"id":1,"tel":"SECRET"}`, `{"tel":"1"}`), `idsU key=1 {"id":1}`, letter)
-	b.expect(maxwell("d.t", "update", `{"id":2,"tel":"SECRET"}`, `{"id":1}`), "DEL R:1", "DELETE rest/1", `idsU key=2 {"id":2}`, letter)
-	b.expect(maxwell("d.t", "delete", `{"id":2,"tel":"SECRET"}`), "DEL R:2", "DELETE rest/2", `idsD key=2 {"id":2}`, letter)
-	if unrouted := b.stats.Snapshot().Unrouted; len(unrouted) > 0 {
+	// The blocked routes keep their stored rows. A key is removed only if the row certainly no longer has that key.
+	h.expect(maxwell("d.t", "update", `{"id":1,"tel":"SECRET"}`, `{"tel":"1"}`), `idsU key=1 {"id":1}`, letter)
+	h.expect(maxwell("d.t", "update", `{"id":2,"tel":"SECRET"}`, `{"id":1}`), "DEL R:1", "DELETE rest/1", `idsU key=2 {"id":2}`, letter)
+	h.expect(maxwell("d.t", "delete", `{"id":2,"tel":"SECRET"}`), "DEL R:2", "DELETE rest/2", `idsD key=2 {"id":2}`, letter)
+	if unrouted := h.stats.Snapshot().Unrouted; len(unrouted) > 0 {
 		t.Errorf("counted as unrouted: %v", unrouted)
 	}
 }
@@ -38,16 +45,16 @@ func TestRowWhoseConditionFailsReachesNoUnlessRoute(t *testing.T) {
 func TestDeleteWhoseConditionFailsIsALetterOnlyIfARouteWouldMissIt(t *testing.T) {
 	const first = `- {name: on, when: "row.on", redis: {key: "A:{pk}"}}` + "\n"
 	keyAlone := maxwell("d.t", "delete", `{"id":1}`)
-	newBench(t, first+`- {name: off, unless: [on], redis: {key: "B:{pk}"}}`).expect(keyAlone, "DEL A:1", "DEL B:1")
-	newBench(t, first+`- {name: off, unless: [on], redis: {key: "B:{pk}"}}
+	newHarness(t, first+`- {name: off, unless: [on], redis: {key: "B:{pk}"}}`).expect(keyAlone, "DEL A:1", "DEL B:1")
+	newHarness(t, first+`- {name: off, unless: [on], redis: {key: "B:{pk}"}}
 - {name: log, unless: [off], kafka: {topic: log}}`).expect(keyAlone, "DEL A:1", "DEL B:1", "dead on EXPRESSION_FAILED")
 }
 
-func TestWaitingRowClaimsNoKeyOfFirstSeen(t *testing.T) {
-	b := newBench(t, `
+func TestRowBlockedByAFailedConditionClaimsNoKeyOfFirstSeen(t *testing.T) {
+	h := newHarness(t, `
 - {name: bots, when: row.bot, kafka: {topic: bots}}
 - {name: users, unless: [bots], first_seen: {key: "{row.u}", time: row.ts, zone: UTC}, select: {u: row.u}, kafka: {topic: "users{OP}"}}`)
-	got := b.run(event(`{"u":1,"ts":1700000000000}`), event(`{"u":1,"ts":1700000000000,"bot":false}`))
+	got := h.run(event(`{"u":1,"ts":1700000000000}`), event(`{"u":1,"ts":1700000000000,"bot":false}`))
 	if diff := cmp.Diff([]string{"dead bots EXPRESSION_FAILED", `usersI nokey {"u":1}`}, got); diff != "" {
 		t.Error(diff)
 	}
@@ -55,8 +62,8 @@ func TestWaitingRowClaimsNoKeyOfFirstSeen(t *testing.T) {
 
 func TestExplainAndAnalyzeNameOnlyTheFailedRoute(t *testing.T) {
 	in := maxwell("d.t", "insert", `{"id":1,"tel":"SECRET","local":false}`)
-	dissect := func(b *bench) (got []string) {
-		d, err := b.plan.Analyze(t.Context(), Record{RecordID: RecordID{Source: mark.Partition{Topic: in.topic}}, Value: []byte(in.value)}, b.redis)
+	analyze := func(h *harness) (got []string) {
+		d, err := h.plan.Analyze(t.Context(), Record{RecordID: RecordID{Source: mark.Partition{Topic: in.topic}}, Value: []byte(in.value)}, h.state)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -70,8 +77,8 @@ func TestExplainAndAnalyzeNameOnlyTheFailedRoute(t *testing.T) {
 		}
 		return got
 	}
-	b := newBenchWithSearch(t, chainedRoutes)
-	explained, err := b.plan.Explain(t.Context(), in.topic, nil, []byte(in.value), b.redis)
+	h := newHarnessWithSearch(t, chainedRoutes)
+	explained, err := h.plan.Explain(t.Context(), in.topic, nil, []byte(in.value), h.state)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -80,11 +87,11 @@ func TestExplainAndAnalyzeNameOnlyTheFailedRoute(t *testing.T) {
 			t.Errorf("explain gave %v", r)
 		}
 	}
-	if diff := cmp.Diff([]string{"ids", "vipEXPRESSION_FAILED"}, dissect(b)); diff != "" {
+	if diff := cmp.Diff([]string{"ids", "vipEXPRESSION_FAILED"}, analyze(h)); diff != "" {
 		t.Error(diff)
 	}
-	mended := newBenchWithSearch(t, strings.Replace(chainedRoutes, "row.level > 3", "has(row.level) && row.level > 3", 1))
-	if diff := cmp.Diff([]string{"rest", "rest", "ids"}, dissect(mended)); diff != "" {
+	fixed := newHarnessWithSearch(t, strings.Replace(chainedRoutes, "row.level > 3", "has(row.level) && row.level > 3", 1))
+	if diff := cmp.Diff([]string{"rest", "rest", "ids"}, analyze(fixed)); diff != "" {
 		t.Error(diff)
 	}
 }
