@@ -113,7 +113,7 @@ func explainFilter(r *route, row *changedRow) (setting, detail string) {
 		return setting, notAmong(t.database, r.Databases)
 	case setting == "schemas":
 		return setting, notAmong(t.schema, r.Schemas)
-	case setting == "tables" && t.isMaxwellBootstrapTable():
+	case setting == "tables" && t.isBootstrapTable():
 		return setting, "Maxwell's own table goes only to a route that names it"
 	case setting == "tables":
 		return setting, notAmong(t.name, r.Tables)

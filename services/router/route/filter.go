@@ -77,7 +77,7 @@ func (r *route) excludingSetting(t *table) string {
 		return "schemas"
 	case !r.tables.match(t.name):
 		return "tables"
-	case t.isMaxwellBootstrapTable() && r.set == noSet && !slices.Contains(r.Tables, t.name) && !slices.Contains(r.Databases, t.database):
+	case t.isBootstrapTable() && r.set == noSet && !slices.Contains(r.Tables, t.name) && !slices.Contains(r.Databases, t.database):
 		return "tables"
 	}
 	return ""

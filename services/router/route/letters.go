@@ -10,7 +10,7 @@ import (
 	"github.com/shunt-cdc/shunt/services/router/route/failure"
 )
 
-// The reasons of dead letters that a replay must tell apart. Package failure lists all reasons.
+// The reasons that other parts of the router use. Package failure lists all reasons.
 const (
 	ReasonExpressionFailed = failure.ExpressionFailed
 	ReasonOutputLimit      = failure.OutputLimit

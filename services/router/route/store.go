@@ -146,7 +146,7 @@ func (s *Splitter) newStoreDestination(r *route, t *table, store *boundStore, na
 // changesStoredRows says whether the route may update or delete the rows that it has
 // stored from a source. A plain JSON event is always an insert.
 func (r *route) changesStoredRows(src *source) bool {
-	return r.firstSeen == nil && src.Format != "json" && (r.ops[format.Update] || r.ops[format.Delete])
+	return r.firstSeen == nil && !src.format.EventsOnly && (r.ops[format.Update] || r.ops[format.Delete])
 }
 
 // writeStore sets the row's key to a value. It removes the key if value.JSON is nil.

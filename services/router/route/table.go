@@ -16,6 +16,7 @@ import (
 type source struct {
 	*config.Source
 	topic  string
+	format *format.Descriptor
 	reader format.Reader
 	// tables holds the topic's tables by the key that tableOf builds.
 	tables  map[string]*table
@@ -63,7 +64,8 @@ func (s *Splitter) sourceOf(topic string) (*source, error) {
 	if err != nil {
 		return nil, err
 	}
-	src := &source{Source: settings, topic: topic, reader: reader, tables: map[string]*table{}, records: s.counterOf(countKey{kind: sourceCount, name: topic})}
+	src := &source{Source: settings, topic: topic, format: format.Lookup(settings.Format), reader: reader, tables: map[string]*table{}}
+	src.records = s.counterOf(countKey{kind: sourceCount, name: topic})
 	src.hasMasks = slices.ContainsFunc(s.plan.routes, func(r *route) bool { return r.hasMasks() && r.reads(src) })
 	src.needsPrefetch = slices.ContainsFunc(s.plan.routes, func(r *route) bool { return r.needsPrefetch() && r.reads(src) })
 	s.sources[topic] = src
@@ -107,7 +109,7 @@ func (s *Splitter) newTable(src *source, c *format.Change) *table {
 			t.memberships = append(t.memberships, &membership{set: r.set, table: t.name})
 		}
 	}
-	if t.isMaxwellBootstrapTable() {
+	if t.isBootstrapTable() {
 		t.unrouted = s.counterOf(countKey{kind: controlCount, name: format.ControlBootstrap})
 	} else {
 		t.unrouted = s.counterOf(countKey{kind: unroutedCount, group: src.topic, name: t.String()})
@@ -128,10 +130,8 @@ func (t *table) hasMasks() bool {
 	return slices.ContainsFunc(t.routes, func(r *route) bool { return r.hasMasks() && (r.set == noSet || t.membershipIn(r.set).isMember) })
 }
 
-// isMaxwellBootstrapTable says whether this is the table in which Maxwell queues its bootstraps.
-func (t *table) isMaxwellBootstrapTable() bool {
-	return t.source.Format == "maxwell" && t.database == "maxwell" && t.name == "bootstrap"
-}
+// isBootstrapTable says whether this is the table in which the CDC tool queues its bootstraps, as Maxwell does.
+func (t *table) isBootstrapTable() bool { return t.source.format.IsBootstrapTable(t.database, t.name) }
 
 func (t *table) String() string { return qualifiedName(t.database, t.schema, t.name) }
 
