@@ -23,16 +23,16 @@ import (
 // alignSlack is how far a partition may be ahead of the last one, and still count as trailing.
 const alignSlack = time.Second
 
-// nextTimes has, for each partition with undelivered records, the first one's timestamp in milliseconds, or 0 if that is not known.
-type nextTimes map[mark.Partition]int64
+// nextTimestamps has, for each partition with undelivered records, the first one's timestamp in milliseconds, or 0 if that is not known.
+type nextTimestamps map[mark.Partition]int64
 
-// last returns the partition that trails most. There must be one.
-func (n nextTimes) last() mark.Partition {
+// slowest returns the partition that trails most. There must be one.
+func (n nextTimestamps) slowest() mark.Partition {
 	return slices.MinFunc(slices.SortedFunc(maps.Keys(n), mark.Compare), func(a, b mark.Partition) int { return cmp.Compare(n[a], n[b]) })
 }
 
-// leads says whether a partition must wait for the last. One with nothing to read waits too, as its new records would be ahead.
-func (n nextTimes) leads(p, last mark.Partition, now time.Time) bool {
+// isAhead says whether a partition must wait for the last. One with nothing to read waits too, as its new records would be ahead.
+func (n nextTimestamps) isAhead(p, last mark.Partition, now time.Time) bool {
 	at, lags := n[p]
 	if !lags {
 		at = now.UnixMilli()
@@ -41,16 +41,16 @@ func (n nextTimes) leads(p, last mark.Partition, now time.Time) bool {
 }
 
 // align decides which of the stream's partitions wait until the next check.
-func (f *flow) align(ctx context.Context, topics kadm.TopicDetails, stored map[mark.Partition]*keeperv1.PartitionOffsets) (err error) {
-	var next nextTimes
-	if f.orderStamps.Load() >= int64(f.cfg.Redis.MaxStamps) {
-		if next, err = f.readNextTimes(ctx, topics, stored); err != nil {
+func (f *stream) align(ctx context.Context, topics kadm.TopicDetails, stored map[mark.Partition]*keeperv1.PartitionOffsets) (err error) {
+	var next nextTimestamps
+	if f.stampCount.Load() >= int64(f.cfg.Redis.MaxStamps) {
+		if next, err = f.readNextTimestamps(ctx, topics, stored); err != nil {
 			return err
 		}
 	}
 	now, others := time.Now(), int64(math.MaxInt64)
 	for p, at := range next {
-		if f.progress.tracks[p] == nil {
+		if f.progress.owned[p] == nil {
 			others = min(others, at)
 		}
 	}
@@ -62,28 +62,28 @@ func (f *flow) align(ctx context.Context, topics kadm.TopicDetails, stored map[m
 	}
 	var last mark.Partition
 	if len(next) > 0 {
-		last = next.last()
+		last = next.slowest()
 	}
-	for p, t := range f.progress.tracks {
-		t.leads.Store(len(next) > 0 && next.leads(p, last, now))
+	for p, t := range f.progress.owned {
+		t.ahead.Store(len(next) > 0 && next.isAhead(p, last, now))
 	}
 	if len(next) > 0 && next[last] == 0 {
-		f.alignTrouble.Warn(f.log, "holding the partitions that are ahead", fmt.Errorf(
-			"the other partitions wait for %s, which is halted or cannot be read: %d keys have changed ahead of it, and Redis remembers no more; mend that partition, or raise redis.max_stamps", last, f.orderStamps.Load()))
+		f.alignErrors.Warn(f.log, "holding the partitions that are ahead", fmt.Errorf(
+			"the other partitions wait for %s, which is halted or cannot be read: %d keys have changed ahead of it, and Redis remembers no more; mend that partition, or raise redis.max_stamps", last, f.stampCount.Load()))
 	} else {
-		f.alignTrouble.End(f.log, "the partitions no longer wait")
+		f.alignErrors.End(f.log, "the partitions no longer wait")
 	}
 	return nil
 }
 
-func (f *flow) readNextTimes(ctx context.Context, topics kadm.TopicDetails, stored map[mark.Partition]*keeperv1.PartitionOffsets) (nextTimes, error) {
+func (f *stream) readNextTimestamps(ctx context.Context, topics kadm.TopicDetails, stored map[mark.Partition]*keeperv1.PartitionOffsets) (nextTimestamps, error) {
 	ends, err := kafkaconn.ListOffsets(ctx, kadm.NewClient(f.kafka).ListCommittedOffsets, kafkaconn.Partitions(topics))
 	if err != nil {
 		return nil, err
 	}
-	next, unread := nextTimes{}, map[mark.Partition]int64{}
+	next, unread := nextTimestamps{}, map[mark.Partition]int64{}
 	for p, end := range ends {
-		switch at, own := stored[p], f.progress.tracks[p]; {
+		switch at, own := stored[p], f.progress.owned[p]; {
 		case own != nil && own.halt != nil || at.GetEdited():
 			next[p] = 0
 		case at.GetOffset() < end:

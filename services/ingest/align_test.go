@@ -19,11 +19,11 @@ func TestOnlyThePartitionsThatTrailAreRead(t *testing.T) {
 		"one cannot be read":   {map[int32]int64{0: 0, 1: 10_000}, []int32{0}},
 		"all are nearly there": {map[int32]int64{0: 99_500}, []int32{0, 1, 2}},
 	} {
-		next := nextTimes{}
+		next := nextTimestamps{}
 		for number, at := range c.times {
 			next[mark.Partition{Number: number}] = at
 		}
-		read := slices.DeleteFunc([]int32{0, 1, 2}, func(number int32) bool { return next.leads(mark.Partition{Number: number}, next.last(), now) })
+		read := slices.DeleteFunc([]int32{0, 1, 2}, func(number int32) bool { return next.isAhead(mark.Partition{Number: number}, next.slowest(), now) })
 		if !slices.Equal(read, c.read) {
 			t.Errorf("%s: %v are read, want %v", name, read, c.read)
 		}

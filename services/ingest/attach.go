@@ -23,11 +23,11 @@ func (s *service) attach(ctx context.Context) (pausedSince *timestamppb.Timestam
 	if statecopy.IsOtherDeployment(err) {
 		halt := &ingestv1.Halt{Reason: statecopy.ReasonOtherDeployment, Detail: rpc.Message(err), Mend: statecopy.TakeOverCommand}
 		if s.halt.Swap(halt) == nil {
-			s.groupTrouble.End(s.log, "the offset-keeper answers")
+			s.groupErrors.End(s.log, "the offset-keeper answers")
 			s.log.Error("pipeline halted", "reason", halt.Reason, "why", halt.Detail)
 		}
 	}
-	return nil, from(config.OffsetKeeper, err)
+	return nil, callError(config.OffsetKeeper, err)
 }
 
 // mayJoin says whether the group belongs to this deployment. Merely by joining
@@ -37,7 +37,7 @@ func (s *service) mayJoin(ctx context.Context) bool {
 	defer cancel()
 	_, err := s.attach(limited)
 	if err != nil && ctx.Err() == nil && s.halt.Load() == nil {
-		s.groupTrouble.Warn(s.log, "waiting for the offset-keeper", err)
+		s.groupErrors.Warn(s.log, "waiting for the offset-keeper", err)
 	}
 	return err == nil
 }

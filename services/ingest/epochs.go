@@ -15,7 +15,7 @@ import (
 
 // epochEnds asks Kafka where the leader epochs of the opened positions end now.
 // If Kafka lost the tail of a partition, an epoch ends below a position that was reached in that epoch.
-func (o *opening) epochEnds(ctx context.Context, opened []*keeperv1.OpenedPartition) (map[mark.Partition]map[mark.Epoch]int64, error) {
+func (o *opener) epochEnds(ctx context.Context, opened []*keeperv1.OpenedPartition) (map[mark.Partition]map[mark.Epoch]int64, error) {
 	// A request takes one epoch for each partition, so sinks in different epochs need a request each.
 	var requests []kadm.OffsetForLeaderEpochRequest
 	ends := map[mark.Partition]map[mark.Epoch]int64{}

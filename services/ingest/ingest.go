@@ -43,8 +43,8 @@ type service struct {
 	router routerv1.RouterClient
 	keeper keeperv1.OffsetKeeperClient
 
-	// firstTopics are the source topics that existed at startup. Only they take the source's start.
-	firstTopics map[string]bool
+	// startupTopics are the source topics that existed at startup. Only they take the source's start.
+	startupTopics map[string]bool
 	// mayRepeat maps a mark.Partition to the latest *ingestv1.OffsetRange whose facts may be in Kafka twice.
 	mayRepeat sync.Map
 	// halt is set while the group belongs to another deployment. leaveGroup ends the current membership.
@@ -52,11 +52,11 @@ type service struct {
 	leaveGroup context.CancelFunc
 	// progress is that of the latest stream of the current assignment, if any.
 	progress atomic.Pointer[progress]
-	// groupTrouble is with joining the group, and trouble with the streams.
-	groupTrouble, trouble logs.RepeatedError
-	timestamps            kafkaconn.Timestamps
-	// alignTrouble is set while the partitions wait for one that cannot be read.
-	alignTrouble logs.RepeatedError
+	// groupErrors is with joining the group, and trouble with the streams.
+	groupErrors, streamErrors logs.RepeatedError
+	timestamps                kafkaconn.Timestamps
+	// alignErrors is set while the partitions wait for one that cannot be read.
+	alignErrors logs.RepeatedError
 }
 
 // Run reads until ctx ends, and then drains. It fails if another ingest takes its name.
@@ -91,7 +91,7 @@ func Run(ctx context.Context, cfg *config.Config, log *slog.Logger) error {
 		return rpc.Serve(ctx, cfg, config.Ingest, log, func(server *grpc.Server) {
 			ingestv1.RegisterIngestServer(server, s)
 			// Only now that the port is ours: a second copy started by mistake must not take the first one's place.
-			tasks.Go(func() error { return s.read(ctx) })
+			tasks.Go(func() error { return s.consume(ctx) })
 		})
 	})
 	return tasks.Wait()
@@ -111,49 +111,49 @@ func InstanceName(cfg *config.Config) (string, error) {
 	return host + "-" + port, err
 }
 
-// read is a member of the group for as long as the group belongs to this deployment.
-func (s *service) read(ctx context.Context) error {
+// consume is a member of the group for as long as the group belongs to this deployment.
+func (s *service) consume(ctx context.Context) error {
 	for {
-		for wait := minBackoff; !s.findTopics(ctx) || !s.mayJoin(ctx); wait = min(2*wait, maxBackoff/2) {
+		for wait := minBackoff; !s.checkSourceTopics(ctx) || !s.mayJoin(ctx); wait = min(2*wait, maxBackoff/2) {
 			if !sleep(ctx, wait) {
 				return nil
 			}
 		}
 		var joined context.Context
 		joined, s.leaveGroup = context.WithCancel(ctx)
-		err := s.belong(joined)
+		err := s.runGroup(joined)
 		if s.leaveGroup(); err != nil || ctx.Err() != nil {
 			return err
 		}
 	}
 }
 
-// findTopics says whether there is a topic to read. The group can't be joined without one.
-func (s *service) findTopics(ctx context.Context) bool {
+// checkSourceTopics says whether there is a topic to read. The group can't be joined without one.
+func (s *service) checkSourceTopics(ctx context.Context) bool {
 	limited, cancel := context.WithTimeout(ctx, kafkaconn.RequestTimeout)
 	defer cancel()
 	topics, err := kafkaconn.SourceTopics(limited, s.kafka, s.cfg)
-	if err == nil && s.firstTopics == nil {
-		s.firstTopics = map[string]bool{}
+	if err == nil && s.startupTopics == nil {
+		s.startupTopics = map[string]bool{}
 		for name := range topics {
-			s.firstTopics[name] = true
+			s.startupTopics[name] = true
 		}
 	}
 	if err == nil && len(topics) == 0 {
 		err = errors.New("none of the source topics exists")
 	}
 	if err != nil && ctx.Err() == nil {
-		s.groupTrouble.Warn(s.log, "waiting for Kafka", err)
+		s.groupErrors.Warn(s.log, "waiting for Kafka", err)
 	}
 	return err == nil
 }
 
-// work keeps a stream open for an assignment until ctx ends.
-func (s *service) work(ctx context.Context, a assignment) {
-	s.progress.Store(unopened(a.partitions))
+// runStreams keeps a stream open for an assignment until ctx ends.
+func (s *service) runStreams(ctx context.Context, a assignment) {
+	s.progress.Store(newProgress(a.partitions))
 	defer s.progress.Store(nil)
 	for wait := minBackoff; ; wait = min(2*wait, maxBackoff) {
-		healthy, err := s.stream(ctx, a)
+		healthy, err := s.runStream(ctx, a)
 		if healthy {
 			wait = minBackoff
 		}
@@ -165,19 +165,19 @@ func (s *service) work(ctx context.Context, a assignment) {
 			return
 		case s.halt.Load() != nil:
 			s.leaveGroup()
-		case errors.As(err, new(change)):
+		case errors.As(err, new(reopenReason)):
 			s.log.Info("reopening the stream", "why", err)
 		default:
-			s.trouble.Warn(s.log, "flow held, retrying", err)
+			s.streamErrors.Warn(s.log, "flow held, retrying", err)
 		}
 		sleep(ctx, wait)
 	}
 }
 
-// change ends a stream for a reason that is no fault.
-type change string
+// reopenReason ends a stream for a reason that is no fault.
+type reopenReason string
 
-func (c change) Error() string { return string(c) }
+func (c reopenReason) Error() string { return string(c) }
 
 // sleep returns false if ctx ended first.
 func sleep(ctx context.Context, d time.Duration) bool {

@@ -21,30 +21,30 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/rediskey"
 )
 
-// opening is the handshake of one stream. Its order matters: the keeper is read,
+// opener is the handshake of one stream. Its order matters: the keeper is read,
 // then the marks, and the keeper's Open fails if it changed in between.
-type opening struct {
+type opener struct {
 	*service
 	assignment
 	admin  *kadm.Client
 	topics kadm.TopicDetails
-	// listed is when the topics were asked for.
-	listed time.Time
-	stored map[mark.Partition]*keeperv1.PartitionOffsets
+	// listedAt is when the topics were asked for.
+	listedAt time.Time
+	stored   map[mark.Partition]*keeperv1.PartitionOffsets
 	// A paused stream still opens: that fences the one before, and brings the keeper up to the marks.
 	pausedSince *timestamppb.Timestamp
-	// starts has the first offset of each partition, owned or not, of the sources that are new.
-	starts map[mark.Partition]int64
-	halts  map[mark.Partition]*ingestv1.Halt
+	// initialOffsets has the first offset of each partition, owned or not, of the sources that are new.
+	initialOffsets map[mark.Partition]int64
+	halts          map[mark.Partition]*ingestv1.Halt
 	// rebuilds is set by the handshake.
 	rebuilds rebuilds
 }
 
-// survey reads the source topics and what the keeper has for them.
-func (s *service) survey(ctx context.Context, a assignment) (*opening, error) {
-	o := &opening{
-		service: s, assignment: a, admin: kadm.NewClient(s.kafka), listed: time.Now(),
-		starts: map[mark.Partition]int64{}, halts: map[mark.Partition]*ingestv1.Halt{},
+// newOpener reads the source topics and what the keeper has for them.
+func (s *service) newOpener(ctx context.Context, a assignment) (*opener, error) {
+	o := &opener{
+		service: s, assignment: a, admin: kadm.NewClient(s.kafka), listedAt: time.Now(),
+		initialOffsets: map[mark.Partition]int64{}, halts: map[mark.Partition]*ingestv1.Halt{},
 	}
 	var err error
 	if o.pausedSince, err = s.attach(ctx); err != nil {
@@ -68,7 +68,7 @@ func (s *service) survey(ctx context.Context, a assignment) (*opening, error) {
 func (s *service) storedOffsets(ctx context.Context, topics []string) (stored map[mark.Partition]*keeperv1.PartitionOffsets, pausedSince *timestamppb.Timestamp, err error) {
 	resp, err := s.keeper.Get(ctx, &keeperv1.GetRequest{Group: s.cfg.Kafka.Group, Topics: topics})
 	if err != nil {
-		return nil, nil, from(config.OffsetKeeper, err)
+		return nil, nil, callError(config.OffsetKeeper, err)
 	}
 	stored = map[mark.Partition]*keeperv1.PartitionOffsets{}
 	for _, offsets := range resp.Partitions {
@@ -77,12 +77,12 @@ func (s *service) storedOffsets(ctx context.Context, topics []string) (stored ma
 	return stored, resp.PausedSince, nil
 }
 
-func (o *opening) topicID(topic string) []byte {
+func (o *opener) topicID(topic string) []byte {
 	id := o.topics[topic].ID
 	return id[:]
 }
 
-func (o *opening) described(partitions []mark.Partition) []*flowv1.Partition {
+func (o *opener) partitionMessages(partitions []mark.Partition) []*flowv1.Partition {
 	var described []*flowv1.Partition
 	for _, p := range partitions {
 		described = append(described, &flowv1.Partition{Topic: p.Topic, Partition: p.Number, TopicId: o.topicID(p.Topic)})
@@ -91,26 +91,26 @@ func (o *opening) described(partitions []mark.Partition) []*flowv1.Partition {
 }
 
 // handshake takes a new stream as far as its first batch.
-func (o *opening) handshake(ctx context.Context, peer routerv1.Router_SplitClient) (*progress, error) {
+func (o *opener) handshake(ctx context.Context, peer routerv1.Router_SplitClient) (*progress, error) {
 	open := &flowv1.Open{
-		Group: o.cfg.Kafka.Group, Instance: o.name, MemberId: o.member, Generation: o.generation, Partitions: o.described(o.partitions),
+		Group: o.cfg.Kafka.Group, Instance: o.name, MemberId: o.memberID, Generation: o.generation, Partitions: o.partitionMessages(o.partitions),
 	}
 	_ = peer.Send(&routerv1.SplitRequest{Kind: &routerv1.SplitRequest_Open{Open: open}}) // Recv gives the error.
 	resp, err := peer.Recv()
 	if err != nil {
-		return nil, from(config.Router, err)
+		return nil, callError(config.Router, err)
 	}
 	opened := resp.GetReply().GetOpened()
 	if opened == nil {
 		return nil, errDraining
 	}
-	if err := o.checkWriters(ctx, opened.LookupWriters); err != nil {
+	if err := o.checkLookupWriters(ctx, opened.LookupWriters); err != nil {
 		return nil, err
 	}
 	if err := o.planNewSources(ctx); err != nil {
 		return nil, err
 	}
-	p, err := o.openPartitions(ctx, opened)
+	p, err := o.resolvePositions(ctx, opened)
 	if err != nil {
 		return nil, err
 	}
@@ -122,7 +122,7 @@ func (o *opening) handshake(ctx context.Context, peer routerv1.Router_SplitClien
 }
 
 // planNewSources fills starts or halts for each source that the keeper has nothing for.
-func (o *opening) planNewSources(ctx context.Context) error {
+func (o *opener) planNewSources(ctx context.Context) error {
 	unknown := map[*config.Source]bool{}
 	for _, p := range o.partitions {
 		unknown[o.cfg.SourceOf(p.Topic)] = true
@@ -132,20 +132,20 @@ func (o *opening) planNewSources(ctx context.Context) error {
 	}
 	for source := range unknown {
 		all := slices.DeleteFunc(kafkaconn.Partitions(o.topics), func(p mark.Partition) bool { return o.cfg.SourceOf(p.Topic) != source })
-		group, err := kafkaconn.FetchGroupOffsets(ctx, o.kafka, o.cfg.Kafka.Group, o.described(all))
+		group, err := kafkaconn.FetchGroupOffsets(ctx, o.kafka, o.cfg.Kafka.Group, o.partitionMessages(all))
 		if err != nil {
 			return err
 		}
-		switch resume.OriginOf(resume.Evidence{Marks: len(group.Marks) > 0, Foreign: len(group.Foreign) > 0, StartGiven: source.Start != ""}) {
+		switch resume.OriginOf(resume.SourceFacts{HasMarks: len(group.Marks) > 0, HasForeignOffsets: len(group.Foreign) > 0, HasStart: source.Start != ""}) {
 		case resume.FromStart:
 			// A topic that appeared while we were running holds nothing from before the start.
-			all = slices.DeleteFunc(all, func(p mark.Partition) bool { return !o.firstTopics[p.Topic] })
+			all = slices.DeleteFunc(all, func(p mark.Partition) bool { return !o.startupTopics[p.Topic] })
 			starts, err := kafkaconn.ListOffsets(ctx, o.startLister(source), all)
 			if err != nil {
 				return err
 			}
-			maps.Copy(o.starts, starts)
-		case resume.Nowhere:
+			maps.Copy(o.initialOffsets, starts)
+		case resume.Unknown:
 			topics := kafkaconn.Topics(all)
 			for _, p := range all {
 				o.halts[p] = resume.HashNotFound(topics, rediskey.Offsets(o.cfg, p.Topic, o.cfg.Kafka.Group), o.cfg.Kafka.Group)
@@ -156,7 +156,7 @@ func (o *opening) planNewSources(ctx context.Context) error {
 	return nil
 }
 
-func (o *opening) startLister(source *config.Source) kafkaconn.Lister {
+func (o *opener) startLister(source *config.Source) kafkaconn.Lister {
 	switch {
 	case source.Start == config.Latest:
 		return o.admin.ListCommittedOffsets
@@ -168,8 +168,8 @@ func (o *opening) startLister(source *config.Source) kafkaconn.Lister {
 	return o.admin.ListStartOffsets
 }
 
-// openPartitions asks the keeper where each sink resumes.
-func (o *opening) openPartitions(ctx context.Context, opened *flowv1.Opened) (*progress, error) {
+// resolvePositions asks the keeper where each sink resumes.
+func (o *opener) resolvePositions(ctx context.Context, opened *flowv1.Opened) (*progress, error) {
 	earliest, err := kafkaconn.ListOffsets(ctx, o.admin.ListStartOffsets, o.partitions)
 	if err != nil {
 		return nil, err
@@ -178,7 +178,7 @@ func (o *opening) openPartitions(ctx context.Context, opened *flowv1.Opened) (*p
 	if req := o.keeperRequest(opened, earliest); len(req.Partitions) > 0 {
 		resp, err := o.keeper.Open(ctx, req)
 		if err != nil {
-			return nil, from(config.OffsetKeeper, err)
+			return nil, callError(config.OffsetKeeper, err)
 		}
 		answers = resp.Partitions
 	}
@@ -193,17 +193,17 @@ func (o *opening) openPartitions(ctx context.Context, opened *flowv1.Opened) (*p
 		return nil, err
 	}
 
-	progress := unopened(o.partitions)
+	progress := newProgress(o.partitions)
 	progress.pausedSince = o.pausedSince
-	for p, t := range progress.tracks {
+	for p, t := range progress.owned {
 		t.topicID, t.halt = o.topics[p.Topic].ID, o.halts[p]
 	}
 	rebuilds, shortened := 0, 0
 	for _, answer := range answers {
 		p := mark.PartitionOf(answer.Offsets)
-		if t, owned := progress.tracks[p]; owned {
-			log := resume.Log{Earliest: earliest[p], End: end[p], EpochEnds: epochEnds[p]}
-			t.start(answer.Offsets, resume.Halt(answer, log, rediskey.Offsets(o.cfg, p.Topic, o.cfg.Kafka.Group)))
+		if t, owned := progress.owned[p]; owned {
+			log := resume.PartitionLog{Earliest: earliest[p], End: end[p], EpochEnds: epochEnds[p]}
+			t.start(answer.Offsets, resume.HaltOf(answer, log, rediskey.Offsets(o.cfg, p.Topic, o.cfg.Kafka.Group)))
 			if answer.Rebuild {
 				rebuilds++
 			}
@@ -227,7 +227,7 @@ func (o *opening) openPartitions(ctx context.Context, opened *flowv1.Opened) (*p
 	return progress, nil
 }
 
-func (o *opening) keeperRequest(opened *flowv1.Opened, earliest map[mark.Partition]int64) *keeperv1.OpenRequest {
+func (o *opener) keeperRequest(opened *flowv1.Opened, earliest map[mark.Partition]int64) *keeperv1.OpenRequest {
 	entries := map[mark.Partition]*keeperv1.OpenPartition{}
 	add := func(p mark.Partition, initial int64) {
 		if entries[p] == nil {
@@ -237,7 +237,7 @@ func (o *opening) keeperRequest(opened *flowv1.Opened, earliest map[mark.Partiti
 			}
 		}
 	}
-	for p, start := range o.starts {
+	for p, start := range o.initialOffsets {
 		add(p, start)
 	}
 	for _, marks := range opened.Marks {

@@ -11,7 +11,7 @@ import (
 	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
 )
 
-func sendNothing(p *progress) { p.admit(&parcel{Fetched: &flowv1.Fetched{}}, time.Now()) }
+func sendEmptyFetch(p *progress) { p.addToWindow(&Message{Fetched: &flowv1.Fetched{}}, time.Now()) }
 
 func TestOnlyLateAcksSlowThePace(t *testing.T) {
 	const ms = time.Millisecond
@@ -19,12 +19,12 @@ func TestOnlyLateAcksSlowThePace(t *testing.T) {
 		{8 * ms, 8 * ms, 2 * ms}, {5000 * ms, 5000 * ms, 5 * ms}, {20 * ms, 820 * ms, 100 * ms}, {20 * ms, time.Hour, time.Second},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			p := unopened(nil)
-			sendNothing(p)
+			p := newProgress(nil)
+			sendEmptyFetch(p)
 			time.Sleep(c.delay)
 			p.ack(1, time.Now())
 			answered := time.Now()
-			if newPacer(c.interval, p).wait(t.Context(), answered); time.Since(answered) != c.want {
+			if NewPacer(c.interval, p).Wait(t.Context(), answered); time.Since(answered) != c.want {
 				t.Errorf("%v: waited %s", c, time.Since(answered))
 			}
 		})
@@ -42,12 +42,12 @@ func TestSlowCommitsKeepUpWithATrickle(t *testing.T) {
 			var running sync.WaitGroup
 			defer running.Wait()
 			defer stop()
-			p := unopened(nil)
-			pace := newPacer(20*time.Millisecond, p)
+			p := newProgress(nil)
+			pace := NewPacer(20*time.Millisecond, p)
 			for range lanes {
 				running.Go(func() {
-					for ; ctx.Err() == nil; pace.wait(ctx, time.Now()) {
-						sendNothing(p)
+					for ; ctx.Err() == nil; pace.Wait(ctx, time.Now()) {
+						sendEmptyFetch(p)
 					}
 				})
 			}

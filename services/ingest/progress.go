@@ -20,11 +20,11 @@ import (
 // read again. It holds no data: gRPC's flow control is what bounds memory.
 const (
 	windowBytes   = 192 << 20
-	windowBatches = 4096
+	windowFetches = 4096
 )
 
-// track is one owned partition of a stream. Only its last four fields change once the stream has begun.
-type track struct {
+// partitionState is one owned partition of a stream. Only its last four fields change once the stream has begun.
+type partitionState struct {
 	topicID [16]byte
 	// opened is what the keeper had when the stream began, or nil.
 	opened *keeperv1.PartitionOffsets
@@ -33,11 +33,11 @@ type track struct {
 	acked, committed int64
 	// ackedEpoch is the epoch of a position at acked.
 	ackedEpoch mark.Epoch
-	// leads is true while the partition waits for those that trail.
-	leads atomic.Bool
+	// ahead is true while the partition waits for those that trail.
+	ahead atomic.Bool
 }
 
-func (t *track) start(opened *keeperv1.PartitionOffsets, halt *ingestv1.Halt) {
+func (t *partitionState) start(opened *keeperv1.PartitionOffsets, halt *ingestv1.Halt) {
 	t.opened, t.halt, t.acked = opened, halt, opened.GetOffset()
 	if halt == nil {
 		lowest := resume.Lowest(opened)
@@ -46,10 +46,10 @@ func (t *track) start(opened *keeperv1.PartitionOffsets, halt *ingestv1.Halt) {
 	t.committed = t.acked
 }
 
-func (t *track) flowing() bool { return t.opened != nil && t.halt == nil }
+func (t *partitionState) readable() bool { return t.opened != nil && t.halt == nil }
 
 // positions returns each sink's position: one that began further on stays there until reading passes it.
-func (t *track) positions(p mark.Partition) *flowv1.PartitionPositions {
+func (t *partitionState) positions(p mark.Partition) *flowv1.PartitionPositions {
 	positions := &flowv1.PartitionPositions{Topic: p.Topic, Partition: p.Number, Sinks: map[string]*flowv1.Position{}}
 	for name, start := range t.opened.Sinks {
 		if positions.Sinks[name] = start; t.acked > start.Offset {
@@ -59,65 +59,65 @@ func (t *track) positions(p mark.Partition) *flowv1.PartitionPositions {
 	return positions
 }
 
-type sentBatch struct {
-	sequence  uint64
-	at        time.Time
-	bytes     int
-	stretches []*flowv1.PartitionData
-	// stamps has the timestamp of each stretch's first record, or noRecord or unknownStamp.
-	stamps []int64
+type sentFetch struct {
+	sequence   uint64
+	sentAt     time.Time
+	bytes      int
+	partitions []*flowv1.PartitionData
+	// firstTimestamps has the timestamp of each stretch's first record, or noRecord or unknownStamp.
+	firstTimestamps []int64
 	// watermark is the batch's Watermarks.Sent.
 	watermark int64
 }
 
 // progress is how far a stream has come. It does no I/O, and the stream's goroutines share it.
 type progress struct {
-	tracks map[mark.Partition]*track
+	owned map[mark.Partition]*partitionState
 	// pausedSince is set if the stream opened during a pause. It then reads nothing.
 	pausedSince *timestamppb.Timestamp
 
 	mu       sync.Mutex
-	window   []sentBatch
+	window   []sentFetch
 	bytes    int
 	sequence uint64
 	// lastDelay is how long the batch that was acked last had waited.
 	lastDelay time.Duration
-	// ackedUntil is the watermark of that batch.
-	ackedUntil int64
+	// lastWatermark is the watermark of that batch.
+	lastWatermark int64
 }
 
-func unopened(partitions []mark.Partition) *progress {
-	p := &progress{tracks: map[mark.Partition]*track{}}
+func newProgress(partitions []mark.Partition) *progress {
+	p := &progress{owned: map[mark.Partition]*partitionState{}}
 	for _, partition := range partitions {
-		p.tracks[partition] = &track{}
+		p.owned[partition] = &partitionState{}
 	}
 	return p
 }
 
 func (p *progress) partitions() []mark.Partition {
-	return slices.SortedFunc(maps.Keys(p.tracks), mark.Compare)
+	return slices.SortedFunc(maps.Keys(p.owned), mark.Compare)
 }
 
 // positions returns those of every partition that flows.
 func (p *progress) positions() []*flowv1.PartitionPositions {
-	return p.collect(func(t *track) bool { return t.flowing() })
+	return p.positionsWhere(func(t *partitionState) bool { return t.readable() })
 }
 
-// uncommitted returns the positions that have moved since it was last called.
+// takeUncommitted returns the positions that have moved since it was last called.
 // A failed commit ends the stream, so none is asked for twice.
-func (p *progress) uncommitted() []*flowv1.PartitionPositions {
-	return p.collect(func(t *track) bool {
+func (p *progress) takeUncommitted() []*flowv1.PartitionPositions {
+	return p.positionsWhere(func(t *partitionState) bool {
 		moved := t.acked > t.committed
 		t.committed = t.acked
 		return moved
 	})
 }
 
-func (p *progress) collect(wanted func(*track) bool) []*flowv1.PartitionPositions {
+func (p *progress) positionsWhere(wanted func(*partitionState) bool) []*flowv1.PartitionPositions {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	var all []*flowv1.PartitionPositions
-	for partition, t := range p.tracks {
+	for partition, t := range p.owned {
 		if wanted(t) {
 			all = append(all, t.positions(partition))
 		}
@@ -125,15 +125,15 @@ func (p *progress) collect(wanted func(*track) bool) []*flowv1.PartitionPosition
 	return all
 }
 
-// admit puts a batch in the window and returns its sequence, unless the window is full.
-func (p *progress) admit(b *parcel, now time.Time) (sequence uint64, admitted bool) {
+// addToWindow puts a batch in the window and returns its sequence, unless the window is full.
+func (p *progress) addToWindow(b *Message, now time.Time) (sequence uint64, admitted bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.bytes >= windowBytes || len(p.window) >= windowBatches {
+	if p.bytes >= windowBytes || len(p.window) >= windowFetches {
 		return 0, false
 	}
 	p.sequence++
-	p.window, p.bytes = append(p.window, sentBatch{p.sequence, now, len(b.data), b.Partitions, b.stamps, b.Watermarks.GetSent()}), p.bytes+len(b.data)
+	p.window, p.bytes = append(p.window, sentFetch{p.sequence, now, len(b.Data), b.Partitions, b.FirstTimestamps, b.Watermarks.GetSent()}), p.bytes+len(b.Data)
 	return p.sequence, true
 }
 
@@ -142,9 +142,9 @@ func (p *progress) ack(sequence uint64, now time.Time) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for ; len(p.window) > 0 && p.window[0].sequence <= sequence; p.window = p.window[1:] {
-		p.bytes, p.lastDelay, p.ackedUntil = p.bytes-p.window[0].bytes, now.Sub(p.window[0].at), p.window[0].watermark
-		for _, r := range p.window[0].stretches {
-			t := p.tracks[mark.PartitionOf(r)]
+		p.bytes, p.lastDelay, p.lastWatermark = p.bytes-p.window[0].bytes, now.Sub(p.window[0].sentAt), p.window[0].watermark
+		for _, r := range p.window[0].partitions {
+			t := p.owned[mark.PartitionOf(r)]
 			t.acked, t.ackedEpoch = r.Until, mark.Epoch(r.Epoch)
 		}
 	}
@@ -154,7 +154,7 @@ func (p *progress) ack(sequence uint64, now time.Time) {
 func (p *progress) ackedWatermark() int64 {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.ackedUntil
+	return p.lastWatermark
 }
 
 // ackDelay returns how long acks take: as long as the last did, or as the oldest batch has waited by now.
@@ -164,11 +164,11 @@ func (p *progress) ackDelay(now time.Time) time.Duration {
 	if len(p.window) == 0 {
 		return p.lastDelay
 	}
-	return max(p.lastDelay, now.Sub(p.window[0].at))
+	return max(p.lastDelay, now.Sub(p.window[0].sentAt))
 }
 
-// caughtUp says whether all that was sent is acked.
-func (p *progress) caughtUp() bool {
+// allAcked says whether all that was sent is acked.
+func (p *progress) allAcked() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return len(p.window) == 0

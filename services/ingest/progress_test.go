@@ -9,22 +9,22 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/mark"
 )
 
-func parcelOf(from int64, size int) *parcel {
-	return &parcel{Fetched: &flowv1.Fetched{Partitions: []*flowv1.PartitionData{{Topic: "t", From: from, Until: from + 10}}}, data: make([]byte, size)}
+func messageOf(from int64, size int) *Message {
+	return &Message{Fetched: &flowv1.Fetched{Partitions: []*flowv1.PartitionData{{Topic: "t", From: from, Until: from + 10}}}, Data: make([]byte, size)}
 }
 
 func TestOnlyAckedRangesAreCommitted(t *testing.T) {
 	source := mark.Partition{Topic: "t"}
-	p := unopened([]mark.Partition{source})
-	p.tracks[source].start(&keeperv1.PartitionOffsets{Sinks: map[string]*flowv1.Position{
+	p := newProgress([]mark.Partition{source})
+	p.owned[source].start(&keeperv1.PartitionOffsets{Sinks: map[string]*flowv1.Position{
 		"redis": {Timeline: 2, Offset: 10}, "kafka": {Timeline: 1, Offset: 25},
 	}}, nil)
 	for from := int64(10); from < 40; from += 10 {
-		if _, admitted := p.admit(parcelOf(from, windowBytes/3+1), time.Time{}); !admitted {
+		if _, admitted := p.addToWindow(messageOf(from, windowBytes/3+1), time.Time{}); !admitted {
 			t.Fatal("the window is full too soon")
 		}
 	}
-	if _, admitted := p.admit(parcelOf(40, 1), time.Time{}); admitted || len(p.uncommitted()) > 0 {
+	if _, admitted := p.addToWindow(messageOf(40, 1), time.Time{}); admitted || len(p.takeUncommitted()) > 0 {
 		t.Fatal("the window has no bound, or something unacked was committed")
 	}
 	for _, step := range []struct {
@@ -32,11 +32,11 @@ func TestOnlyAckedRangesAreCommitted(t *testing.T) {
 		redis, kafka int64
 	}{{1, 20, 25}, {3, 40, 40}} {
 		p.ack(step.ack, time.Time{})
-		if got := p.uncommitted()[0].Sinks; got["redis"].Offset != step.redis || got["kafka"].Offset != step.kafka || got["redis"].Timeline != 2 {
+		if got := p.takeUncommitted()[0].Sinks; got["redis"].Offset != step.redis || got["kafka"].Offset != step.kafka || got["redis"].Timeline != 2 {
 			t.Errorf("after ack %d: %v", step.ack, got)
 		}
 	}
-	if _, admitted := p.admit(parcelOf(40, 1), time.Time{}); !admitted {
+	if _, admitted := p.addToWindow(messageOf(40, 1), time.Time{}); !admitted {
 		t.Error("acks made no room")
 	}
 }

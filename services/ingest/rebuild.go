@@ -20,8 +20,8 @@ import (
 
 // rebuilds says which rebuilds of Redis a stream waits for, because its routes read Redis.
 type rebuilds struct {
-	// writers are the groups that write the rows which a lookup reads.
-	writers []string
+	// lookupWriters are the groups that write the rows which a lookup reads.
+	lookupWriters []string
 	// targets is set while the keys of first_seen or the stamps of documents are rebuilt. Until Redis has reached
 	// Kafka's mark in every partition, a key could pass again, or an older change could overwrite a document.
 	targets map[mark.Partition]rebuildTarget
@@ -38,13 +38,13 @@ func isRebuilding(at *keeperv1.PartitionOffsets) bool {
 	return at.GetSinks()[mark.Redis].GetOffset() < at.GetSinks()[mark.Kafka].GetOffset()
 }
 
-// checkWriters fails while Redis lacks the rows of one of the groups.
-func (s *service) checkWriters(ctx context.Context, groups []string) error {
+// checkLookupWriters fails while Redis lacks the rows of one of the groups.
+func (s *service) checkLookupWriters(ctx context.Context, groups []string) error {
 	for _, group := range groups {
 		resp, err := s.keeper.Get(ctx, &keeperv1.GetRequest{Group: group})
 		switch {
 		case err != nil:
-			return from(config.OffsetKeeper, err)
+			return callError(config.OffsetKeeper, err)
 		case len(resp.Partitions) == 0:
 			return fmt.Errorf("a lookup reads rows that Redis has lost, and waits for group %[1]s to write them again; start that pipeline, or if it is gone for good, run: redis-cli HDEL %[2]s %[1]s",
 				group, rediskey.Writers(s.cfg.Kafka.Group))
@@ -56,9 +56,9 @@ func (s *service) checkWriters(ctx context.Context, groups []string) error {
 }
 
 // findRebuilds returns the rebuilds that a new stream must wait for. own has the stream's partitions, as the keeper has just opened them.
-func (o *opening) findRebuilds(ctx context.Context, opened *flowv1.Opened, own *progress) (rebuilds, error) {
-	found, stored := rebuilds{writers: opened.LookupWriters}, maps.Clone(o.stored)
-	for p, t := range own.tracks {
+func (o *opener) findRebuilds(ctx context.Context, opened *flowv1.Opened, own *progress) (rebuilds, error) {
+	found, stored := rebuilds{lookupWriters: opened.LookupWriters}, maps.Clone(o.stored)
+	for p, t := range own.owned {
 		stored[p] = t.opened
 	}
 	keepsStateAcrossPartitions := opened.FirstSeen || slices.ContainsFunc(sinks.Stores, func(store sink.Connector) bool {
@@ -69,7 +69,7 @@ func (o *opening) findRebuilds(ctx context.Context, opened *flowv1.Opened, own *
 	}
 	// Kafka is asked, as the keeper knows nothing of a partition that its ingest has not opened since the loss.
 	all := kafkaconn.Partitions(o.topics)
-	group, err := kafkaconn.FetchGroupOffsets(ctx, o.kafka, o.cfg.Kafka.Group, o.described(all))
+	group, err := kafkaconn.FetchGroupOffsets(ctx, o.kafka, o.cfg.Kafka.Group, o.partitionMessages(all))
 	if err != nil {
 		return found, err
 	}
@@ -81,8 +81,8 @@ func (o *opening) findRebuilds(ctx context.Context, opened *flowv1.Opened, own *
 	return found, nil
 }
 
-// ended says whether the stream has targets, and Redis has reached them all.
-func (r rebuilds) ended(topics kadm.TopicDetails, stored map[mark.Partition]*keeperv1.PartitionOffsets) bool {
+// targetsReached says whether the stream has targets, and Redis has reached them all.
+func (r rebuilds) targetsReached(topics kadm.TopicDetails, stored map[mark.Partition]*keeperv1.PartitionOffsets) bool {
 	for p, target := range r.targets {
 		sinks := stored[p].GetSinks()
 		// After a seek, or in a topic that was created again, Redis may never reach the target's offset.

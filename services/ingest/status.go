@@ -15,12 +15,12 @@ import (
 )
 
 func (s *service) GetStatus(ctx context.Context, _ *ingestv1.GetStatusRequest) (*ingestv1.GetStatusResponse, error) {
-	resp := &ingestv1.GetStatusResponse{Instance: s.name, Problem: s.groupTrouble.Latest(), Halt: s.halt.Load()}
+	resp := &ingestv1.GetStatusResponse{Instance: s.name, Problem: s.groupErrors.Latest(), Halt: s.halt.Load()}
 	current := s.progress.Load()
 	if current == nil {
 		return resp, nil
 	}
-	resp.Problem, resp.PausedSince = cmp.Or(s.trouble.Latest(), s.alignTrouble.Latest()), current.pausedSince
+	resp.Problem, resp.PausedSince = cmp.Or(s.streamErrors.Latest(), s.alignErrors.Latest()), current.pausedSince
 
 	// The broker is asked now, since a stream that is held up sees nothing of the end.
 	// It is asked first, so that a flowing stream has all up to that end in its window.
@@ -62,26 +62,26 @@ func (p *progress) status(ends map[mark.Partition]int64) []*ingestv1.PartitionSt
 	defer p.mu.Unlock()
 	oldest := map[mark.Partition]int64{}
 	for _, batch := range slices.Backward(p.window) {
-		for i, r := range batch.stretches {
-			if batch.stamps[i] != noRecord {
-				oldest[mark.PartitionOf(r)] = batch.stamps[i]
+		for i, r := range batch.partitions {
+			if batch.firstTimestamps[i] != NoRecord {
+				oldest[mark.PartitionOf(r)] = batch.firstTimestamps[i]
 			}
 		}
 	}
 	var all []*ingestv1.PartitionStatus
 	for _, partition := range p.partitions() {
-		t := p.tracks[partition]
+		t := p.owned[partition]
 		status := &ingestv1.PartitionStatus{Topic: partition.Topic, Partition: partition.Number, Halt: t.halt}
-		if t.flowing() || t.opened != nil && t.opened.Offset != nil {
+		if t.readable() || t.opened != nil && t.opened.Offset != nil {
 			status.Offset = new(t.acked)
 		}
 		end, ended := ends[partition]
 		if ended {
 			status.EndOffset = &end
 		}
-		if ended && t.flowing() && t.acked >= end {
+		if ended && t.readable() && t.acked >= end {
 			status.Age = durationpb.New(0)
-		} else if stamp, sent := oldest[partition]; sent && stamp != unknownStamp {
+		} else if stamp, sent := oldest[partition]; sent && stamp != UnknownTimestamp {
 			status.Age = kafkaconn.Age(time.UnixMilli(stamp))
 		}
 		all = append(all, status)

@@ -52,13 +52,13 @@ func (w *watermarks) current() *flowv1.Watermarks {
 	return &flowv1.Watermarks{Sent: max(sent, 0), Committed: min(w.committed, max(sent, 0))}
 }
 
-func (w *watermarks) noteSent(readUntil map[mark.Partition]int64) {
+func (w *watermarks) setSent(readUntil map[mark.Partition]int64) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	maps.Copy(w.own, readUntil)
 }
 
-func (w *watermarks) noteCommitted(watermark int64) {
+func (w *watermarks) setCommitted(watermark int64) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.committed = watermark
@@ -71,8 +71,8 @@ func (w *watermarks) raiseOthers(at int64) {
 	w.others = max(w.others, at)
 }
 
-// othersOf returns the topics' partitions that are not the stream's.
-func (w *watermarks) othersOf(topics kadm.TopicDetails) []mark.Partition {
+// otherPartitions returns the topics' partitions that are not the stream's.
+func (w *watermarks) otherPartitions(topics kadm.TopicDetails) []mark.Partition {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return slices.DeleteFunc(kafkaconn.Partitions(topics), func(p mark.Partition) bool {
@@ -81,15 +81,15 @@ func (w *watermarks) othersOf(topics kadm.TopicDetails) []mark.Partition {
 	})
 }
 
-// awaitEnds notes where the other partitions ended at some time.
-func (w *watermarks) awaitEnds(at int64, ends map[mark.Partition]int64) {
+// setOthersEnds notes where the other partitions ended at some time.
+func (w *watermarks) setOthersEnds(at int64, ends map[mark.Partition]int64) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.othersEndsAt, w.othersEnds = at, ends
 }
 
-// reachedEnds moves the watermark if the keeper's positions have reached the awaited ends. It says whether none is awaited any more.
-func (w *watermarks) reachedEnds(stored map[mark.Partition]*keeperv1.PartitionOffsets) bool {
+// advanceOthers moves the watermark if the keeper's positions have reached the awaited ends. It says whether none is awaited any more.
+func (w *watermarks) advanceOthers(stored map[mark.Partition]*keeperv1.PartitionOffsets) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for p, end := range w.othersEnds {
@@ -101,17 +101,17 @@ func (w *watermarks) reachedEnds(stored map[mark.Partition]*keeperv1.PartitionOf
 	return true
 }
 
-// followOthers moves the watermark of the partitions that other ingests read, or
+// updateOthersWatermark moves the watermark of the partitions that other ingests read, or
 // that no ingest reads yet. topics are all source topics, as asked for at the time listed.
-func (f *flow) followOthers(ctx context.Context, listed time.Time, topics kadm.TopicDetails, stored map[mark.Partition]*keeperv1.PartitionOffsets) {
-	if !f.watermarks.reachedEnds(stored) {
+func (f *stream) updateOthersWatermark(ctx context.Context, listed time.Time, topics kadm.TopicDetails, stored map[mark.Partition]*keeperv1.PartitionOffsets) {
+	if !f.watermarks.advanceOthers(stored) {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, checkInterval)
 	defer cancel()
 	// Trouble with another ingest's partition is no reason to end this stream. The next check asks again.
-	if ends, err := kafkaconn.ListOffsets(ctx, kadm.NewClient(f.kafka).ListEndOffsets, f.watermarks.othersOf(topics)); err == nil {
-		f.watermarks.awaitEnds(listed.Add(-kafkaconn.MetadataAge).UnixMilli(), ends)
-		f.watermarks.reachedEnds(stored)
+	if ends, err := kafkaconn.ListOffsets(ctx, kadm.NewClient(f.kafka).ListEndOffsets, f.watermarks.otherPartitions(topics)); err == nil {
+		f.watermarks.setOthersEnds(listed.Add(-kafkaconn.MetadataAge).UnixMilli(), ends)
+		f.watermarks.advanceOthers(stored)
 	}
 }

@@ -30,7 +30,7 @@ func TestFollowingTheMendsMovesOnlyStuckSinksAndEndsTheHalt(t *testing.T) {
 			return offsets.Sinks[name].Offset < earliest || offsets.Sinks[name].Offset > end
 		}
 		for mends := 0; ; mends++ {
-			halt := Halt(&keeperv1.OpenedPartition{Offsets: offsets}, Log{Earliest: earliest, End: end}, "hash")
+			halt := HaltOf(&keeperv1.OpenedPartition{Offsets: offsets}, PartitionLog{Earliest: earliest, End: end}, "hash")
 			if halt == nil {
 				break
 			}
@@ -71,12 +71,12 @@ func TestOnlyASeekAnEditOrALossOutdatesAStream(t *testing.T) {
 }
 
 func TestStartAppliesOnlyToASourceThatNobodyHasRead(t *testing.T) {
-	for evidence, want := range map[Evidence]Origin{
-		{}:                                FromStart,
-		{Marks: true, StartGiven: true}:   FromBeginning,
-		{Marks: true, Foreign: true}:      FromBeginning,
-		{Foreign: true}:                   Nowhere,
-		{Foreign: true, StartGiven: true}: FromStart,
+	for evidence, want := range map[SourceFacts]Origin{
+		{}:                               FromStart,
+		{HasMarks: true, HasStart: true}: FromBeginning,
+		{HasMarks: true, HasForeignOffsets: true}: FromBeginning,
+		{HasForeignOffsets: true}:                 Unknown,
+		{HasForeignOffsets: true, HasStart: true}: FromStart,
 	} {
 		if got := OriginOf(evidence); got != want {
 			t.Errorf("%+v: got %v, want %v", evidence, got, want)
@@ -94,7 +94,7 @@ func TestTheMendOfALostTailNamesTheCutAndTheSinksPastIt(t *testing.T) {
 		"--to 30":               {1: 30, 2: 30},
 		"--to 5 --sinks redis":  {1: 60, 2: NoEnd},
 	} {
-		halt := Halt(&keeperv1.OpenedPartition{Offsets: offsets}, Log{Earliest: 5, End: 90, EpochEnds: ends}, "hash")
+		halt := HaltOf(&keeperv1.OpenedPartition{Offsets: offsets}, PartitionLog{Earliest: 5, End: 90, EpochEnds: ends}, "hash")
 		if got := strings.TrimPrefix(halt.GetMend(), "shunt offsets seek --topic t --partition 0 "); got != want {
 			t.Errorf("with epochs that end at %v, the mend is %q, want %q", ends, got, want)
 		}

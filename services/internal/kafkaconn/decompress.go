@@ -27,20 +27,20 @@ var errFetchFull = fmt.Errorf("enough of this fetch has been decompressed: %w", 
 // decompressor bounds the memory and time that one client spends on a fetch.
 // franz-go decompresses a whole answer before it hands on any record.
 type decompressor struct {
-	// batchBytes is how much of a batch's records is kept.
-	batchBytes int
+	// keptBytes is how much of a batch's records is kept.
+	keptBytes int
 
 	mu     sync.Mutex
 	reader recordbatch.Reader
-	// spent is what each broker's latest answer has taken. Only the hook
+	// usedBytes is what each broker's latest answer has taken. Only the hook
 	// that follows a batch names the broker, so until then the bytes are pending.
-	spent   map[int32]int
-	pending int
-	full    bool
+	usedBytes    map[int32]int
+	pendingBytes int
+	full         bool
 }
 
 func boundedDecompression(batchBytes int) []kgo.Opt {
-	d := &decompressor{batchBytes: batchBytes, spent: map[int32]int{}}
+	d := &decompressor{keptBytes: batchBytes, usedBytes: map[int32]int{}}
 	return []kgo.Opt{kgo.WithDecompressor(d), kgo.WithHooks(d), kgo.FetchMaxBytes(fetchBytes)}
 }
 
@@ -52,8 +52,8 @@ func (d *decompressor) Decompress(compressed []byte, codec kgo.CompressionCodecT
 		return nil, errFetchFull
 	}
 	defer d.reader.Release()
-	records, err := d.reader.Decompress(compressed, codec, d.batchBytes)
-	d.pending += d.reader.Decompressed()
+	records, err := d.reader.Decompress(compressed, codec, d.keptBytes)
+	d.pendingBytes += d.reader.Decompressed()
 	return records, err
 }
 
@@ -61,8 +61,8 @@ func (d *decompressor) Decompress(compressed []byte, codec kgo.CompressionCodecT
 func (d *decompressor) OnFetchBatchRead(broker kgo.BrokerMetadata, _ string, _ int32, batch kgo.FetchBatchMetrics) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.spent[broker.NodeID] += d.pending + batch.NumRecords*recordOverhead
-	d.pending, d.full = 0, d.spent[broker.NodeID] > decompressedFetchBytes
+	d.usedBytes[broker.NodeID] += d.pendingBytes + batch.NumRecords*recordOverhead
+	d.pendingBytes, d.full = 0, d.usedBytes[broker.NodeID] > decompressedFetchBytes
 }
 
 // OnBrokerRead implements kgo.HookBrokerRead. A broker is asked again only once its last answer has been polled.
@@ -72,5 +72,5 @@ func (d *decompressor) OnBrokerRead(broker kgo.BrokerMetadata, key int16, _ int,
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.spent[broker.NodeID], d.full = 0, false
+	d.usedBytes[broker.NodeID], d.full = 0, false
 }

@@ -39,14 +39,14 @@ type Record struct {
 
 // Reader reads one batch at a time, and keeps its buffers between them. The zero value is ready.
 type Reader struct {
-	inflater
-	// skipped is the size of a record that was not read. It is passed over only if another record is asked for.
-	skipped int
+	decompressor
+	// pendingSkip is the size of a record that was not read. It is passed over only if another record is asked for.
+	pendingSkip int
 }
 
 // Reset begins a batch, given what follows its header.
 func (r *Reader) Reset(records []byte, codec kgo.CompressionCodecType) error {
-	r.skipped = 0
+	r.pendingSkip = 0
 	return r.reset(records, codec)
 }
 
@@ -62,11 +62,11 @@ func (r *Reader) Next(record *Record) error { return r.next(record, MaxRecordByt
 
 // next leaves a record of more than room bytes unread.
 func (r *Reader) next(record *Record, room int) error {
-	if r.skipped > 0 {
-		if err := r.discard(r.skipped); err != nil {
+	if r.pendingSkip > 0 {
+		if err := r.discard(r.pendingSkip); err != nil {
 			return err
 		}
-		r.skipped = 0
+		r.pendingSkip = 0
 	}
 	if err := r.fill(prefixBytes); err != nil {
 		return err
@@ -95,9 +95,9 @@ func (r *Reader) next(record *Record, room int) error {
 		record.Key, record.Value = fields.VarintBytes(), fields.VarintBytes()
 		record.encoded, r.unread = r.unread[:size], r.unread[size:]
 	case length > MaxRecordBytes:
-		record.Key, record.Value, record.encoded, r.skipped = nil, []byte(TooLarge), nil, size
+		record.Key, record.Value, record.encoded, r.pendingSkip = nil, []byte(TooLarge), nil, size
 	default:
-		record.Key, record.Value, record.encoded, r.skipped = nil, []byte(BeyondLimit), nil, size
+		record.Key, record.Value, record.encoded, r.pendingSkip = nil, []byte(BeyondLimit), nil, size
 	}
 	if !fields.Ok() {
 		return errDamaged

@@ -28,7 +28,7 @@ func (r *Reader) Decompress(compressed []byte, codec kgo.CompressionCodecType, l
 	}
 	// The old formats begin with a 64-bit offset, and a record begins with its length, which is never 0.
 	if len(r.unread) > 0 && r.unread[0] == 0 {
-		return r.oldFormat()
+		return r.readOldFormat()
 	}
 	records = make([]byte, 0, min(len(r.unread), limit))
 	for record := (Record{}); ; {
@@ -47,8 +47,8 @@ func (r *Reader) Decompress(compressed []byte, codec kgo.CompressionCodecType, l
 	}
 }
 
-func (r *Reader) oldFormat() ([]byte, error) {
-	for r.more != nil && len(r.unread) <= MaxRecordBytes {
+func (r *Reader) readOldFormat() ([]byte, error) {
+	for r.decompressMore != nil && len(r.unread) <= MaxRecordBytes {
 		if err := r.fill(min(2*len(r.unread), MaxRecordBytes+1)); err != nil {
 			return nil, err
 		}

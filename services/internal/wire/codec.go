@@ -19,7 +19,7 @@ import (
 // are ordinary protobuf, with that field first.
 type Codec struct{}
 
-var plain = encoding.GetCodecV2(protocodec.Name)
+var protoCodec = encoding.GetCodecV2(protocodec.Name)
 
 // dataTag is the one-byte tag of field 15, `data` in both requests.
 var dataTag = byte(protowire.EncodeTag(15, protowire.BytesType))
@@ -41,11 +41,11 @@ func (Codec) Name() string { return protocodec.Name }
 func (Codec) Marshal(message any) (mem.BufferSlice, error) {
 	field := dataOf(message)
 	if field == nil || *field == nil {
-		return plain.Marshal(message)
+		return protoCodec.Marshal(message)
 	}
 	data := *field
 	*field = nil
-	rest, err := plain.Marshal(message)
+	rest, err := protoCodec.Marshal(message)
 	if err != nil {
 		return nil, err
 	}
@@ -57,14 +57,14 @@ func (Codec) Marshal(message any) (mem.BufferSlice, error) {
 func (Codec) Unmarshal(encoded mem.BufferSlice, message any) error {
 	field := dataOf(message)
 	if field == nil {
-		return plain.Unmarshal(encoded, message)
+		return protoCodec.Unmarshal(encoded, message)
 	}
 	r := encoded.Reader()
 	defer r.Close()
 	tag, _ := r.ReadByte()
 	size, err := binary.ReadUvarint(r)
 	if tag != dataTag || err != nil || size > uint64(r.Remaining()) {
-		return plain.Unmarshal(encoded, message) // Another encoder's order, or an error for it to name.
+		return protoCodec.Unmarshal(encoded, message) // Another encoder's order, or an error for it to name.
 	}
 	data, rest := *Pool.Get(int(size)), *Pool.Get(r.Remaining() - int(size))
 	defer Release(rest)

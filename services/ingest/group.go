@@ -27,45 +27,45 @@ const discoverInterval = 5 * time.Second
 // checks only the generation of a commit, so a newer one must never be paired
 // with these partitions.
 type assignment struct {
-	member     string
+	memberID   string
 	generation int32
 	partitions []mark.Partition
 }
 
-// member runs the service's work from each assignment until its revocation.
-type member struct {
+// groupMember runs the service's work from each assignment until its revocation.
+type groupMember struct {
 	*service
 	ctx context.Context
-	// replaced ends the client at once, before it can join again and take the name back.
-	replaced context.CancelFunc
-	// joinUnanswered is set once a JoinGroup was sent and may still be on its way.
-	joinUnanswered atomic.Bool
+	// abortClient ends the client at once, before it can join again and take the name back.
+	abortClient context.CancelFunc
+	// joinResponseLost is set once a JoinGroup was sent and may still be on its way.
+	joinResponseLost atomic.Bool
 
-	mu   sync.Mutex
-	id   string
-	stop func()
+	mu          sync.Mutex
+	id          string
+	stopStreams func()
 }
 
 // errLateJoin means that the member may have been replaced by a late copy of its
 // own JoinGroup. Kafka can't tell that from a second ingest with the same name.
 var errLateJoin = errors.New("the group gave this ingest's place to another join under its name, probably its own that was delayed")
 
-// belong is a member of the group until ctx ends.
-func (s *service) belong(ctx context.Context) error {
+// runGroup is a member of the group until ctx ends.
+func (s *service) runGroup(ctx context.Context) error {
 	for {
-		if err := s.attend(ctx); !errors.Is(err, errLateJoin) {
+		if err := s.runSession(ctx); !errors.Is(err, errLateJoin) {
 			return err
 		}
 		// If it was a second ingest after all, this ends that one. One of the two remains.
-		s.groupTrouble.Warn(s.log, "joining the consumer group again", errLateJoin)
+		s.groupErrors.Warn(s.log, "joining the consumer group again", errLateJoin)
 	}
 }
 
-// attend runs one client of the group. That client fetches nothing: each stream has a consumer of its own.
-func (s *service) attend(ctx context.Context) error {
+// runSession runs one client of the group. That client fetches nothing: each stream has a consumer of its own.
+func (s *service) runSession(ctx context.Context) error {
 	clientCtx, replaced := context.WithCancel(context.Background())
 	defer replaced()
-	m := &member{service: s, ctx: ctx, replaced: replaced}
+	m := &groupMember{service: s, ctx: ctx, abortClient: replaced}
 	session := s.cfg.Kafka.SessionTimeout.AsDuration()
 	client, err := kafkaconn.Open(s.cfg, append(subscription(s.cfg),
 		kgo.WithContext(clientCtx),
@@ -82,9 +82,9 @@ func (s *service) attend(ctx context.Context) error {
 		kgo.AdjustFetchOffsetsFn(func(context.Context, map[string]map[int32]kgo.Offset) (map[string]map[int32]kgo.Offset, error) {
 			return map[string]map[int32]kgo.Offset{}, nil
 		}),
-		kgo.OnPartitionsAssigned(m.assigned),
-		kgo.OnPartitionsRevoked(m.revoked),
-		kgo.OnPartitionsLost(m.revoked),
+		kgo.OnPartitionsAssigned(m.onAssigned),
+		kgo.OnPartitionsRevoked(m.onRevoked),
+		kgo.OnPartitionsLost(m.onRevoked),
 	)...)
 	if err != nil {
 		return err
@@ -95,8 +95,8 @@ func (s *service) attend(ctx context.Context) error {
 		client.PollFetches(polling)
 		cancel()
 	}
-	m.endWork()
-	wasReplaced, lateJoin := clientCtx.Err() != nil, m.joinUnanswered.Load()
+	m.drainStreams()
+	wasReplaced, lateJoin := clientCtx.Err() != nil, m.joinResponseLost.Load()
 	client.Close()
 	if wasReplaced && lateJoin {
 		return errLateJoin
@@ -104,7 +104,7 @@ func (s *service) attend(ctx context.Context) error {
 	if wasReplaced {
 		return fmt.Errorf("another ingest joined group %s under this one's name, %s; give each its own services.ingest.name", s.cfg.Kafka.Group, s.name)
 	}
-	m.leave()
+	m.sendLeaveGroup()
 	return nil
 }
 
@@ -120,9 +120,9 @@ func subscription(cfg *config.Config) []kgo.Opt {
 	return []kgo.Opt{kgo.ConsumeTopics(names...)}
 }
 
-func (m *member) assigned(_ context.Context, client *kgo.Client, topics map[string][]int32) {
+func (m *groupMember) onAssigned(_ context.Context, client *kgo.Client, topics map[string][]int32) {
 	var a assignment
-	a.member, a.generation = client.GroupMetadata()
+	a.memberID, a.generation = client.GroupMetadata()
 	for topic, numbers := range topics {
 		for _, number := range numbers {
 			if m.cfg.SourceOf(topic) != nil {
@@ -131,59 +131,59 @@ func (m *member) assigned(_ context.Context, client *kgo.Client, topics map[stri
 		}
 	}
 	slices.SortFunc(a.partitions, mark.Compare)
-	m.groupTrouble.End(m.log, "joined the group")
+	m.groupErrors.End(m.log, "joined the group")
 	m.log.Info("assigned", "instance", m.name, "generation", a.generation, "partitions", len(a.partitions))
 
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.id = a.member
+	m.id = a.memberID
 	if len(a.partitions) == 0 || m.ctx.Err() != nil {
-		m.trouble.End(m.log, "nothing to read")
+		m.streamErrors.End(m.log, "nothing to read")
 		return
 	}
 	ctx, cancel := context.WithCancel(m.ctx)
 	var working sync.WaitGroup
-	working.Go(func() { m.work(ctx, a) })
-	m.stop = func() {
+	working.Go(func() { m.runStreams(ctx, a) })
+	m.stopStreams = func() {
 		cancel()
 		working.Wait()
 	}
 }
 
-// revoked drains before the client joins again. The old generation holds until
+// onRevoked drains before the client joins again. The old generation holds until
 // then, so a rebalance aborts no transaction.
-func (m *member) revoked(context.Context, *kgo.Client, map[string][]int32) { m.endWork() }
+func (m *groupMember) onRevoked(context.Context, *kgo.Client, map[string][]int32) { m.drainStreams() }
 
-func (m *member) endWork() {
+func (m *groupMember) drainStreams() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.stop != nil {
-		m.stop()
-		m.stop = nil
+	if m.stopStreams != nil {
+		m.stopStreams()
+		m.stopStreams = nil
 	}
 }
 
 // OnBrokerRead implements kgo.HookBrokerRead.
-func (m *member) OnBrokerRead(_ kgo.BrokerMetadata, key int16, _ int, _, _ time.Duration, err error) {
+func (m *groupMember) OnBrokerRead(_ kgo.BrokerMetadata, key int16, _ int, _, _ time.Duration, err error) {
 	if key == kmsg.JoinGroup.Int16() && err != nil {
-		m.joinUnanswered.Store(true)
+		m.joinResponseLost.Store(true)
 	}
 }
 
 // OnGroupManageError implements kgo.HookGroupManageError.
-func (m *member) OnGroupManageError(err error) {
+func (m *groupMember) OnGroupManageError(err error) {
 	if errors.Is(err, kerr.FencedInstanceID) {
-		m.replaced()
+		m.abortClient()
 		return
 	}
 	if errors.Is(err, kerr.InconsistentGroupProtocol) {
 		err = fmt.Errorf("another kind of consumer is in the group; stop it, or set kafka.group: %w", err)
 	}
-	m.groupTrouble.Warn(m.log, "cannot stay in the consumer group, retrying", err)
+	m.groupErrors.Warn(m.log, "cannot stay in the consumer group, retrying", err)
 }
 
-// leave hands the partitions over at once. The client wouldn't, for a static member.
-func (m *member) leave() {
+// sendLeaveGroup hands the partitions over at once. The client wouldn't, for a static member.
+func (m *groupMember) sendLeaveGroup() {
 	if m.id == "" {
 		return
 	}

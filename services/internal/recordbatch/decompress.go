@@ -28,12 +28,12 @@ const (
 
 var errSnappy = errors.New("a snappy block is damaged")
 
-// inflater decompresses a batch only as far as it is read.
-type inflater struct {
+// decompressor decompresses a batch only as far as it is read.
+type decompressor struct {
 	// unread is what has been decompressed and not yet consumed. It lies in buffer, unless the batch is not compressed.
 	unread, buffer []byte
-	// more appends the next bytes to a buffer that has room. It is nil after the last.
-	more func([]byte) ([]byte, error)
+	// decompressMore appends the next bytes to a buffer that has room. It is nil after the last.
+	decompressMore func([]byte) ([]byte, error)
 	// total counts the batch's bytes that have been decompressed.
 	total int
 
@@ -43,7 +43,7 @@ type inflater struct {
 	zstd       *zstd.Decoder
 }
 
-func (f *inflater) reset(compressed []byte, codec kgo.CompressionCodecType) error {
+func (f *decompressor) reset(compressed []byte, codec kgo.CompressionCodecType) error {
 	f.release()
 	if codec == kgo.CodecNone {
 		f.unread = compressed
@@ -55,16 +55,16 @@ func (f *inflater) reset(compressed []byte, codec kgo.CompressionCodecType) erro
 	f.compressed.Reset(compressed)
 	switch codec {
 	case kgo.CodecGzip:
-		f.more = readFrom(&f.gzip)
+		f.decompressMore = readFrom(&f.gzip)
 		return f.gzip.Reset(&f.compressed)
 	case kgo.CodecLz4:
 		if f.lz4 == nil {
 			f.lz4 = lz4.NewReader(nil)
 		}
 		f.lz4.Reset(&f.compressed)
-		f.more = readFrom(f.lz4)
+		f.decompressMore = readFrom(f.lz4)
 	case kgo.CodecSnappy:
-		f.more = snappyBlocks(compressed)
+		f.decompressMore = snappyBlocks(compressed)
 	case kgo.CodecZstd:
 		return f.resetZstd(compressed)
 	default:
@@ -73,8 +73,8 @@ func (f *inflater) reset(compressed []byte, codec kgo.CompressionCodecType) erro
 	return nil
 }
 
-func (f *inflater) release() {
-	f.unread, f.more, f.total = nil, nil, 0
+func (f *decompressor) release() {
+	f.unread, f.decompressMore, f.total = nil, nil, 0
 	f.compressed.Reset(nil)
 	if cap(f.buffer) > keptBufferBytes {
 		f.buffer = nil
@@ -82,8 +82,8 @@ func (f *inflater) release() {
 }
 
 // fill makes unread hold at least n bytes, or all that the batch has left.
-func (f *inflater) fill(n int) error {
-	if len(f.unread) >= n || f.more == nil {
+func (f *decompressor) fill(n int) error {
+	if len(f.unread) >= n || f.decompressMore == nil {
 		return nil
 	}
 	f.buffer = append(f.buffer[:0], f.unread...)
@@ -91,19 +91,19 @@ func (f *inflater) fill(n int) error {
 	var err error
 	for len(f.buffer) < n && err == nil {
 		before := len(f.buffer)
-		f.buffer, err = f.more(f.buffer)
+		f.buffer, err = f.decompressMore(f.buffer)
 		f.total += len(f.buffer) - before
 	}
 	if f.unread = f.buffer; errors.Is(err, io.EOF) {
-		f.more, err = nil, nil
+		f.decompressMore, err = nil, nil
 	}
 	return err
 }
 
 // discard consumes n bytes without holding them all.
-func (f *inflater) discard(n int) error {
+func (f *decompressor) discard(n int) error {
 	for n > len(f.unread) {
-		if f.more == nil {
+		if f.decompressMore == nil {
 			return io.ErrUnexpectedEOF
 		}
 		n, f.unread = n-len(f.unread), nil
@@ -154,7 +154,7 @@ func snappyBlocks(rest []byte) func([]byte) ([]byte, error) {
 }
 
 // resetZstd decodes a batch at once if it fits the buffer, which is faster and needs no window.
-func (f *inflater) resetZstd(compressed []byte) (err error) {
+func (f *decompressor) resetZstd(compressed []byte) (err error) {
 	if f.zstd == nil {
 		if f.zstd, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecodeAllCapLimit(true)); err != nil {
 			return err
@@ -167,7 +167,7 @@ func (f *inflater) resetZstd(compressed []byte) (err error) {
 	// This decoder is dropped with its window after the batch. It starts no goroutine, so it needs no Close.
 	stream, err := zstd.NewReader(withBoundedWindow(compressed),
 		zstd.WithDecoderConcurrency(1), zstd.WithDecoderLowmem(false), zstd.WithDecoderMaxWindow(1<<zstdWindowLog))
-	f.more = readFrom(stream)
+	f.decompressMore = readFrom(stream)
 	return err
 }
 

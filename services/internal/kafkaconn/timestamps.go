@@ -13,17 +13,17 @@ import (
 )
 
 const (
-	// stampPatience keeps a status quick. What is not fetched by then is fetched by a later call.
-	stampPatience = 400 * time.Millisecond
+	// timestampTimeout keeps a status quick. What is not fetched by then is fetched by a later call.
+	timestampTimeout = 400 * time.Millisecond
 	// Only a partition's first record is wanted. A larger batch still comes, alone.
-	stampFetchBytes, stampPartitionBytes = 4 << 20, 32 << 10
+	timestampFetchBytes, timestampPartitionBytes = 4 << 20, 32 << 10
 )
 
 // Timestamps finds the timestamps of records, and remembers the latest answer for
 // each partition. The zero value is ready, and goroutines may share it.
-type Timestamps struct{ known sync.Map }
+type Timestamps struct{ cache sync.Map }
 
-type stamp struct {
+type cachedTimestamp struct {
 	offset int64
 	time   time.Time
 }
@@ -33,32 +33,32 @@ type stamp struct {
 func (s *Timestamps) At(ctx context.Context, cfg *config.Config, offsets map[mark.Partition]int64) map[mark.Partition]time.Time {
 	times, missing := map[mark.Partition]time.Time{}, map[mark.Partition]int64{}
 	for p, offset := range offsets {
-		if known, ok := s.known.Load(p); ok && known.(stamp).offset == offset {
-			times[p] = known.(stamp).time
+		if known, ok := s.cache.Load(p); ok && known.(cachedTimestamp).offset == offset {
+			times[p] = known.(cachedTimestamp).time
 		} else {
 			missing[p] = offset
 		}
 	}
-	fetchFirst(ctx, cfg, missing, func(p mark.Partition, r *kgo.Record) {
+	fetchFirstRecords(ctx, cfg, missing, func(p mark.Partition, r *kgo.Record) {
 		times[p] = r.Timestamp
-		s.known.Store(p, stamp{offsets[p], r.Timestamp})
+		s.cache.Store(p, cachedTimestamp{offsets[p], r.Timestamp})
 	})
 	return times
 }
 
-// fetchFirst passes on the first record from each offset, and empties missing as it goes.
-func fetchFirst(ctx context.Context, cfg *config.Config, missing map[mark.Partition]int64, found func(mark.Partition, *kgo.Record)) {
+// fetchFirstRecords passes on the first record from each offset, and empties missing as it goes.
+func fetchFirstRecords(ctx context.Context, cfg *config.Config, missing map[mark.Partition]int64, found func(mark.Partition, *kgo.Record)) {
 	if len(missing) == 0 {
 		return
 	}
 	from := byTopic(missing, kgo.NewOffset().At)
-	client, err := Open(cfg, append(sourceOptions(stampPartitionBytes), kgo.ConsumePartitions(from), kgo.DisableFetchSessions(),
-		kgo.FetchMaxBytes(stampFetchBytes), kgo.FetchMaxPartitionBytes(stampPartitionBytes), kgo.FetchMaxWait(stampPatience/8))...)
+	client, err := Open(cfg, append(sourceOptions(timestampPartitionBytes), kgo.ConsumePartitions(from), kgo.DisableFetchSessions(),
+		kgo.FetchMaxBytes(timestampFetchBytes), kgo.FetchMaxPartitionBytes(timestampPartitionBytes), kgo.FetchMaxWait(timestampTimeout/8))...)
 	if err != nil {
 		return
 	}
 	defer func() { go client.Close() }() // A broker that is gone would hold up the answer.
-	ctx, cancel := context.WithTimeout(ctx, stampPatience)
+	ctx, cancel := context.WithTimeout(ctx, timestampTimeout)
 	defer cancel()
 	for len(missing) > 0 && ctx.Err() == nil {
 		done := map[string][]int32{}

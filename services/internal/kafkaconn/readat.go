@@ -24,7 +24,7 @@ import (
 // offsets. It fails if no record arrives for kafka.session_timeout, as for an
 // offset at a partition's end.
 func ReadAt(ctx context.Context, cfg *config.Config, offsets map[mark.Partition][]int64) (map[mark.Partition]map[int64]*kgo.Record, error) {
-	l := &lookup{wanted: map[mark.Partition][]int64{}, found: map[mark.Partition]map[int64]*kgo.Record{}}
+	l := &offsetReader{wanted: map[mark.Partition][]int64{}, found: map[mark.Partition]map[int64]*kgo.Record{}}
 	starts := map[mark.Partition]int64{}
 	for p, wanted := range offsets {
 		if len(wanted) > 0 {
@@ -48,8 +48,8 @@ func ReadAt(ctx context.Context, cfg *config.Config, offsets map[mark.Partition]
 	return l.found, nil
 }
 
-// lookup is the state of one ReadAt.
-type lookup struct {
+// offsetReader is the state of one ReadAt.
+type offsetReader struct {
 	client *kgo.Client
 	// wanted holds the offsets that are still to come, ascending. A partition with none has no entry.
 	wanted map[mark.Partition][]int64
@@ -57,13 +57,13 @@ type lookup struct {
 }
 
 // poll takes the next fetches, and moves each partition on to where its next offset lies.
-func (l *lookup) poll(ctx context.Context, patience time.Duration) error {
+func (l *offsetReader) poll(ctx context.Context, patience time.Duration) error {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	fetches := l.client.PollFetches(ctx)
 	var seeks, outOfRange []mark.Partition
 	fetches.EachPartition(func(f kgo.FetchTopicPartition) {
-		if p := (mark.Partition{Topic: f.Topic, Number: f.Partition}); len(f.Records) > 0 && l.take(p, f.Records) {
+		if p := (mark.Partition{Topic: f.Topic, Number: f.Partition}); len(f.Records) > 0 && l.collect(p, f.Records) {
 			seeks = append(seeks, p)
 		}
 	})
@@ -84,9 +84,9 @@ func (l *lookup) poll(ctx context.Context, patience time.Duration) error {
 	return nil
 }
 
-// take keeps the wanted ones of a fetch's records. It reports whether the next
+// collect keeps the wanted ones of a fetch's records. It reports whether the next
 // offset is so far ahead that a seek costs less than reading on.
-func (l *lookup) take(p mark.Partition, records []*kgo.Record) (far bool) {
+func (l *offsetReader) collect(p mark.Partition, records []*kgo.Record) (far bool) {
 	wanted := l.wanted[p]
 	for _, r := range records {
 		for ; len(wanted) > 0 && wanted[0] <= r.Offset; wanted = wanted[1:] {
@@ -105,7 +105,7 @@ func (l *lookup) take(p mark.Partition, records []*kgo.Record) (far bool) {
 }
 
 // dropUnretained forgets the offsets that lie outside what their partitions hold now.
-func (l *lookup) dropUnretained(ctx context.Context, partitions []mark.Partition) error {
+func (l *offsetReader) dropUnretained(ctx context.Context, partitions []mark.Partition) error {
 	admin := kadm.NewClient(l.client)
 	starts, err := ListOffsets(ctx, admin.ListStartOffsets, partitions)
 	if err != nil {
@@ -121,7 +121,7 @@ func (l *lookup) dropUnretained(ctx context.Context, partitions []mark.Partition
 	return nil
 }
 
-func (l *lookup) setWanted(p mark.Partition, wanted []int64) {
+func (l *offsetReader) setWanted(p mark.Partition, wanted []int64) {
 	if l.wanted[p] = wanted; len(wanted) == 0 {
 		delete(l.wanted, p)
 		l.client.PauseFetchPartitions(map[string][]int32{p.Topic: {p.Number}})
@@ -129,7 +129,7 @@ func (l *lookup) setWanted(p mark.Partition, wanted []int64) {
 }
 
 // seek moves the partitions to their next wanted offsets.
-func (l *lookup) seek(partitions []mark.Partition) {
+func (l *offsetReader) seek(partitions []mark.Partition) {
 	next := map[mark.Partition]int64{}
 	for _, p := range partitions {
 		if wanted := l.wanted[p]; wanted != nil {
