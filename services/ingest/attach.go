@@ -12,8 +12,9 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/statecopy"
 )
 
-// attach asks the keeper whether the group belongs to this deployment, and sets or clears the service's halt.
-// It returns the pause, which the keeper has restored if Redis lost it.
+// attach asks the keeper whether the group belongs to this deployment, and sets or clears service.halt. It
+// returns when the pipeline was paused, or nil if it is not paused. If Redis had lost the pause, the keeper
+// has restored it.
 func (s *service) attach(ctx context.Context) (pausedSince *timestamppb.Timestamp, _ error) {
 	resp, err := s.keeper.Attach(ctx, &keeperv1.AttachRequest{})
 	if err == nil {
@@ -30,12 +31,13 @@ func (s *service) attach(ctx context.Context) (pausedSince *timestamppb.Timestam
 	return nil, callError(config.OffsetKeeper, err)
 }
 
-// mayJoin says whether the group belongs to this deployment. Merely by joining
-// another deployment's group, an ingest would take partitions from it.
+// mayJoin reports whether the keeper confirms that the group belongs to this deployment. The check comes
+// before the join, because an ingest that only joins another deployment's group already takes partitions away
+// from that deployment.
 func (s *service) mayJoin(ctx context.Context) bool {
-	limited, cancel := context.WithTimeout(ctx, 2*callTimeout)
+	callCtx, cancel := context.WithTimeout(ctx, 2*callTimeout)
 	defer cancel()
-	_, err := s.attach(limited)
+	_, err := s.attach(callCtx)
 	if err != nil && ctx.Err() == nil && s.halt.Load() == nil {
 		s.groupErrors.Warn(s.log, "waiting for the offset-keeper", err)
 	}

@@ -13,17 +13,20 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/mark"
 )
 
-// epochEnds asks Kafka where the leader epochs of the opened positions end now.
-// If Kafka lost the tail of a partition, an epoch ends below a position that was reached in that epoch.
+// epochEnds asks Kafka for the current end offset of each leader epoch that the opened positions have. If
+// Kafka has lost the last records of a partition, an epoch ends below a position that was reached in that
+// epoch.
 func (o *opener) epochEnds(ctx context.Context, opened []*keeperv1.OpenedPartition) (map[mark.Partition]map[mark.Epoch]int64, error) {
-	// A request takes one epoch for each partition, so sinks in different epochs need a request each.
+	// A request can name only one epoch for each partition, so sinks that are in different epochs need
+	// separate requests.
 	var requests []kadm.OffsetForLeaderEpochRequest
 	ends := map[mark.Partition]map[mark.Epoch]int64{}
-	for _, answer := range opened {
-		p := mark.PartitionOf(answer.Offsets)
+	for _, partition := range opened {
+		p := mark.PartitionOf(partition.Offsets)
 		current, earlier := mark.EpochOf(o.topics[p.Topic].Partitions[p.Number].LeaderEpoch), map[mark.Epoch]bool{}
-		for _, position := range answer.Offsets.Sinks {
-			// The current epoch ends where the partition does. A broker that gives no current epoch keeps none.
+		for _, position := range partition.Offsets.Sinks {
+			// The current epoch needs no request, because it ends where the partition ends. A broker that
+			// reports no current epoch does not track epochs at all.
 			if epoch := mark.Epoch(position.Epoch); epoch != 0 && current != 0 && epoch != current {
 				earlier[epoch] = true
 			}
@@ -37,21 +40,21 @@ func (o *opener) epochEnds(ctx context.Context, opened []*keeperv1.OpenedPartiti
 		}
 	}
 	for _, request := range requests {
-		answers, err := o.admin.OffsetForLeaderEpoch(ctx, request)
+		responses, err := o.admin.OffsetForLeaderEpoch(ctx, request)
 		if err != nil {
 			return nil, fmt.Errorf("asking Kafka where the source's leader epochs end: %w", err)
 		}
 		for topic, epochs := range request {
 			for number, epoch := range epochs {
 				p := mark.Partition{Topic: topic, Number: number}
-				answer, found := answers[topic][number]
+				response, found := responses[topic][number]
 				if !found {
-					answer.Err = kerr.UnknownTopicOrPartition
+					response.Err = kerr.UnknownTopicOrPartition
 				}
-				if answer.Err != nil {
-					return nil, fmt.Errorf("asking Kafka where leader epoch %d of %s ends: %w", epoch, p, answer.Err)
+				if response.Err != nil {
+					return nil, fmt.Errorf("asking Kafka where leader epoch %d of %s ends: %w", epoch, p, response.Err)
 				}
-				ends[p][mark.EpochOf(epoch)] = answer.EndOffset
+				ends[p][mark.EpochOf(epoch)] = response.EndOffset
 			}
 		}
 	}

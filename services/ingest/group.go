@@ -23,62 +23,110 @@ import (
 // discoverInterval is how soon new partitions and topics are found.
 const discoverInterval = 5 * time.Second
 
-// assignment is a membership and its partitions, captured together. The broker
-// checks only the generation of a commit, so a newer one must never be paired
-// with these partitions.
+// assignment is a member id, a generation and the partitions of that generation, captured together. On an
+// offset commit the broker checks the generation, but not who owns the partitions. So these partitions must
+// never be paired with a newer generation.
 type assignment struct {
 	memberID   string
 	generation int32
 	partitions []mark.Partition
 }
 
-// groupMember runs the service's work from each assignment until its revocation.
+// groupMember has the callbacks and hooks of one group client. It starts the streams when partitions are
+// assigned, and drains them when the partitions are revoked.
 type groupMember struct {
 	*service
 	ctx context.Context
-	// abortClient ends the client at once, before it can join again and take the name back.
+	// abortClient stops the client at once when another member has taken this ingest's name. Otherwise the
+	// client would join again and take the name back.
 	abortClient context.CancelFunc
-	// joinResponseLost is set once a JoinGroup was sent and may still be on its way.
+	// joinResponseLost is set once a JoinGroup request got no response. That request may still reach the
+	// broker.
 	joinResponseLost atomic.Bool
 
-	mu          sync.Mutex
-	id          string
+	mu sync.Mutex
+	// id is the member id of the latest assignment.
+	id string
+	// stopStreams ends runStreams and waits for it. It is nil while runStreams is not running.
 	stopStreams func()
 }
 
-// errLateJoin means that the member may have been replaced by a late copy of its
-// own JoinGroup. Kafka can't tell that from a second ingest with the same name.
+// errLateJoin means that the member may have been replaced by its own earlier JoinGroup request, which
+// reached the broker late. Kafka cannot tell such a request from a second ingest with the same name.
 var errLateJoin = errors.New("the group gave this ingest's place to another join under its name, probably its own that was delayed")
 
-// runGroup is a member of the group until ctx ends.
+// consume is the service's outermost loop, and runs until ctx ends. It waits until a source topic exists and
+// the group belongs to this deployment, and then joins the group. If another deployment takes the group over,
+// it leaves the group and waits again.
+func (s *service) consume(ctx context.Context) error {
+	for {
+		for wait := minBackoff; !s.checkSourceTopics(ctx) || !s.mayJoin(ctx); wait = min(2*wait, maxBackoff/2) {
+			if !sleep(ctx, wait) {
+				return nil
+			}
+		}
+		var joined context.Context
+		joined, s.leaveGroup = context.WithCancel(ctx)
+		err := s.runGroup(joined)
+		if s.leaveGroup(); err != nil || ctx.Err() != nil {
+			return err
+		}
+	}
+}
+
+// checkSourceTopics reports whether a source topic exists. The group cannot be joined without one. The first
+// call that reaches Kafka sets startupTopics.
+func (s *service) checkSourceTopics(ctx context.Context) bool {
+	requestCtx, cancel := context.WithTimeout(ctx, kafkaconn.RequestTimeout)
+	defer cancel()
+	topics, err := kafkaconn.SourceTopics(requestCtx, s.kafka, s.cfg)
+	if err == nil && s.startupTopics == nil {
+		s.startupTopics = map[string]bool{}
+		for name := range topics {
+			s.startupTopics[name] = true
+		}
+	}
+	if err == nil && len(topics) == 0 {
+		err = errors.New("none of the source topics exists")
+	}
+	if err != nil && ctx.Err() == nil {
+		s.groupErrors.Warn(s.log, "waiting for Kafka", err)
+	}
+	return err == nil
+}
+
+// runGroup keeps the ingest in the group until ctx ends. It starts a new session after errLateJoin.
 func (s *service) runGroup(ctx context.Context) error {
 	for {
 		if err := s.runSession(ctx); !errors.Is(err, errLateJoin) {
 			return err
 		}
-		// If it was a second ingest after all, this ends that one. One of the two remains.
+		// If the other join came from a second ingest after all, joining again ends that ingest. Exactly one
+		// of the two remains.
 		s.groupErrors.Warn(s.log, "joining the consumer group again", errLateJoin)
 	}
 }
 
-// runSession runs one client of the group. That client fetches nothing: each stream has a consumer of its own.
+// runSession runs one group client, until ctx ends or another member takes this ingest's name. The client
+// only holds the membership and fetches nothing: each stream has its own client for fetching.
 func (s *service) runSession(ctx context.Context) error {
-	clientCtx, replaced := context.WithCancel(context.Background())
-	defer replaced()
-	m := &groupMember{service: s, ctx: ctx, abortClient: replaced}
-	session := s.cfg.Kafka.SessionTimeout.AsDuration()
+	clientCtx, abortClient := context.WithCancel(context.Background())
+	defer abortClient()
+	m := &groupMember{service: s, ctx: ctx, abortClient: abortClient}
+	sessionTimeout := s.cfg.Kafka.SessionTimeout.AsDuration()
 	client, err := kafkaconn.Open(s.cfg, append(subscription(s.cfg),
 		kgo.WithContext(clientCtx),
 		kgo.WithHooks(m),
 		kgo.ConsumerGroup(s.cfg.Kafka.Group),
 		kgo.InstanceID(s.name),
-		// An eager balancer on the classic protocol: every new generation is announced by a revocation.
+		// With an eager balancer on the classic protocol, a revocation comes before every new generation.
 		kgo.Balancers(kgo.StickyBalancer()),
-		kgo.SessionTimeout(session),
-		kgo.HeartbeatInterval(min(time.Second, session/4)),
-		kgo.RebalanceTimeout(session+2*rpc.DrainTimeout),
+		kgo.SessionTimeout(sessionTimeout),
+		kgo.HeartbeatInterval(min(time.Second, sessionTimeout/4)),
+		kgo.RebalanceTimeout(sessionTimeout+2*rpc.DrainTimeout),
 		kgo.MetadataMaxAge(discoverInterval),
 		kgo.DisableAutoCommit(),
+		// With no offsets, the client fetches no partition.
 		kgo.AdjustFetchOffsetsFn(func(context.Context, map[string]map[int32]kgo.Offset) (map[string]map[int32]kgo.Offset, error) {
 			return map[string]map[int32]kgo.Offset{}, nil
 		}),
@@ -89,7 +137,8 @@ func (s *service) runSession(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// The client queues each error of the group for a poll.
+	// The client queues each group error until the next poll, so it must be polled although it has no
+	// records.
 	for ctx.Err() == nil && clientCtx.Err() == nil {
 		polling, cancel := context.WithTimeout(ctx, discoverInterval)
 		client.PollFetches(polling)
@@ -108,6 +157,7 @@ func (s *service) runSession(ctx context.Context) error {
 	return nil
 }
 
+// subscription returns the options that subscribe a client to the source topics.
 func subscription(cfg *config.Config) []kgo.Opt {
 	var names, patterns []string
 	for _, source := range cfg.Sources {
@@ -120,6 +170,7 @@ func subscription(cfg *config.Config) []kgo.Opt {
 	return []kgo.Opt{kgo.ConsumeTopics(names...)}
 }
 
+// onAssigned starts runStreams for a new assignment, unless the assignment is empty.
 func (m *groupMember) onAssigned(_ context.Context, client *kgo.Client, topics map[string][]int32) {
 	var a assignment
 	a.memberID, a.generation = client.GroupMetadata()
@@ -142,18 +193,19 @@ func (m *groupMember) onAssigned(_ context.Context, client *kgo.Client, topics m
 		return
 	}
 	ctx, cancel := context.WithCancel(m.ctx)
-	var working sync.WaitGroup
-	working.Go(func() { m.runStreams(ctx, a) })
+	var running sync.WaitGroup
+	running.Go(func() { m.runStreams(ctx, a) })
 	m.stopStreams = func() {
 		cancel()
-		working.Wait()
+		running.Wait()
 	}
 }
 
-// onRevoked drains before the client joins again. The old generation holds until
-// then, so a rebalance aborts no transaction.
+// onRevoked drains the stream before the client joins again. The old generation stays valid until that join,
+// so a rebalance aborts no transaction.
 func (m *groupMember) onRevoked(context.Context, *kgo.Client, map[string][]int32) { m.drainStreams() }
 
+// drainStreams stops the reading, and returns once the current stream has drained and closed.
 func (m *groupMember) drainStreams() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -182,7 +234,8 @@ func (m *groupMember) OnGroupManageError(err error) {
 	m.groupErrors.Warn(m.log, "cannot stay in the consumer group, retrying", err)
 }
 
-// sendLeaveGroup hands the partitions over at once. The client wouldn't, for a static member.
+// sendLeaveGroup lets the group reassign the partitions at once. franz-go sends no LeaveGroup request for a
+// static member.
 func (m *groupMember) sendLeaveGroup() {
 	if m.id == "" {
 		return

@@ -1,14 +1,29 @@
-// Package ingest is the ingest service. It joins the consumer group, and for
-// each assignment keeps one stream open to a router: it resumes at the lowest
-// of the sinks' positions, sends batches, and commits what is acked to the keeper.
+// Package ingest is the ingest service. It reads the source partitions that the consumer group assigns to it,
+// and sends their records to a router over one gRPC stream. It commits an offset to the offset-keeper ("the
+// keeper") only after the router has acked everything below that offset.
 //
-// There is one way to recover. Whatever goes wrong or changes, the stream is
-// closed and a new one is opened.
+// The service works in these steps. Read their files in the same order:
+//
+//  1. Join the group: group.go, attach.go.
+//  2. Open a stream: stream.go, open.go.
+//  3. Resolve the start positions: positions.go, epochs.go, and package resume.
+//  4. Fetch and send: send.go, and package fetch.
+//  5. Receive acks: acks.go.
+//  6. Commit to the keeper: commit.go.
+//
+// Steps 4 to 6 run at the same time, each in its own goroutine. They share the record of what was sent, acked
+// and committed, in progress.go.
+//
+// There is one way to recover. Whatever fails or changes, the stream is closed, and a new stream starts at
+// step 2.
+//
+// The other files can be read later. watermarks.go and align.go support the order of changes across
+// partitions, rebuild.go holds new records back while Redis is rebuilt, and status.go and metrics.go report
+// on the service.
 package ingest
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"net"
@@ -31,35 +46,44 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
 )
 
-// The wait before another stream, after one that failed.
+// The bounds of the wait before another attempt to join the group or to open a stream.
 const minBackoff, maxBackoff = 20 * time.Millisecond, time.Second
 
+// service holds the clients and the state that last longer than one stream.
 type service struct {
 	ingestv1.UnimplementedIngestServer
-	cfg    *config.Config
-	log    *slog.Logger
+	cfg *config.Config
+	log *slog.Logger
+	// name is the static group instance id of this ingest. See InstanceName.
 	name   string
 	kafka  *kgo.Client
 	router routerv1.RouterClient
 	keeper keeperv1.OffsetKeeperClient
 
-	// startupTopics are the source topics that existed at startup. Only they take the source's start.
+	// startupTopics are the source topics that existed at startup. A source's `start` setting applies only to
+	// them.
 	startupTopics map[string]bool
-	// mayRepeat maps a mark.Partition to the latest *ingestv1.OffsetRange whose facts may be in Kafka twice.
+	// mayRepeat maps a mark.Partition to the latest *ingestv1.OffsetRange whose outputs may be in Kafka
+	// twice.
 	mayRepeat sync.Map
-	// halt is set while the group belongs to another deployment. leaveGroup ends the current membership.
-	halt       atomic.Pointer[ingestv1.Halt]
+	// halt is set while the group belongs to another deployment.
+	halt atomic.Pointer[ingestv1.Halt]
+	// leaveGroup ends the current call of runGroup.
 	leaveGroup context.CancelFunc
-	// progress is that of the latest stream of the current assignment, if any.
+	// progress belongs to the latest stream of the current assignment. It is nil while there is no
+	// assignment.
 	progress atomic.Pointer[progress]
-	// groupErrors is with joining the group, and trouble with the streams.
+	// groupErrors has the failures to join or stay in the group, and streamErrors has the failures of
+	// streams.
 	groupErrors, streamErrors logs.RepeatedError
-	timestamps                kafkaconn.Timestamps
-	// alignErrors is set while the partitions wait for one that cannot be read.
+	// timestamps finds and caches the timestamp of each partition's next undelivered record.
+	timestamps kafkaconn.Timestamps
+	// alignErrors is set while the other partitions wait for a partition that cannot be read. See align.go.
 	alignErrors logs.RepeatedError
 }
 
-// Run reads until ctx ends, and then drains. It fails if another ingest takes its name.
+// Run runs the service until ctx ends, and then waits for the acks of what it has sent. It fails if another
+// ingest joins the group under the same name.
 func Run(ctx context.Context, cfg *config.Config, log *slog.Logger) error {
 	if err := cfg.RequireSources(); err != nil {
 		return err
@@ -90,14 +114,16 @@ func Run(ctx context.Context, cfg *config.Config, log *slog.Logger) error {
 	tasks.Go(func() error {
 		return rpc.Serve(ctx, cfg, config.Ingest, log, func(server *grpc.Server) {
 			ingestv1.RegisterIngestServer(server, s)
-			// Only now that the port is ours: a second copy started by mistake must not take the first one's place.
+			// The group is joined only once the port is open. A second copy that was started by mistake has
+			// the same name, and must fail on the port before it can replace the first copy in the group.
 			tasks.Go(func() error { return s.consume(ctx) })
 		})
 	})
 	return tasks.Wait()
 }
 
-// InstanceName returns the name that an ingest has with this file on this host.
+// InstanceName returns the name that an ingest has with this configuration on this host: the setting
+// services.ingest.name, or else HOST-PORT.
 func InstanceName(cfg *config.Config) (string, error) {
 	settings := cfg.Service(config.Ingest)
 	if settings.Name != "" {
@@ -111,75 +137,7 @@ func InstanceName(cfg *config.Config) (string, error) {
 	return host + "-" + port, err
 }
 
-// consume is a member of the group for as long as the group belongs to this deployment.
-func (s *service) consume(ctx context.Context) error {
-	for {
-		for wait := minBackoff; !s.checkSourceTopics(ctx) || !s.mayJoin(ctx); wait = min(2*wait, maxBackoff/2) {
-			if !sleep(ctx, wait) {
-				return nil
-			}
-		}
-		var joined context.Context
-		joined, s.leaveGroup = context.WithCancel(ctx)
-		err := s.runGroup(joined)
-		if s.leaveGroup(); err != nil || ctx.Err() != nil {
-			return err
-		}
-	}
-}
-
-// checkSourceTopics says whether there is a topic to read. The group can't be joined without one.
-func (s *service) checkSourceTopics(ctx context.Context) bool {
-	limited, cancel := context.WithTimeout(ctx, kafkaconn.RequestTimeout)
-	defer cancel()
-	topics, err := kafkaconn.SourceTopics(limited, s.kafka, s.cfg)
-	if err == nil && s.startupTopics == nil {
-		s.startupTopics = map[string]bool{}
-		for name := range topics {
-			s.startupTopics[name] = true
-		}
-	}
-	if err == nil && len(topics) == 0 {
-		err = errors.New("none of the source topics exists")
-	}
-	if err != nil && ctx.Err() == nil {
-		s.groupErrors.Warn(s.log, "waiting for Kafka", err)
-	}
-	return err == nil
-}
-
-// runStreams keeps a stream open for an assignment until ctx ends.
-func (s *service) runStreams(ctx context.Context, a assignment) {
-	s.progress.Store(newProgress(a.partitions))
-	defer s.progress.Store(nil)
-	for wait := minBackoff; ; wait = min(2*wait, maxBackoff) {
-		healthy, err := s.runStream(ctx, a)
-		if healthy {
-			wait = minBackoff
-		}
-		switch {
-		case ctx.Err() != nil:
-			if err != nil && !errors.Is(err, context.Canceled) {
-				s.log.Warn("stream did not drain; its last batches will be read again", "err", rpc.Message(err))
-			}
-			return
-		case s.halt.Load() != nil:
-			s.leaveGroup()
-		case errors.As(err, new(reopenReason)):
-			s.log.Info("reopening the stream", "why", err)
-		default:
-			s.streamErrors.Warn(s.log, "flow held, retrying", err)
-		}
-		sleep(ctx, wait)
-	}
-}
-
-// reopenReason ends a stream for a reason that is no fault.
-type reopenReason string
-
-func (c reopenReason) Error() string { return string(c) }
-
-// sleep returns false if ctx ended first.
+// sleep waits for d. It returns false if ctx ended first.
 func sleep(ctx context.Context, d time.Duration) bool {
 	select {
 	case <-ctx.Done():

@@ -28,7 +28,7 @@ func (s *service) readMetrics(scrape metrics.Scrape) {
 	for _, p := range status.Partitions {
 		labels := []string{p.Topic, strconv.Itoa(int(p.Partition))}
 		scrape.Flag(haltedMetric, p.Halt != nil, labels...)
-		// What is not known is left out, as a zero would read as all is well.
+		// An unknown value is left out, because a zero would look like a partition with no lag.
 		if p.Offset != nil {
 			scrape.Add(offsetMetric, float64(*p.Offset), labels...)
 		}

@@ -3,44 +3,81 @@ package ingest
 import (
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
 	ingestv1 "github.com/shunt-cdc/shunt/gen/shunt/ingest/v1"
 	keeperv1 "github.com/shunt-cdc/shunt/gen/shunt/offsetkeeper/v1"
 	routerv1 "github.com/shunt-cdc/shunt/gen/shunt/router/v1"
-	"github.com/shunt-cdc/shunt/services/ingest/resume"
 	"github.com/shunt-cdc/shunt/services/internal/config"
 	"github.com/shunt-cdc/shunt/services/internal/kafkaconn"
 	"github.com/shunt-cdc/shunt/services/internal/mark"
-	"github.com/shunt-cdc/shunt/services/internal/rediskey"
 )
 
-// opener is the handshake of one stream. Its order matters: the keeper is read,
-// then the marks, and the keeper's Open fails if it changed in between.
+// open starts the gRPC call, runs the handshake, and sets the stream's progress, watermarks and rebuilds. The
+// contexts reading and call are those of runStream.
+func (st *stream) open(reading, call context.Context, cancelCall context.CancelFunc, a assignment) error {
+	// The publisher may have to wait until another producer's transaction has timed out, and so may this
+	// ingest when it reads the group's offsets.
+	ctx, cancel := context.WithTimeout(reading, callTimeout+4*st.cfg.Kafka.SessionTimeout.AsDuration())
+	defer cancel()
+	defer context.AfterFunc(ctx, cancelCall)() // A stream that has not begun has nothing to drain, so its call is canceled at once.
+	prepareCtx, cancelPrepare := context.WithTimeout(ctx, callTimeout)
+	defer cancelPrepare()
+	o, err := st.newOpener(prepareCtx, a)
+	if err != nil {
+		return err
+	}
+	if st.routerStream, err = st.router.Split(call); err != nil {
+		return callError(config.Router, err)
+	}
+	if st.progress, err = o.handshake(ctx, st.routerStream); err != nil {
+		return err
+	}
+	st.watermarks, st.rebuilds = newWatermarks(st.progress.partitions()), o.rebuilds
+	st.updateOthersWatermark(ctx, o.listedAt, o.topics, o.stored)
+	previous := st.service.progress.Swap(st.progress)
+	for p, state := range st.progress.owned {
+		if before := previous.owned[p]; state.halt != nil && (before == nil || !proto.Equal(before.halt, state.halt)) {
+			st.log.Error("partition halted", "partition", p, "reason", state.halt.Reason, "why", state.halt.Detail, "mend", state.halt.Mend)
+		}
+	}
+	if st.streamErrors.Latest() == "" {
+		st.log.Info("stream open", "partitions", len(st.progress.owned), "paused", st.progress.pausedSince != nil)
+	}
+	return nil
+}
+
+// opener holds the state of one stream's handshake. The order of the steps matters: the keeper is read first,
+// and the sinks' marks after it. The keeper's Open then fails if the keeper's entries changed in between.
 type opener struct {
 	*service
 	assignment
 	admin  *kadm.Client
 	topics kadm.TopicDetails
-	// listedAt is when the topics were asked for.
+	// listedAt is when topics was requested from Kafka.
 	listedAt time.Time
-	stored   map[mark.Partition]*keeperv1.PartitionOffsets
-	// A paused stream still opens: that fences the one before, and brings the keeper up to the marks.
+	// stored is what the keeper had for all source partitions before the marks were read.
+	stored map[mark.Partition]*keeperv1.PartitionOffsets
+	// pausedSince is set if the pipeline is paused. A stream still opens then, because opening fences the
+	// previous stream and brings the keeper's positions up to the marks.
 	pausedSince *timestamppb.Timestamp
-	// initialOffsets has the first offset of each partition, owned or not, of the sources that are new.
+	// initialOffsets has the start offset of each partition of a new source, including the partitions that
+	// other ingests own.
 	initialOffsets map[mark.Partition]int64
-	halts          map[mark.Partition]*ingestv1.Halt
+	// halts has the partitions of the new sources that must not be read. See resume.Unknown.
+	halts map[mark.Partition]*ingestv1.Halt
 	// rebuilds is set by the handshake.
 	rebuilds rebuilds
 }
 
-// newOpener reads the source topics and what the keeper has for them.
+// newOpener prepares a handshake. It attaches to the keeper, lists the source topics, and reads what the
+// keeper has stored for them.
 func (s *service) newOpener(ctx context.Context, a assignment) (*opener, error) {
 	o := &opener{
 		service: s, assignment: a, admin: kadm.NewClient(s.kafka), listedAt: time.Now(),
@@ -65,6 +102,40 @@ func (s *service) newOpener(ctx context.Context, a assignment) (*opener, error) 
 	return o, err
 }
 
+// handshake sends Open, receives the sinks' marks in Opened, resolves the start positions, and sends them in
+// Begin. After that, the stream is ready for its first fetch.
+func (o *opener) handshake(ctx context.Context, routerStream routerv1.Router_SplitClient) (*progress, error) {
+	open := &flowv1.Open{
+		Group: o.cfg.Kafka.Group, Instance: o.name, MemberId: o.memberID, Generation: o.generation, Partitions: o.partitionMessages(o.partitions),
+	}
+	_ = routerStream.Send(&routerv1.SplitRequest{Kind: &routerv1.SplitRequest_Open{Open: open}}) // If Send fails, Recv returns the error.
+	resp, err := routerStream.Recv()
+	if err != nil {
+		return nil, callError(config.Router, err)
+	}
+	opened := resp.GetReply().GetOpened()
+	if opened == nil {
+		return nil, errDraining
+	}
+	if err := o.checkLookupWriters(ctx, opened.LookupWriters); err != nil {
+		return nil, err
+	}
+	if err := o.planNewSources(ctx); err != nil {
+		return nil, err
+	}
+	resolved, err := o.resolvePositions(ctx, opened)
+	if err != nil {
+		return nil, err
+	}
+	if o.rebuilds, err = o.findRebuilds(ctx, opened, resolved); err != nil {
+		return nil, err
+	}
+	_ = routerStream.Send(&routerv1.SplitRequest{Kind: &routerv1.SplitRequest_Begin{Begin: &flowv1.Begin{Starts: resolved.positions()}}})
+	return resolved, nil
+}
+
+// storedOffsets returns what the keeper has for the topics' partitions, and when the pipeline was paused, if
+// it is.
 func (s *service) storedOffsets(ctx context.Context, topics []string) (stored map[mark.Partition]*keeperv1.PartitionOffsets, pausedSince *timestamppb.Timestamp, err error) {
 	resp, err := s.keeper.Get(ctx, &keeperv1.GetRequest{Group: s.cfg.Kafka.Group, Topics: topics})
 	if err != nil {
@@ -82,173 +153,11 @@ func (o *opener) topicID(topic string) []byte {
 	return id[:]
 }
 
+// partitionMessages converts partitions to their protobuf form, with the topic ids.
 func (o *opener) partitionMessages(partitions []mark.Partition) []*flowv1.Partition {
-	var described []*flowv1.Partition
+	var messages []*flowv1.Partition
 	for _, p := range partitions {
-		described = append(described, &flowv1.Partition{Topic: p.Topic, Partition: p.Number, TopicId: o.topicID(p.Topic)})
+		messages = append(messages, &flowv1.Partition{Topic: p.Topic, Partition: p.Number, TopicId: o.topicID(p.Topic)})
 	}
-	return described
-}
-
-// handshake takes a new stream as far as its first batch.
-func (o *opener) handshake(ctx context.Context, peer routerv1.Router_SplitClient) (*progress, error) {
-	open := &flowv1.Open{
-		Group: o.cfg.Kafka.Group, Instance: o.name, MemberId: o.memberID, Generation: o.generation, Partitions: o.partitionMessages(o.partitions),
-	}
-	_ = peer.Send(&routerv1.SplitRequest{Kind: &routerv1.SplitRequest_Open{Open: open}}) // Recv gives the error.
-	resp, err := peer.Recv()
-	if err != nil {
-		return nil, callError(config.Router, err)
-	}
-	opened := resp.GetReply().GetOpened()
-	if opened == nil {
-		return nil, errDraining
-	}
-	if err := o.checkLookupWriters(ctx, opened.LookupWriters); err != nil {
-		return nil, err
-	}
-	if err := o.planNewSources(ctx); err != nil {
-		return nil, err
-	}
-	p, err := o.resolvePositions(ctx, opened)
-	if err != nil {
-		return nil, err
-	}
-	if o.rebuilds, err = o.findRebuilds(ctx, opened, p); err != nil {
-		return nil, err
-	}
-	_ = peer.Send(&routerv1.SplitRequest{Kind: &routerv1.SplitRequest_Begin{Begin: &flowv1.Begin{Starts: p.positions()}}})
-	return p, nil
-}
-
-// planNewSources fills starts or halts for each source that the keeper has nothing for.
-func (o *opener) planNewSources(ctx context.Context) error {
-	unknown := map[*config.Source]bool{}
-	for _, p := range o.partitions {
-		unknown[o.cfg.SourceOf(p.Topic)] = true
-	}
-	for p := range o.stored {
-		delete(unknown, o.cfg.SourceOf(p.Topic))
-	}
-	for source := range unknown {
-		all := slices.DeleteFunc(kafkaconn.Partitions(o.topics), func(p mark.Partition) bool { return o.cfg.SourceOf(p.Topic) != source })
-		group, err := kafkaconn.FetchGroupOffsets(ctx, o.kafka, o.cfg.Kafka.Group, o.partitionMessages(all))
-		if err != nil {
-			return err
-		}
-		switch resume.OriginOf(resume.SourceFacts{HasMarks: len(group.Marks) > 0, HasForeignOffsets: len(group.Foreign) > 0, HasStart: source.Start != ""}) {
-		case resume.FromStart:
-			// A topic that appeared while we were running holds nothing from before the start.
-			all = slices.DeleteFunc(all, func(p mark.Partition) bool { return !o.startupTopics[p.Topic] })
-			starts, err := kafkaconn.ListOffsets(ctx, o.startLister(source), all)
-			if err != nil {
-				return err
-			}
-			maps.Copy(o.initialOffsets, starts)
-		case resume.Unknown:
-			topics := kafkaconn.Topics(all)
-			for _, p := range all {
-				o.halts[p] = resume.HashNotFound(topics, rediskey.Offsets(o.cfg, p.Topic, o.cfg.Kafka.Group), o.cfg.Kafka.Group)
-			}
-		case resume.FromBeginning:
-		}
-	}
-	return nil
-}
-
-func (o *opener) startLister(source *config.Source) kafkaconn.Lister {
-	switch {
-	case source.Start == config.Latest:
-		return o.admin.ListCommittedOffsets
-	case !source.StartTime.IsZero():
-		return func(ctx context.Context, topics ...string) (kadm.ListedOffsets, error) {
-			return o.admin.ListOffsetsAfterMilli(ctx, source.StartTime.UnixMilli(), topics...)
-		}
-	}
-	return o.admin.ListStartOffsets
-}
-
-// resolvePositions asks the keeper where each sink resumes.
-func (o *opener) resolvePositions(ctx context.Context, opened *flowv1.Opened) (*progress, error) {
-	earliest, err := kafkaconn.ListOffsets(ctx, o.admin.ListStartOffsets, o.partitions)
-	if err != nil {
-		return nil, err
-	}
-	var answers []*keeperv1.OpenedPartition
-	if req := o.keeperRequest(opened, earliest); len(req.Partitions) > 0 {
-		resp, err := o.keeper.Open(ctx, req)
-		if err != nil {
-			return nil, callError(config.OffsetKeeper, err)
-		}
-		answers = resp.Partitions
-	}
-	// After the keeper's answer, so that no valid position can lie past the end.
-	end, err := kafkaconn.ListOffsets(ctx, o.admin.ListEndOffsets, o.partitions)
-	if err != nil {
-		return nil, err
-	}
-
-	epochEnds, err := o.epochEnds(ctx, answers)
-	if err != nil {
-		return nil, err
-	}
-
-	progress := newProgress(o.partitions)
-	progress.pausedSince = o.pausedSince
-	for p, t := range progress.owned {
-		t.topicID, t.halt = o.topics[p.Topic].ID, o.halts[p]
-	}
-	rebuilds, shortened := 0, 0
-	for _, answer := range answers {
-		p := mark.PartitionOf(answer.Offsets)
-		if t, owned := progress.owned[p]; owned {
-			log := resume.PartitionLog{Earliest: earliest[p], End: end[p], EpochEnds: epochEnds[p]}
-			t.start(answer.Offsets, resume.HaltOf(answer, log, rediskey.Offsets(o.cfg, p.Topic, o.cfg.Kafka.Group)))
-			if answer.Rebuild {
-				rebuilds++
-			}
-			if answer.Rebuild && earliest[p] > 0 {
-				shortened++
-			}
-			if until := answer.MayRepeatUntil; until > 0 {
-				from := answer.Offsets.Sinks[mark.Kafka].GetOffset()
-				o.mayRepeat.Store(p, &ingestv1.OffsetRange{From: from, Until: until})
-				o.log.Warn("Kafka lost the group's offset after a crash; the facts of these offsets may be published twice", "partition", p, "from", from, "until", until)
-			}
-		}
-	}
-	if rebuilds > 0 {
-		o.log.Warn("Redis lost its data; rebuilding it from the oldest records that the source retains", "partitions", rebuilds)
-	}
-	if shortened > 0 {
-		o.log.Error("the source has dropped its oldest records, so the rebuild may lack rows and the keys of first_seen",
-			"partitions", shortened, "mend", "run the CDC tool's snapshot of the dimension tables again")
-	}
-	return progress, nil
-}
-
-func (o *opener) keeperRequest(opened *flowv1.Opened, earliest map[mark.Partition]int64) *keeperv1.OpenRequest {
-	entries := map[mark.Partition]*keeperv1.OpenPartition{}
-	add := func(p mark.Partition, initial int64) {
-		if entries[p] == nil {
-			entries[p] = &keeperv1.OpenPartition{
-				Topic: p.Topic, Partition: p.Number, TopicId: o.topicID(p.Topic),
-				InitialOffset: initial, EarliestOffset: earliest[p], Etag: new(o.stored[p].GetEtag()),
-			}
-		}
-	}
-	for p, start := range o.initialOffsets {
-		add(p, start)
-	}
-	for _, marks := range opened.Marks {
-		if p := mark.PartitionOf(marks); o.halts[p] == nil {
-			add(p, earliest[p])
-			entries[p].Marks = marks.Sinks
-		}
-	}
-	req := &keeperv1.OpenRequest{Group: o.cfg.Kafka.Group, Sinks: opened.Sinks}
-	for _, p := range slices.SortedFunc(maps.Keys(entries), mark.Compare) {
-		req.Partitions = append(req.Partitions, entries[p])
-	}
-	return req
+	return messages
 }

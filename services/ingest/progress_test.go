@@ -6,11 +6,12 @@ import (
 
 	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
 	keeperv1 "github.com/shunt-cdc/shunt/gen/shunt/offsetkeeper/v1"
+	"github.com/shunt-cdc/shunt/services/ingest/fetch"
 	"github.com/shunt-cdc/shunt/services/internal/mark"
 )
 
-func messageOf(from int64, size int) *Message {
-	return &Message{Fetched: &flowv1.Fetched{Partitions: []*flowv1.PartitionData{{Topic: "t", From: from, Until: from + 10}}}, Data: make([]byte, size)}
+func messageOf(from int64, size int) *fetch.Message {
+	return &fetch.Message{Fetched: &flowv1.Fetched{Partitions: []*flowv1.PartitionData{{Topic: "t", From: from, Until: from + 10}}}, Data: make([]byte, size)}
 }
 
 func TestOnlyAckedRangesAreCommitted(t *testing.T) {
@@ -20,11 +21,11 @@ func TestOnlyAckedRangesAreCommitted(t *testing.T) {
 		"redis": {Timeline: 2, Offset: 10}, "kafka": {Timeline: 1, Offset: 25},
 	}}, nil)
 	for from := int64(10); from < 40; from += 10 {
-		if _, admitted := p.addToWindow(messageOf(from, windowBytes/3+1), time.Time{}); !admitted {
+		if _, added := p.addToWindow(messageOf(from, windowBytes/3+1), time.Time{}); !added {
 			t.Fatal("the window is full too soon")
 		}
 	}
-	if _, admitted := p.addToWindow(messageOf(40, 1), time.Time{}); admitted || len(p.takeUncommitted()) > 0 {
+	if _, added := p.addToWindow(messageOf(40, 1), time.Time{}); added || len(p.takeUncommitted()) > 0 {
 		t.Fatal("the window has no bound, or something unacked was committed")
 	}
 	for _, step := range []struct {
@@ -36,7 +37,19 @@ func TestOnlyAckedRangesAreCommitted(t *testing.T) {
 			t.Errorf("after ack %d: %v", step.ack, got)
 		}
 	}
-	if _, admitted := p.addToWindow(messageOf(40, 1), time.Time{}); !admitted {
+	if _, added := p.addToWindow(messageOf(40, 1), time.Time{}); !added {
 		t.Error("acks made no room")
+	}
+}
+
+func TestTheAckDelayIsThatOfTheLastAckOrOfTheOldestFetch(t *testing.T) {
+	p, start := newProgress(nil), time.Now()
+	p.addToWindow(&fetch.Message{Fetched: &flowv1.Fetched{}}, start)
+	if got := p.ackDelay(start.Add(time.Second)); got != time.Second {
+		t.Errorf("before the ack: %s", got)
+	}
+	p.ack(1, start.Add(2*time.Second))
+	if got := p.ackDelay(start.Add(time.Hour)); got != 2*time.Second {
+		t.Errorf("after the ack: %s", got)
 	}
 }

@@ -18,12 +18,15 @@ import (
 	"github.com/shunt-cdc/shunt/services/sinks/sink"
 )
 
-// rebuilds says which rebuilds of Redis a stream waits for, because its routes read Redis.
+// rebuilds describes the rebuilds of Redis that a stream must wait for, because the pipeline reads state from
+// Redis. In a rebuild, Redis has lost its data, and gets the source's records again until it reaches Kafka's
+// mark.
 type rebuilds struct {
-	// lookupWriters are the groups that write the rows which a lookup reads.
+	// lookupWriters are the groups that write the rows which this pipeline's lookups read.
 	lookupWriters []string
-	// targets is set while the keys of first_seen or the stamps of documents are rebuilt. Until Redis has reached
-	// Kafka's mark in every partition, a key could pass again, or an older change could overwrite a document.
+	// targets is set while the keys of first_seen or the stamps of documents are rebuilt. The stream then
+	// reads no new records. Until Redis has reached Kafka's mark in every partition, a key could pass
+	// first_seen a second time, or an older change could overwrite a document.
 	targets map[mark.Partition]rebuildTarget
 }
 
@@ -33,12 +36,12 @@ type rebuildTarget struct {
 	timeline, offset int64
 }
 
-// isRebuilding says whether Redis lacks records of a partition that Kafka has passed.
-func isRebuilding(at *keeperv1.PartitionOffsets) bool {
-	return at.GetSinks()[mark.Redis].GetOffset() < at.GetSinks()[mark.Kafka].GetOffset()
+// isRebuilding reports whether Redis's position in a partition is behind Kafka's position.
+func isRebuilding(offsets *keeperv1.PartitionOffsets) bool {
+	return offsets.GetSinks()[mark.Redis].GetOffset() < offsets.GetSinks()[mark.Kafka].GetOffset()
 }
 
-// checkLookupWriters fails while Redis lacks the rows of one of the groups.
+// checkLookupWriters returns an error while Redis lacks rows that one of the groups writes.
 func (s *service) checkLookupWriters(ctx context.Context, groups []string) error {
 	for _, group := range groups {
 		resp, err := s.keeper.Get(ctx, &keeperv1.GetRequest{Group: group})
@@ -55,11 +58,12 @@ func (s *service) checkLookupWriters(ctx context.Context, groups []string) error
 	return nil
 }
 
-// findRebuilds returns the rebuilds that a new stream must wait for. own has the stream's partitions, as the keeper has just opened them.
+// findRebuilds returns the rebuilds that a new stream must wait for. own has the stream's partitions, with
+// the positions that the keeper has just returned.
 func (o *opener) findRebuilds(ctx context.Context, opened *flowv1.Opened, own *progress) (rebuilds, error) {
 	found, stored := rebuilds{lookupWriters: opened.LookupWriters}, maps.Clone(o.stored)
-	for p, t := range own.owned {
-		stored[p] = t.opened
+	for p, state := range own.owned {
+		stored[p] = state.opened
 	}
 	keepsStateAcrossPartitions := opened.FirstSeen || slices.ContainsFunc(sinks.Stores, func(store sink.Connector) bool {
 		return store.SurvivesRedisLoss() && slices.Contains(opened.Sinks, store.Name())
@@ -67,7 +71,8 @@ func (o *opener) findRebuilds(ctx context.Context, opened *flowv1.Opened, own *p
 	if !keepsStateAcrossPartitions || !slices.ContainsFunc(slices.Collect(maps.Values(stored)), isRebuilding) {
 		return found, nil
 	}
-	// Kafka is asked, as the keeper knows nothing of a partition that its ingest has not opened since the loss.
+	// The marks are read from Kafka. The keeper knows nothing of a partition whose ingest has not opened it
+	// since Redis lost its data.
 	all := kafkaconn.Partitions(o.topics)
 	group, err := kafkaconn.FetchGroupOffsets(ctx, o.kafka, o.cfg.Kafka.Group, o.partitionMessages(all))
 	if err != nil {
@@ -81,7 +86,7 @@ func (o *opener) findRebuilds(ctx context.Context, opened *flowv1.Opened, own *p
 	return found, nil
 }
 
-// targetsReached says whether the stream has targets, and Redis has reached them all.
+// targetsReached reports whether the stream has targets, and Redis has reached all of them.
 func (r rebuilds) targetsReached(topics kadm.TopicDetails, stored map[mark.Partition]*keeperv1.PartitionOffsets) bool {
 	for p, target := range r.targets {
 		sinks := stored[p].GetSinks()

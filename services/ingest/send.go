@@ -4,94 +4,92 @@ import (
 	"context"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/kmsg"
-	"github.com/twmb/franz-go/pkg/kversion"
 	"golang.org/x/sync/errgroup"
 
 	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
 	routerv1 "github.com/shunt-cdc/shunt/gen/shunt/router/v1"
-	"github.com/shunt-cdc/shunt/services/internal/kafkaconn"
+	"github.com/shunt-cdc/shunt/services/ingest/fetch"
 	"github.com/shunt-cdc/shunt/services/internal/mark"
 )
 
-// lastFetchByName is the last version of the request that can ask for a topic which has no id.
-const lastFetchByName = 12
-
-// fetchAndSend sends what it fetches until ctx ends or a fetch fails. Its client is
-// new, so nothing fetched for an earlier stream can turn up in this one.
-func (f *stream) fetchAndSend(ctx context.Context) error {
-	cursors, versions := map[mark.Partition]*Cursor{}, kversion.Stable()
-	for p, t := range f.progress.owned {
-		if t.readable() {
-			cursors[p] = &Cursor{Partition: p, TopicID: t.topicID, Offset: t.acked, LastEpoch: t.ackedEpoch.LeaderEpoch(), Ahead: &t.ahead}
-			if f.rebuilds.targets != nil {
-				cursors[p].Limit = new(t.opened.Sinks[mark.Kafka].GetOffset())
+// fetchAndSend fetches the stream's partitions and sends the records to the router, until ctx ends or either
+// part fails. Each stream gets a new Kafka client, so no records that were fetched for an earlier stream can
+// appear in this one.
+func (st *stream) fetchAndSend(ctx context.Context) error {
+	cursors, topicsLackIDs := map[mark.Partition]*fetch.Cursor{}, false
+	for p, state := range st.progress.owned {
+		if state.readable() {
+			cursors[p] = &fetch.Cursor{Partition: p, TopicID: state.topicID, Offset: state.acked, LastEpoch: state.ackedEpoch.LeaderEpoch(), Ahead: &state.ahead}
+			if st.rebuilds.targets != nil {
+				// During the rebuild, only the records that Kafka's mark has passed are read.
+				cursors[p].Limit = new(state.opened.Sinks[mark.Kafka].GetOffset())
 			}
 		}
-		if t.topicID == [16]byte{} {
-			versions.SetMaxKeyVersion(kmsg.Fetch.Int16(), lastFetchByName)
+		if state.topicID == [16]byte{} {
+			topicsLackIDs = true
 		}
 	}
-	if f.progress.pausedSince != nil || len(cursors) == 0 {
+	if st.progress.pausedSince != nil || len(cursors) == 0 {
 		<-ctx.Done()
 		return ctx.Err()
 	}
-	client, err := kafkaconn.Open(f.cfg, kgo.MaxVersions(versions))
+	client, err := fetch.NewClient(st.cfg, topicsLackIDs)
 	if err != nil {
 		return err
 	}
-	defer func() { go client.Close() }() // It can take a second to say goodbye to a broker that is gone.
+	defer func() { go client.Close() }() // Close can block for a second if a broker is gone.
 
-	fetched := make(chan Result)
-	source := &Fetcher{
-		Client: client, Log: f.log, Cursors: cursors, Results: fetched, transientErrs: make(chan error, 1),
-		Pacer: NewPacer(f.cfg.Kafka.CommitInterval.AsDuration(), f.progress),
+	results := make(chan fetch.Result)
+	fetcher := &fetch.Fetcher{
+		Client: client, Log: st.log, Cursors: cursors, Results: results,
+		Pacer: fetch.NewPacer(st.cfg.Kafka.CommitInterval.AsDuration(), st.progress.ackDelay),
 	}
 	tasks, ctx := errgroup.WithContext(ctx)
-	tasks.Go(func() error { return source.Run(ctx) })
-	tasks.Go(func() error { return f.sendLoop(ctx, fetched) })
+	tasks.Go(func() error { return fetcher.Run(ctx) })
+	tasks.Go(func() error { return st.sendLoop(ctx, results) })
 	return tasks.Wait()
 }
 
-// idleInterval is how often a stream with no traffic sends its watermarks, which let the publisher free memory in Redis.
+// idleInterval is how often a stream with no traffic sends its watermarks. The publisher needs them to remove
+// old stamps from Redis.
 const idleInterval = 5 * time.Second
 
-// sendLoop sends what the fetcher gives until ctx ends.
-func (f *stream) sendLoop(ctx context.Context, fetched <-chan Result) error {
+// sendLoop sends the fetcher's messages until ctx ends. A message's watermarks may count only the records of
+// earlier messages, so a result moves the watermarks only after all its messages are sent.
+func (st *stream) sendLoop(ctx context.Context, results <-chan fetch.Result) error {
 	idle := time.NewTicker(idleInterval)
 	defer idle.Stop()
 	for {
-		var result Result
+		var result fetch.Result
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
-		case result = <-fetched:
+		case result = <-results:
 		case <-idle.C:
-			result.Messages = []*Message{{Fetched: &flowv1.Fetched{}}}
+			result.Messages = []*fetch.Message{{Fetched: &flowv1.Fetched{}}}
 		}
-		watermarks := f.watermarks.current()
-		for _, p := range result.Messages {
-			p.Watermarks = watermarks
-			if err := f.send(ctx, p); err != nil {
+		watermarks := st.watermarks.current()
+		for _, m := range result.Messages {
+			m.Watermarks = watermarks
+			if err := st.send(ctx, m); err != nil {
 				return err
 			}
 			idle.Reset(idleInterval)
 		}
-		f.watermarks.setSent(result.Watermarks)
+		st.watermarks.setSent(result.Watermarks)
 	}
 }
 
-// send waits for room in the window, and hands the parcel's data to gRPC.
-func (f *stream) send(ctx context.Context, p *Message) error {
+// send waits for room in the window, and then sends the message. gRPC owns the message's data from then on.
+func (st *stream) send(ctx context.Context, m *fetch.Message) error {
 	for ctx.Err() == nil {
-		var admitted bool
-		if p.Sequence, admitted = f.progress.addToWindow(p, time.Now()); admitted {
-			return f.routerStream.Send(&routerv1.SplitRequest{Kind: &routerv1.SplitRequest_Fetched{Fetched: p.Fetched}, Data: p.Data})
+		var added bool
+		if m.Sequence, added = st.progress.addToWindow(m, time.Now()); added {
+			return st.routerStream.Send(&routerv1.SplitRequest{Kind: &routerv1.SplitRequest_Fetched{Fetched: m.Fetched}, Data: m.Data})
 		}
 		select {
 		case <-ctx.Done():
-		case <-f.windowShrank:
+		case <-st.windowShrank:
 		}
 	}
 	return ctx.Err()

@@ -1,5 +1,5 @@
-// Package resume holds the ingest's rules for where reading starts, and for when
-// it must not. It does no I/O.
+// Package resume holds the ingest's rules for where reading starts, and for when a partition must halt
+// instead. Each halt comes with the command that fixes it. The package does no I/O.
 package resume
 
 import (
@@ -17,9 +17,10 @@ import (
 
 // SourceFacts is what is known of a source, over all its partitions, when the keeper holds nothing for it.
 type SourceFacts struct {
-	// HasMarks and Foreign say whether the group has offsets of Shunt's, and of someone else's.
+	// HasMarks is true if the group has offsets in Kafka that Shunt committed. HasForeignOffsets is true if
+	// the group has offsets that another program committed.
 	HasMarks, HasForeignOffsets bool
-	// HasStart says whether the pipeline file has a start for the source.
+	// HasStart is true if the pipeline file sets `start` for the source.
 	HasStart bool
 }
 
@@ -27,26 +28,30 @@ type SourceFacts struct {
 type Origin int
 
 const (
-	// FromBeginning is for a partition added later, or one whose position Redis lost.
+	// FromBeginning is the oldest retained offset. It is for a partition that was added later, or whose
+	// position Redis has lost.
 	FromBeginning Origin = iota
-	// FromStart is the source's start, stored for all its partitions at once.
+	// FromStart is the source's `start` setting. The offsets are stored for all the source's partitions at
+	// once.
 	FromStart
-	// Unknown halts the source: someone has read it as this group, so the hash's name is probably wrong.
+	// Unknown halts the source. Another program has read the source as this group, but Redis has no offsets
+	// hash, so the configured name of the hash is probably wrong.
 	Unknown
 )
 
-// OriginOf decides for a source that the keeper holds nothing for.
-func OriginOf(e SourceFacts) Origin {
+// OriginOf decides where a source starts when the keeper holds nothing for it.
+func OriginOf(facts SourceFacts) Origin {
 	switch {
-	case e.HasMarks:
+	case facts.HasMarks:
 		return FromBeginning
-	case e.HasForeignOffsets && !e.HasStart:
+	case facts.HasForeignOffsets && !facts.HasStart:
 		return Unknown
 	}
 	return FromStart
 }
 
-// Lowest returns the position at which reading resumes: each sink skips what it has.
+// Lowest returns the lowest of the sinks' positions. Reading resumes there, and each sink skips the records
+// that it already has.
 func Lowest(offsets *keeperv1.PartitionOffsets) mark.Position {
 	lowest := mark.Position{Offset: math.MaxInt64}
 	for _, message := range offsets.Sinks {
@@ -57,18 +62,20 @@ func Lowest(offsets *keeperv1.PartitionOffsets) mark.Position {
 	return lowest
 }
 
-// PartitionLog is what Kafka holds of a partition now.
+// PartitionLog is what Kafka currently holds of a partition.
 type PartitionLog struct {
 	// The log has the offsets [Earliest, End).
 	Earliest, End int64
-	// EpochEnds says where each of the positions' epochs ends, or is NoEnd. The current epoch may be left out.
+	// EpochEnds has the end offset, or NoEnd, for the epoch of each sink's position. The current epoch may be
+	// left out.
 	EpochEnds map[mark.Epoch]int64
 }
 
-// NoEnd stands for an epoch that the log has not reached, as after a restore from a backup.
+// NoEnd is the end offset of an epoch that the log has not reached, as after a restore from a backup.
 const NoEnd = -1
 
-// truncation returns the offset from which Kafka has lost records that lie below a position, if it has.
+// truncation reports whether Kafka has lost records that lie below a position. If it has, offset is where the
+// loss begins.
 func (l PartitionLog) truncation(at *flowv1.Position) (offset int64, lost bool) {
 	switch end, asked := l.EpochEnds[mark.Epoch(at.Epoch)]; {
 	case asked && end == NoEnd:
@@ -79,12 +86,13 @@ func (l PartitionLog) truncation(at *flowv1.Position) (offset int64, lost bool) 
 	return l.End, at.Offset > l.End
 }
 
-// HaltOf returns why an opened partition must not be read, or nil. hash names its offsets hash.
+// HaltOf returns why an opened partition must not be read, or nil if it may be read. hash is the Redis key of
+// the partition's offsets hash.
 func HaltOf(opened *keeperv1.OpenedPartition, log PartitionLog, hash string) *ingestv1.Halt {
 	p := mark.PartitionOf(opened.Offsets)
 	switch {
 	case opened.Halt == "BAD_OFFSET":
-		to := "current" // It repeats and skips nothing, but needs a position to go back to.
+		to := "current" // This seek repeats and skips nothing, but it needs a stored position to return to.
 		if len(opened.Offsets.Sinks) == 0 {
 			to = "earliest"
 		}
@@ -92,31 +100,35 @@ func HaltOf(opened *keeperv1.OpenedPartition, log PartitionLog, hash string) *in
 	case opened.Halt != "":
 		return newHalt(opened.Halt, seekCommand(p, "earliest"), "the topic was deleted and created again, so the stored offsets don't belong to it")
 	}
+	// trimmed has the sinks whose position Kafka no longer retains, and beyond has those whose position lies
+	// past a truncation.
 	var trimmed, beyond []string
-	highest, cut := int64(0), log.End
+	highest, truncatedAt := int64(0), log.End
 	for _, name := range slices.Sorted(maps.Keys(opened.Offsets.Sinks)) {
 		at := opened.Offsets.Sinks[name]
 		if offset, lost := log.truncation(at); lost {
-			beyond, highest, cut = append(beyond, name), max(highest, at.Offset), min(cut, offset)
+			beyond, highest, truncatedAt = append(beyond, name), max(highest, at.Offset), min(truncatedAt, offset)
 		} else if at.Offset < log.Earliest {
 			trimmed = append(trimmed, name)
 		}
 	}
 	switch {
 	case len(beyond) > 0:
-		// The mend names an offset. A seek to "latest" would skip the records that arrive until someone runs the mend.
-		mend := seekSinksCommand(opened.Offsets, fmt.Sprint(cut), beyond)
-		if cut == log.End {
-			return newHalt("OUT_OF_RANGE", mend, "offset %d lies past the end of the partition (%d)", highest, cut)
+		// The fix names an exact offset. A seek to "latest" would skip the records that arrive before someone
+		// runs the command.
+		fix := seekSinksCommand(opened.Offsets, fmt.Sprint(truncatedAt), beyond)
+		if truncatedAt == log.End {
+			return newHalt("OUT_OF_RANGE", fix, "offset %d lies past the end of the partition (%d)", highest, truncatedAt)
 		}
-		return newHalt("OUT_OF_RANGE", mend, "Kafka lost records that were delivered up to offset %d, and cut the partition back to offset %d", highest, cut)
+		return newHalt("OUT_OF_RANGE", fix, "Kafka lost records that were delivered up to offset %d, and cut the partition back to offset %d", highest, truncatedAt)
 	case len(trimmed) > 0:
 		return newHalt("OUT_OF_RANGE", seekSinksCommand(opened.Offsets, "earliest", trimmed), "offset %d is no longer retained (oldest is %d)", Lowest(opened.Offsets).Offset, log.Earliest)
 	}
 	return nil
 }
 
-// seekSinksCommand moves only the sinks that are stuck. The others would repeat or skip records.
+// seekSinksCommand returns a seek command that moves only the given sinks. Moving the other sinks too would
+// make them repeat or skip records.
 func seekSinksCommand(offsets *keeperv1.PartitionOffsets, to string, sinks []string) string {
 	if len(sinks) < len(offsets.Sinks) {
 		to += " --sinks " + strings.Join(sinks, ",")
@@ -124,8 +136,8 @@ func seekSinksCommand(offsets *keeperv1.PartitionOffsets, to string, sinks []str
 	return seekCommand(mark.PartitionOf(offsets), to)
 }
 
-// HashNotFound is the halt of a partition whose origin is Nowhere. Its mend is
-// for all the source's topics, which get their first positions together.
+// HashNotFound returns the halt of a partition whose origin is Unknown. Its fix names all the source's
+// topics, because they get their first positions together.
 func HashNotFound(topics []string, hash, group string) *ingestv1.Halt {
 	return newHalt("HASH_NOT_FOUND", "shunt offsets seek --topic "+strings.Join(topics, ",")+" --to earliest",
 		"Redis has no hash %s, but someone else has committed offsets as group %s: set redis.offsets_key to the hash's name, or give the source a start", hash, group)
@@ -135,12 +147,13 @@ func seekCommand(p mark.Partition, to string) string {
 	return fmt.Sprintf("shunt offsets seek --topic %s --partition %d --to %s", p.Topic, p.Number, to)
 }
 
-func newHalt(reason, mend, format string, args ...any) *ingestv1.Halt {
-	return &ingestv1.Halt{Reason: reason, Detail: fmt.Sprintf(format, args...), Mend: mend}
+func newHalt(reason, fix, format string, args ...any) *ingestv1.Halt {
+	return &ingestv1.Halt{Reason: reason, Detail: fmt.Sprintf(format, args...), Mend: fix}
 }
 
-// Outdated says whether the keeper's offsets for a partition call for a new
-// stream. Either may be nil, for nothing stored.
+// Outdated reports whether the keeper's entry for a partition has changed in a way that needs a new stream: a
+// seek, an edit of the offsets hash, or the loss of the entry. For a halted partition, every change counts.
+// atOpen and now are nil if nothing is stored.
 func Outdated(atOpen, now *keeperv1.PartitionOffsets, halted bool) bool {
 	if halted {
 		return atOpen.GetEtag() != now.GetEtag()

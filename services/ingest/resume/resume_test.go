@@ -21,7 +21,7 @@ func randomOffsets(r *rand.Rand) *keeperv1.PartitionOffsets {
 	return offsets
 }
 
-func TestFollowingTheMendsMovesOnlyStuckSinksAndEndsTheHalt(t *testing.T) {
+func TestRunningTheFixesMovesOnlyStuckSinksAndEndsTheHalt(t *testing.T) {
 	r := rand.New(rand.NewPCG(1, 0))
 	for range 5000 {
 		offsets, earliest := randomOffsets(r), r.Int64N(6)
@@ -29,7 +29,7 @@ func TestFollowingTheMendsMovesOnlyStuckSinksAndEndsTheHalt(t *testing.T) {
 		stuck := func(name string) bool {
 			return offsets.Sinks[name].Offset < earliest || offsets.Sinks[name].Offset > end
 		}
-		for mends := 0; ; mends++ {
+		for fixes := 0; ; fixes++ {
 			halt := HaltOf(&keeperv1.OpenedPartition{Offsets: offsets}, PartitionLog{Earliest: earliest, End: end}, "hash")
 			if halt == nil {
 				break
@@ -39,8 +39,8 @@ func TestFollowingTheMendsMovesOnlyStuckSinksAndEndsTheHalt(t *testing.T) {
 				if some && !strings.Contains(named, name) {
 					continue
 				}
-				if !stuck(name) || mends == 2 {
-					t.Fatalf("%v in [%d, %d): mend %d, %q, moves %s", offsets, earliest, end, mends+1, halt.Mend, name)
+				if !stuck(name) || fixes == 2 {
+					t.Fatalf("%v in [%d, %d): fix %d, %q, moves %s", offsets, earliest, end, fixes+1, halt.Mend, name)
 				}
 				if offsets.Sinks[name].Offset = earliest; strings.Contains(halt.Mend, fmt.Sprint("--to ", end)) {
 					offsets.Sinks[name].Offset = end
@@ -71,20 +71,20 @@ func TestOnlyASeekAnEditOrALossOutdatesAStream(t *testing.T) {
 }
 
 func TestStartAppliesOnlyToASourceThatNobodyHasRead(t *testing.T) {
-	for evidence, want := range map[SourceFacts]Origin{
+	for facts, want := range map[SourceFacts]Origin{
 		{}:                               FromStart,
 		{HasMarks: true, HasStart: true}: FromBeginning,
 		{HasMarks: true, HasForeignOffsets: true}: FromBeginning,
 		{HasForeignOffsets: true}:                 Unknown,
 		{HasForeignOffsets: true, HasStart: true}: FromStart,
 	} {
-		if got := OriginOf(evidence); got != want {
-			t.Errorf("%+v: got %v, want %v", evidence, got, want)
+		if got := OriginOf(facts); got != want {
+			t.Errorf("%+v: got %v, want %v", facts, got, want)
 		}
 	}
 }
 
-func TestTheMendOfALostTailNamesTheCutAndTheSinksPastIt(t *testing.T) {
+func TestTheFixForATruncationNamesItsOffsetAndTheSinksPastIt(t *testing.T) {
 	offsets := &keeperv1.PartitionOffsets{Topic: "t", Sinks: map[string]*flowv1.Position{
 		"kafka": {Offset: 40, Epoch: 1}, "redis": {Offset: 50, Epoch: 2},
 	}}
@@ -96,7 +96,7 @@ func TestTheMendOfALostTailNamesTheCutAndTheSinksPastIt(t *testing.T) {
 	} {
 		halt := HaltOf(&keeperv1.OpenedPartition{Offsets: offsets}, PartitionLog{Earliest: 5, End: 90, EpochEnds: ends}, "hash")
 		if got := strings.TrimPrefix(halt.GetMend(), "shunt offsets seek --topic t --partition 0 "); got != want {
-			t.Errorf("with epochs that end at %v, the mend is %q, want %q", ends, got, want)
+			t.Errorf("with epochs that end at %v, the fix is %q, want %q", ends, got, want)
 		}
 	}
 }
