@@ -13,34 +13,37 @@ import (
 )
 
 const (
-	// fetchBytes bounds a broker's answer as it is stored, and decompressedFetchBytes
-	// how much of it is decompressed. The client fetches the rest again.
+	// fetchBytes bounds the compressed size of a fetch response. decompressedFetchBytes bounds how much of
+	// one response is decompressed. The client fetches the rest again.
 	fetchBytes, decompressedFetchBytes = 8 << 20, 64 << 20
 	// recordOverhead is about the size of a kgo.Record.
 	recordOverhead = 200
 )
 
-// errFetchFull makes franz-go keep the batches before this one and fetch again,
-// as it does for any retriable error. No poll returns it.
+// errFetchFull stops the decompression of a fetch response. It wraps a retriable error, so franz-go keeps the
+// earlier record batches and fetches the rest again. No poll returns this error.
 var errFetchFull = fmt.Errorf("enough of this fetch has been decompressed: %w", kerr.ThrottlingQuotaExceeded)
 
-// decompressor bounds the memory and time that one client spends on a fetch.
-// franz-go decompresses a whole answer before it hands on any record.
+// decompressor bounds the memory and time that one client spends on a fetch response. Without it, franz-go
+// decompresses the whole response before it returns any record.
 type decompressor struct {
-	// keptBytes is how much of a batch's records is kept.
+	// keptBytes is how many decompressed bytes of each record batch are kept.
 	keptBytes int
 
 	mu     sync.Mutex
 	reader recordbatch.Reader
-	// usedBytes is what each broker's latest answer has taken. Only the hook
-	// that follows a batch names the broker, so until then the bytes are pending.
-	usedBytes    map[int32]int
+	// usedBytes has, for each broker, how many bytes its latest response has decompressed to so far.
+	usedBytes map[int32]int
+	// pendingBytes are not counted in usedBytes yet. Decompress is not told the broker: only the hook
+	// OnFetchBatchRead, which follows each record batch, names it.
 	pendingBytes int
-	full         bool
+	// full is true once a response has exceeded decompressedFetchBytes.
+	full bool
 }
 
-func boundedDecompression(batchBytes int) []kgo.Opt {
-	d := &decompressor{keptBytes: batchBytes, usedBytes: map[int32]int{}}
+// boundedDecompression returns the options that give a client a new decompressor.
+func boundedDecompression(keptBytes int) []kgo.Opt {
+	d := &decompressor{keptBytes: keptBytes, usedBytes: map[int32]int{}}
 	return []kgo.Opt{kgo.WithDecompressor(d), kgo.WithHooks(d), kgo.FetchMaxBytes(fetchBytes)}
 }
 
@@ -58,14 +61,15 @@ func (d *decompressor) Decompress(compressed []byte, codec kgo.CompressionCodecT
 }
 
 // OnFetchBatchRead implements kgo.HookFetchBatchRead.
-func (d *decompressor) OnFetchBatchRead(broker kgo.BrokerMetadata, _ string, _ int32, batch kgo.FetchBatchMetrics) {
+func (d *decompressor) OnFetchBatchRead(broker kgo.BrokerMetadata, _ string, _ int32, recordBatch kgo.FetchBatchMetrics) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.usedBytes[broker.NodeID] += d.pendingBytes + batch.NumRecords*recordOverhead
+	d.usedBytes[broker.NodeID] += d.pendingBytes + recordBatch.NumRecords*recordOverhead
 	d.pendingBytes, d.full = 0, d.usedBytes[broker.NodeID] > decompressedFetchBytes
 }
 
-// OnBrokerRead implements kgo.HookBrokerRead. A broker is asked again only once its last answer has been polled.
+// OnBrokerRead implements kgo.HookBrokerRead. A new fetch response resets the broker's count. That is safe,
+// because the client sends a broker the next request only after the previous response has been polled.
 func (d *decompressor) OnBrokerRead(broker kgo.BrokerMetadata, key int16, _ int, _, _ time.Duration, _ error) {
 	if key != kmsg.Fetch.Int16() {
 		return

@@ -12,13 +12,13 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
-func TestAFetchOfHighlyCompressedBatchesComesInBoundedParts(t *testing.T) {
-	const partitions, batches, recordBytes = 3, 6, 16 << 20
+func TestHighlyCompressedRecordBatchesArriveInBoundedParts(t *testing.T) {
+	const partitions, recordBatches, recordBytes = 3, 6, 16 << 20
 	bed := testbed.New(t)
 	topic := bed.CreateTopic("in", partitions, "max.message.bytes=20000000")
 	producer := bed.Client(kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerBatchMaxBytes(recordBytes+1000), kgo.ProducerBatchCompression(kgo.ZstdCompression()))
 	value, starts := bytes.Repeat([]byte("x"), recordBytes), map[int32]kgo.Offset{}
-	for i := range int32(partitions * batches) {
+	for i := range int32(partitions * recordBatches) {
 		starts[i%partitions] = kgo.NewOffset().At(0)
 		if err := producer.ProduceSync(t.Context(), &kgo.Record{Topic: topic, Partition: i % partitions, Value: value}).FirstErr(); err != nil {
 			t.Fatal(err)
@@ -26,9 +26,9 @@ func TestAFetchOfHighlyCompressedBatchesComesInBoundedParts(t *testing.T) {
 	}
 	client := bed.Client(append(kafkaconn.SourceOptions(), kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{topic: starts}))...)
 	next := map[int32]int64{}
-	for read := 0; read < partitions*batches; {
+	for read := 0; read < partitions*recordBatches; {
 		fetches := client.PollFetches(t.Context())
-		for _, f := range fetches { // Each is one broker's answer.
+		for _, f := range fetches { // Each is one broker's fetch response.
 			if n := (kgo.Fetches{f}).NumRecords(); n*recordBytes > 128<<20 {
 				t.Fatalf("one fetch holds %d MiB", n*recordBytes>>20)
 			}
@@ -45,9 +45,9 @@ func TestAFetchOfHighlyCompressedBatchesComesInBoundedParts(t *testing.T) {
 		}
 	}
 	p, cfg := mark.Partition{Topic: topic, Number: 1}, configFor(t, bed, "")
-	var stamps kafkaconn.Timestamps
+	var timestamps kafkaconn.Timestamps
 	testbed.Eventually(t, "the timestamp", func() error {
-		if stamps.At(t.Context(), cfg, map[mark.Partition]int64{p: 2})[p].IsZero() {
+		if timestamps.At(t.Context(), cfg, map[mark.Partition]int64{p: 2})[p].IsZero() {
 			return errors.New("none yet")
 		}
 		return nil

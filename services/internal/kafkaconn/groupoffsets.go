@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -18,27 +17,28 @@ import (
 type GroupOffsets struct {
 	// Marks are the offsets that Shunt committed with its outputs.
 	Marks mark.Positions
-	// Foreign are the partitions with someone else's offset, which says nothing of what was delivered.
+	// Foreign has the partitions whose offset another program committed. Such an offset does not show what
+	// Shunt has delivered.
 	Foreign map[mark.Partition]bool
 }
 
-// FetchGroupOffsets waits until no transaction has an offset pending for the
-// partitions, then returns their offsets. It names each partition, because a
-// fetch of all offsets overlooks a first commit that is pending.
+// FetchGroupOffsets waits until no transaction has an offset pending for the partitions, then returns their
+// offsets. The request names each partition, because a request for all offsets does not wait for a partition
+// whose first commit is pending.
 func FetchGroupOffsets(ctx context.Context, client *kgo.Client, group string, partitions []*flowv1.Partition) (GroupOffsets, error) {
-	asked := kmsg.NewOffsetFetchRequestGroup()
-	asked.Group = group
+	requested := kmsg.NewOffsetFetchRequestGroup()
+	requested.Group = group
 	for _, p := range partitions {
-		if n := len(asked.Topics); n == 0 || asked.Topics[n-1].Topic != p.Topic {
-			asked.Topics = append(asked.Topics, kmsg.OffsetFetchRequestGroupTopic{Topic: p.Topic, TopicID: [16]byte(p.TopicId)})
+		if n := len(requested.Topics); n == 0 || requested.Topics[n-1].Topic != p.Topic {
+			requested.Topics = append(requested.Topics, kmsg.OffsetFetchRequestGroupTopic{Topic: p.Topic, TopicID: [16]byte(p.TopicId)})
 		}
-		topic := &asked.Topics[len(asked.Topics)-1]
+		topic := &requested.Topics[len(requested.Topics)-1]
 		topic.Partitions = append(topic.Partitions, p.Partition)
 	}
 	var offsets GroupOffsets
 	err := Retry(ctx, func() error {
 		req := kmsg.NewPtrOffsetFetchRequest()
-		req.RequireStable, req.Groups = true, []kmsg.OffsetFetchRequestGroup{asked}
+		req.RequireStable, req.Groups = true, []kmsg.OffsetFetchRequestGroup{requested}
 		resp, err := req.RequestWith(ctx, client)
 		if err == nil {
 			offsets, err = readGroupOffsets(resp, len(partitions))
@@ -51,9 +51,10 @@ func FetchGroupOffsets(ctx context.Context, client *kgo.Client, group string, pa
 	return offsets, nil
 }
 
-func readGroupOffsets(resp *kmsg.OffsetFetchResponse, asked int) (GroupOffsets, error) {
+// readGroupOffsets parses a response, which must cover the requested number of partitions.
+func readGroupOffsets(resp *kmsg.OffsetFetchResponse, requested int) (GroupOffsets, error) {
 	offsets := GroupOffsets{Marks: mark.Positions{}, Foreign: map[mark.Partition]bool{}}
-	answered := 0
+	returned := 0
 	for _, group := range resp.Groups {
 		if group.ErrorCode == kerr.GroupIDNotFound.Code {
 			return offsets, nil
@@ -62,31 +63,34 @@ func readGroupOffsets(resp *kmsg.OffsetFetchResponse, asked int) (GroupOffsets, 
 			return offsets, err
 		}
 		for _, topic := range group.Topics {
-			for _, answer := range topic.Partitions {
-				if err := offsets.add(mark.Partition{Topic: topic.Topic, Number: answer.Partition}, answer); err != nil {
-					return offsets, fmt.Errorf("%s/%d: %w", topic.Topic, answer.Partition, err)
+			for _, result := range topic.Partitions {
+				if err := offsets.add(mark.Partition{Topic: topic.Topic, Number: result.Partition}, result); err != nil {
+					return offsets, fmt.Errorf("%s/%d: %w", topic.Topic, result.Partition, err)
 				}
-				answered++
+				returned++
 			}
 		}
 	}
-	if answered != asked {
-		return offsets, fmt.Errorf("the broker answered for %d of %d partitions", answered, asked)
+	if returned != requested {
+		return offsets, fmt.Errorf("the broker answered for %d of %d partitions", returned, requested)
 	}
 	return offsets, nil
 }
 
-func (o GroupOffsets) add(p mark.Partition, answer kmsg.OffsetFetchResponseGroupTopicPartition) error {
-	if err := kerr.ErrorForCode(answer.ErrorCode); err != nil || answer.Offset < 0 {
+// add records a partition's offset as a mark or as foreign. It records nothing if the partition has no
+// offset.
+func (o GroupOffsets) add(p mark.Partition, result kmsg.OffsetFetchResponseGroupTopicPartition) error {
+	if err := kerr.ErrorForCode(result.ErrorCode); err != nil || result.Offset < 0 {
 		return err
 	}
 	var metadata string
-	if answer.Metadata != nil {
-		metadata = *answer.Metadata
+	if result.Metadata != nil {
+		metadata = *result.Metadata
 	}
-	// A tool that moves the offset may leave our metadata on it.
+	// A tool that moves the offset may keep Shunt's metadata. So the offset is a mark only if the metadata
+	// names the same offset.
 	switch position, err := mark.Parse(metadata); {
-	case errors.Is(err, mark.ErrForeign), err == nil && position.Offset != answer.Offset:
+	case errors.Is(err, mark.ErrForeign), err == nil && position.Offset != result.Offset:
 		o.Foreign[p] = true
 	case err == nil:
 		o.Marks[p] = position
@@ -94,19 +98,4 @@ func (o GroupOffsets) add(p mark.Partition, answer kmsg.OffsetFetchResponseGroup
 		return err
 	}
 	return nil
-}
-
-// Retry repeats a request for as long as the broker answers that it is not ready, and ctx lasts.
-func Retry(ctx context.Context, request func() error) error {
-	for wait := 2 * time.Millisecond; ; wait = min(2*wait, 100*time.Millisecond) {
-		err := request()
-		if !kerr.IsRetriable(err) && !errors.Is(err, kerr.ConcurrentTransactions) {
-			return err
-		}
-		select {
-		case <-ctx.Done():
-			return err
-		case <-time.After(wait):
-		}
-	}
 }

@@ -1,25 +1,40 @@
-// Package kafkaconn makes franz-go clients for the pipeline's cluster.
+// Package kafkaconn makes franz-go clients for the pipeline's Kafka cluster, and has the Kafka requests that
+// several services share. Start with Open, in kafkaconn.go. The other files are:
+//
+//	sources.go       lists the source topics and their partitions
+//	listoffsets.go   lists the start or end offsets of partitions
+//	groupoffsets.go  reads the group's committed offsets, which are Kafka's marks
+//	spans.go         reads all records in ranges of offsets
+//	readat.go        reads single records by offset
+//	timestamps.go    finds the timestamp of the record at an offset
+//	reader.go        has the client options for those three ways to read
+//	decompress.go    bounds the memory of such a client
+//	templates.go     matches topic names against the routes' templates
+//
+// The pipeline's stream does not read its records through this package. See package ingest/fetch.
 package kafkaconn
 
 import (
+	"context"
+	"errors"
 	"slices"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/sasl/plain"
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 
 	"github.com/shunt-cdc/shunt/services/internal/config"
-	"github.com/shunt-cdc/shunt/services/internal/recordbatch"
 )
 
 // RequestTimeout is how long a broker may stay silent, beyond the time that a request asks it to wait.
 const RequestTimeout = 5 * time.Second
 
-// MetadataAge is how long a client may answer from what it last learned of a topic.
+// MetadataAge is how long a client may use cached metadata of a topic before it asks a broker again.
 const MetadataAge = 250 * time.Millisecond
 
-// Open returns a client, which connects on first use. The options come after the shared ones.
+// Open returns a client, which connects on first use. The given options override the shared ones.
 func Open(cfg *config.Config, options ...kgo.Opt) (*kgo.Client, error) {
 	login, err := loginOptions(cfg)
 	if err != nil {
@@ -39,6 +54,7 @@ func Open(cfg *config.Config, options ...kgo.Opt) (*kgo.Client, error) {
 	}, login, options)...)
 }
 
+// loginOptions returns the options for TLS and SASL.
 func loginOptions(cfg *config.Config) ([]kgo.Opt, error) {
 	var options []kgo.Opt
 	if cfg.Kafka.Tls != nil {
@@ -59,24 +75,24 @@ func loginOptions(cfg *config.Config) ([]kgo.Opt, error) {
 	return options, nil
 }
 
-// ClientID is what the pipeline's clients call themselves.
+// ClientID returns the client id that the pipeline's clients send to Kafka.
 func ClientID(cfg *config.Config) string { return "shunt-" + cfg.Name() }
 
-// TransactionalID is that of the producer which writes for an ingest.
+// TransactionalID returns the transactional id of the producer that writes for the named ingest.
 func TransactionalID(group, instance string) string { return "shunt." + group + "." + instance }
 
-// SourceOptions make a client read exactly the committed records, from exactly the offsets asked for.
-// Their memory is bounded: see recordbatch.Reader.Decompress for the records that come without their contents.
-// Each client needs options of its own.
-func SourceOptions() []kgo.Opt { return sourceOptions(recordbatch.MaxWholeBytes) }
-
-// sourceOptions keep the contents of batchBytes of each compressed batch.
-func sourceOptions(batchBytes int) []kgo.Opt {
-	return append(boundedDecompression(batchBytes),
-		kgo.FetchIsolationLevel(kgo.ReadCommitted()),
-		// Without them, the position would stop short of a transaction's marker.
-		kgo.KeepControlRecords(),
-		// The default skips past an offset that is out of range.
-		kgo.ConsumeResetOffset(kgo.NoResetOffset()),
-	)
+// Retry calls request again while it fails with a retriable Kafka error or with CONCURRENT_TRANSACTIONS. If
+// ctx ends first, Retry returns the last error.
+func Retry(ctx context.Context, request func() error) error {
+	for wait := 2 * time.Millisecond; ; wait = min(2*wait, 100*time.Millisecond) {
+		err := request()
+		if !kerr.IsRetriable(err) && !errors.Is(err, kerr.ConcurrentTransactions) {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return err
+		case <-time.After(wait):
+		}
+	}
 }

@@ -32,8 +32,8 @@ func configFor(t *testing.T, bed *testbed.Bed, settings string) *config.Config {
 	return cfg
 }
 
-// fill gives each partition n records, whose keys are their places.
-func fill(bed *testbed.Bed, topic string, partitions int32, n, valueBytes int) {
+// fillTopic produces n records to each partition. A record's key is its partition number and offset.
+func fillTopic(bed *testbed.Bed, topic string, partitions int32, n, valueBytes int) {
 	random := rand.NewChaCha8([32]byte{})
 	var records []*kgo.Record
 	for partition := range partitions {
@@ -64,7 +64,7 @@ func expectRead(t *testing.T, bed *testbed.Bed, asked, want offsets) {
 	}
 }
 
-// countRequests counts the requests of one kind from now on. A real broker gives no count.
+// countRequests counts the requests of one kind from now on. With a real broker, the count stays 0.
 func countRequests(bed *testbed.Bed, key kmsg.Key) *atomic.Int64 {
 	var n atomic.Int64
 	if bed.Embedded != nil {
@@ -76,11 +76,11 @@ func countRequests(bed *testbed.Bed, key kmsg.Key) *atomic.Int64 {
 	return &n
 }
 
-func TestReadAtTakesHundredsOfPartitionsWithOneClient(t *testing.T) {
+func TestReadAtReadsHundredsOfPartitionsWithOneClient(t *testing.T) {
 	bed, asked := testbed.New(t), offsets{}
 	for _, name := range []string{"A", "B"} {
 		topic := bed.CreateTopic(name, 200)
-		fill(bed, topic, 200, 5, 10)
+		fillTopic(bed, topic, 200, 5, 10)
 		for number := range int32(200) {
 			asked[mark.Partition{Topic: topic, Number: number}] = []int64{int64(number % 4), 4}
 		}
@@ -95,7 +95,7 @@ func TestReadAtTakesHundredsOfPartitionsWithOneClient(t *testing.T) {
 func TestReadAtSeeksOverLongGaps(t *testing.T) {
 	bed := testbed.New(t)
 	p := mark.Partition{Topic: bed.CreateTopic("A", 1)}
-	fill(bed, p.Topic, 1, 4000, 10<<10) // About 40 fetches.
+	fillTopic(bed, p.Topic, 1, 4000, 10<<10) // About 40 fetches.
 	fetches := countRequests(bed, kmsg.Fetch)
 	expectRead(t, bed, offsets{p: {3999, 0, 2000, 2001, 0}}, offsets{p: {0, 2000, 2001, 3999}})
 	if n := fetches.Load(); n > 12 {
@@ -106,7 +106,7 @@ func TestReadAtSeeksOverLongGaps(t *testing.T) {
 func TestAnOffsetThatIsGoneHidesNoOther(t *testing.T) {
 	bed := testbed.New(t)
 	topic := bed.CreateTopic("A", 4)
-	fill(bed, topic, 4, 10, 10)
+	fillTopic(bed, topic, 4, 10, 10)
 	at := func(number int32) mark.Partition { return mark.Partition{Topic: topic, Number: number} }
 	var before kadm.Offsets
 	before.AddOffset(topic, 0, 5, -1)

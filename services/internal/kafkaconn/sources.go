@@ -1,7 +1,6 @@
 package kafkaconn
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -23,7 +22,7 @@ func HasPattern(cfg *config.Config) bool {
 
 // SourceTopics returns the pipeline's source topics that exist.
 func SourceTopics(ctx context.Context, client *kgo.Client, cfg *config.Config) (kadm.TopicDetails, error) {
-	var names []string // None asks for all.
+	var names []string // An empty list asks for all topics.
 	if !HasPattern(cfg) {
 		for _, s := range cfg.Sources {
 			names = append(names, s.Topic)
@@ -43,38 +42,7 @@ func SourceTopics(ctx context.Context, client *kgo.Client, cfg *config.Config) (
 	return topics, nil
 }
 
-// Lister is one of kadm's ways to list offsets, such as ListStartOffsets.
-type Lister func(ctx context.Context, topics ...string) (kadm.ListedOffsets, error)
-
-// ListOffsets returns an offset for each of the partitions. Trouble with their topics' other partitions is no error.
-func ListOffsets(ctx context.Context, list Lister, partitions []mark.Partition) (map[mark.Partition]int64, error) {
-	offsets := map[mark.Partition]int64{}
-	if len(partitions) == 0 {
-		return offsets, nil
-	}
-	listed, listErr := list(ctx, Topics(partitions)...)
-	for _, p := range partitions {
-		var err error
-		if offsets[p], err = ListedOffsets(listed, listErr, p); err != nil {
-			return nil, err
-		}
-	}
-	return offsets, nil
-}
-
-// ListedOffsets picks one partition's offset out of what a Lister returned.
-func ListedOffsets(listed kadm.ListedOffsets, listErr error, p mark.Partition) (int64, error) {
-	answer, found := listed.Lookup(p.Topic, p.Number)
-	if !found {
-		answer.Err = cmp.Or[error](listErr, kerr.UnknownTopicOrPartition)
-	}
-	if answer.Err != nil {
-		return 0, fmt.Errorf("listing the offsets of %s: %w", p, answer.Err)
-	}
-	return answer.Offset, nil
-}
-
-// Topics returns the partitions' topics, sorted and each once.
+// Topics returns the partitions' topics, sorted and without duplicates.
 func Topics(partitions []mark.Partition) []string {
 	var topics []string
 	for _, p := range partitions {

@@ -4,11 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"iter"
 	"maps"
-	"slices"
-	"strings"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -24,11 +20,12 @@ type Span struct {
 	From, Until int64
 }
 
-// pollRecords is the most records that Read hands on at a time.
+// pollRecords is the most records that Read passes to one call of handle.
 const pollRecords = 500
 
-// Read hands on the spans' committed records, each partition's in order. It fails rather than skip any.
-func Read(ctx context.Context, cfg *config.Config, spans []Span, take func([]*kgo.Record) error) error {
+// Read passes the spans' committed records to handle, in offset order within each partition. If it cannot
+// read a record, it fails; it never skips one.
+func Read(ctx context.Context, cfg *config.Config, spans []Span, handle func([]*kgo.Record) error) error {
 	starts, ends := map[mark.Partition]int64{}, map[mark.Partition]int64{}
 	for _, s := range spans {
 		if s.From < s.Until {
@@ -43,10 +40,10 @@ func Read(ctx context.Context, cfg *config.Config, spans []Span, take func([]*kg
 		return err
 	}
 	defer client.Close()
-	// An open transaction holds a reader up, until it times out at the latest.
-	patience := 3 * cfg.Kafka.SessionTimeout.AsDuration()
+	// An open transaction blocks a read_committed reader, at worst until the transaction times out.
+	timeout := 3 * cfg.Kafka.SessionTimeout.AsDuration()
 	for len(ends) > 0 {
-		waiting, cancel := context.WithTimeout(ctx, patience)
+		waiting, cancel := context.WithTimeout(ctx, timeout)
 		fetches := client.PollRecords(waiting, pollRecords)
 		cancel()
 		if err := fetches.Err(); err != nil {
@@ -64,40 +61,18 @@ func Read(ctx context.Context, cfg *config.Config, spans []Span, take func([]*kg
 				client.PauseFetchPartitions(map[string][]int32{p.Topic: {p.Number}})
 			}
 		}
-		if err := take(records); err != nil {
+		if err := handle(records); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// openReader returns a client that reads each partition's committed records from the given offset on.
-func openReader(cfg *config.Config, starts map[mark.Partition]int64) (*kgo.Client, error) {
-	from := kgo.ConsumePartitions(byTopic(starts, kgo.NewOffset().At))
-	return Open(cfg, append(SourceOptions(), from, kgo.FetchMaxWait(100*time.Millisecond))...)
-}
-
-// byTopic gives offsets the form in which franz-go takes them.
-func byTopic[T any](offsets map[mark.Partition]int64, convert func(int64) T) map[string]map[int32]T {
-	topics := map[string]map[int32]T{}
-	for p, offset := range offsets {
-		if topics[p.Topic] == nil {
-			topics[p.Topic] = map[int32]T{}
-		}
-		topics[p.Topic][p.Number] = convert(offset)
-	}
-	return topics
-}
-
-func topicNames(partitions iter.Seq[mark.Partition]) string {
-	return strings.Join(Topics(slices.Collect(partitions)), ", ")
-}
-
-// ReadEach is Read, a record at a time.
-func ReadEach(ctx context.Context, cfg *config.Config, spans []Span, take func(*kgo.Record) error) error {
+// ReadEach is like Read, but calls handle once for each record.
+func ReadEach(ctx context.Context, cfg *config.Config, spans []Span, handle func(*kgo.Record) error) error {
 	return Read(ctx, cfg, spans, func(records []*kgo.Record) error {
 		for _, r := range records {
-			if err := take(r); err != nil {
+			if err := handle(r); err != nil {
 				return err
 			}
 		}
@@ -105,8 +80,9 @@ func ReadEach(ctx context.Context, cfg *config.Config, spans []Span, take func(*
 	})
 }
 
-// Spans returns a topic's id and, by partition, what it retains up to the offsets
-// that listEnds gives. A topic that doesn't exist has none.
+// Spans returns a topic's id and a span for each partition, in the order of the partition numbers. A span
+// runs from the oldest retained offset to the offset that listEnds gives. A topic that does not exist has no
+// spans.
 func Spans(ctx context.Context, admin *kadm.Client, topic string, listEnds Lister) (id [16]byte, spans []Span, err error) {
 	topics, err := admin.ListTopics(ctx, topic)
 	if err == nil {

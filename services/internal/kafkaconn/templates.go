@@ -7,7 +7,8 @@ import (
 
 var placeholder = regexp.MustCompile(`\{[^{}]*\}`)
 
-// TopicPattern matches each topic name that one of the templates can give.
+// TopicPattern returns a pattern that matches every topic name that one of the templates can produce. A
+// placeholder such as {table} matches any text.
 func TopicPattern(templates ...string) *regexp.Regexp {
 	patterns := make([]string, len(templates))
 	for i, template := range templates {

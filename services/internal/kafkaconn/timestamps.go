@@ -13,28 +13,31 @@ import (
 )
 
 const (
-	// timestampTimeout keeps a status quick. What is not fetched by then is fetched by a later call.
+	// timestampTimeout keeps a status request quick. A later call fetches the timestamps that did not arrive
+	// in time.
 	timestampTimeout = 400 * time.Millisecond
-	// Only a partition's first record is wanted. A larger batch still comes, alone.
+	// The fetch sizes are small, because only the first record of each partition is needed. The broker still
+	// returns a larger record batch, alone in its response.
 	timestampFetchBytes, timestampPartitionBytes = 4 << 20, 32 << 10
 )
 
-// Timestamps finds the timestamps of records, and remembers the latest answer for
-// each partition. The zero value is ready, and goroutines may share it.
+// Timestamps finds the timestamps of records, and caches the latest result for each partition. The zero value
+// is ready, and goroutines may share it.
 type Timestamps struct{ cache sync.Map }
 
+// cachedTimestamp is the value in Timestamps.cache. The key is a mark.Partition.
 type cachedTimestamp struct {
 	offset int64
 	time   time.Time
 }
 
-// At returns the timestamp of the first record at or after each offset. It
-// leaves out those that it couldn't fetch in time.
+// At returns the timestamp of the first record at or after each offset. It leaves out the partitions that it
+// could not fetch within timestampTimeout.
 func (s *Timestamps) At(ctx context.Context, cfg *config.Config, offsets map[mark.Partition]int64) map[mark.Partition]time.Time {
 	times, missing := map[mark.Partition]time.Time{}, map[mark.Partition]int64{}
 	for p, offset := range offsets {
-		if known, ok := s.cache.Load(p); ok && known.(cachedTimestamp).offset == offset {
-			times[p] = known.(cachedTimestamp).time
+		if cached, ok := s.cache.Load(p); ok && cached.(cachedTimestamp).offset == offset {
+			times[p] = cached.(cachedTimestamp).time
 		} else {
 			missing[p] = offset
 		}
@@ -46,7 +49,8 @@ func (s *Timestamps) At(ctx context.Context, cfg *config.Config, offsets map[mar
 	return times
 }
 
-// fetchFirstRecords passes on the first record from each offset, and empties missing as it goes.
+// fetchFirstRecords calls found with the first record at or after each offset in missing. It deletes a
+// partition from missing once the partition has returned a record or an error.
 func fetchFirstRecords(ctx context.Context, cfg *config.Config, missing map[mark.Partition]int64, found func(mark.Partition, *kgo.Record)) {
 	if len(missing) == 0 {
 		return
@@ -57,7 +61,7 @@ func fetchFirstRecords(ctx context.Context, cfg *config.Config, missing map[mark
 	if err != nil {
 		return
 	}
-	defer func() { go client.Close() }() // A broker that is gone would hold up the answer.
+	defer func() { go client.Close() }() // Close can block if a broker is gone.
 	ctx, cancel := context.WithTimeout(ctx, timestampTimeout)
 	defer cancel()
 	for len(missing) > 0 && ctx.Err() == nil {
@@ -77,7 +81,8 @@ func fetchFirstRecords(ctx context.Context, cfg *config.Config, missing map[mark
 	}
 }
 
-// Age says how old a record with this timestamp is: nil if it has none, and zero if its producer's clock is ahead.
+// Age returns how old a record with this timestamp is. It returns nil if the record has no timestamp, and
+// zero if the timestamp is in the future because the producer's clock is ahead.
 func Age(timestamp time.Time) *durationpb.Duration {
 	if timestamp.UnixMilli() <= 0 {
 		return nil

@@ -16,25 +16,31 @@ import (
 )
 
 const (
-	// bufferBytes holds a usual batch whole. A buffer that has grown past keptBufferBytes is dropped after its batch.
+	// bufferBytes is large enough for a typical decompressed record batch. A buffer that has grown past
+	// keptBufferBytes is not reused for the next record batch.
 	bufferBytes, keptBufferBytes = 2 << 20, 8 << 20
-	// zstdWindowLog gives the largest window that zstd's own decoder takes by default, 128 MiB.
+	// zstdWindowLog is the base-2 logarithm of 128 MiB, the largest window that zstd's reference decoder
+	// accepts by default.
 	zstdWindowLog = 27
-	// Snappy's densest element copies 64 bytes and takes 3.
+	// snappyRatio bounds how much a valid snappy block can grow. Snappy's densest element encodes 64 bytes in
+	// 3.
 	snappyRatio = 22
-	// Java's producer frames snappy: a header with this prefix, and then each block after its size.
+	// Java's producer uses xerial framing for snappy: a header that starts with this prefix, and then blocks
+	// that each start with their size.
 	xerialPrefix, xerialHeaderBytes = "\x82SNAPPY\x00", 16
 )
 
 var errSnappy = errors.New("a snappy block is damaged")
 
-// decompressor decompresses a batch only as far as it is read.
+// decompressor decompresses a record batch piece by piece, only as far as the records are read.
 type decompressor struct {
-	// unread is what has been decompressed and not yet consumed. It lies in buffer, unless the batch is not compressed.
+	// unread has the bytes that are decompressed but not consumed yet. It points into buffer, or into the
+	// record batch itself if that is not compressed.
 	unread, buffer []byte
-	// decompressMore appends the next bytes to a buffer that has room. It is nil after the last.
+	// decompressMore appends the next decompressed bytes to a buffer that has spare capacity. It is nil once
+	// everything has been decompressed.
 	decompressMore func([]byte) ([]byte, error)
-	// total counts the batch's bytes that have been decompressed.
+	// total is how many bytes the record batch has been decompressed to so far.
 	total int
 
 	compressed bytes.Reader
@@ -43,78 +49,79 @@ type decompressor struct {
 	zstd       *zstd.Decoder
 }
 
-func (f *decompressor) reset(compressed []byte, codec kgo.CompressionCodecType) error {
-	f.release()
+func (d *decompressor) reset(compressed []byte, codec kgo.CompressionCodecType) error {
+	d.release()
 	if codec == kgo.CodecNone {
-		f.unread = compressed
+		d.unread = compressed
 		return nil
 	}
-	if f.buffer == nil {
-		f.buffer = make([]byte, 0, bufferBytes)
+	if d.buffer == nil {
+		d.buffer = make([]byte, 0, bufferBytes)
 	}
-	f.compressed.Reset(compressed)
+	d.compressed.Reset(compressed)
 	switch codec {
 	case kgo.CodecGzip:
-		f.decompressMore = readFrom(&f.gzip)
-		return f.gzip.Reset(&f.compressed)
+		d.decompressMore = readFrom(&d.gzip)
+		return d.gzip.Reset(&d.compressed)
 	case kgo.CodecLz4:
-		if f.lz4 == nil {
-			f.lz4 = lz4.NewReader(nil)
+		if d.lz4 == nil {
+			d.lz4 = lz4.NewReader(nil)
 		}
-		f.lz4.Reset(&f.compressed)
-		f.decompressMore = readFrom(f.lz4)
+		d.lz4.Reset(&d.compressed)
+		d.decompressMore = readFrom(d.lz4)
 	case kgo.CodecSnappy:
-		f.decompressMore = snappyBlocks(compressed)
+		d.decompressMore = snappyBlocks(compressed)
 	case kgo.CodecZstd:
-		return f.resetZstd(compressed)
+		return d.resetZstd(compressed)
 	default:
 		return fmt.Errorf("unknown compression codec %d", codec)
 	}
 	return nil
 }
 
-func (f *decompressor) release() {
-	f.unread, f.decompressMore, f.total = nil, nil, 0
-	f.compressed.Reset(nil)
-	if cap(f.buffer) > keptBufferBytes {
-		f.buffer = nil
+func (d *decompressor) release() {
+	d.unread, d.decompressMore, d.total = nil, nil, 0
+	d.compressed.Reset(nil)
+	if cap(d.buffer) > keptBufferBytes {
+		d.buffer = nil
 	}
 }
 
-// fill makes unread hold at least n bytes, or all that the batch has left.
-func (f *decompressor) fill(n int) error {
-	if len(f.unread) >= n || f.decompressMore == nil {
+// fill decompresses until unread has at least n bytes, or until the record batch ends.
+func (d *decompressor) fill(n int) error {
+	if len(d.unread) >= n || d.decompressMore == nil {
 		return nil
 	}
-	f.buffer = append(f.buffer[:0], f.unread...)
-	f.buffer = slices.Grow(f.buffer, max(n, bufferBytes)-len(f.buffer))
+	d.buffer = append(d.buffer[:0], d.unread...)
+	d.buffer = slices.Grow(d.buffer, max(n, bufferBytes)-len(d.buffer))
 	var err error
-	for len(f.buffer) < n && err == nil {
-		before := len(f.buffer)
-		f.buffer, err = f.decompressMore(f.buffer)
-		f.total += len(f.buffer) - before
+	for len(d.buffer) < n && err == nil {
+		before := len(d.buffer)
+		d.buffer, err = d.decompressMore(d.buffer)
+		d.total += len(d.buffer) - before
 	}
-	if f.unread = f.buffer; errors.Is(err, io.EOF) {
-		f.decompressMore, err = nil, nil
+	if d.unread = d.buffer; errors.Is(err, io.EOF) {
+		d.decompressMore, err = nil, nil
 	}
 	return err
 }
 
-// discard consumes n bytes without holding them all.
-func (f *decompressor) discard(n int) error {
-	for n > len(f.unread) {
-		if f.decompressMore == nil {
+// discard consumes n bytes, without holding all of them in memory at once.
+func (d *decompressor) discard(n int) error {
+	for n > len(d.unread) {
+		if d.decompressMore == nil {
 			return io.ErrUnexpectedEOF
 		}
-		n, f.unread = n-len(f.unread), nil
-		if err := f.fill(1); err != nil {
+		n, d.unread = n-len(d.unread), nil
+		if err := d.fill(1); err != nil {
 			return err
 		}
 	}
-	f.unread = f.unread[n:]
+	d.unread = d.unread[n:]
 	return nil
 }
 
+// readFrom returns a decompressMore function that reads from r.
 func readFrom(r io.Reader) func([]byte) ([]byte, error) {
 	return func(dst []byte) ([]byte, error) {
 		n, err := r.Read(dst[len(dst):cap(dst)])
@@ -122,8 +129,9 @@ func readFrom(r io.Reader) func([]byte) ([]byte, error) {
 	}
 }
 
-// snappyBlocks decodes a block at a time. Without Java's framing a batch is one
-// block, whose end may refer to its start, so that block is held whole.
+// snappyBlocks returns a decompressMore function that decodes one block in each call. Without xerial framing,
+// the record batch is a single block. The end of a block may refer to its start, so each block is held in
+// memory whole.
 func snappyBlocks(rest []byte) func([]byte) ([]byte, error) {
 	framed := len(rest) >= xerialHeaderBytes && string(rest[:len(xerialPrefix)]) == xerialPrefix
 	if framed {
@@ -153,32 +161,35 @@ func snappyBlocks(rest []byte) func([]byte) ([]byte, error) {
 	}
 }
 
-// resetZstd decodes a batch at once if it fits the buffer, which is faster and needs no window.
-func (f *decompressor) resetZstd(compressed []byte) (err error) {
-	if f.zstd == nil {
-		if f.zstd, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecodeAllCapLimit(true)); err != nil {
+// resetZstd decodes the record batch in one step if the result fits the buffer, which is faster and needs no
+// window. Otherwise it sets up a streaming decoder.
+func (d *decompressor) resetZstd(compressed []byte) (err error) {
+	if d.zstd == nil {
+		if d.zstd, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecodeAllCapLimit(true)); err != nil {
 			return err
 		}
 	}
-	if whole, err := f.zstd.DecodeAll(compressed, f.buffer[:0]); err == nil {
-		f.unread, f.total = whole, len(whole)
+	if whole, err := d.zstd.DecodeAll(compressed, d.buffer[:0]); err == nil {
+		d.unread, d.total = whole, len(whole)
 		return nil
 	}
-	// This decoder is dropped with its window after the batch. It starts no goroutine, so it needs no Close.
+	// The streaming decoder is not reused, so its window is freed after the record batch. It starts no
+	// goroutine, so it needs no Close.
 	stream, err := zstd.NewReader(withBoundedWindow(compressed),
 		zstd.WithDecoderConcurrency(1), zstd.WithDecoderLowmem(false), zstd.WithDecoderMaxWindow(1<<zstdWindowLog))
-	f.decompressMore = readFrom(stream)
+	d.decompressMore = readFrom(stream)
 	return err
 }
 
-// withBoundedWindow replaces a frame header that asks for too large a window.
-// The frame then decodes unless it really refers that far back.
+// withBoundedWindow returns a reader of compressed. If the frame header asks for a window that is too large,
+// the reader has a header with the largest allowed window instead. The frame then decodes, unless its data
+// really refers further back than that window.
 func withBoundedWindow(compressed []byte) io.Reader {
 	var h zstd.Header
 	if h.Decode(compressed) != nil || h.WindowSize <= 1<<zstdWindowLog && (!h.SingleSegment || h.FrameContentSize <= 1<<zstdWindowLog) {
 		return bytes.NewReader(compressed)
 	}
-	// RFC 8878, section 3.1.1.1: the magic number, the flags, and the window's exponent less 10.
+	// RFC 8878, section 3.1.1.1: the magic number, the flags, and the window's exponent minus 10.
 	const magicBytes, checksumFlag = 4, 0x04
 	header := append(bytes.Clone(compressed[:magicBytes]), compressed[magicBytes]&checksumFlag, (zstdWindowLog-10)<<3)
 	return io.MultiReader(bytes.NewReader(header), bytes.NewReader(compressed[h.HeaderSize:]))

@@ -2,14 +2,15 @@ package recordbatch
 
 import "encoding/binary"
 
-// The positions that batches of every format share. The magic byte is the number of the format.
+// The byte positions that are the same in record batches of every format. The length field counts the bytes
+// after LengthEnd. The magic byte is the version of the format.
 const (
 	lengthAt  = 8
 	LengthEnd = 12
 	MagicAt   = 16
 )
 
-// The bits of a batch's attributes.
+// The bits of a record batch's attributes.
 const (
 	CodecBits        = 0x07
 	AppendTimeBit    = 0x08
@@ -18,13 +19,14 @@ const (
 	DeleteHorizonBit = 0x40
 )
 
-// Size returns how many bytes the first batch of stored takes. whole is false if stored ends before that batch does.
-func Size(stored []byte) (size int, whole bool) {
-	if len(stored) <= MagicAt {
+// Size returns the size in bytes of the first record batch in data. whole is false if data ends in the middle
+// of that record batch.
+func Size(data []byte) (size int, whole bool) {
+	if len(data) <= MagicAt {
 		return 0, false
 	}
-	claimed := LengthEnd + int64(binary.BigEndian.Uint32(stored[lengthAt:]))
-	if claimed > int64(len(stored)) {
+	claimed := LengthEnd + int64(binary.BigEndian.Uint32(data[lengthAt:]))
+	if claimed > int64(len(data)) {
 		return 0, false
 	}
 	return int(claimed), true

@@ -11,14 +11,15 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// MaxWholeBytes is how much of one batch is kept for a reader that cannot take it a record at a time.
+// MaxWholeBytes is how many decompressed bytes of one record batch are kept for a franz-go client, which
+// cannot take the records one at a time.
 const MaxWholeBytes = 256 << 20
 
 var errOldFormatTooLarge = fmt.Errorf("a batch in the format before Kafka 0.11 holds more than %d MiB", MaxRecordBytes>>20)
 
-// Decompress returns all of a batch's records, encoded, as a kgo.Decompressor
-// does. A record keeps only its offset and timestamp if it is too large, or if
-// it would take the result past limit. Its value is then TooLarge or BeyondLimit.
+// Decompress returns all records of a record batch in Kafka's encoding, as a kgo.Decompressor does. A record
+// keeps only its offset and timestamp if it is larger than MaxRecordBytes, or if it would make the result
+// larger than limit. Its value is then TooLarge or BeyondLimit.
 func (r *Reader) Decompress(compressed []byte, codec kgo.CompressionCodecType, limit int) (records []byte, err error) {
 	if err := r.Reset(compressed, codec); err != nil {
 		return nil, err
@@ -26,7 +27,8 @@ func (r *Reader) Decompress(compressed []byte, codec kgo.CompressionCodecType, l
 	if err := r.fill(1); err != nil {
 		return nil, err
 	}
-	// The old formats begin with a 64-bit offset, and a record begins with its length, which is never 0.
+	// The formats before Kafka 0.11 begin with a 64-bit offset, whose first byte is 0. A record in the
+	// current format begins with its length, which is never 0.
 	if len(r.unread) > 0 && r.unread[0] == 0 {
 		return r.readOldFormat()
 	}
@@ -40,13 +42,15 @@ func (r *Reader) Decompress(compressed []byte, codec kgo.CompressionCodecType, l
 		case record.encoded != nil:
 			records = append(records, record.encoded...)
 		default:
-			standIn := kmsg.Record{OffsetDelta: record.OffsetDelta, TimestampDelta64: record.TimestampDelta, Value: record.Value}
-			fields := standIn.AppendTo(nil)[1:] // A length of 0 takes one byte.
+			placeholder := kmsg.Record{OffsetDelta: record.OffsetDelta, TimestampDelta64: record.TimestampDelta, Value: record.Value}
+			fields := placeholder.AppendTo(nil)[1:] // Drops the length field, which is 0 and takes one byte.
 			records = append(binary.AppendVarint(records, int64(len(fields))), fields...)
 		}
 	}
 }
 
+// readOldFormat returns all decompressed data of a record batch in a format from before Kafka 0.11. It fails
+// if the data is larger than MaxRecordBytes.
 func (r *Reader) readOldFormat() ([]byte, error) {
 	for r.decompressMore != nil && len(r.unread) <= MaxRecordBytes {
 		if err := r.fill(min(2*len(r.unread), MaxRecordBytes+1)); err != nil {

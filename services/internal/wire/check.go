@@ -8,14 +8,15 @@ import (
 	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
 )
 
-// CheckFetched says whether the stretches have sound ranges and use up the data.
+// CheckFetched returns an error unless each PartitionData has a valid offset range that is not empty, and
+// their sizes add up to the size of data.
 func CheckFetched(f *flowv1.Fetched, data []byte) error {
 	total := 0
-	for _, s := range f.Partitions {
-		if s.From < 0 || s.Until <= s.From {
-			return fmt.Errorf("a stretch covers [%d, %d)", s.From, s.Until)
+	for _, p := range f.Partitions {
+		if p.From < 0 || p.Until <= p.From {
+			return fmt.Errorf("a stretch covers [%d, %d)", p.From, p.Until)
 		}
-		total += int(s.Size)
+		total += int(p.Size)
 	}
 	if total != len(data) {
 		return fmt.Errorf("the stretches add up to %d bytes, but data has %d", total, len(data))
@@ -23,8 +24,8 @@ func CheckFetched(f *flowv1.Fetched, data []byte) error {
 	return nil
 }
 
-// CheckWrites says whether a batch's columns agree with each other and with
-// its data. After it, no index or Cursor over the batch can go out of bounds.
+// CheckWrites returns an error unless a batch's columns agree with each other and with its data. If a batch
+// passes, neither its indexes nor a Cursor over it can go out of bounds.
 func CheckWrites(b *flowv1.Writes, data []byte) error {
 	if len(b.Targets) != len(b.Offsets) {
 		return fmt.Errorf("%d targets for %d writes", len(b.Targets), len(b.Offsets))
@@ -32,6 +33,8 @@ func CheckWrites(b *flowv1.Writes, data []byte) error {
 	if n := len(b.TimestampDeltas); n != 0 && n != len(b.Offsets) {
 		return fmt.Errorf("%d timestamps for %d writes", n, len(b.Offsets))
 	}
+	// parts has the number of byte strings in a write to each destination: the key, the value, and the header
+	// values.
 	parts := make([]int, len(b.Destinations))
 	for i, d := range b.Destinations {
 		if d.GetSink() == nil {
@@ -49,6 +52,8 @@ func CheckWrites(b *flowv1.Writes, data []byte) error {
 	return cmp.Or(checkRanges(b.Ranges, b.Offsets), checkLengths(b.Lengths, total, data))
 }
 
+// checkRanges checks that each write belongs to a range, and that a range's offsets lie inside it and never
+// decrease.
 func checkRanges(ranges []*flowv1.Range, offsets []int64) error {
 	for _, r := range ranges {
 		if r.From < 0 || r.Until < r.From || int(r.Count) > len(offsets) {
@@ -69,6 +74,7 @@ func checkRanges(ranges []*flowv1.Range, offsets []int64) error {
 	return nil
 }
 
+// checkLengths checks that there are want lengths, and that they add up to the size of data.
 func checkLengths(lengths []int32, want int, data []byte) error {
 	if len(lengths) != want {
 		return fmt.Errorf("%d lengths where %d are needed", len(lengths), want)

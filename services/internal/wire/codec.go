@@ -14,16 +14,16 @@ import (
 	routerv1 "github.com/shunt-cdc/shunt/gen/shunt/router/v1"
 )
 
-// Codec is gRPC's protobuf codec, except that the data of a stream's request
-// goes out without a copy and arrives in a pooled buffer. The bytes on the wire
-// are ordinary protobuf, with that field first.
+// Codec is gRPC's protobuf codec, except that the `data` field of a stream's request is sent without a copy
+// and is received into a pooled buffer. The bytes on the wire are ordinary protobuf, with that field first.
 type Codec struct{}
 
 var protoCodec = encoding.GetCodecV2(protocodec.Name)
 
-// dataTag is the one-byte tag of field 15, `data` in both requests.
+// dataTag is the one-byte tag of field 15, which is `data` in both SplitRequest and PublishRequest.
 var dataTag = byte(protowire.EncodeTag(15, protowire.BytesType))
 
+// dataOf returns the address of a request's data field, or nil for any other kind of message.
 func dataOf(message any) *[]byte {
 	switch m := message.(type) {
 	case *routerv1.SplitRequest:
@@ -37,7 +37,8 @@ func dataOf(message any) *[]byte {
 // Name implements encoding.CodecV2.
 func (Codec) Name() string { return protocodec.Name }
 
-// Marshal takes a request's data away from it.
+// Marshal implements encoding.CodecV2. It takes ownership of a request's data, and sets the request's field
+// to nil.
 func (Codec) Marshal(message any) (mem.BufferSlice, error) {
 	field := dataOf(message)
 	if field == nil || *field == nil {
@@ -64,7 +65,8 @@ func (Codec) Unmarshal(encoded mem.BufferSlice, message any) error {
 	tag, _ := r.ReadByte()
 	size, err := binary.ReadUvarint(r)
 	if tag != dataTag || err != nil || size > uint64(r.Remaining()) {
-		return protoCodec.Unmarshal(encoded, message) // Another encoder's order, or an error for it to name.
+		// Either another encoder did not put data first, or the message is damaged. The standard codec handles both.
+		return protoCodec.Unmarshal(encoded, message)
 	}
 	data, rest := *Pool.Get(int(size)), *Pool.Get(r.Remaining() - int(size))
 	defer Release(rest)

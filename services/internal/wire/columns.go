@@ -1,29 +1,17 @@
-// Package wire packs and checks the batches that the services exchange, and
-// moves their bytes through gRPC without copying or allocating them.
-//
-// A batch's bytes have one owner at a time. Sending a request hands its data to
-// gRPC, which recycles it. Whoever receives a request owns its data, and calls
-// Release when done.
 package wire
 
 import flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
 
-// MaxMessageBytes is the size of the largest request on a pipeline's stream.
-const MaxMessageBytes = 256 << 20
-
-// MaxOutputBytes is how many bytes of outputs surely fit one such request, with all that describes them.
-const MaxOutputBytes = MaxMessageBytes * 3 / 4
-
 // Null is the length of an absent key or value.
 const Null = -1
 
-// Packer lays byte strings end to end.
+// Packer appends byte strings to one pooled buffer, and records their lengths.
 type Packer struct {
 	Data    []byte
 	Lengths []int32
 }
 
-// Add appends a byte string. A nil one is null, which differs from an empty one.
+// Add appends a byte string. A nil slice is stored as null, which differs from an empty string.
 func (p *Packer) Add(part []byte) {
 	if part == nil {
 		p.Lengths = append(p.Lengths, Null)
@@ -38,13 +26,14 @@ func (p *Packer) Add(part []byte) {
 	p.Lengths = append(p.Lengths, int32(len(part)))
 }
 
-// Cursor reads back what a Packer laid out. The lengths must have been checked.
+// Cursor reads back the byte strings that a Packer packed. It does not check the lengths, so call CheckWrites
+// first on a received batch.
 type Cursor struct {
 	Data    []byte
 	Lengths []int32
 }
 
-// Next returns the next byte string, nil if it is null. It points into Data.
+// Next returns the next byte string, or nil if it is null. The result points into Data.
 func (c *Cursor) Next() []byte {
 	n := c.Lengths[0]
 	c.Lengths = c.Lengths[1:]
@@ -59,7 +48,8 @@ func (c *Cursor) Next() []byte {
 	return part
 }
 
-// Timestamp returns the Kafka timestamp, in milliseconds, of the record that gave a batch's i-th write. It is 0 if unknown.
+// Timestamp returns the Kafka timestamp, in milliseconds, of the source record of a batch's i-th write. It
+// returns 0 if the timestamp is unknown.
 func Timestamp(b *flowv1.Writes, i int) int64 {
 	if len(b.TimestampDeltas) == 0 {
 		return 0

@@ -6,58 +6,60 @@ import (
 	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
 )
 
-// With a thousand tables, nearly every write of a batch has a destination of
-// its own, and to encode those would cost more than the rows. So a stream sends
-// each destination once, and both its ends keep a list of them.
+// With a thousand tables, nearly every write of a batch has a different destination, and encoding the
+// destinations would cost more than encoding the rows. So a stream sends each destination only once. Both
+// ends keep a dictionary of the destinations sent so far, and a batch refers to them by index.
 
-// maxDictionarySize bounds that list. Dead letters make destinations without end.
+// maxDictionarySize is the size above which the dictionary is emptied. It needs a bound, because dead letters
+// keep creating new destinations.
 const maxDictionarySize = 1 << 14
 
-// DestinationEncoder is the sending end. It tells destinations apart by address, so they must never change.
+// DestinationEncoder is the sender's dictionary. It identifies a destination by its address, so a destination
+// must never be modified once it has been encoded.
 type DestinationEncoder struct {
 	indexes map[*flowv1.Destination]uint32
 }
 
-// Encode leaves out of a batch the destinations that the stream has sent before.
-func (a *DestinationEncoder) Encode(b *flowv1.Writes) {
-	if a.indexes == nil || len(a.indexes) > maxDictionarySize {
-		a.indexes, b.ResetDictionary = map[*flowv1.Destination]uint32{}, true
+// Encode removes from b.Destinations those that the stream has already sent, and sets b.DictionaryIndexes.
+func (e *DestinationEncoder) Encode(b *flowv1.Writes) {
+	if e.indexes == nil || len(e.indexes) > maxDictionarySize {
+		e.indexes, b.ResetDictionary = map[*flowv1.Destination]uint32{}, true
 	}
 	all := b.Destinations
 	b.Destinations, b.DictionaryIndexes = nil, make([]uint32, len(all))
 	for i, d := range all {
-		place, sent := a.indexes[d]
+		index, sent := e.indexes[d]
 		if !sent {
-			place = uint32(len(a.indexes))
-			a.indexes[d], b.Destinations = place, append(b.Destinations, d)
+			index = uint32(len(e.indexes))
+			e.indexes[d], b.Destinations = index, append(b.Destinations, d)
 		}
-		b.DictionaryIndexes[i] = place
+		b.DictionaryIndexes[i] = index
 	}
 }
 
-// DestinationDecoder is the receiving end.
+// DestinationDecoder is the receiver's dictionary. It must get every batch of the stream, in order.
 type DestinationDecoder struct {
 	dictionary []*flowv1.Destination
 }
 
-// Decode gives a batch all its destinations back.
-func (e *DestinationDecoder) Decode(b *flowv1.Writes) error {
+// Decode restores b.Destinations to what it was before Encode.
+func (d *DestinationDecoder) Decode(b *flowv1.Writes) error {
 	if b.ResetDictionary {
-		e.dictionary = nil
+		d.dictionary = nil
 	}
 	if len(b.DictionaryIndexes) == 0 {
 		return nil
 	}
-	if len(e.dictionary) > maxDictionarySize {
+	if len(d.dictionary) > maxDictionarySize {
 		return fmt.Errorf("the stream has sent more than %d destinations, and must forget them", maxDictionarySize)
 	}
-	e.dictionary = append(e.dictionary, b.Destinations...)
+	d.dictionary = append(d.dictionary, b.Destinations...)
 	b.Destinations = make([]*flowv1.Destination, len(b.DictionaryIndexes))
-	for i, place := range b.DictionaryIndexes {
-		if int(place) >= len(e.dictionary) {
-			return fmt.Errorf("it names destination %d of the %d remembered", place, len(e.dictionary))
+	for i, index := range b.DictionaryIndexes {
+		if int(index) >= len(d.dictionary) {
+			return fmt.Errorf("it names destination %d of the %d remembered", index, len(d.dictionary))
 		}
-		b.Destinations[i] = e.dictionary[place]
+		b.Destinations[i] = d.dictionary[index]
 	}
 	return nil
 }

@@ -5,11 +5,12 @@ import (
 	"sync"
 )
 
-// Pool recycles byte buffers in powers of two. Unlike gRPC's own it doesn't
-// clear them: every user overwrites what it takes. It is a mem.BufferPool.
+// Pool is a mem.BufferPool that recycles byte buffers, in size classes that are powers of two. Unlike gRPC's
+// own pool it does not clear the buffers, because every user overwrites the bytes that it gets.
 var Pool pool
 
-// Sizes outside these are left to the garbage collector.
+// A class is the base-2 logarithm of a buffer's capacity. Buffers outside these classes are left to the
+// garbage collector.
 const (
 	smallestClass = 11 // 2 KiB
 	largestClass  = 23 // 8 MiB
@@ -32,7 +33,7 @@ func (p *pool) Get(length int) *[]byte {
 	return new(make([]byte, length, 1<<class))
 }
 
-// Put takes back a buffer, from Get or from anywhere else.
+// Put recycles a buffer. The buffer need not come from Get.
 func (p *pool) Put(buffer *[]byte) {
 	if class := bits.Len(uint(cap(*buffer))) - 1; class >= smallestClass && class <= largestClass {
 		p.classes[class].Put(buffer)

@@ -40,37 +40,37 @@ func validFetched() *routerv1.SplitRequest {
 	}}}
 }
 
-func TestLyingStretchesAreRefused(t *testing.T) {
+func TestInconsistentPartitionDataIsRefused(t *testing.T) {
 	if valid := validFetched(); CheckFetched(valid.GetFetched(), valid.Data) != nil {
 		t.Fatal("the valid request is refused")
 	}
-	for name, spoil := range map[string]func(*flowv1.PartitionData){
+	for name, corrupt := range map[string]func(*flowv1.PartitionData){
 		"a size past the data":       func(s *flowv1.PartitionData) { s.Size++ },
 		"data left over":             func(s *flowv1.PartitionData) { s.Size-- },
 		"a negative start":           func(s *flowv1.PartitionData) { s.From = -1 },
 		"a range that runs backward": func(s *flowv1.PartitionData) { s.Until = 2 },
 	} {
 		req := validFetched()
-		if spoil(req.GetFetched().Partitions[0]); CheckFetched(req.GetFetched(), req.Data) == nil {
+		if corrupt(req.GetFetched().Partitions[0]); CheckFetched(req.GetFetched(), req.Data) == nil {
 			t.Errorf("%s: accepted", name)
 		}
 	}
 }
 
-func TestLyingColumnsAreRefused(t *testing.T) {
-	check := func(spoil func(*flowv1.Writes)) error {
+func TestInconsistentColumnsAreRefused(t *testing.T) {
+	check := func(corrupt func(*flowv1.Writes)) error {
 		b := &flowv1.Writes{
 			Ranges:       []*flowv1.Range{{Topic: "t", From: 3, Until: 9, Count: 2}, {Topic: "t", Partition: 1, From: 5, Until: 5}},
 			Destinations: []*flowv1.Destination{{Sink: &flowv1.Destination_Redis{Redis: &flowv1.RedisDestination{}}}},
 			Targets:      []uint32{0, 0}, Offsets: []int64{4, 8}, Lengths: []int32{3, 5, Null, 0},
 		}
-		spoil(b)
+		corrupt(b)
 		return CheckWrites(b, []byte("keyvalue"))
 	}
 	if err := check(func(*flowv1.Writes) {}); err != nil {
 		t.Fatal(err)
 	}
-	for name, spoil := range map[string]func(*flowv1.Writes){
+	for name, corrupt := range map[string]func(*flowv1.Writes){
 		"a length past the data":     func(b *flowv1.Writes) { b.Lengths[1]++ },
 		"data left over":             func(b *flowv1.Writes) { b.Lengths[1]-- },
 		"a length below null":        func(b *flowv1.Writes) { b.Lengths[2] = -2 },
@@ -82,13 +82,13 @@ func TestLyingColumnsAreRefused(t *testing.T) {
 		"offsets out of order":       func(b *flowv1.Writes) { b.Offsets[0], b.Offsets[1] = 8, 4 },
 		"a range that runs backward": func(b *flowv1.Writes) { b.Ranges[1].Until = 4 },
 	} {
-		if check(spoil) == nil {
+		if check(corrupt) == nil {
 			t.Errorf("%s: accepted", name)
 		}
 	}
 }
 
-// frames cuts a message up as HTTP/2 does.
+// frames cuts a message into small pieces, as HTTP/2 cuts it into frames.
 func frames(encoded []byte) mem.BufferSlice {
 	var slice mem.BufferSlice
 	for frame := range slices.Chunk(encoded, 3) {
@@ -108,7 +108,7 @@ func TestCodecSpeaksPlainProtobuf(t *testing.T) {
 	}
 }
 
-// The codec agrees with protobuf on any bytes, and a batch that passes the check can be walked.
+// The codec decodes any bytes as protobuf does, and a Cursor can read every batch that passes CheckWrites.
 func FuzzWrites(f *testing.F) {
 	seed := &publisherv1.PublishRequest{Data: []byte("kvh"), Kind: &publisherv1.PublishRequest_Writes{Writes: &flowv1.Writes{
 		Ranges:       []*flowv1.Range{{Topic: "t", Until: 1, Count: 1}},
