@@ -231,12 +231,10 @@ func (f *Fetcher) fetchLoop(ctx context.Context, streamDone <-chan struct{}, bro
 	return nil
 }
 
-// sleep waits for d. It returns false if ctx ended first.
-func sleep(ctx context.Context, d time.Duration) bool {
+// sleep waits for d, or until ctx ends.
+func sleep(ctx context.Context, d time.Duration) {
 	select {
 	case <-ctx.Done():
-		return false
 	case <-time.After(d):
-		return true
 	}
 }
