@@ -25,12 +25,15 @@ type ownerClaim struct {
 	pass, takenPass uint64
 }
 
+// patternWildcard stands for a placeholder in an owner pattern.
+const patternWildcard = "*"
+
 // ownerPattern returns the field of the store's keys in the hash that rediskey.Owners names.
 // Each placeholder becomes a star, because different placeholders such as {pk} and {row.id} can give the same keys.
 func (b *boundStore) ownerPattern() string {
-	pattern := b.key.FilledWith("*")
+	pattern := b.key.FilledWith(patternWildcard)
 	if b.namespace != nil {
-		pattern = b.namespace.FilledWith("*") + "/" + pattern
+		pattern = b.namespace.FilledWith(patternWildcard) + "/" + pattern
 	}
 	if name := b.output.sinkName; name != mark.Redis {
 		pattern = rediskey.OwnerPatternPrefix(name) + pattern

@@ -81,7 +81,7 @@ func (r *route) mayWriteRedisKey(key *template.Template) bool {
 
 // MayLookUp says whether a lookup may read keys of a pattern, which is a field of the hash that rediskey.Owners names.
 func (p *Plan) MayLookUp(pattern string) bool {
-	literals := strings.Split(pattern, "{*}")
+	literals := strings.Split(pattern, patternWildcard)
 	prefix, suffix := literals[0], literals[len(literals)-1]
 	return slices.ContainsFunc(p.routes, func(r *route) bool {
 		return slices.ContainsFunc(r.lookups, func(l lookup) bool { return l.key.MayMatch(prefix, suffix) })
