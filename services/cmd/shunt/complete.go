@@ -10,6 +10,7 @@ import (
 
 	"github.com/shunt-cdc/shunt/services/internal/cli/output"
 	"github.com/shunt-cdc/shunt/services/internal/config"
+	"github.com/shunt-cdc/shunt/services/internal/format"
 	"github.com/shunt-cdc/shunt/services/internal/kafkaconn"
 	keeper "github.com/shunt-cdc/shunt/services/offset-keeper"
 	"github.com/shunt-cdc/shunt/services/sinks"
@@ -23,7 +24,7 @@ const completionTimeout = time.Second
 func (g *globalFlags) addCompletion(cmd *cobra.Command) {
 	for name, complete := range map[string]cobra.CompletionFunc{
 		"output": cobra.FixedCompletions(output.Formats, cobra.ShellCompDirectiveNoFileComp),
-		"format": cobra.FixedCompletions(config.Formats, cobra.ShellCompDirectiveNoFileComp),
+		"format": cobra.FixedCompletions(format.Names(), cobra.ShellCompDirectiveNoFileComp),
 		"to":     cobra.FixedCompletions(keeper.Targets, cobra.ShellCompDirectiveNoFileComp),
 		"config": cobra.FixedCompletions([]string{"yaml", "yml"}, cobra.ShellCompDirectiveFilterFileExt),
 		"sinks": func(_ *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {

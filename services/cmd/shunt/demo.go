@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/shunt-cdc/shunt/services/cmd/shunt/demo"
-	"github.com/shunt-cdc/shunt/services/internal/config"
+	"github.com/shunt-cdc/shunt/services/internal/format"
 )
 
 const defaultRate = 50
@@ -49,7 +49,7 @@ func demoCommand(g *globalFlags) *cobra.Command {
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&input.File, "input", "", "a `FILE` of messages, one a line, or - for standard input")
-	flags.StringVar(&input.Format, "format", "", "the messages' `FORMAT`: "+strings.Join(config.Formats, ", ")+" (default maxwell, or the source's)")
+	flags.StringVar(&input.Format, "format", "", "the messages' `FORMAT`: "+strings.Join(format.Names(), ", ")+" (default maxwell, or the source's)")
 	flags.StringVar(&input.Topic, "topic", "", "the source `TOPIC` that the messages go to (default: the first in the pipeline file)")
 	flags.StringArrayVar(&input.Sets, "tables", nil, "`SET=TABLE,...`: the members of a tables_from set (default: every table in the input)")
 	addTrafficFlags(cmd, &traffic)
@@ -69,8 +69,8 @@ func addTrafficFlags(cmd *cobra.Command, traffic *demo.Traffic) {
 }
 
 func runDemoOnFile(cmd *cobra.Command, g *globalFlags, d demo.Demo, input demo.Input) (err error) {
-	if input.Format != "" && !slices.Contains(config.Formats, input.Format) {
-		return usageErrorf("--format: expected one of %s", strings.Join(config.Formats, ", "))
+	if input.Format != "" && !slices.Contains(format.Names(), input.Format) {
+		return usageErrorf("--format: expected one of %s", strings.Join(format.Names(), ", "))
 	}
 	// The pipeline file is read only if --config is given. A shunt.yaml that happens to be in the current
 	// directory must not change the demo.

@@ -11,9 +11,6 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/format"
 )
 
-// Formats lists the values of a source's format.
-var Formats = format.Names()
-
 // The values of a source's start, besides a time.
 const (
 	Earliest = "earliest"

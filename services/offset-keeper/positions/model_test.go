@@ -13,7 +13,7 @@ import (
 
 // This file simulates the stream protocol for one partition, one step at a time. Streams crash,
 // stall and continue later, and Redis is wiped or rolled back to a snapshot. The simulation checks
-// the guarantees P1, P2, P3, P5 and P6 of docs/guarantees.md.
+// the guarantees P1, P2, P3, P5 and P6 of docs/glossary.md.
 
 // redisModel is all that Redis holds: the keeper's state, Redis's mark, and the rows.
 type redisModel struct {

@@ -13,7 +13,7 @@ import (
 // a whole bulk request for one such write. OpenSearch and Elasticsearch have the same limits.
 
 var (
-	errIllegalIndex = errors.New(`an index's name must be 1 to 255 bytes of lower case, start with none of - _ + . and hold no space and none of \ / * ? " < > | , # :`)
+	errIllegalIndex = errors.New(`an index's name must be 1 to 255 bytes of lower case, start with none of - _ + . and hold no space and none of \ / * ? " < > | , # :`) //nolint:staticcheck // The colon is one of the listed characters.
 	errIllegalID    = errors.New("a document's id must be 1 to 512 bytes of UTF-8")
 	errNotAnObject  = errors.New("a document must be a JSON object")
 )

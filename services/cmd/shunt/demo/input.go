@@ -79,11 +79,11 @@ func (d Demo) RunFile(ctx context.Context, in Input) error {
 // and the input file holds only values.
 func (in Input) defaultPipeline() string {
 	output := "DWD_{TABLE}_{OP}"
-	if in.Format == "json" {
+	if d := format.Lookup(in.Format); d != nil && d.EventsOnly {
 		output = "DWD_EVENTS"
 	}
 	return fmt.Sprintf("sources: [{topic: %q, format: %s}]\nroutes: [{name: all, kafka: {topic: %q}}]\n",
-		cmp.Or(in.Topic, sourceTopic), cmp.Or(in.Format, "maxwell"), output)
+		cmp.Or(in.Topic, sourceTopic), cmp.Or(in.Format, format.Maxwell.Name), output)
 }
 
 // useEmbeddedServers changes the user's pipeline to run on the embedded servers. It copies the settings to

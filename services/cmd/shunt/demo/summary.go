@@ -16,6 +16,7 @@ import (
 	routerv1 "github.com/shunt-cdc/shunt/gen/shunt/router/v1"
 	"github.com/shunt-cdc/shunt/services/internal/config"
 	"github.com/shunt-cdc/shunt/services/internal/deadletter"
+	"github.com/shunt-cdc/shunt/services/internal/format"
 	"github.com/shunt-cdc/shunt/services/internal/kafkaconn"
 	"github.com/shunt-cdc/shunt/services/internal/mark"
 	"github.com/shunt-cdc/shunt/services/internal/rediskey"
@@ -72,7 +73,7 @@ func (d Demo) summarize(ctx context.Context, env *environment, file *loadedFile)
 	unparsed := slices.DeleteFunc(out.letters, func(l deadletter.Letter) bool { return l.Route != "" })
 	if len(unparsed) == len(file.lineNumbers) {
 		return fmt.Errorf("no line could be read as %s; the file must hold one message a line, and --format takes %s",
-			file.format, strings.Join(config.Formats, ", "))
+			file.format, strings.Join(format.Names(), ", "))
 	}
 	return nil
 }

@@ -15,6 +15,7 @@ import (
 	pipelinev1 "github.com/shunt-cdc/shunt/gen/shunt/pipeline/v1"
 	"github.com/shunt-cdc/shunt/services/internal/config"
 	"github.com/shunt-cdc/shunt/services/internal/demo/shop"
+	"github.com/shunt-cdc/shunt/services/internal/format"
 	"github.com/shunt-cdc/shunt/services/internal/kafkaconn"
 	"github.com/shunt-cdc/shunt/services/internal/logs"
 	"github.com/shunt-cdc/shunt/services/internal/redisconn"
@@ -38,14 +39,14 @@ func (t Traffic) generator() *shop.Generator {
 // gets database changes, and Write adds their tables to the table sets.
 func (t Traffic) Write(ctx context.Context, cfg *config.Config, log *slog.Logger) error {
 	i := slices.IndexFunc(cfg.Sources, func(s *pipelinev1.Source) bool {
-		return (s.Format == "maxwell" || s.Format == "json") && s.Topic != ""
+		return (s.Format == format.Maxwell.Name || s.Format == format.JSON.Name) && s.Topic != ""
 	})
 	if i < 0 {
 		return cfg.Errorf("sources", "sample traffic needs a source with a topic and format: maxwell or json")
 	}
 	topic, generator := cfg.Sources[i].Topic, t.generator()
 	next, sets := generator.Next, map[string][]string{factSet: generator.FactTables(), dimensionSet: generator.DimensionTables()}
-	if cfg.Sources[i].Format == "json" {
+	if cfg.Sources[i].Format == format.JSON.Name {
 		next, sets = shop.NewVisits(t.Seed, time.Now).Next, nil
 	}
 	kafka, err := kafkaconn.Open(cfg)

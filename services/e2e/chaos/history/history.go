@@ -11,7 +11,7 @@ import (
 	"sort"
 )
 
-// Promise is one of the guarantees in docs/guarantees.md.
+// Promise is one of the guarantees in docs/glossary.md.
 type Promise int
 
 // The promises P1 to P9.
