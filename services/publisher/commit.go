@@ -21,7 +21,7 @@ func (s *stream) commitLoop(ctx context.Context, in <-chan *sink.Batch) error {
 	if err != nil && !r.empty() {
 		s.adjustLimit(r, r.start, true)
 	}
-	return s.kafkaWriter.Explain(err)
+	return s.kafkaWriter.ExplainError(err)
 }
 
 func (s *stream) runRounds(ctx context.Context, r *round, in <-chan *sink.Batch) error {
@@ -34,11 +34,11 @@ func (s *stream) runRounds(ctx context.Context, r *round, in <-chan *sink.Batch)
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
-		case <-s.kafkaWriter.Broken():
-			return s.kafkaWriter.Err()
+		case <-s.kafkaWriter.ConnectionFailed():
+			return s.kafkaWriter.ConnectionErr()
 		case <-idle.C:
 			if r.empty() {
-				err = s.kafkaWriter.Confirm(ctx)
+				err = s.kafkaWriter.AwaitMarkers(ctx)
 			} else {
 				idle.Reset(confirmDelay)
 			}
@@ -89,7 +89,7 @@ func (s *stream) addLateLetters(ctx context.Context, r *round, b *sink.Batch) er
 			return err
 		}
 	}
-	b.Late = slices.Concat(certain, s.lateLetters.Missing(candidates))
+	b.Late = slices.Concat(certain, s.lateLetters.ClaimMissing(candidates))
 	return nil
 }
 
@@ -98,14 +98,14 @@ func (s *stream) beginRound(ctx context.Context, r *round) error {
 	if wait := time.Until(s.kafkaWriter.ThrottledUntil()); wait > 0 {
 		select {
 		case <-time.After(wait):
-		case <-s.kafkaWriter.Broken():
-			return s.kafkaWriter.Err()
+		case <-s.kafkaWriter.ConnectionFailed():
+			return s.kafkaWriter.ConnectionErr()
 		case <-ctx.Done():
 			return ctx.Err()
 		}
 	}
 	if r.maxBytes = sharedLimit.bytes(); r.maxBytes < maxRoundBytes {
-		s.kafkaWriter.SendAtOnce()
+		s.kafkaWriter.UseLargestBuffer()
 	}
 	r.start = time.Now()
 	return nil
@@ -133,7 +133,7 @@ func (s *stream) adjustLimit(r *round, since time.Time, failed bool) {
 	cost := roundCost{bytes: r.bytes, took: now.Sub(r.start), throttle: throttledUntil.Sub(since), failed: failed}
 	sharedLimit.adjust(cost, s.cfg.Kafka.SessionTimeout.AsDuration(), now)
 	if throttledUntil.After(r.start) {
-		r.throttleLog.Warn(s.log, "Kafka throttles the producer", errors.New("over the quota "+kafkasink.Quota(s.cfg)))
+		r.throttleLog.Warn(s.log, "Kafka throttles the producer", errors.New("over the quota "+kafkasink.DescribeQuota(s.cfg)))
 	} else if now.Sub(throttledUntil) > quotaWindow {
 		r.throttleLog.End(s.log, "Kafka no longer throttles the producer")
 	}

@@ -9,14 +9,14 @@ import (
 	"github.com/shunt-cdc/shunt/services/sinks/sink"
 )
 
-// A stream can end after Kafka has committed a letter and before the letter has left Redis's outbox.
+// A stream can end after Kafka has committed a dead letter, and before the letter is removed from Redis's outbox.
 func TestALetterFromTheOutboxIsWrittenOnce(t *testing.T) {
 	source := mark.Partition{Topic: "ODS"}
 	letter := deadletter.Letter{Source: source, TopicID: "0a", Offset: 5, Route: "rows"}
 	for name, c := range map[string]struct {
-		topicID   byte
-		kafka     mark.Position
-		committed bool
+		topicID    byte
+		kafkaStart mark.Position
+		committed  bool
 	}{
 		"committed":                          {0x0a, mark.Position{Timeline: 1, Offset: 6}, true},
 		"not committed":                      {0x0a, mark.Position{Timeline: 1, Offset: 5}, false},
@@ -26,16 +26,16 @@ func TestALetterFromTheOutboxIsWrittenOnce(t *testing.T) {
 		"not committed for the former topic": {0x0b, mark.Position{Timeline: 2}, false},
 	} {
 		open := &flowv1.Open{Partitions: []*flowv1.Partition{{Topic: source.Topic, TopicId: []byte{c.topicID}}}}
-		f := NewFinder(open, map[string]mark.Positions{mark.Kafka: {source: c.kafka}})
-		f.open = map[failure][][]string{}
+		f := NewFinder(open, map[string]mark.Positions{mark.Kafka: {source: c.kafkaStart}})
+		f.openLetters = map[failureKey][][]string{}
 		if c.committed {
-			f.add(letter)
+			f.addOpenLetter(letter)
 		}
 		if c.topicID != 0x0a { // The new topic has a letter of its own at that offset.
-			f.add(deadletter.Letter{Source: source, TopicID: "0b", Offset: 5, Route: "rows"})
+			f.addOpenLetter(deadletter.Letter{Source: source, TopicID: "0b", Offset: 5, Route: "rows"})
 		}
 		certain, candidates := f.Find(&sink.Batch{Writes: &flowv1.Writes{}, Pending: []sink.PendingLetter{{Letter: letter, KafkaTimeline: 1}}})
-		if written := len(certain) + len(f.Missing(candidates)); (written == 1) == c.committed {
+		if written := len(certain) + len(f.ClaimMissing(candidates)); (written == 1) == c.committed {
 			t.Errorf("%s: %d letters are written", name, written)
 		}
 	}

@@ -101,7 +101,7 @@ func (p *producer) retainUntilConfirmed(ctx context.Context, data []byte) error 
 	}
 	b := p.filling
 	b.data, b.bytes = append(b.data, data), b.bytes+cap(data)
-	if b.bytes >= min(max(bufferBytes, p.topics.count*bufferBytesPerTopic), maxBufferBytes) {
+	if b.bytes >= min(max(bufferBytes, p.topics.existingCount*bufferBytesPerTopic), maxBufferBytes) {
 		return p.send(ctx)
 	}
 	return nil

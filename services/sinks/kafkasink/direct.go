@@ -30,7 +30,7 @@ func OpenDirect(cfg *config.Config, admin *kgo.Client) (_ *DirectWriter, err err
 	return d, err
 }
 
-// replayInstance takes the position of an ingest's name in the transactional id that all replays of a pipeline share.
+// replayInstance is used instead of an ingest's name in the transactional id that all replays of a pipeline share.
 const replayInstance = ":replay"
 
 // OpenReplay returns a writer for the replay of dead letters. The writer fences every earlier replay of the pipeline,
@@ -41,7 +41,7 @@ func OpenReplay(ctx context.Context, cfg *config.Config, log *slog.Logger, admin
 	d, notesTopic := &DirectWriter{newProducer(cfg, admin, true)}, cfg.OwnTopic(deadletter.NotesTopic)
 	ctx, cancel := context.WithTimeout(ctx, startTimeout(cfg))
 	defer cancel()
-	healer, err := newHealer(ctx, cfg, log, admin, kafkaconn.TransactionalID(cfg.Kafka.Group, replayInstance), templates)
+	resolver, err := newHangingResolver(ctx, cfg, log, admin, kafkaconn.TransactionalID(cfg.Kafka.Group, replayInstance), templates)
 	if err != nil {
 		return nil, err
 	}
@@ -50,13 +50,13 @@ func OpenReplay(ctx context.Context, cfg *config.Config, log *slog.Logger, admin
 	}
 	if t := d.topics.get(notesTopic); !t.compacted {
 		return nil, rpc.Errorf(codes.FailedPrecondition, "NOTES_TOPIC", "cannot use topic %s: %s", notesTopic,
-			cmp.Or(t.illegal, "its cleanup.policy must be compact, or replayed letters would be forgotten"))
+			cmp.Or(t.nameProblem, "its cleanup.policy must be compact, or replayed letters would be forgotten"))
 	}
-	last, err := healer.heal(ctx)
+	last, err := resolver.resolveAll(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if d.client, err = startProducer(ctx, d.topics, healer, last); err != nil {
+	if d.client, err = startProducer(ctx, d.topics, resolver, last); err != nil {
 		return nil, err
 	}
 	return d, nil

@@ -13,16 +13,16 @@ import (
 	"github.com/shunt-cdc/shunt/services/sinks/sink"
 )
 
-// routerLetterRecord converts a dead letter of the router. Such a write carries the source record as its key and value.
+// routerLetterRecord converts a write that is a dead letter from the router. The write's key and value are those of the source record.
 func (s *StreamWriter) routerLetterRecord(w *sink.Write) kgo.Record {
 	letter := w.RouterLetter()
 	letter.Key, letter.Value = w.Key, w.Value
 	return s.letterRecord(letter)
 }
 
-// produceWithOriginals produces letters that lack their source records, after fetching the records from the source topics.
+// produceWithSourceRecords produces letters that lack their source records, after fetching the records from the source topics.
 // Such letters are rare, so fetching is cheaper than having the router send every source record along with its outputs.
-func (s *StreamWriter) produceWithOriginals(ctx context.Context, letters []deadletter.Letter) error {
+func (s *StreamWriter) produceWithSourceRecords(ctx context.Context, letters []deadletter.Letter) error {
 	if len(letters) == 0 {
 		return nil
 	}
@@ -49,17 +49,18 @@ func (s *StreamWriter) produceWithOriginals(ctx context.Context, letters []deadl
 	return nil
 }
 
-// TakeLetterCount returns how many dead letters were written since it was last called.
+// TakeLetterCount returns the number of dead letters written since the last call, and resets the count.
 func (s *StreamWriter) TakeLetterCount() (n int) {
-	n, s.letters = s.letters, 0
+	n, s.letterCount = s.letterCount, 0
 	return n
 }
 
+// letterRecord counts a letter, and converts the letter to a record that fits the size limit of the dead letter topic.
 func (s *StreamWriter) letterRecord(letter deadletter.Letter) kgo.Record {
-	s.letters++
+	s.letterCount++
 	letter.TopicID, letter.Group = cmp.Or(letter.TopicID, deadletter.TopicID(s.topicIDs[letter.Source.Topic])), s.open.Group
-	dead := s.topics.get(s.cfg.DeadTopic())
-	record := letter.RecordThatFits(func(r *kgo.Record) bool { return recordSize(r) <= dead.maxBytes })
-	record.Topic = dead.name
+	deadTopic := s.topics.get(s.cfg.DeadTopic())
+	record := letter.RecordThatFits(func(r *kgo.Record) bool { return recordSize(r) <= deadTopic.maxBytes })
+	record.Topic = deadTopic.name
 	return record
 }

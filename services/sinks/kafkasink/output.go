@@ -11,7 +11,7 @@ import (
 
 // output is a Kafka destination, with its topic's limits and with its fixed headers in the client's form.
 type output struct {
-	topic   *topic
+	topic   *topicInfo
 	headers []kgo.RecordHeader
 	// headerNames are the headers whose values come with each write.
 	headerNames []string
@@ -29,7 +29,7 @@ type outputCache struct {
 }
 
 // outputsOf returns one entry for each destination: an output for a Kafka topic, and nil for any other destination. The result is valid until the next call.
-// It calls prepare with the destinations that are not in the cache, and prepare must make topics.get work for their topics.
+// It calls prepare with the destinations that are not in the cache, and prepare must put their topics in the topic cache.
 func (p *producer) outputsOf(ctx context.Context, destinations []*flowv1.Destination, prepare func(context.Context, ...*flowv1.KafkaDestination) error) ([]*output, error) {
 	cache := &p.outputs
 	if cache.known == nil || len(cache.known) > maxCachedOutputs {
@@ -76,7 +76,7 @@ func (o *output) buildRecord(record *kgo.Record, b *sink.Batch, w *sink.Write) b
 	}
 	// Partition is the source's partition here. The partitioner replaces the number.
 	*record = kgo.Record{Topic: o.topic.name, Partition: w.Source.Number, Key: w.Key, Value: w.Value, Headers: headers}
-	reason, detail := o.topic.refusal(record)
+	reason, detail := o.topic.rejectionReason(record)
 	if reason != "" {
 		b.Reject(w, reason, detail)
 	}

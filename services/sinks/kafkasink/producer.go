@@ -6,6 +6,9 @@
 //
 // DirectWriter (direct.go) writes what comes outside a stream. Both writers turn writes into
 // records and send the records with one producer (producer.go and buffer.go).
+//
+// Read stream.go first, and then producer.go and offsets.go. The topics*.go files create the output topics
+// and read their limits. The hanging*.go files end the transactions that a broker's crash left open.
 package kafkasink
 
 import (
@@ -26,9 +29,9 @@ type producer struct {
 	cfg *config.Config
 	// client is set by the writer that owns the producer.
 	client      *kgo.Client
-	topics      *topics
+	topics      *topicCache
 	outputs     outputCache
-	connections *connections
+	connections *connectionMonitor
 	// transactional says that the first record after a commit begins a transaction.
 	transactional bool
 	// transaction is set while a transaction is open.
@@ -39,7 +42,7 @@ type producer struct {
 
 func newProducer(cfg *config.Config, admin *kgo.Client, transactional bool) producer {
 	p := producer{
-		cfg: cfg, topics: newTopics(cfg, admin), connections: newConnections(admin), transactional: transactional,
+		cfg: cfg, topics: newTopicCache(cfg, admin), connections: newConnectionMonitor(admin), transactional: transactional,
 		filling: newProduceBuffer(&produceBuffer{}, 0), sent: newProduceBuffer(&produceBuffer{}, 0),
 	}
 	p.sent.countDown() // Nothing has been sent yet, so sent starts as confirmed.
@@ -47,12 +50,12 @@ func newProducer(cfg *config.Config, admin *kgo.Client, transactional bool) prod
 }
 
 // newClient returns a Kafka client that writes to the topics, and that sends nothing until it is flushed.
-func (ts *topics) newClient(options ...kgo.Opt) (*kgo.Client, error) {
+func (ts *topicCache) newClient(options ...kgo.Opt) (*kgo.Client, error) {
 	return kafkaconn.Open(ts.cfg, append(options,
 		kgo.ManualFlushing(),
 		kgo.MaxBufferedRecords(math.MaxInt32), // The producer flushes by size.
 		kgo.ProducerBatchCompression(codecs[ts.cfg.Kafka.Compression]),
-		kgo.ProducerBatchMaxBytesFn(ts.maxBatchBytes),
+		kgo.ProducerBatchMaxBytesFn(ts.maxRecordBatchBytes),
 		kgo.RecordPartitioner(kgo.BasicConsistentPartitioner(partitioner)),
 		kgo.ProduceRequestTimeout(kafkaconn.RequestTimeout),
 		kgo.UnknownTopicRetries(-1), // A new topic takes a while to reach all brokers. Each flush has a deadline.
@@ -104,7 +107,7 @@ func (p *producer) produceBatch(ctx context.Context, b *sink.Batch, marks mark.P
 // withDeadline returns a context for one step. The context ends after the transaction's
 // timeout, or when a connection fails, because the transaction cannot commit after either event.
 func (p *producer) withDeadline(ctx context.Context) (context.Context, context.CancelFunc) {
-	ctx, release := p.connections.bound(ctx)
+	ctx, release := p.connections.cancelOnFailure(ctx)
 	ctx, cancel := context.WithTimeout(ctx, p.cfg.Kafka.SessionTimeout.AsDuration())
 	return ctx, func() { cancel(); release() }
 }

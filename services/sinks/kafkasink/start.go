@@ -3,7 +3,6 @@ package kafkasink
 import (
 	"context"
 	"fmt"
-	"log/slog"
 	"slices"
 	"time"
 
@@ -13,27 +12,26 @@ import (
 	"github.com/twmb/franz-go/pkg/kversion"
 
 	"github.com/shunt-cdc/shunt/services/internal/config"
-	"github.com/shunt-cdc/shunt/services/internal/kafkaconn"
 )
 
 // startTimeout bounds the start of a transactional producer, which may have to wait until another producer's transaction times out.
 func startTimeout(cfg *config.Config) time.Duration { return 2 * cfg.Kafka.SessionTimeout.AsDuration() }
 
-// features are what a cluster can do.
-type features struct {
+// clusterFeatures says which transaction features a Kafka cluster supports.
+type clusterFeatures struct {
 	transactionVersion2 bool
 	// describesTransactions is true from Kafka 3.0 on.
 	describesTransactions bool
 }
 
-func readFeatures(ctx context.Context, admin *kgo.Client) (features, error) {
+func readFeatures(ctx context.Context, admin *kgo.Client) (clusterFeatures, error) {
 	req := kmsg.NewPtrApiVersionsRequest()
 	req.ClientSoftwareName, req.ClientSoftwareVersion = "shunt", "1"
 	resp, err := req.RequestWith(ctx, admin)
 	if err != nil {
-		return features{}, err
+		return clusterFeatures{}, err
 	}
-	return features{
+	return clusterFeatures{
 		transactionVersion2: slices.ContainsFunc(resp.FinalizedFeatures, func(f kmsg.ApiVersionsResponseFinalizedFeature) bool {
 			return f.Name == "transaction.version" && f.MaxVersionLevel >= 2
 		}),
@@ -41,10 +39,10 @@ func readFeatures(ctx context.Context, admin *kgo.Client) (features, error) {
 	}, kerr.ErrorForCode(resp.ErrorCode)
 }
 
-// requestVersions caps TxnOffsetCommit on a cluster below transaction version 2,
-// where some brokers offer later versions and then refuse them. The cap puts the
-// whole client on the older protocol, so other clusters must not get it.
-func (f features) requestVersions() *kversion.Versions {
+// requestVersions returns the highest request versions that the producer may use. Below transaction version 2, it limits the
+// version of TxnOffsetCommit, because some brokers offer later versions and then refuse them. That limit makes the
+// whole client use the older transaction protocol, so a cluster with transaction version 2 must not get the limit.
+func (f clusterFeatures) requestVersions() *kversion.Versions {
 	versions := kversion.Stable()
 	if !f.transactionVersion2 {
 		versions.SetMaxKeyVersion(kmsg.TxnOffsetCommit.Int16(), 4)
@@ -52,22 +50,13 @@ func (f features) requestVersions() *kversion.Versions {
 	return versions
 }
 
-// newHealer takes the templates of the routes' topics.
-func newHealer(ctx context.Context, cfg *config.Config, log *slog.Logger, admin *kgo.Client, transactionalID string, templates []string) (*healer, error) {
-	features, err := readFeatures(ctx, admin)
-	if err != nil {
-		return nil, fmt.Errorf("reaching Kafka: %w", err)
-	}
-	outputs := kafkaconn.TopicPattern(append([]string{cfg.OwnTopic("{purpose}")}, templates...)...)
-	return &healer{cfg, log, admin, features, transactionalID, outputs}, nil
-}
-
-// startProducer starts the producer of the healer's transactional id. last is what heal has returned.
-func startProducer(ctx context.Context, ts *topics, h *healer, last coordinatorState, options ...kgo.Opt) (*kgo.Client, error) {
+// startProducer returns a client whose producer has started under the resolver's transactional id, which fences the id's earlier producers.
+// last is the state that resolveAll returned.
+func startProducer(ctx context.Context, ts *topicCache, resolver *hangingResolver, last coordinatorState, options ...kgo.Opt) (*kgo.Client, error) {
 	client, err := ts.newClient(append(options,
-		kgo.MaxVersions(h.features.requestVersions()),
-		kgo.TransactionalID(h.transactionalID),
-		kgo.TransactionTimeout(h.cfg.Kafka.SessionTimeout.AsDuration()),
+		kgo.MaxVersions(resolver.features.requestVersions()),
+		kgo.TransactionalID(resolver.transactionalID),
+		kgo.TransactionTimeout(resolver.cfg.Kafka.SessionTimeout.AsDuration()),
 		kgo.ConcurrentTransactionsBackoff(5*time.Millisecond),
 	)...)
 	if err != nil {
@@ -77,7 +66,8 @@ func startProducer(ctx context.Context, ts *topics, h *healer, last coordinatorS
 	if err != nil {
 		err = fmt.Errorf("starting a transactional producer in Kafka: %w", err)
 	} else if last.state != "" && (id != last.id || epoch != last.epoch+1) {
-		_, err = h.heal(ctx) // An earlier stream ran another transaction meanwhile.
+		// The epoch is not the expected one, so an earlier stream ran another transaction after resolveAll. That transaction may hang too.
+		_, err = resolver.resolveAll(ctx)
 	}
 	if err != nil {
 		client.Close()

@@ -26,13 +26,13 @@ type StreamWriter struct {
 	open     *flowv1.Open
 	topicIDs map[string][16]byte
 
-	healer   *healer
-	throttle throttle
+	resolver *hangingResolver
+	throttle throttleTracker
 
 	// marks is where the last commit left each partition. moved has the marks that the next commit will set.
 	marks, moved mark.Positions
-	// letters counts the dead letters written since TakeLetterCount was last called.
-	letters int
+	// letterCount counts the dead letters written since TakeLetterCount was last called.
+	letterCount int
 }
 
 // OpenStream starts a transactional producer under the ingest's name. That aborts the transaction which an earlier stream
@@ -45,25 +45,29 @@ func OpenStream(ctx context.Context, cfg *config.Config, log *slog.Logger, admin
 	ctx, cancel := context.WithTimeout(ctx, startTimeout(cfg))
 	defer cancel()
 	var err error
-	if s.healer, err = newHealer(ctx, cfg, log, admin, s.transactionalID(), open.OutputTopics); err != nil {
+	if s.resolver, err = newHangingResolver(ctx, cfg, log, admin, s.transactionalID(), open.OutputTopics); err != nil {
 		return nil, err
 	}
-	if err := s.topics.prepareOwn(ctx); err != nil {
+	if err := s.topics.prepareOwnTopics(ctx); err != nil {
 		return nil, err
 	}
-	last, err := s.healer.heal(ctx)
+	last, err := s.resolver.resolveAll(ctx)
 	if err != nil {
 		return nil, err
 	}
 	// If Shunt may not read __consumer_offsets, pending offsets are the only sign of a transaction that hangs in that topic.
 	if _, err := s.fetchMarks(ctx, admin); err != nil {
-		return nil, explainDecision(err, last)
+		return nil, addLastTransactionState(err, last)
 	}
-	s.client, err = startProducer(ctx, s.topics, s.healer, last, append(s.connections.options(), kgo.WithHooks(&s.throttle))...)
+	s.client, err = startProducer(ctx, s.topics, s.resolver, last, append(s.connections.clientOptions(), kgo.WithHooks(&s.throttle))...)
 	if err != nil {
 		return nil, err
 	}
 	return s, nil
+}
+
+func (s *StreamWriter) transactionalID() string {
+	return kafkaconn.TransactionalID(s.open.Group, s.open.Instance)
 }
 
 // Name implements sink.Resumable.
@@ -72,14 +76,14 @@ func (*StreamWriter) Name() string { return mark.Kafka }
 // Marks implements sink.Resumable.
 func (s *StreamWriter) Marks(ctx context.Context) (_ mark.Positions, err error) {
 	s.marks, err = s.fetchMarks(ctx, s.client)
-	return maps.Clone(s.marks), s.Explain(err)
+	return maps.Clone(s.marks), s.ExplainError(err)
 }
 
 func (s *StreamWriter) fetchMarks(ctx context.Context, client *kgo.Client) (mark.Positions, error) {
 	ctx, cancel := s.withDeadline(ctx)
 	defer cancel()
 	offsets, err := kafkaconn.FetchGroupOffsets(ctx, client, s.open.Group, s.open.Partitions)
-	return offsets.Marks, explainUnstable(err)
+	return offsets.Marks, explainPendingOffsets(err)
 }
 
 // Begin implements sink.Resumable. It commits each start that differs from the mark,
@@ -90,7 +94,7 @@ func (s *StreamWriter) Begin(ctx context.Context, starts sink.Starts) error {
 			s.moved[p] = start
 		}
 	}
-	return s.Explain(s.Commit(ctx))
+	return s.ExplainError(s.Commit(ctx))
 }
 
 // Write adds a batch's Kafka records and dead letters to the open transaction, except those below Kafka's marks. It takes over the batch's data.
@@ -99,19 +103,19 @@ func (s *StreamWriter) Write(ctx context.Context, b *sink.Batch) error {
 	if err != nil {
 		return err
 	}
-	if err := s.checkFound(ctx); err != nil {
+	if err := s.checkNewlyUsedTopics(ctx); err != nil {
 		return err
 	}
 	if err := s.produceBatch(ctx, b, s.marks, outputs, s.routerLetterRecord); err != nil {
 		return err
 	}
 	rejected := slices.DeleteFunc(b.RejectionLetters(), func(l deadletter.Letter) bool { return l.Offset < s.marks[l.Source].Offset })
-	if err := s.produceWithOriginals(ctx, append(rejected, b.Late...)); err != nil {
+	if err := s.produceWithSourceRecords(ctx, append(rejected, b.Late...)); err != nil {
 		return err
 	}
 	for _, l := range b.Late {
 		// A late letter may be all that the transaction holds. Committing the unchanged mark makes Commit end the transaction, and fences a stale ingest.
-		if _, moves := s.moved[l.Source]; !moves {
+		if _, isMoved := s.moved[l.Source]; !isMoved {
 			s.moved[l.Source] = s.marks[l.Source]
 		}
 	}
@@ -161,23 +165,23 @@ func (s *StreamWriter) Commit(ctx context.Context) error {
 	return nil
 }
 
-// SendAtOnce makes a small round go to each broker in a single request, because a broker
-// that throttles the producer would delay a second request. Call SendAtOnce only between rounds.
-func (s *StreamWriter) SendAtOnce() { s.filling.reserve(maxBufferRecords) }
+// UseLargestBuffer makes room for as many records as a buffer may hold, so that a small round goes to each broker in a single request.
+// A broker that throttles the producer would delay a second request. Call UseLargestBuffer only between rounds.
+func (s *StreamWriter) UseLargestBuffer() { s.filling.reserve(maxBufferRecords) }
 
-// Broken is closed once a connection of the producer has failed. The stream must then end, even if the stream is idle.
-func (s *StreamWriter) Broken() <-chan struct{} { return s.connections.intact.Done() }
+// ConnectionFailed returns a channel that is closed once a connection of the producer has failed. The stream must then end, even if the stream is idle.
+func (s *StreamWriter) ConnectionFailed() <-chan struct{} { return s.connections.healthy.Done() }
 
-// Err says why Broken was closed. Until then, Err returns nil.
-func (s *StreamWriter) Err() error { return s.connections.err() }
+// ConnectionErr returns the error of the failed connection, or nil if no connection has failed.
+func (s *StreamWriter) ConnectionErr() error { return s.connections.err() }
 
-// Explain adds a likely cause to an error of the writer: a failed connection, or a quota.
-func (s *StreamWriter) Explain(err error) error {
+// ExplainError adds a likely cause to an error of the writer: a failed connection, or a quota.
+func (s *StreamWriter) ExplainError(err error) error {
 	if errors.Is(err, context.Canceled) {
-		err = cmp.Or(s.Err(), err)
+		err = cmp.Or(s.ConnectionErr(), err)
 	}
 	if err != nil && time.Since(s.ThrottledUntil()) < s.cfg.Kafka.SessionTimeout.AsDuration() {
-		return fmt.Errorf("%w; Kafka throttles the producer by a quota: %s", err, Quota(s.cfg))
+		return fmt.Errorf("%w; Kafka throttles the producer by a quota: %s", err, DescribeQuota(s.cfg))
 	}
 	return err
 }

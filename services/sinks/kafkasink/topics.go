@@ -21,41 +21,42 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/kafkaconn"
 )
 
-// fillerTopic takes one empty record from each transaction that has no other.
+// fillerTopic is the last part of the filler topic's name. That topic gets one empty record from each transaction that has no other record.
 const fillerTopic = "filler"
 
 const (
-	// Kafka's default for max.message.bytes.
+	// defaultMaxBytes is Kafka's default for max.message.bytes.
 	defaultMaxBytes = 1048588
-	// The client's own bounds on a batch, the upper one within its limit on a request.
+	// The client accepts only these sizes as the limit of a record batch. The largest size fits in the client's limit for a request.
 	smallestMaxBytes, largestMaxBytes = 512, 96 << 20
-	// Upper bounds on what the encoding adds to a batch of one record, and to each header.
-	batchOverhead, headerOverhead = 100, 10
+	// The encoding adds at most this many bytes to a record batch with one record, and to each header.
+	recordBatchOverhead, headerOverhead = 100, 10
 )
 
-// topic is what the sink must know to tell a record that the broker will never
-// take, and which would otherwise fail one stream after another.
-type topic struct {
+// topicInfo holds what is needed to recognize a record that the broker will never accept.
+// Such a record must become a dead letter. If the record were produced, it would fail every new stream.
+type topicInfo struct {
 	name      string
 	maxBytes  int
 	compacted bool
-	// illegal, if set, says why no topic can have this name.
-	illegal string
+	// nameProblem, if set, says why Kafka does not allow a topic with this name. The other fields are then empty.
+	nameProblem string
 }
 
+// recordSize returns an upper bound for the size of an uncompressed record batch that holds only this record.
 func recordSize(r *kgo.Record) int {
-	size := batchOverhead + len(r.Key) + len(r.Value)
+	size := recordBatchOverhead + len(r.Key) + len(r.Value)
 	for _, h := range r.Headers {
 		size += headerOverhead + len(h.Key) + len(h.Value)
 	}
 	return size
 }
 
-// refusal returns the reason and detail of a dead letter, or nothing for a record that the topic takes.
-func (t *topic) refusal(r *kgo.Record) (reason, detail string) {
+// rejectionReason returns the reason and detail for a dead letter if the topic would refuse the record. Otherwise it returns empty strings.
+func (t *topicInfo) rejectionReason(r *kgo.Record) (reason, detail string) {
 	switch size := recordSize(r); {
-	case t.illegal != "":
-		return "ILLEGAL_TOPIC", t.illegal
+	case t.nameProblem != "":
+		return "ILLEGAL_TOPIC", t.nameProblem
 	case size > t.maxBytes:
 		return "OUTPUT_TOO_LARGE", fmt.Sprintf("the output is too large: %d bytes, where max.message.bytes of topic %s allows %d", size, t.name, t.maxBytes)
 	case t.compacted && r.Key == nil:
@@ -64,51 +65,55 @@ func (t *topic) refusal(r *kgo.Record) (reason, detail string) {
 	return "", ""
 }
 
-// topics creates and describes output topics, each once for a stream. If a
-// limit is lowered later, the broker's refusal ends the stream and the next one sees it.
-type topics struct {
+// topicCache creates a producer's missing output topics, and reads each topic's settings once. If someone lowers
+// a topic's size limit later, the broker's refusal of a record ends the stream, and the next stream reads the new limit.
+type topicCache struct {
 	cfg   *config.Config
 	admin *kgo.Client
-	// known maps names to *topic. The client reads it from its own goroutines.
+	// known maps topic names to *topicInfo. It is a sync.Map because the client calls maxRecordBatchBytes from the client's own goroutines.
 	known sync.Map
-	// count is how many of them exist.
-	count int
-	// found lists those that this stream did not create, until the sink has checked them.
-	found []string
-	// defaultPartitions is the broker's num.partitions, once a new topic has shown it.
+	// existingCount is the number of known topics that exist in Kafka.
+	existingCount int
+	// unchecked lists the known topics that this cache did not create, and that checkNewlyUsedTopics has not handled yet.
+	unchecked []string
+	// defaultPartitions is the broker's num.partitions. It is 0 until a CreateTopics response has shown the value.
 	defaultPartitions int32
 }
 
-func newTopics(cfg *config.Config, admin *kgo.Client) *topics { return &topics{cfg: cfg, admin: admin} }
+func newTopicCache(cfg *config.Config, admin *kgo.Client) *topicCache {
+	return &topicCache{cfg: cfg, admin: admin}
+}
 
-func (ts *topics) get(name string) *topic {
+// get returns nil for a topic that is not in the cache.
+func (ts *topicCache) get(name string) *topicInfo {
 	value, _ := ts.known.Load(name)
-	t, _ := value.(*topic)
+	t, _ := value.(*topicInfo)
 	return t
 }
 
-func (ts *topics) maxBatchBytes(name string) int32 {
+func (ts *topicCache) maxRecordBatchBytes(name string) int32 {
 	if t := ts.get(name); t != nil {
 		return int32(t.maxBytes)
 	}
-	return defaultMaxBytes // The client tries the function out with no name.
+	return defaultMaxBytes // The client validates this function by calling it with an empty name.
 }
 
-// prepareOwn prepares the topics of the dead letters and the filler.
-func (ts *topics) prepareOwn(ctx context.Context) error {
+// prepareOwnTopics prepares the dead letter topic and the filler topic, and fails if either topic is unusable.
+func (ts *topicCache) prepareOwnTopics(ctx context.Context) error {
 	for _, name := range []string{ts.cfg.DeadTopic(), ts.cfg.OwnTopic(fillerTopic)} {
 		if err := ts.prepare(ctx, &flowv1.KafkaDestination{Topic: name, Partitions: 1}); err != nil {
 			return err
 		}
-		if t := ts.get(name); t.illegal != "" || t.compacted {
-			return fmt.Errorf("cannot use topic %s: %s", name, cmp.Or(t.illegal, "its cleanup.policy must be delete"))
+		if t := ts.get(name); t.nameProblem != "" || t.compacted {
+			return fmt.Errorf("cannot use topic %s: %s", name, cmp.Or(t.nameProblem, "its cleanup.policy must be delete"))
 		}
 	}
 	return nil
 }
 
-// ownSettings keeps dead letters and their notes until someone removes them, and filler hardly at all.
-func (ts *topics) ownSettings(name string) map[string]string {
+// ownTopicSettings returns the settings with which one of Shunt's own topics is created, or nil for any other topic.
+// Dead letters and replay notes are kept until someone removes them. Filler records are kept for only an hour.
+func (ts *topicCache) ownTopicSettings(name string) map[string]string {
 	switch name {
 	case ts.cfg.DeadTopic():
 		return map[string]string{"cleanup.policy": "delete", "retention.ms": "-1"}
@@ -120,8 +125,8 @@ func (ts *topics) ownSettings(name string) map[string]string {
 	return nil
 }
 
-// prepare makes get work for each destination's topic.
-func (ts *topics) prepare(ctx context.Context, destinations ...*flowv1.KafkaDestination) error {
+// prepare puts each destination's topic in the cache, and creates the topics that do not exist.
+func (ts *topicCache) prepare(ctx context.Context, destinations ...*flowv1.KafkaDestination) error {
 	missing, err := ts.findMissing(ctx, destinations)
 	if err != nil {
 		return err
@@ -132,8 +137,8 @@ func (ts *topics) prepare(ctx context.Context, destinations ...*flowv1.KafkaDest
 // wantedTopics holds destinations by the names of their topics.
 type wantedTopics map[string]*flowv1.KafkaDestination
 
-// findMissing makes get work for the topics that exist, and returns the others.
-func (ts *topics) findMissing(ctx context.Context, destinations []*flowv1.KafkaDestination) (wantedTopics, error) {
+// findMissing caches the destinations' topics that exist or have an illegal name. It returns the other topics, which must be created.
+func (ts *topicCache) findMissing(ctx context.Context, destinations []*flowv1.KafkaDestination) (wantedTopics, error) {
 	wanted := wantedTopics{}
 	for _, d := range destinations {
 		switch {
@@ -141,7 +146,7 @@ func (ts *topics) findMissing(ctx context.Context, destinations []*flowv1.KafkaD
 		case config.LegalTopic(d.Topic):
 			wanted[d.Topic] = d
 		default:
-			ts.known.Store(d.Topic, &topic{illegal: "Kafka allows no topic of this name"})
+			ts.known.Store(d.Topic, &topicInfo{nameProblem: "Kafka allows no topic of this name"})
 		}
 	}
 	if len(wanted) == 0 {
@@ -149,11 +154,12 @@ func (ts *topics) findMissing(ctx context.Context, destinations []*flowv1.KafkaD
 	}
 	ctx, cancel := context.WithTimeout(ctx, ts.cfg.Kafka.SessionTimeout.AsDuration())
 	defer cancel()
-	return wanted, kafkaconn.Retry(ctx, func() error { return ts.describe(ctx, wanted, nil) })
+	return wanted, kafkaconn.Retry(ctx, func() error { return ts.loadSettings(ctx, wanted, nil) })
 }
 
-// describe takes the topics that exist out of wanted.
-func (ts *topics) describe(ctx context.Context, wanted wantedTopics, created map[string]bool) error {
+// loadSettings reads the settings of the wanted topics. It caches each topic that exists, and removes that topic from wanted.
+// created has the topics that the caller has just created.
+func (ts *topicCache) loadSettings(ctx context.Context, wanted wantedTopics, created map[string]bool) error {
 	described, err := kadm.NewClient(ts.admin).DescribeTopicConfigs(ctx, slices.Collect(maps.Keys(wanted))...)
 	if err != nil {
 		return fmt.Errorf("reading the settings of Kafka topics %.300s: %w", strings.Join(slices.Sorted(maps.Keys(wanted)), ", "), err)
@@ -164,7 +170,7 @@ func (ts *topics) describe(ctx context.Context, wanted wantedTopics, created map
 		} else if d.Err != nil {
 			return fmt.Errorf("reading the settings of Kafka topic %s: %w", d.Name, d.Err)
 		}
-		t := &topic{name: d.Name, maxBytes: defaultMaxBytes}
+		t := &topicInfo{name: d.Name, maxBytes: defaultMaxBytes}
 		for _, setting := range d.Configs {
 			switch setting.Key {
 			case "max.message.bytes":
@@ -176,8 +182,8 @@ func (ts *topics) describe(ctx context.Context, wanted wantedTopics, created map
 			}
 		}
 		ts.known.Store(d.Name, t)
-		if ts.count++; !created[d.Name] {
-			ts.found = append(ts.found, d.Name)
+		if ts.existingCount++; !created[d.Name] {
+			ts.unchecked = append(ts.unchecked, d.Name)
 		}
 		delete(wanted, d.Name)
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"unicode/utf16"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -14,8 +15,8 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/mark"
 )
 
-// This file asks Kafka about transactions. It sends its own requests, as kadm
-// gives up on all topics at one that it may not read.
+// This file has the requests that find hanging transactions. It does not use kadm,
+// because kadm fails for all topics if the client may not read one of the topics.
 
 const offsetsTopic = "__consumer_offsets"
 
@@ -44,9 +45,18 @@ func listPartitions(ctx context.Context, client *kgo.Client, group string, wante
 	return partitions, nil
 }
 
-// listOpen returns the open transactions of the partitions, and the partitions
-// that the leaders would not describe. To ask takes the right to read a topic, which a writer need not have.
-func listOpen(ctx context.Context, client *kgo.Client, partitions []mark.Partition) (open []openTransaction, unreadable []mark.Partition, err error) {
+// offsetsPartition returns the partition of __consumer_offsets that holds a group's offsets. Kafka chooses it by Java's String.hashCode of the group's name.
+func offsetsPartition(group string, partitions int) int32 {
+	var hash int32
+	for _, unit := range utf16.Encode([]rune(group)) {
+		hash = 31*hash + int32(unit)
+	}
+	return max(hash, -hash, 0) % int32(partitions)
+}
+
+// listOpenTransactions returns the open transactions in the partitions. It also returns the partitions that the leaders
+// refused to describe: the request needs the ACL Read on a topic, and a producer may lack that ACL.
+func listOpenTransactions(ctx context.Context, client *kgo.Client, partitions []mark.Partition) (open []openTransaction, unreadable []mark.Partition, err error) {
 	if len(partitions) == 0 {
 		return nil, nil, nil
 	}
@@ -63,18 +73,18 @@ func listOpen(ctx context.Context, client *kgo.Client, partitions []mark.Partiti
 		return nil, nil, err
 	}
 	for _, topic := range resp.Topics {
-		for _, answer := range topic.Partitions {
-			p := mark.Partition{Topic: topic.Topic, Number: answer.Partition}
-			if err := kerr.ErrorForCode(answer.ErrorCode); errors.Is(err, kerr.TopicAuthorizationFailed) {
+		for _, described := range topic.Partitions {
+			p := mark.Partition{Topic: topic.Topic, Number: described.Partition}
+			if err := kerr.ErrorForCode(described.ErrorCode); errors.Is(err, kerr.TopicAuthorizationFailed) {
 				unreadable = append(unreadable, p)
 			} else if err != nil {
 				return nil, nil, fmt.Errorf("%s: %w", p, err)
 			}
-			for _, active := range answer.ActiveProducers {
+			for _, active := range described.ActiveProducers {
 				if active.CurrentTxnStartOffset >= 0 {
 					open = append(open, openTransaction{
 						producerID: producerID{active.ProducerID, int16(active.ProducerEpoch)}, partition: p,
-						offset: active.CurrentTxnStartOffset, coordinatorEpoch: active.CoordinatorEpoch, written: active.LastTimestamp,
+						startOffset: active.CurrentTxnStartOffset, coordinatorEpoch: active.CoordinatorEpoch, lastRecordMillis: active.LastTimestamp,
 					})
 				}
 			}
@@ -84,7 +94,7 @@ func listOpen(ctx context.Context, client *kgo.Client, partitions []mark.Partiti
 	return open, unreadable, nil
 }
 
-// describeTransactions returns the states of those transactional ids that the coordinators know.
+// describeTransactions returns the state of each transactional id. An id that the coordinators do not know is left out.
 func describeTransactions(ctx context.Context, client *kgo.Client, ids ...string) (map[string]coordinatorState, error) {
 	resp, err := (&kmsg.DescribeTransactionsRequest{TransactionalIDs: ids}).RequestWith(ctx, client)
 	if err != nil {
@@ -101,11 +111,12 @@ func describeTransactions(ctx context.Context, client *kgo.Client, ids ...string
 	return states, nil
 }
 
-// listOwners returns the group's transactional ids that may own one of the transactions.
-func listOwners(ctx context.Context, client *kgo.Client, group string, open []openTransaction) ([]string, error) {
+// listPossibleOwners returns the transactional ids that may own one of the open transactions, and that start with the group's prefix.
+// An id of another group can have that prefix too: see isGroupsTransactionalID.
+func listPossibleOwners(ctx context.Context, client *kgo.Client, group string, open []openTransaction) ([]string, error) {
 	req := kmsg.NewPtrListTransactionsRequest()
 	for _, t := range open {
-		if t.epoch == lastEpoch { // Its owner may have another producer id by now.
+		if t.epoch == maxProducerEpoch { // The owner may already have a new producer id, so all ids must be listed.
 			req.ProducerIDFilters = nil
 			break
 		}
@@ -117,7 +128,7 @@ func listOwners(ctx context.Context, client *kgo.Client, group string, open []op
 	}
 	var ids []string
 	for _, t := range resp.TransactionStates {
-		if ofGroup(t.TransactionalID, group, nil) {
+		if isGroupsTransactionalID(t.TransactionalID, group, nil) {
 			ids = append(ids, t.TransactionalID)
 		}
 	}
