@@ -1,11 +1,7 @@
 package ordering
 
 import (
-	"crypto/sha256"
-	"encoding/base64"
-	"encoding/json"
 	"slices"
-	"strconv"
 
 	"github.com/shunt-cdc/shunt/services/internal/mark"
 )
@@ -14,119 +10,88 @@ import (
 type Change struct {
 	Key    string
 	Source mark.Partition
-	// Timestamp is the source record's, in milliseconds. 0 stands for the present.
+	// Timestamp is the source record's, in milliseconds. 0 means unknown, and counts as the current time.
 	Timestamp int64
-	// Kept lists the columns that the source left out, and that keep their stored values.
-	Kept []string
+	// KeptColumns lists the columns that the source left out, and that keep their stored values.
+	KeptColumns []string
 }
 
-// Verdict says what becomes of a change.
-type Verdict struct {
-	// Superseded means that another partition's later change came first.
+// Decision tells a store what to do with one change. The zero value means that the store writes the change.
+type Decision struct {
+	// Superseded means that a later change from another partition has already stamped the key. The store must
+	// not write the change.
 	Superseded bool
-	// Fills lists the columns that the later changes all left out. A superseded change still has to supply those.
-	Fills []string
-	// Replaced means that another partition's later change follows in the same chunk.
-	Replaced bool
+	// FillColumns lists the columns that a superseded change has, and that all the later
+	// changes left out. The store must still copy those columns into the stored row.
+	FillColumns []string
+	// ReplacedInChunk means that a later change from another partition follows in the same chunk.
+	// A store that applies a chunk's writes in order can ignore this field.
+	ReplacedInChunk bool
 }
 
-// stamp describes the latest change to a key. Its text is the time in
-// timeDigits digits, the tag, and then the kept columns as JSON, if there are any.
-type stamp struct {
-	time int64
-	// tag stands for the partition. It is empty for a key without a stamp.
-	tag string
-	// kept lists the columns that every change since the partition took the key has left out.
-	kept []string
-}
-
-const timeDigits, tagLength = 13, 8
-
-func tagOf(p mark.Partition) string {
-	sum := sha256.Sum256([]byte(p.String()))
-	return base64.RawURLEncoding.EncodeToString(sum[:])[:tagLength]
-}
-
-func (s stamp) String() string {
-	var buffer [64]byte
-	const leadingOne = 10_000_000_000_000 // It pads the time with zeros, and is cut off.
-	text := strconv.AppendInt(buffer[:0], leadingOne+s.time, 10)[1:]
-	text = append(text, s.tag...)
-	if len(s.kept) > 0 {
-		columns, _ := json.Marshal(s.kept) // Strings always encode.
-		text = append(text, columns...)
-	}
-	return string(text)
-}
-
-// parseStamp takes a damaged stamp for none. Stamps only last until the watermark passes them.
-func parseStamp(text string) (s stamp) {
-	if len(text) < timeDigits+tagLength {
-		return s
-	}
-	at, _ := strconv.ParseUint(text[:timeDigits], 10, 63)
-	s.time, s.tag = int64(at), text[timeDigits:timeDigits+tagLength]
-	_ = json.Unmarshal([]byte(text[timeDigits+tagLength:]), &s.kept) // Most stamps have no columns.
-	return s
-}
-
-// claim is a key's new stamp.
-type claim struct {
+// stampUpdate is a key's new stamp, with the condition under which update.lua stores the stamp.
+type stampUpdate struct {
 	key string
 	stamp
+	// text is the result of stamp.String.
 	text string
-	// expected is the stamp that Redis must hold, with "=" before it. If it is empty, Redis may hold none or any with the same tag.
+	// expected is "=" followed by the stamp that Redis must hold. If expected
+	// is empty, Redis may hold no stamp, or any stamp that has the new stamp's tag.
 	expected string
-	// exact says that the verdicts depend on the stored stamp even if it has the same tag, and changed that some change counts.
-	exact, changed bool
+	// needsExactMatch says that the decisions depend on the stored stamp, even if that stamp has the same tag.
+	needsExactMatch bool
+	// mustStore says that the store will write at least one of the key's changes, whole or in part.
+	mustStore bool
 }
 
-// decide goes through a chunk's changes in order, given the stored stamps that are known.
-func decide(changes []Change, tags map[mark.Partition]string, stored map[string]string, now int64) ([]Verdict, []claim) {
-	verdicts, claims := make([]Verdict, len(changes)), make([]claim, 0, len(changes))
-	index, claimOf := make(map[string]int, len(changes)), make([]int, len(changes))
+// decide goes through a chunk's changes in order. It returns a decision for each change, and the stamps
+// to store. stored has the stamps that are known to be in Redis. Any other key is assumed to have no stamp.
+func decide(changes []Change, tags map[mark.Partition]string, stored map[string]string, now int64) ([]Decision, []stampUpdate) {
+	decisions, updates := make([]Decision, len(changes)), make([]stampUpdate, 0, len(changes))
+	updateByKey, updateOf := make(map[string]int, len(changes)), make([]int, len(changes))
 	for i, c := range changes {
-		at, seen := index[c.Key]
+		n, seen := updateByKey[c.Key]
 		if !seen {
 			text, known := stored[c.Key]
-			at, index[c.Key] = len(claims), len(claims)
-			claims = append(claims, claim{key: c.Key, stamp: parseStamp(text), exact: known})
+			n, updateByKey[c.Key] = len(updates), len(updates)
+			updates = append(updates, stampUpdate{key: c.Key, stamp: parseStamp(text), needsExactMatch: known})
 		}
-		claimOf[i], verdicts[i] = at, claims[at].apply(c, tags[c.Source], now)
+		updateOf[i], decisions[i] = n, updates[n].apply(c, tags[c.Source], now)
 	}
 	for i, c := range changes {
-		k := &claims[claimOf[i]]
-		verdicts[i].Replaced = k.exact && !verdicts[i].Superseded && k.tag != tags[c.Source]
+		u := &updates[updateOf[i]]
+		decisions[i].ReplacedInChunk = u.needsExactMatch && !decisions[i].Superseded && u.tag != tags[c.Source]
 	}
-	claims = slices.DeleteFunc(claims, func(k claim) bool { return !k.changed })
-	for i := range claims {
-		k := &claims[i]
-		if k.text = k.String(); k.exact {
-			k.expected = "=" + stored[k.key]
+	updates = slices.DeleteFunc(updates, func(u stampUpdate) bool { return !u.mustStore })
+	for i := range updates {
+		u := &updates[i]
+		if u.text = u.String(); u.needsExactMatch {
+			u.expected = "=" + stored[u.key]
 		}
 	}
-	return verdicts, claims
+	return decisions, updates
 }
 
-// apply judges a change, and updates the stamp.
-func (k *claim) apply(c Change, tag string, now int64) Verdict {
-	// A change was not written in the future. One that claimed so would hold off the key's real changes.
-	at := min(c.Timestamp, now)
-	if at <= 0 {
-		at = now
+// apply decides whether a change to the key is superseded, and updates the stamp. tag is the tag of the change's partition.
+func (u *stampUpdate) apply(c Change, tag string, now int64) Decision {
+	// A timestamp in the future is wrong. A stamp with such a time would supersede the key's next real changes.
+	timestamp := min(c.Timestamp, now)
+	if timestamp <= 0 {
+		timestamp = now
 	}
-	k.exact = k.exact || len(c.Kept) > 0 || k.tag != "" && k.tag != tag
-	keeps := func(column string) bool { return slices.Contains(c.Kept, column) }
+	u.needsExactMatch = u.needsExactMatch || len(c.KeptColumns) > 0 || u.tag != "" && u.tag != tag
+	keeps := func(column string) bool { return slices.Contains(c.KeptColumns, column) }
 	switch {
-	case k.tag == tag:
-		k.time, k.kept = max(k.time, at), slices.DeleteFunc(slices.Clone(k.kept), func(column string) bool { return !keeps(column) })
-	case k.time > at:
-		fills := slices.DeleteFunc(slices.Clone(k.kept), keeps)
-		k.changed = k.changed || len(fills) > 0 // The stamp must still be this one when the columns are filled.
-		return Verdict{Superseded: true, Fills: fills}
+	case u.tag == tag:
+		u.time, u.keptColumns = max(u.time, timestamp), slices.DeleteFunc(slices.Clone(u.keptColumns), func(column string) bool { return !keeps(column) })
+	case u.time > timestamp:
+		fillColumns := slices.DeleteFunc(slices.Clone(u.keptColumns), keeps)
+		// Storing the stamp again makes the script check that the stamp, and so the list of columns, has not changed.
+		u.mustStore = u.mustStore || len(fillColumns) > 0
+		return Decision{Superseded: true, FillColumns: fillColumns}
 	default:
-		k.stamp = stamp{at, tag, c.Kept}
+		u.stamp = stamp{timestamp, tag, c.KeptColumns}
 	}
-	k.changed = true
-	return Verdict{}
+	u.mustStore = true
+	return Decision{}
 }

@@ -13,78 +13,79 @@ import (
 	"github.com/shunt-cdc/shunt/services/sinks/sink"
 )
 
-const base = 1_700_000_000_000
+const baseTimestamp = 1_700_000_000_000
 
-// reader is a stream that reads one partition.
-type reader struct {
+// testStream is a stream that reads one partition.
+type testStream struct {
 	*Stamps
 	t      *testing.T
 	client redis.Cmdable
 	source mark.Partition
 }
 
-func newReader(t *testing.T, client redis.Cmdable, number int32) *reader {
+func newTestStream(t *testing.T, client redis.Cmdable, number int32) *testStream {
 	open := &flowv1.Open{Group: "g", Partitions: []*flowv1.Partition{{Topic: "t", Partition: number}}}
-	return &reader{New("opensearch", open), t, client, mark.Partition{Topic: "t", Number: number}}
+	return &testStream{New("opensearch", open), t, client, mark.Partition{Topic: "t", Number: number}}
 }
 
-func (r *reader) claim(at int64, keys ...string) Result {
+// updateStamps stamps a change to each key, with a timestamp of millis after baseTimestamp.
+func (s *testStream) updateStamps(millis int64, keys ...string) Result {
 	var changes []Change
 	for _, key := range keys {
-		changes = append(changes, Change{Key: key, Source: r.source, Timestamp: base + at})
+		changes = append(changes, Change{Key: key, Source: s.source, Timestamp: baseTimestamp + millis})
 	}
-	result, err := r.Chunk([]*sink.Batch{{Writes: &flowv1.Writes{}}}).Claim(r.t.Context(), r.client, changes, Versions{Count: 2})
+	result, err := s.Chunk([]*sink.Batch{{Writes: &flowv1.Writes{}}}).UpdateStamps(s.t.Context(), s.client, changes, VersionRequest{Count: 2})
 	if err != nil {
-		r.t.Fatal(err)
+		s.t.Fatal(err)
 	}
 	return result
 }
 
-// interrupted runs a function once, after its first script.
-type interrupted struct {
+// interruptedClient calls afterScript once, after the first script that the client runs.
+type interruptedClient struct {
 	redis.Cmdable
-	between func()
+	afterScript func()
 }
 
-func (c *interrupted) EvalSha(ctx context.Context, sha string, keys []string, args ...any) *redis.Cmd {
+func (c *interruptedClient) EvalSha(ctx context.Context, sha string, keys []string, args ...any) *redis.Cmd {
 	reply := c.Cmdable.EvalSha(ctx, sha, keys, args...)
-	if between := c.between; between != nil {
-		c.between = nil
-		between()
+	if afterScript := c.afterScript; afterScript != nil {
+		c.afterScript = nil
+		afterScript()
 	}
 	return reply
 }
 
-func TestAChangeThatIsOvertakenBetweenTwoRoundsIsSuperseded(t *testing.T) {
+func TestAChangeWhoseStampIsReplacedBetweenTwoAttemptsIsSuperseded(t *testing.T) {
 	client := redis.NewClient(&redis.Options{Addr: miniredis.RunT(t).Addr()})
-	ahead := newReader(t, client, 1)
-	ahead.claim(50_000, "contested")
-	behind := newReader(t, &interrupted{client, func() { ahead.claim(60_000, "overtaken") }}, 0)
-	if v := behind.claim(0, "overtaken", "contested", "free").Verdicts; !v[0].Superseded || !v[1].Superseded || v[2].Superseded {
-		t.Errorf("the verdicts are %+v", v)
+	ahead := newTestStream(t, client, 1)
+	ahead.updateStamps(50_000, "contested")
+	behind := newTestStream(t, &interruptedClient{client, func() { ahead.updateStamps(60_000, "overtaken") }}, 0)
+	if v := behind.updateStamps(0, "overtaken", "contested", "free").Decisions; !v[0].Superseded || !v[1].Superseded || v[2].Superseded {
+		t.Errorf("the decisions are %+v", v)
 	}
 }
 
-func TestAScanRemovesOnlyThePassedStampsOfALivingGeneration(t *testing.T) {
+func TestAScanRemovesOnlyTheStampsThatTheWatermarkHasPassed(t *testing.T) {
 	client := redis.NewClient(&redis.Options{Addr: miniredis.RunT(t).Addr()})
-	pruner, other := newReader(t, client, 0), newReader(t, client, 1)
+	pruner, other := newTestStream(t, client, 0), newTestStream(t, client, 1)
 	pruner.Begin(t.Context(), client)
 	var keys []string
 	for i := range 2500 {
 		keys = append(keys, fmt.Sprint(i))
 	}
-	pruner.claim(1000, keys...)
-	other.claim(60_000, "ahead")
-	pruner.committed, other.committed = base+2000, base+2000
+	pruner.updateStamps(1000, keys...)
+	other.updateStamps(60_000, "ahead")
+	pruner.committedWatermark, other.committedWatermark = baseTimestamp+2000, baseTimestamp+2000
 	for _, step := range []struct {
-		by              *reader
+		by              *testStream
 		scanAbove, want int64
 	}{{pruner, 2501, 2501}, {other, 10, 2501}, {pruner, 10, 1}} {
 		if left, err := step.by.Prune(t.Context(), client, step.scanAbove); left != step.want || err != nil {
 			t.Fatalf("%d stamps are left, want %d: %v", left, step.want, err)
 		}
 	}
-	if !pruner.claim(3000, "ahead").Verdicts[0].Superseded {
+	if !pruner.updateStamps(3000, "ahead").Decisions[0].Superseded {
 		t.Error("the stamp that is ahead is gone")
 	}
 }

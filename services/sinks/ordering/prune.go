@@ -18,19 +18,20 @@ var (
 	scanScript = redis.NewScript(scanSource)
 )
 
-// pausePerScan is how many times as long as a scan took the next one waits.
-const pausePerScan = 4
+// After a scan, the next scan waits scanPauseFactor times as long as the scan took.
+const scanPauseFactor = 4
 
-// Prune removes stamps that the watermark has passed, and returns how many stamps are left.
+// Prune removes stamps that the committed watermark has passed, and returns how many stamps are left.
 //
-// As a rule it removes whole generations, which costs Redis nothing. Under a long backlog, one
-// partition that is far ahead keeps a generation alive. So more than scanAbove stamps are scanned one by one.
+// As a rule Prune removes whole generations, which costs Redis almost nothing. Under a long
+// backlog, one partition that is far ahead can keep a generation from being removed. So if
+// more than scanAbove stamps are left, Prune also examines the stamps one by one.
 func (s *Stamps) Prune(ctx context.Context, client redis.Cmdable, scanAbove int64) (int64, error) {
-	left, err := pruneScript.Run(ctx, client, s.keys, s.stream, s.committed).Int64()
-	if began := time.Now(); err == nil && left > scanAbove && s.committed > s.scanned && began.After(s.nextScan) {
+	left, err := pruneScript.Run(ctx, client, s.keys, s.streamID, s.committedWatermark).Int64()
+	if began := time.Now(); err == nil && left > scanAbove && s.committedWatermark > s.scannedWatermark && began.After(s.nextScan) {
 		var removed int64
 		removed, err = s.scan(ctx, client)
-		left, s.scanned, s.nextScan = left-removed, s.committed, time.Now().Add(pausePerScan*time.Since(began))
+		left, s.scannedWatermark, s.nextScan = left-removed, s.committedWatermark, time.Now().Add(scanPauseFactor*time.Since(began))
 	}
 	if err != nil {
 		return 0, fmt.Errorf("removing old stamps from Redis: %w", err)
@@ -38,10 +39,11 @@ func (s *Stamps) Prune(ctx context.Context, client redis.Cmdable, scanAbove int6
 	return left, nil
 }
 
+// scan goes through both generations page by page, and removes each stamp that the committed watermark has passed.
 func (s *Stamps) scan(ctx context.Context, client redis.Cmdable) (removed int64, _ error) {
 	for _, generation := range s.keys[1:] {
 		for cursor, more := "0", true; more; more = cursor != "0" {
-			reply, err := scanScript.Run(ctx, client, []string{s.keys[0], generation}, s.stream, s.committed, cursor).Slice()
+			reply, err := scanScript.Run(ctx, client, []string{s.keys[0], generation}, s.streamID, s.committedWatermark, cursor).Slice()
 			if err != nil {
 				return 0, err
 			}

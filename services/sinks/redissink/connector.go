@@ -70,6 +70,7 @@ func (Connector) Connect(cfg *config.Config, state *redis.Client) (sink.Client, 
 	return &client{cfg, state}, nil
 }
 
+// client implements sink.Client. Its other methods are in stream.go and direct.go.
 type client struct {
 	cfg   *config.Config
 	redis *redis.Client

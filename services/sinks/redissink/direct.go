@@ -36,15 +36,15 @@ func (d directWriter) Write(ctx context.Context, batches []*sink.Batch) error {
 			return err
 		}
 	}
-	var c chunk
-	if err := c.load(ctx, d.connection, batches, nil, nil, keysToRead(batches, nil, nil)); err != nil || len(c.rows) == 0 {
+	var buffer rowBuffer
+	if err := buffer.load(ctx, d.connection, batches, nil, nil, keysToRead(batches, nil, nil)); err != nil || len(buffer.rows) == 0 {
 		return err
 	}
 	tx := d.connection.TxPipeline()
-	c.queue(ctx, tx)
+	buffer.queue(ctx, tx)
 	if _, err := tx.Exec(ctx); err != nil {
 		return fmt.Errorf("writing to Redis: %w", err)
 	}
-	c.rejectIncomplete()
+	buffer.rejectIncomplete()
 	return nil
 }

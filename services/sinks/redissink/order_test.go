@@ -17,21 +17,22 @@ import (
 	"github.com/shunt-cdc/shunt/services/sinks/sink"
 )
 
-// timed is a write with its record's timestamp, in seconds after longAgo.
-type timed struct {
+// timedWrite is a write with its record's timestamp, in seconds after baseTimestamp.
+type timedWrite struct {
 	write
 	second int64
 }
 
-const longAgo = 1_700_000_000_000
+const baseTimestamp = 1_700_000_000_000
 
-// reader is a stream over some partitions of a source.
-type reader struct {
+// testStream is a stream over some partitions of a source. logs has the records of every partition.
+type testStream struct {
 	*streamWriter
-	logs [][]timed
+	logs [][]timedWrite
 }
 
-func read(t *testing.T, server *miniredis.Miniredis, logs [][]timed, partitions ...int32) *reader {
+// beginStreamOver returns a stream that has begun at the stored marks of the given partitions.
+func beginStreamOver(t *testing.T, server *miniredis.Miniredis, logs [][]timedWrite, partitions ...int32) *testStream {
 	t.Helper()
 	client := redis.NewClient(&redis.Options{Addr: server.Addr()})
 	t.Cleanup(func() { client.Close() })
@@ -39,41 +40,42 @@ func read(t *testing.T, server *miniredis.Miniredis, logs [][]timed, partitions 
 	for _, number := range partitions {
 		open.Partitions = append(open.Partitions, &flowv1.Partition{Topic: source.Topic, Partition: number})
 	}
-	r := &reader{newStreamWriter(client, &sink.Stream{Open: open}, false), logs}
-	marks, err := r.Marks(t.Context())
-	for _, p := range r.partitions {
+	s := &testStream{newStreamWriter(client, &sink.Stream{Open: open}, false), logs}
+	marks, err := s.Marks(t.Context())
+	for _, p := range s.partitions {
 		starts[p] = mark.Position{Timeline: 1, Offset: marks[p].Offset}
 	}
-	if err != nil || r.Begin(t.Context(), sink.Starts{mark.Redis: starts}) != nil {
+	if err != nil || s.Begin(t.Context(), sink.Starts{mark.Redis: starts}) != nil {
 		t.Fatal(err)
 	}
-	return r
+	return s
 }
 
-// next returns a batch with up to n more writes of a partition.
-func (r *reader) next(number int32, n int, watermark int64) *sink.Batch {
-	log := r.logs[number]
-	from := int(r.marks[mark.Partition{Topic: source.Topic, Number: number}].Offset)
+// nextBatch returns a batch with up to n writes of a partition, from the partition's mark on.
+func (s *testStream) nextBatch(number int32, n int, watermark int64) *sink.Batch {
+	log := s.logs[number]
+	from := int(s.marks[mark.Partition{Topic: source.Topic, Number: number}].Offset)
 	until := min(from+n, len(log))
 	writes := make([]write, len(log))
 	for i := range log {
 		writes[i] = log[i].write
 	}
-	b := batch(writes, from, until)
-	b.Ranges[0].Partition, b.BaseTimestamp, b.Watermarks = number, longAgo, &flowv1.Watermarks{Sent: watermark, Committed: watermark}
+	b := newBatch(writes, from, until)
+	b.Ranges[0].Partition, b.BaseTimestamp, b.Watermarks = number, baseTimestamp, &flowv1.Watermarks{Sent: watermark, Committed: watermark}
 	for _, w := range log[from:until] {
 		b.TimestampDeltas = append(b.TimestampDeltas, 1000*w.second)
 	}
 	return b
 }
 
-// unread returns the timestamp of the oldest record that no reader has written, or of the present.
-func unread(logs [][]timed, readers []*reader) int64 {
+// watermarkOf returns the timestamp of the oldest record that no stream has written, or the current time if
+// there is no such record.
+func watermarkOf(logs [][]timedWrite, streams []*testStream) int64 {
 	oldest := time.Now().UnixMilli()
-	for _, r := range readers {
-		for p, at := range r.marks {
+	for _, s := range streams {
+		for p, at := range s.marks {
 			if log := logs[p.Number]; int(at.Offset) < len(log) {
-				oldest = min(oldest, longAgo+1000*log[at.Offset].second)
+				oldest = min(oldest, baseTimestamp+1000*log[at.Offset].second)
 			}
 		}
 	}
@@ -83,30 +85,30 @@ func unread(logs [][]timed, readers []*reader) int64 {
 func TestKeysEndInTheOrderOfTimeHoweverPartitionsAreRead(t *testing.T) {
 	for seed := range uint64(40) {
 		rng, server := rand.New(rand.NewPCG(seed, 0)), miniredis.RunT(t)
-		logs, want := make([][]timed, 4), map[string]string{}
+		logs, want := make([][]timedWrite, 4), map[string]string{}
 		for i := range int64(80) {
-			w, number := timed{write{key: fmt.Sprint("k", rng.IntN(10))}, 2 * i}, rng.IntN(len(logs))
+			w, number := timedWrite{write{key: fmt.Sprint("k", rng.IntN(10))}, 2 * i}, rng.IntN(len(logs))
 			if rng.IntN(4) > 0 {
 				w.value = fmt.Sprint(i)
 			}
 			logs[number], want[w.key] = append(logs[number], w), w.value
 		}
 		owned := [][][]int32{{{0, 1, 2, 3}}, {{0, 1}, {2, 3}}}[seed%2]
-		var readers []*reader
+		var streams []*testStream
 		for _, partitions := range owned {
-			readers = append(readers, read(t, server, logs, partitions...))
+			streams = append(streams, beginStreamOver(t, server, logs, partitions...))
 		}
-		for watermark := unread(logs, readers); watermark < longAgo+1000*1000; watermark = unread(logs, readers) {
-			i := rng.IntN(len(readers))
+		for watermark := watermarkOf(logs, streams); watermark < baseTimestamp+1000*1000; watermark = watermarkOf(logs, streams) {
+			i := rng.IntN(len(streams))
 			if rng.IntN(10) == 0 {
-				readers[i] = read(t, server, logs, owned[i]...)
+				streams[i] = beginStreamOver(t, server, logs, owned[i]...)
 			}
 			var chunk []*sink.Batch
 			for _, j := range rng.Perm(len(owned[i]))[:1+rng.IntN(2)] {
-				chunk = append(chunk, readers[i].next(owned[i][j], 1+rng.IntN(1+rng.IntN(12)), watermark))
+				chunk = append(chunk, streams[i].nextBatch(owned[i][j], 1+rng.IntN(1+rng.IntN(12)), watermark))
 			}
-			mustWrite(t, readers[i].streamWriter, chunk...)
-			if _, err := readers[i].Prune(t.Context(), 3); err != nil {
+			mustWrite(t, streams[i].streamWriter, chunk...)
+			if _, err := streams[i].Prune(t.Context(), 3); err != nil {
 				t.Fatal(err)
 			}
 		}
@@ -115,9 +117,9 @@ func TestKeysEndInTheOrderOfTimeHoweverPartitionsAreRead(t *testing.T) {
 				t.Fatalf("seed %d: %s is %q, want %q", seed, key, got, want[key])
 			}
 		}
-		for _, r := range readers {
-			mustWrite(t, r.streamWriter, r.next(r.partitions[0].Number, 0, time.Now().UnixMilli()))
-			if _, err := r.Prune(t.Context(), math.MaxInt64); err != nil {
+		for _, s := range streams {
+			mustWrite(t, s.streamWriter, s.nextBatch(s.partitions[0].Number, 0, time.Now().UnixMilli()))
+			if _, err := s.Prune(t.Context(), math.MaxInt64); err != nil {
 				t.Fatal("the check failed")
 			}
 		}
@@ -128,46 +130,46 @@ func TestKeysEndInTheOrderOfTimeHoweverPartitionsAreRead(t *testing.T) {
 }
 
 func TestALaterChangeBetweenAnotherStreamsCheckAndWriteWins(t *testing.T) {
-	logs := [][]timed{{{write{key: "k", value: "old"}, 0}}, {{write{key: "k", value: "new"}, 5}}}
+	logs := [][]timedWrite{{{write{key: "k", value: "old"}, 0}}, {{write{key: "k", value: "new"}, 5}}}
 	// With the first watermark, the earlier change needs no stamp.
-	for _, watermark := range []int64{longAgo, 0} {
+	for _, watermark := range []int64{baseTimestamp, 0} {
 		server := miniredis.RunT(t)
-		earlier, later := read(t, server, logs, 0), read(t, server, logs, 1)
-		earlier.client.AddHook(beforeTransaction(func() { mustWrite(t, later.streamWriter, later.next(1, 1, watermark)) }))
-		mustWrite(t, earlier.streamWriter, earlier.next(0, 1, watermark))
+		earlier, later := beginStreamOver(t, server, logs, 0), beginStreamOver(t, server, logs, 1)
+		earlier.client.AddHook(beforeTransaction(func() { mustWrite(t, later.streamWriter, later.nextBatch(1, 1, watermark)) }))
+		mustWrite(t, earlier.streamWriter, earlier.nextBatch(0, 1, watermark))
 		server.CheckGet(t, "k", "new")
 	}
 }
 
 func TestAChunkAtTheWatermarkLeavesNoStamp(t *testing.T) {
 	server := miniredis.RunT(t)
-	r := read(t, server, [][]timed{{{write{key: "k", value: "v"}, 1}}}, 0)
-	if mustWrite(t, r.streamWriter, r.next(0, 1, longAgo)); server.Exists("shunt:stamps-0:redis:g") || !server.Exists("k") {
+	s := beginStreamOver(t, server, [][]timedWrite{{{write{key: "k", value: "v"}, 1}}}, 0)
+	if mustWrite(t, s.streamWriter, s.nextBatch(0, 1, baseTimestamp)); server.Exists("shunt:stamps-0:redis:g") || !server.Exists("k") {
 		t.Errorf("the keys are %v", server.Keys())
 	}
 }
 
 func TestAStreamThatBeganEarlierRemovesNoStamps(t *testing.T) {
-	server, logs := miniredis.RunT(t), [][]timed{nil, {{write{key: "k", value: "v"}, 5}}}
-	unaware, sought := read(t, server, logs, 0), read(t, server, logs, 1)
-	mustWrite(t, sought.streamWriter, sought.next(1, 1, 0))
-	mustWrite(t, unaware.streamWriter, unaware.next(0, 0, time.Now().UnixMilli()))
-	if _, err := unaware.Prune(t.Context(), 0); err != nil || !server.Exists("shunt:stamps-0:redis:g") {
+	server, logs := miniredis.RunT(t), [][]timedWrite{nil, {{write{key: "k", value: "v"}, 5}}}
+	beforeSeek, afterSeek := beginStreamOver(t, server, logs, 0), beginStreamOver(t, server, logs, 1)
+	mustWrite(t, afterSeek.streamWriter, afterSeek.nextBatch(1, 1, 0))
+	mustWrite(t, beforeSeek.streamWriter, beforeSeek.nextBatch(0, 0, time.Now().UnixMilli()))
+	if _, err := beforeSeek.Prune(t.Context(), 0); err != nil || !server.Exists("shunt:stamps-0:redis:g") {
 		t.Errorf("the keys are %v, after error %v", server.Keys(), err)
 	}
 }
 
 func TestASupersededRowSuppliesTheColumnThatLaterRowsLeftOut(t *testing.T) {
 	keep := &flowv1.RedisDestination{KeepColumns: []string{"doc"}}
-	logs := [][]timed{
+	logs := [][]timedWrite{
 		{{write{key: "k", value: `{"n":1,"doc":"a"}`}, 0}, {write{key: "k", value: `{"n":2,"doc":"b"}`}, 2}, {write{key: "k", value: `{"n":3,"doc":"?"}`, to: keep}, 4}},
 		{{write{key: "k", value: `{"n":4,"doc":"?"}`, to: keep}, 6}, {write{key: "k", value: `{"n":5,"doc":"?"}`, to: keep}, 8}},
 	}
 	for _, order := range [][]int32{{0, 0, 0, 1, 1}, {1, 1, 0, 0, 0}, {0, 1, 0, 1, 0}, {1, 0, 0, 0, 1}} {
 		server := miniredis.RunT(t)
-		r := read(t, server, logs, 0, 1)
+		s := beginStreamOver(t, server, logs, 0, 1)
 		for _, number := range order {
-			mustWrite(t, r.streamWriter, r.next(number, 1, 0))
+			mustWrite(t, s.streamWriter, s.nextBatch(number, 1, 0))
 		}
 		if got, _ := server.Get("k"); got != `{"n":5,"doc":"b"}` {
 			t.Errorf("read in the order %v, the row is %s", order, got)

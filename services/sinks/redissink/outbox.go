@@ -16,35 +16,38 @@ import (
 	"github.com/shunt-cdc/shunt/services/sinks/sink"
 )
 
-// outbox keeps dead letters in Redis from when Redis's mark passes their records until Kafka has committed them.
+// outbox keeps a dead letter in Redis from the time when Redis's mark passes the
+// letter's record until Kafka has committed the letter.
 //
-// Redis never reads such a record again. If Kafka's commit failed and the route
-// were then mended, the row would be neither in Redis nor in a letter.
+// Redis never gets such a record again. Suppose that there were no outbox, Kafka's commit failed, and
+// someone then fixed the route. The reread record would give no letter, and Redis would
+// skip the record's row. The row would be neither in Redis nor in a letter.
 type outbox struct {
 	group    string
 	topicIDs map[string]string
-	// committed is the sequence of the last batch that Kafka has committed.
+	// committed is the sequence number of the last batch that Kafka has committed.
 	committed *atomic.Uint64
-	// reading is where the stream starts to read each partition, and kafka where Kafka starts.
-	reading map[mark.Partition]int64
-	kafka   mark.Positions
+	// readStarts has the offset at which the stream starts to read each partition.
+	readStarts map[mark.Partition]int64
+	// kafkaStarts has the position at which the Kafka sink starts in each partition.
+	kafkaStarts mark.Positions
 
-	// inherited are an earlier stream's entries, with the letters that no batch has taken yet.
+	// inherited has the entries that earlier streams left, with the letters that have not been added to a batch yet.
 	inherited []outboxEntry
-	// passedOn are the entries whose letters are all on their way to Kafka, in the order of their batches.
-	passedOn []outboxEntry
+	// awaitingCommit has the entries whose letters are all in batches on their way to Kafka, in the order of those batches.
+	awaitingCommit []outboxEntry
 }
 
-// outboxEntry is one field of a partition's outbox hash: the letters of one chunk.
+// outboxEntry is one field of a partition's outbox hash. It holds the partition's letters from one chunk.
 type outboxEntry struct {
 	source  mark.Partition
 	field   string
 	letters []sink.PendingLetter
-	// sequence is that of the batch with the last of the letters.
+	// sequence is the number of the batch that Kafka must commit before the entry can be removed.
 	sequence uint64
 }
 
-// storedEntry is the stored form of an entry.
+// storedEntry is the JSON form of an outboxEntry in Redis.
 type storedEntry struct {
 	Version int            `json:"v"`
 	TopicID string         `json:"topic_id"`
@@ -70,7 +73,7 @@ func (o *outbox) key(p mark.Partition) string {
 	return rediskey.Outbox(p, o.group)
 }
 
-// load reads what earlier streams left for the partitions.
+// load reads the entries that earlier streams left for the partitions.
 func (o *outbox) load(ctx context.Context, client redis.Cmdable, partitions []mark.Partition) error {
 	pipe, replies := client.Pipeline(), make([]*redis.MapStringStringCmd, len(partitions))
 	for i, p := range partitions {
@@ -98,17 +101,18 @@ func (o *outbox) load(ctx context.Context, client redis.Cmdable, partitions []ma
 	return nil
 }
 
-// entriesOf returns the entries for a chunk: its letters of routes that write to Redis, from the marks on.
-func (o *outbox) entriesOf(batches []*sink.Batch, marks mark.Positions, incomplete []incompleteRow) (entries []outboxEntry) {
+// newEntries returns an entry for each partition of a chunk that has letters. The letters are those of
+// the incomplete rows, and the router's letters at or above the marks for routes that write to Redis.
+func (o *outbox) newEntries(batches []*sink.Batch, marks mark.Positions, incomplete []incompleteRow) (entries []outboxEntry) {
 	add := func(l deadletter.Letter) {
 		i := slices.IndexFunc(entries, func(e outboxEntry) bool { return e.source == l.Source })
 		if i < 0 {
-			// No other chunk starts at this mark.
+			// The mark at the chunk's start is a unique field name, because no other chunk starts at that mark.
 			i, entries = len(entries), append(entries, outboxEntry{source: l.Source, field: marks[l.Source].Text(), sequence: batches[len(batches)-1].Sequence})
 		}
 		pending := sink.PendingLetter{Letter: l}
-		if kafka := o.kafka[l.Source]; l.Offset >= kafka.Offset {
-			pending.KafkaTimeline = kafka.Timeline
+		if start := o.kafkaStarts[l.Source]; l.Offset >= start.Offset {
+			pending.KafkaTimeline = start.Timeline
 		}
 		entries[i].letters = append(entries[i].letters, pending)
 	}
@@ -133,21 +137,23 @@ func (o *outbox) queue(ctx context.Context, tx redis.Pipeliner, entries []outbox
 	}
 }
 
-// advance follows a written chunk. It gives each inherited letter to the batch
-// that has its record, or to the first batch if the stream will not read that record.
-func (o *outbox) advance(batches []*sink.Batch, written []outboxEntry) {
+// afterWrite is called once a chunk's transaction has committed. written has the entries that the transaction stored.
+//
+// afterWrite adds each inherited letter to the batch that has the letter's record.
+// If the stream will not read that record, the letter goes to the first batch.
+func (o *outbox) afterWrite(batches []*sink.Batch, written []outboxEntry) {
 	for _, b := range batches {
 		if len(o.inherited) == 0 {
 			break
 		}
-		reached := map[mark.Partition]int64{}
+		batchEnds := map[mark.Partition]int64{}
 		for _, r := range b.Ranges {
-			reached[mark.PartitionOf(r)] = r.Until
+			batchEnds[mark.PartitionOf(r)] = r.Until
 		}
 		waiting := o.inherited[:0]
 		for _, e := range o.inherited {
 			e.letters = slices.DeleteFunc(e.letters, func(l sink.PendingLetter) bool {
-				due := l.Offset < max(o.reading[e.source], reached[e.source]) || !mark.MayBeSameTopic(l.TopicID, o.topicIDs[e.source.Topic])
+				due := l.Offset < max(o.readStarts[e.source], batchEnds[e.source]) || !mark.MayBeSameTopic(l.TopicID, o.topicIDs[e.source.Topic])
 				if due {
 					b.Pending = append(b.Pending, l)
 				}
@@ -156,22 +162,22 @@ func (o *outbox) advance(batches []*sink.Batch, written []outboxEntry) {
 			if e.sequence = b.Sequence; len(e.letters) > 0 {
 				waiting = append(waiting, e)
 			} else {
-				o.passedOn = append(o.passedOn, e)
+				o.awaitingCommit = append(o.awaitingCommit, e)
 			}
 		}
 		o.inherited = waiting
 	}
 	for _, e := range written {
 		e.letters = nil
-		o.passedOn = append(o.passedOn, e)
+		o.awaitingCommit = append(o.awaitingCommit, e)
 	}
 }
 
 // removeCommitted removes the entries whose letters Kafka has committed.
 func (o *outbox) removeCommitted(ctx context.Context, client redis.Cmdable) error {
 	pipe := client.Pipeline()
-	for committed := o.committed.Load(); len(o.passedOn) > 0 && o.passedOn[0].sequence <= committed; o.passedOn = o.passedOn[1:] {
-		pipe.HDel(ctx, o.key(o.passedOn[0].source), o.passedOn[0].field)
+	for committed := o.committed.Load(); len(o.awaitingCommit) > 0 && o.awaitingCommit[0].sequence <= committed; o.awaitingCommit = o.awaitingCommit[1:] {
+		pipe.HDel(ctx, o.key(o.awaitingCommit[0].source), o.awaitingCommit[0].field)
 	}
 	if _, err := pipe.Exec(ctx); err != nil {
 		return fmt.Errorf("removing committed dead letters from Redis: %w", err)

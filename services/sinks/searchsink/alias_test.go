@@ -13,18 +13,18 @@ import (
 	"github.com/shunt-cdc/shunt/services/sinks/sink"
 )
 
-// putThroughAlias writes a document to "a", or deletes it for a nil value.
-func (w *world) putThroughAlias(route string, mutable bool, value []byte) error {
+// writeThroughAlias writes a document to the name "a". A nil value deletes the document.
+func (f *fixture) writeThroughAlias(route string, mutable bool, value []byte) error {
 	to := &flowv1.Destination{Route: route, Sink: &flowv1.Destination_Opensearch{Opensearch: &flowv1.OpenSearchDestination{Index: "a", Mutable: mutable}}}
-	writer, err := w.client.NewDirectWriter(w.Context(), w.redis)
-	w.must(err)
-	return writer.Write(w.Context(), []*sink.Batch{sink.NewDirectBatch([][]*publisherv1.DirectWrite{{{Destination: to, Key: []byte("1"), Value: value}}})})
+	writer, err := f.client.NewDirectWriter(f.Context(), f.redis)
+	f.must(err)
+	return writer.Write(f.Context(), []*sink.Batch{sink.NewDirectBatch([][]*publisherv1.DirectWrite{{{Destination: to, Key: []byte("1"), Value: value}}})})
 }
 
-func (w *world) expectAliasFault(err error, fault string) {
-	w.Helper()
-	if (err == nil) != (fault == "") || err != nil && !strings.Contains(err.Error(), "alias a "+fault) {
-		w.Fatalf("got %v, want the fault %q", err, fault)
+func (f *fixture) expectAliasProblem(err error, problem string) {
+	f.Helper()
+	if (err == nil) != (problem == "") || err != nil && !strings.Contains(err.Error(), "alias a "+problem) {
+		f.Fatalf("got %v, want the problem %q", err, problem)
 	}
 }
 
@@ -37,8 +37,8 @@ func rolloverAlias(indexes ...string) testbed.Alias {
 func TestAliasThatSpreadsDocumentsHoldsTheFlow(t *testing.T) {
 	type step struct {
 		testbed.Alias
-		// fault is what a user who may read aliases gets, and hiddenFault what one who may not.
-		fault, hiddenFault string
+		// problem is the error for a user who may read aliases. problemIfHidden is the error for a user who may not.
+		problem, problemIfHidden string
 	}
 	for name, steps := range map[string][]step{
 		"rollover": {
@@ -53,17 +53,17 @@ func TestAliasThatSpreadsDocumentsHoldsTheFlow(t *testing.T) {
 	} {
 		for _, hidden := range []bool{false, true} {
 			t.Run(fmt.Sprint(name, ", hidden ", hidden), func(t *testing.T) {
-				w := newWorld(t)
-				w.fake.HideAliases = hidden
+				f := newFixture(t)
+				f.search.HideAliases = hidden
 				for _, s := range steps {
-					if w.fake.SetAlias("a", s.Alias); hidden {
-						s.fault = s.hiddenFault
+					if f.search.SetAlias("a", s.Alias); hidden {
+						s.problem = s.problemIfHidden
 					}
-					for _, value := range [][]byte{nil, []byte("{}")} { // A hold must outlast the first refusal.
-						w.expectAliasFault(w.putThroughAlias("r", true, value), s.fault)
+					for _, value := range [][]byte{nil, []byte("{}")} { // The second write must be refused like the first.
+						f.expectAliasProblem(f.writeThroughAlias("r", true, value), s.problem)
 					}
-					w.expectAliasFault(w.putThroughAlias("", false, nil), s.fault)
-					w.expectAliasFault(w.putThroughAlias("r", false, []byte("{}")), "")
+					f.expectAliasProblem(f.writeThroughAlias("", false, nil), s.problem)
+					f.expectAliasProblem(f.writeThroughAlias("r", false, []byte("{}")), "")
 				}
 			})
 		}
@@ -71,28 +71,28 @@ func TestAliasThatSpreadsDocumentsHoldsTheFlow(t *testing.T) {
 }
 
 func TestKnownRolloverAliasGetsNoWrite(t *testing.T) {
-	w := newWorld(t)
-	w.fake.SetAlias("a", rolloverAlias("a-000001"))
-	w.expectAliasFault(w.putThroughAlias("r", true, []byte("{}")), "has is_write_index")
-	w.front = func(out http.ResponseWriter, r *http.Request) bool {
+	f := newFixture(t)
+	f.search.SetAlias("a", rolloverAlias("a-000001"))
+	f.expectAliasProblem(f.writeThroughAlias("r", true, []byte("{}")), "has is_write_index")
+	f.interceptHTTP = func(out http.ResponseWriter, r *http.Request) bool {
 		if r.Method == http.MethodGet {
 			out.WriteHeader(http.StatusServiceUnavailable)
 		}
 		return r.Method == http.MethodGet
 	}
-	if err := w.putThroughAlias("r", true, []byte("{}")); err == nil {
-		t.Error("a busy server's answer passed for that of an index")
+	if err := f.writeThroughAlias("r", true, []byte("{}")); err == nil {
+		t.Error("a busy server's response was taken to mean that the name is a plain index")
 	}
-	w.expect(map[string]string{})
+	f.expectDocuments(map[string]string{})
 }
 
 func TestAliasIsListedAgainOnlyAfterAWhile(t *testing.T) {
-	w := newWorld(t)
-	w.fake.SetAlias("a", plainAlias("new"))
-	w.must(w.putThroughAlias("r", true, []byte("{}")))
-	w.fake.SetAlias("a", rolloverAlias("old", "new"))
-	w.client.aliases.byName["a"].asked = time.Now().Add(time.Hour)
-	w.must(w.putThroughAlias("r", true, []byte("{}")))
-	w.client.aliases.byName["a"].asked = time.Now().Add(-2 * aliasInterval)
-	w.expectAliasFault(w.putThroughAlias("r", true, []byte("{}")), "points at 2")
+	f := newFixture(t)
+	f.search.SetAlias("a", plainAlias("new"))
+	f.must(f.writeThroughAlias("r", true, []byte("{}")))
+	f.search.SetAlias("a", rolloverAlias("old", "new"))
+	f.client.aliases.byName["a"].listedAt = time.Now().Add(time.Hour)
+	f.must(f.writeThroughAlias("r", true, []byte("{}")))
+	f.client.aliases.byName["a"].listedAt = time.Now().Add(-2 * aliasInterval)
+	f.expectAliasProblem(f.writeThroughAlias("r", true, []byte("{}")), "points at 2")
 }

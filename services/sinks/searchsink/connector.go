@@ -63,10 +63,11 @@ func (Connector) DestinationOf(out *routerv1.Output) (*flowv1.Destination, error
 	return &flowv1.Destination{Sink: &flowv1.Destination_Opensearch{Opensearch: &flowv1.OpenSearchDestination{Index: out.Index}}}, nil
 }
 
-// CheckDestination implements sink.Connector. An illegal index is not an error here: the write is rejected later, and the other writes go on.
+// CheckDestination implements sink.Connector. An illegal index is not an error here: the write is rejected
+// later, and the other writes go on.
 func (Connector) CheckDestination(*flowv1.Destination) error { return nil }
 
 // Connect implements sink.Connector.
 func (Connector) Connect(cfg *config.Config, state *redis.Client) (sink.Client, error) {
-	return Dial(cfg, state)
+	return newClient(cfg, state)
 }

@@ -10,23 +10,24 @@ import (
 	"github.com/shunt-cdc/shunt/services/sinks/sink"
 )
 
-// directWriter gives its documents versions just below the time at which the writer was made, by the clock that
-// versions all documents. So its writes replace every document written before that time, and no document written later.
+// directWriter gives its documents versions just below the time at which the writer was made. That time
+// comes from Redis's clock, like all versions. So the writer replaces every document written before that
+// time, and no document written later.
 type directWriter struct {
-	client *Client
-	// now is that time, in nanoseconds by Redis's clock.
-	now      int64
-	leaseEnd time.Time
+	client *client
+	// createdAt is when the writer was made, in nanoseconds by Redis's clock.
+	createdAt int64
+	leaseEnd  time.Time
 }
 
 // NewDirectWriter implements sink.Client.
-func (c *Client) NewDirectWriter(ctx context.Context, state redis.Cmdable) (sink.DirectWriter, error) {
-	asked := time.Now()
+func (c *client) NewDirectWriter(ctx context.Context, state redis.Cmdable) (sink.DirectWriter, error) {
+	leaseStart := time.Now()
 	now, err := state.Time(ctx).Result()
 	if err != nil {
 		return nil, fmt.Errorf("reading Redis's clock: %w", err)
 	}
-	return directWriter{c, now.UnixNano(), asked.Add(c.lease)}, nil
+	return directWriter{c, now.UnixNano(), leaseStart.Add(c.lease)}, nil
 }
 
 // Name implements sink.Writer.
@@ -41,16 +42,16 @@ func (d directWriter) Write(ctx context.Context, batches []*sink.Batch) error {
 		if r == nil {
 			return nil
 		}
-		r.err = d.client.deliver(ctx, r, d.leaseEnd)
+		r.err = d.client.send(ctx, r, d.leaseEnd)
 		close(r.done)
 		return r.err
 	}
-	version := d.now
+	version := d.createdAt
 	for _, b := range batches {
 		version -= int64(len(b.Targets))
 	}
 	var e encoder
-	for b, w := range sink.SelectWrites(batches, nil, forOpenSearch) {
+	for b, w := range sink.SelectWrites(batches, nil, isForOpenSearch) {
 		if err := send(e.add(b, w, version)); err != nil {
 			return err
 		}

@@ -13,13 +13,13 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
-// Streams die at any point, and each next one replays from anywhere that the keeper could be.
-func TestNoReplayTakesADocumentBack(t *testing.T) {
+// Streams end at random points. Each new stream rereads from a random position that the offset-keeper could hold.
+func TestNoRepeatedWriteTakesADocumentBack(t *testing.T) {
 	for seed := range uint64(20) {
-		w, random := newWorld(t), rand.New(rand.NewPCG(seed, 0))
+		f, random := newFixture(t), rand.New(rand.NewPCG(seed, 0))
 		log := make([]write, 120)
 		for i := range log {
-			log[i] = put(int64(3*i), fmt.Sprint(random.IntN(5)), fmt.Sprintf(`{"n":%d}`, i))
+			log[i] = newWrite(int64(3*i), fmt.Sprint(random.IntN(5)), fmt.Sprintf(`{"n":%d}`, i))
 			if random.IntN(4) == 0 {
 				log[i].value = ""
 			}
@@ -27,16 +27,16 @@ func TestNoReplayTakesADocumentBack(t *testing.T) {
 		want, reached, kafka, keeper := map[string]string{}, 0, 0, 0
 		for kafka < len(log) {
 			keeper += random.IntN(kafka - keeper + 1)
-			s := w.open(1, log[keeper].offset)
+			s := f.beginStream(1, log[keeper].offset)
 			for at := keeper; at < len(log) && random.IntN(8) > 0; {
 				end := min(at+1+random.IntN(9), len(log))
-				s.write(log[at:end]...)
+				s.mustWrite(log[at:end]...)
 				for at = end; reached < end; reached++ {
 					if want["i/"+log[reached].id] = log[reached].value; log[reached].value == "" {
 						delete(want, "i/"+log[reached].id)
 					}
 				}
-				w.expect(want)
+				f.expectDocuments(want)
 				if random.IntN(3) == 0 {
 					s.committed.Store(s.sequence)
 					kafka = max(kafka, end)
@@ -46,50 +46,50 @@ func TestNoReplayTakesADocumentBack(t *testing.T) {
 	}
 }
 
-func TestAReplayLongAfterADeleteLeavesTheDocumentDeleted(t *testing.T) {
-	w := newWorld(t)
-	s := w.open(1, 0)
-	s.write(put(0, "a", `{}`))
-	s.write(put(1, "a", ""))
+func TestARereadLongAfterADeleteLeavesTheDocumentDeleted(t *testing.T) {
+	f := newFixture(t)
+	s := f.beginStream(1, 0)
+	s.mustWrite(newWrite(0, "a", `{}`))
+	s.mustWrite(newWrite(1, "a", ""))
 	s.committed.Store(s.sequence)
-	s.write(put(2, "b", `{}`))
-	s.write(put(3, "b", ""))
-	w.fake.ForgetDeletes()
+	s.mustWrite(newWrite(2, "b", `{}`))
+	s.mustWrite(newWrite(3, "b", ""))
+	f.search.ForgetDeletes()
 
-	s = w.open(1, 0)
-	s.write(put(0, "a", `{}`))
-	w.expect(map[string]string{}) // What Kafka had committed is not even sent.
-	s.write(put(1, "a", ""), put(2, "b", `{}`))
-	s.write(put(3, "b", ""))
-	w.expect(map[string]string{})
+	s = f.beginStream(1, 0)
+	s.mustWrite(newWrite(0, "a", `{}`))
+	f.expectDocuments(map[string]string{}) // A write whose batch Kafka had committed is not sent again.
+	s.mustWrite(newWrite(1, "a", ""), newWrite(2, "b", `{}`))
+	s.mustWrite(newWrite(3, "b", ""))
+	f.expectDocuments(map[string]string{})
 }
 
 func TestAStalePublisherCannotWrite(t *testing.T) {
-	w := newWorld(t)
-	stale, current := w.open(1, 0), w.open(1, 0)
-	current.write(put(0, "a", `{}`), put(1, "a", ""))
-	w.fake.ForgetDeletes()
-	if _, err := stale.try(put(0, "a", `{}`)); rpc.Reason(err) != "MARK_MOVED" {
+	f := newFixture(t)
+	stale, current := f.beginStream(1, 0), f.beginStream(1, 0)
+	current.mustWrite(newWrite(0, "a", `{}`), newWrite(1, "a", ""))
+	f.search.ForgetDeletes()
+	if _, err := stale.tryWrite(newWrite(0, "a", `{}`)); rpc.Reason(err) != "MARK_MOVED" {
 		t.Errorf("the stale write gave %v", err)
 	}
-	w.expect(map[string]string{})
+	f.expectDocuments(map[string]string{})
 }
 
 func TestNothingIsSentAfterTheLease(t *testing.T) {
-	w := newWorld(t)
-	w.client.lease = -time.Second
-	if _, err := w.open(1, 0).try(put(0, "a", `{}`)); err == nil || !strings.Contains(err.Error(), "held up") {
+	f := newFixture(t)
+	f.client.lease = -time.Second
+	if _, err := f.beginStream(1, 0).tryWrite(newWrite(0, "a", `{}`)); err == nil || !strings.Contains(err.Error(), "held up") {
 		t.Errorf("the late write gave %v", err)
 	}
-	w.expect(map[string]string{})
+	f.expectDocuments(map[string]string{})
 }
 
-// holdFirstRequest keeps the next request from the store until release is closed.
-func (w *world) holdFirstRequest() (arrived, release chan struct{}) {
+// blockNextRequest keeps the next request from reaching the fake server until release is closed.
+func (f *fixture) blockNextRequest() (arrived, release chan struct{}) {
 	arrived, release = make(chan struct{}), make(chan struct{})
-	var held atomic.Bool
-	w.front = func(http.ResponseWriter, *http.Request) bool {
-		if !held.Swap(true) {
+	var blocked atomic.Bool
+	f.interceptHTTP = func(http.ResponseWriter, *http.Request) bool {
+		if !blocked.Swap(true) {
 			close(arrived)
 			<-release
 		}
@@ -99,72 +99,72 @@ func (w *world) holdFirstRequest() (arrived, release chan struct{}) {
 }
 
 func TestARequestThatArrivesLateLoses(t *testing.T) {
-	w := newWorld(t)
-	arrived, release := w.holdFirstRequest()
-	late, err := w.open(1, 0).start(put(0, "a", `{"n":0}`), put(1, "b", `{"n":1}`))
-	w.must(err)
+	f := newFixture(t)
+	arrived, release := f.blockNextRequest()
+	late, err := f.beginStream(1, 0).startWrite(newWrite(0, "a", `{"n":0}`), newWrite(1, "b", `{"n":1}`))
+	f.must(err)
 	<-arrived
-	w.open(1, 0).write(put(0, "a", `{"n":0}`), put(1, "b", `{"n":1}`), put(2, "a", `{"n":2}`), put(3, "b", ""))
+	f.beginStream(1, 0).mustWrite(newWrite(0, "a", `{"n":0}`), newWrite(1, "b", `{"n":1}`), newWrite(2, "a", `{"n":2}`), newWrite(3, "b", ""))
 	close(release)
-	w.must(late.AwaitStores())
-	w.expect(map[string]string{"i/a": `{"n":2}`})
+	f.must(late.AwaitStores())
+	f.expectDocuments(map[string]string{"i/a": `{"n":2}`})
 }
 
 func TestAKeyThatMovesToAnotherPartitionIsUpdated(t *testing.T) {
-	w := newWorld(t)
-	w.mini.SetTime(time.Now()) // Even if the clock stands still.
-	w.open(1, 0).write(put(1_000_000, "a", `{"n":0}`))
-	w.open(1, 0).write(write{partition: 1, id: "a", value: `{"n":1}`})
-	w.expect(map[string]string{"i/a": `{"n":1}`})
+	f := newFixture(t)
+	f.redisServer.SetTime(time.Now()) // Versions must rise even if Redis's clock stands still.
+	f.beginStream(1, 0).mustWrite(newWrite(1_000_000, "a", `{"n":0}`))
+	f.beginStream(1, 0).mustWrite(write{partition: 1, id: "a", value: `{"n":1}`})
+	f.expectDocuments(map[string]string{"i/a": `{"n":1}`})
 }
 
 func TestASeekOrALossOfRedisWritesAgain(t *testing.T) {
-	w := newWorld(t)
-	s := w.open(1, 0)
-	s.write(put(0, "a", `{"n":0}`), put(500, "a", `{"n":1}`))
-	s = w.open(2, 0)
-	s.write(put(0, "a", `{"other":"shape"}`))
-	w.expect(map[string]string{"i/a": `{"other":"shape"}`})
+	f := newFixture(t)
+	s := f.beginStream(1, 0)
+	s.mustWrite(newWrite(0, "a", `{"n":0}`), newWrite(500, "a", `{"n":1}`))
+	s = f.beginStream(2, 0)
+	s.mustWrite(newWrite(0, "a", `{"other":"shape"}`))
+	f.expectDocuments(map[string]string{"i/a": `{"other":"shape"}`})
 
-	w.mini.FlushAll()
-	if _, err := s.try(put(1, "a", `{"n":2}`)); rpc.Reason(err) != "MARK_MOVED" {
+	f.redisServer.FlushAll()
+	if _, err := s.tryWrite(newWrite(1, "a", `{"n":2}`)); rpc.Reason(err) != "MARK_MOVED" {
 		t.Errorf("a write after the loss gave %v", err)
 	}
-	w.open(3, 1).write(put(1, "a", `{"n":2}`))
-	w.expect(map[string]string{"i/a": `{"n":2}`})
+	f.beginStream(3, 1).mustWrite(newWrite(1, "a", `{"n":2}`))
+	f.expectDocuments(map[string]string{"i/a": `{"n":2}`})
 }
 
-func TestOfOneRecordsWritesToADocumentTheLastWins(t *testing.T) {
-	w := newWorld(t)
-	// The first attempt at each document is put off, so that its retry comes after the others.
+func TestARecordsLastWriteToADocumentWins(t *testing.T) {
+	f := newFixture(t)
+	// The server refuses the first attempt at each document, so that the retry arrives after the other writes.
 	tried := map[string]bool{}
-	w.fake.Intercept = func(item testbed.BulkItem) (int, string) {
+	f.search.Intercept = func(item testbed.BulkItem) (int, string) {
 		if tried[item.ID] {
 			return 0, ""
 		}
 		tried[item.ID] = true
 		return http.StatusTooManyRequests, `{"type":"rejected_execution_exception"}`
 	}
-	w.open(1, 0).write(put(0, "a", `{"n":0}`), put(0, "b", ""), put(0, "c", `{}`), put(0, "a", `{"n":1}`), put(0, "b", `{}`), put(0, "c", ""),
-		put(1, "d", `{"n":0}`), put(2, "d", `{"n":1}`))
-	w.expect(map[string]string{"i/a": `{"n":1}`, "i/b": `{}`, "i/d": `{"n":1}`})
+	f.beginStream(1, 0).mustWrite(newWrite(0, "a", `{"n":0}`), newWrite(0, "b", ""), newWrite(0, "c", `{}`), newWrite(0, "a", `{"n":1}`), newWrite(0, "b", `{}`), newWrite(0, "c", ""),
+		newWrite(1, "d", `{"n":0}`), newWrite(2, "d", `{"n":1}`))
+	f.expectDocuments(map[string]string{"i/a": `{"n":1}`, "i/b": `{}`, "i/d": `{"n":1}`})
 }
 
 func TestTheFirstDocumentIsKept(t *testing.T) {
-	w := newWorld(t)
+	f := newFixture(t)
 	var once atomic.Bool
-	w.fake.Intercept = func(item testbed.BulkItem) (int, string) {
+	f.search.Intercept = func(item testbed.BulkItem) (int, string) {
 		if item.Source == `{"n":0}` && !once.Swap(true) {
 			return http.StatusServiceUnavailable, `{"type":"unavailable_shards_exception"}`
 		}
 		return 0, ""
 	}
-	s := w.open(1, 0)
-	first, err := s.start(write{id: "a", value: `{"n":0}`, keepFirst: true})
-	w.must(err)
-	letters := s.write(write{offset: 1, id: "a", value: `{"n":1}`, keepFirst: true})
-	w.must(first.AwaitStores())
-	if w.expect(map[string]string{"i/a": `{"n":0}`}); len(letters) > 0 {
+	s := f.beginStream(1, 0)
+	first, err := s.startWrite(write{id: "a", value: `{"n":0}`, keepFirst: true})
+	f.must(err)
+	letters := s.mustWrite(write{offset: 1, id: "a", value: `{"n":1}`, keepFirst: true})
+	f.must(first.AwaitStores())
+	if f.expectDocuments(map[string]string{"i/a": `{"n":0}`}); len(letters) > 0 {
 		t.Errorf("dead letters: %v", letters)
 	}
 }

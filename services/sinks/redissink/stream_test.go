@@ -21,13 +21,14 @@ import (
 
 var source = mark.Partition{Topic: "t"}
 
-// A write with no value removes its key. Each has the offset of its place in the log.
+// write is one record of a test's source log. Its index in the log is its offset. A write with no value removes its key.
 type write struct {
 	key, value string
 	to         *flowv1.RedisDestination
 }
 
-func batch(log []write, from, until int) *sink.Batch {
+// newBatch returns the batch with the writes at the offsets [from, until).
+func newBatch(log []write, from, until int) *sink.Batch {
 	b := &flowv1.Writes{Ranges: []*flowv1.Range{{Topic: source.Topic, From: int64(from), Until: int64(until), Count: uint32(until - from)}}}
 	var parts wire.Packer
 	for i, w := range log[from:until] {
@@ -43,8 +44,8 @@ func batch(log []write, from, until int) *sink.Batch {
 	return &sink.Batch{Writes: b, Data: parts.Data}
 }
 
-// begun returns a sink that has begun at its mark, or at 0.
-func begun(t *testing.T, server *miniredis.Miniredis) *streamWriter {
+// beginStream returns a stream writer that has begun at the stored mark, or at offset 0 if there is no mark.
+func beginStream(t *testing.T, server *miniredis.Miniredis) *streamWriter {
 	t.Helper()
 	client := redis.NewClient(&redis.Options{Addr: server.Addr()})
 	t.Cleanup(func() { client.Close() })
@@ -66,22 +67,22 @@ func mustWrite(t *testing.T, s *streamWriter, batches ...*sink.Batch) {
 	}
 }
 
-func TestRowsMatchTheMarkThroughReplaysAndAnyChunking(t *testing.T) {
+func TestRowsMatchTheMarkThroughRereadsAndAnyChunking(t *testing.T) {
 	for seed := range uint64(10) {
 		rng, server := rand.New(rand.NewPCG(seed, 0)), miniredis.RunT(t)
 		log := make([]write, 200)
 		for i := range log {
 			log[i] = write{key: fmt.Sprint("k", rng.IntN(8)), value: strings.Repeat(fmt.Sprint(i), min(rng.IntN(4), 1))}
 		}
-		s, next, reached := begun(t, server), 0, 0
+		s, next, reached := beginStream(t, server), 0, 0
 		for reached < len(log) {
-			if rng.IntN(5) == 0 { // A crash, and a resume that is too early.
-				s, next = begun(t, server), rng.IntN(reached+1)
+			if rng.IntN(5) == 0 { // After a crash, the new stream may reread records below the mark.
+				s, next = beginStream(t, server), rng.IntN(reached+1)
 			}
 			var chunk []*sink.Batch
 			for range 1 + rng.IntN(3) {
 				until := min(next+rng.IntN(30), len(log))
-				chunk, next = append(chunk, batch(log, next, until)), until
+				chunk, next = append(chunk, newBatch(log, next, until)), until
 			}
 			mustWrite(t, s, chunk...)
 			reached = max(reached, next)
@@ -103,15 +104,15 @@ func TestRowsMatchTheMarkThroughReplaysAndAnyChunking(t *testing.T) {
 
 func TestAStalePublisherCannotPutBackAnOlderRow(t *testing.T) {
 	server, log := miniredis.RunT(t), []write{{key: "k", value: "old"}, {key: "k", value: "new"}}
-	stale := begun(t, server)
-	mustWrite(t, begun(t, server), batch(log, 0, 2))
-	err := stale.Write(t.Context(), []*sink.Batch{batch(log, 0, 1)})
+	stale := beginStream(t, server)
+	mustWrite(t, beginStream(t, server), newBatch(log, 0, 2))
+	err := stale.Write(t.Context(), []*sink.Batch{newBatch(log, 0, 1)})
 	if got, _ := server.Get("k"); got != "new" || rpc.Reason(err) != "MARK_MOVED" {
 		t.Errorf("the row is %q, the error %v", got, err)
 	}
 }
 
-// beforeTransaction calls itself just before a MULTI is sent.
+// beforeTransaction is a go-redis hook that calls the function just before each MULTI is sent.
 type beforeTransaction func()
 
 func (beforeTransaction) DialHook(next redis.DialHook) redis.DialHook          { return next }
@@ -125,20 +126,20 @@ func (f beforeTransaction) ProcessPipelineHook(next redis.ProcessPipelineHook) r
 	}
 }
 
-func TestAPublisherOvertakenAfterItsCheckWritesNothing(t *testing.T) {
+func TestAPublisherWritesNothingIfTheMarkMovesAfterItsCheck(t *testing.T) {
 	server, log := miniredis.RunT(t), []write{{key: "k", value: "old"}, {key: "k", value: "new"}}
-	stale := begun(t, server)
-	stale.client.AddHook(beforeTransaction(func() { mustWrite(t, begun(t, server), batch(log, 0, 2)) }))
-	err := stale.Write(t.Context(), []*sink.Batch{batch(log, 0, 1)})
+	stale := beginStream(t, server)
+	stale.client.AddHook(beforeTransaction(func() { mustWrite(t, beginStream(t, server), newBatch(log, 0, 2)) }))
+	err := stale.Write(t.Context(), []*sink.Batch{newBatch(log, 0, 1)})
 	if got, _ := server.Get("k"); got != "new" || rpc.Reason(err) != "MARK_MOVED" {
 		t.Errorf("the row is %q, the error %v", got, err)
 	}
 }
 
-func TestRemovingAMissingKeyTripsAWatchOnIt(t *testing.T) {
-	s := begun(t, miniredis.RunT(t))
+func TestRemovingAMissingKeyTriggersAWatchOnTheKey(t *testing.T) {
+	s := beginStream(t, miniredis.RunT(t))
 	err := s.client.Watch(t.Context(), func(tx *redis.Tx) error {
-		mustWrite(t, s, batch([]write{{key: "k"}}, 0, 1))
+		mustWrite(t, s, newBatch([]write{{key: "k"}}, 0, 1))
 		_, err := tx.TxPipelined(t.Context(), func(pipe redis.Pipeliner) error { return pipe.Set(t.Context(), "k", "older", 0).Err() })
 		return err
 	}, "k")
@@ -149,10 +150,10 @@ func TestRemovingAMissingKeyTripsAWatchOnIt(t *testing.T) {
 
 func TestAWipeIsNotHiddenByTheNextWrite(t *testing.T) {
 	server, log := miniredis.RunT(t), []write{{key: "a", value: "1"}, {key: "b", value: "2"}}
-	s := begun(t, server)
-	mustWrite(t, s, batch(log, 0, 1))
+	s := beginStream(t, server)
+	mustWrite(t, s, newBatch(log, 0, 1))
 	server.FlushAll()
-	for _, err := range []error{s.Check(t.Context()), s.Write(t.Context(), []*sink.Batch{batch(log, 1, 2)}), s.Begin(t.Context(), sink.Starts{mark.Redis: s.marks})} {
+	for _, err := range []error{s.Check(t.Context()), s.Write(t.Context(), []*sink.Batch{newBatch(log, 1, 2)}), s.Begin(t.Context(), sink.Starts{mark.Redis: s.marks})} {
 		if rpc.Reason(err) != "MARK_MOVED" || len(server.Keys()) > 0 {
 			t.Errorf("got error %v and keys %v", err, server.Keys())
 		}
@@ -167,19 +168,19 @@ func TestALargeChunkWithEveryKindOfWrite(t *testing.T) {
 		log = append(log, write{key: fmt.Sprint("gone", i)}, write{key: fmt.Sprint("set", i), value: "v"})
 	}
 	log = append(log, write{key: "brief", value: "v", to: &flowv1.RedisDestination{TtlMs: 1500}})
-	mustWrite(t, begun(t, server), batch(log, 0, len(log)))
+	mustWrite(t, beginStream(t, server), newBatch(log, 0, len(log)))
 	if keys := len(server.Keys()); keys != 5003 || server.Exists("gone4999") || server.TTL("brief") != 1500*time.Millisecond {
 		t.Errorf("%d keys, and a time to live of %s", keys, server.TTL("brief"))
 	}
 }
 
 // A row comes from whoever calls the publisher, and need not be JSON.
-func FuzzKeepSurvivesAnyRow(f *testing.F) {
+func FuzzKeepStoredColumnsSurvivesAnyRow(f *testing.F) {
 	for _, row := range []string{`{"a":1}`, `{"a":[`, `{"a":{"b`, `{"a":[1,}`, `{"a\`, `{"a":"\u`} {
 		f.Add([]byte(row), []byte(`{"a":2}`))
 	}
 	f.Fuzz(func(t *testing.T, row, stored []byte) {
-		if merged, _ := keep(row, stored, []string{"a"}); merged[0] != '{' {
+		if merged, _ := keepStoredColumns(row, stored, []string{"a"}); merged[0] != '{' {
 			t.Errorf("got %q", merged)
 		}
 	})
@@ -194,16 +195,16 @@ func TestAnUnsentColumnKeepsItsValue(t *testing.T) {
 		{key: "b", value: `{"n":4,"doc":"?"}`, to: keep},
 	}
 	server := miniredis.RunT(t)
-	s, first, replayed := begun(t, server), batch(log, 2, 4), batch(log, 0, 4)
-	mustWrite(t, s, batch(log, 0, 2))
+	s, first, reread := beginStream(t, server), newBatch(log, 2, 4), newBatch(log, 0, 4)
+	mustWrite(t, s, newBatch(log, 0, 2))
 	mustWrite(t, s, first)
-	mustWrite(t, begun(t, server), replayed)
+	mustWrite(t, beginStream(t, server), reread)
 	server.CheckGet(t, "a", `{"doc":{"big":1.10},"n":3}`)
 	server.CheckGet(t, "b", `{"n":4}`)
 	if len(first.Rejected) != 1 || first.Rejected[0].Offset != 3 || first.Rejected[0].Reason != "COLUMN_UNAVAILABLE" {
 		t.Errorf("the dead letters are %+v", first.Rejected)
 	}
-	if len(replayed.Pending) != 1 || replayed.Pending[0].Offset != 3 || replayed.Pending[0].Reason != "COLUMN_UNAVAILABLE" {
-		t.Errorf("after a crash, the dead letters are %+v", replayed.Pending)
+	if len(reread.Pending) != 1 || reread.Pending[0].Offset != 3 || reread.Pending[0].Reason != "COLUMN_UNAVAILABLE" {
+		t.Errorf("after a crash, the dead letters are %+v", reread.Pending)
 	}
 }
