@@ -1,4 +1,4 @@
-package traps
+package edgecases
 
 import (
 	"context"
