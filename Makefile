@@ -40,7 +40,7 @@ test-real: $(TOOLS)/grpcurl ## Run the end-to-end tests on Apache Kafka, Redis a
 .PHONY: test-race
 test-race: $(TOOLS)/grpcurl ## Run the end-to-end tests on a binary with the race detector, which needs a C compiler
 	CGO_ENABLED=1 go build -race -o bin/shunt-race ./services/cmd/shunt
-	SHUNT_BIN=$(CURDIR)/bin/shunt-race GORACE=halt_on_error=1 go test -count=1 ./services/e2e ./services/e2e/traps
+	SHUNT_BIN=$(CURDIR)/bin/shunt-race GORACE=halt_on_error=1 go test -count=1 ./services/e2e ./services/e2e/edgecases
 
 bench: build ## Drain 1M records beside a bare copy of the topic; ARGS=--help lists the options
 	SHUNT_BIN=$${SHUNT_BIN:-$(CURDIR)/bin/shunt} go run ./services/bench floor $(ARGS)
@@ -52,7 +52,7 @@ bench-peers: build ## Measure beside Kafka Streams, Flink and Spark, and rewrite
 bench-features: ## Measure each format and route field in the router alone, the keeper's commit, Send, Write, each command and slow commits
 	go test -run '^$$' -bench . ./services/router/route
 	SHUNT_TEST_SERVERS=real go test -run '^$$' -bench 'KeeperCommit|Command|Stream' -timeout 20m ./services/e2e
-	go test -run '^$$' -bench SlowCommits -benchtime 1x ./services/e2e/traps
+	go test -run '^$$' -bench SlowCommits -benchtime 1x ./services/e2e/edgecases
 
 bench-search: ## Measure first_seen with two lookups, and the OpenSearch sink beside a bare loader (RECORDS=1000000)
 	cd services/e2e && SHUNT_TEST_SERVERS=real go test -run '^$$' -bench 'FirstSeen|SearchSink' -benchtime 1x -timeout 30m -records $(or $(RECORDS),1000000)
