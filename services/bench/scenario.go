@@ -19,7 +19,7 @@ import (
 type scenario struct {
 	harness  *harness
 	t        *standaloneTB
-	env      *testbed.Bed
+	env      *testbed.Env
 	workload workload.Workload
 	data     *workload.Data
 	systems  []*system

@@ -50,7 +50,7 @@ func streamCaller[Request, Response any](open func(context.Context, ...grpc.Call
 type directCaller struct {
 	*testbed.Pipeline
 	t      *testing.T
-	env    *testbed.Bed
+	env    *testbed.Env
 	source string
 	send   func(*testing.T, ...*routerv1.SendRequest) ([]*routerv1.SendResponse, error)
 	write  func(*testing.T, ...*publisherv1.WriteRequest) ([]*publisherv1.WriteResponse, error)

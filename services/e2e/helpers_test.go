@@ -34,13 +34,13 @@ func insertInto(database, table, row string) string {
 	return fmt.Sprintf(`{"database":%q,"table":%q,"type":"insert","ts":1767225600,"data":%s}`, database, table, row)
 }
 
-func wipeRedis(t *testing.T, env *testbed.Bed) {
+func wipeRedis(t *testing.T, env *testbed.Env) {
 	t.Helper()
 	must(t, env.Redis.FlushAll(t.Context()).Err())
 }
 
 // awaitRows waits until Redis holds exactly these rows.
-func awaitRows(t *testing.T, env *testbed.Bed, want map[string]string) {
+func awaitRows(t *testing.T, env *testbed.Env, want map[string]string) {
 	t.Helper()
 	testbed.Eventually(t, "the rows in Redis", func() error {
 		got, wrong, example := redisValues(t, env), 0, ""
@@ -57,7 +57,7 @@ func awaitRows(t *testing.T, env *testbed.Bed, want map[string]string) {
 }
 
 // kafkaValues returns the values in the environment's DWD topics, grouped by the result of name.
-func kafkaValues(env *testbed.Bed, name func(topic string, record *kgo.Record) string) map[string][]string {
+func kafkaValues(env *testbed.Env, name func(topic string, record *kgo.Record) string) map[string][]string {
 	values := map[string][]string{}
 	for _, topic := range env.Topics() {
 		if short := strings.TrimPrefix(topic, env.Name); strings.HasPrefix(short, "DWD") {
@@ -72,7 +72,7 @@ func kafkaValues(env *testbed.Bed, name func(topic string, record *kgo.Record) s
 func byTopic(topic string, _ *kgo.Record) string { return topic }
 
 // redisValues returns the dimension rows in Redis by key, in the form that expectValues takes.
-func redisValues(t *testing.T, env *testbed.Bed) map[string][]string {
+func redisValues(t *testing.T, env *testbed.Env) map[string][]string {
 	t.Helper()
 	keys, err := env.Redis.Keys(t.Context(), "DIM:*:*").Result()
 	must(t, err)

@@ -13,7 +13,7 @@ import (
 )
 
 // produceAsOneRecordBatch compresses the values together.
-func produceAsOneRecordBatch(t *testing.T, env *testbed.Bed, topic string, codec kgo.CompressionCodec, values ...string) {
+func produceAsOneRecordBatch(t *testing.T, env *testbed.Env, topic string, codec kgo.CompressionCodec, values ...string) {
 	t.Helper()
 	client := env.Client(kgo.ManualFlushing(), kgo.ProducerBatchCompression(codec), kgo.MaxBufferedRecords(len(values)),
 		kgo.ProducerBatchMaxBytes(1<<30-1<<20), kgo.BrokerMaxWriteBytes(1<<30))
@@ -60,10 +60,10 @@ sources: [{topic: "{prefix}ODS", format: maxwell}]
 routes: [{name: rows, tables: [t], redis: {key: "DIM:T:%s"}}]`
 	p := env.Pipeline(fmt.Sprintf(file, "{row.code}"))
 	env.ProduceValues(source, insert("t", `{"id":1}`))
-	// The last padding record lies beyond recordbatch.MaxWholeBytes, so a replay can't tell
+	// The last padding record lies beyond recordbatch.MaxDecompressedBytes, so a replay can't tell
 	// which key that record changes.
 	const pads = 8
-	pad := insert("other", `{"pad":"`+strings.Repeat("x", recordbatch.MaxWholeBytes/pads)+`"}`)
+	pad := insert("other", `{"pad":"`+strings.Repeat("x", recordbatch.MaxDecompressedBytes/pads)+`"}`)
 	produceAsOneRecordBatch(t, env, source, kgo.ZstdCompression(), append(slices.Repeat([]string{pad}, pads), insert("t", `{"id":1,"code":"1"}`))...)
 	run := p.StartInOneProcess()
 	p.WaitCaughtUp(source)

@@ -18,7 +18,7 @@ import (
 type misconfiguredRun struct {
 	*testbed.Pipeline
 	t      *testing.T
-	env    *testbed.Bed
+	env    *testbed.Env
 	source string
 	text   string
 	router routerv1.RouterClient

@@ -19,7 +19,7 @@ import (
 type numberedRun struct {
 	*testbed.Pipeline
 	t      *testing.T
-	env    *testbed.Bed
+	env    *testbed.Env
 	source string
 	next   int
 }
@@ -103,8 +103,8 @@ func (n *numberedRun) fixHalt(reason string, says ...string) {
 	halt := n.awaitStatus(reason, func(s overview.Snapshot) bool {
 		return len(s.Partitions) > 0 && s.Partitions[0].Halt != nil && s.Partitions[0].Halt.Reason == reason
 	}).Partitions[0].Halt
-	expectOutput(n.t, n.RunShunt("status"), 1, "is halted", halt.Mend)
-	expectOutput(n.t, n.RunShunt(append(strings.Fields(halt.Mend)[1:], "--yes", "--wait")...), 0, append(says, "100%")...)
+	expectOutput(n.t, n.RunShunt("status"), 1, "is halted", halt.FixCommand)
+	expectOutput(n.t, n.RunShunt(append(strings.Fields(halt.FixCommand)[1:], "--yes", "--wait")...), 0, append(says, "100%")...)
 	n.awaitStatus("the halt to end", func(s overview.Snapshot) bool { return s.State == overview.Running })
 }
 

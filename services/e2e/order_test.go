@@ -16,7 +16,7 @@ import (
 
 // keyedSource is a table whose changes are partitioned by primary key, as Maxwell's can be.
 type keyedSource struct {
-	env        *testbed.Bed
+	env        *testbed.Env
 	topic      string
 	partitions int
 	// at is the timestamp of the next changes. The zero value stands for the present.
@@ -26,7 +26,7 @@ type keyedSource struct {
 	rows map[string]string
 }
 
-func newKeyedSource(env *testbed.Bed, partitions int) *keyedSource {
+func newKeyedSource(env *testbed.Env, partitions int) *keyedSource {
 	return &keyedSource{env: env, topic: env.CreateTopic("ODS", int32(partitions)), partitions: partitions, rows: map[string]string{}}
 }
 

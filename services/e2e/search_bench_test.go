@@ -28,7 +28,7 @@ func pageView(i, device int) []byte {
 		device, device%50_000, device%34, device%20, 1_772_380_800_000+int64(i), i%1000, i%20_000)
 }
 
-func producePageViews(env *testbed.Bed, n, devices int) string {
+func producePageViews(env *testbed.Env, n, devices int) string {
 	const partitions = 4
 	topic := env.CreateTopic("DWD_PAGE_LOG_TOPIC", partitions)
 	var records []*kgo.Record

@@ -40,7 +40,7 @@ func startSecuredKafka(t *testing.T) securedKafka {
 	return securedKafka{certs, cluster.Brokers, testbed.StartRedis(t).URL()}
 }
 
-func (k securedKafka) connect(t *testing.T) *testbed.Bed {
+func (k securedKafka) connect(t *testing.T) *testbed.Env {
 	return testbed.Connect(t, k.brokers, k.redis, kgo.DialTLSConfig(k.certs.Client), kgo.SASL(plain.Auth{User: "admin", Pass: rightSecret}.AsMechanism()))
 }
 
@@ -49,7 +49,7 @@ func kafkaLogin(tls, mechanism, user, password string) string {
 }
 
 // setKafkaPassword sets the password of the SCRAM user whose name is env.Name.
-func setKafkaPassword(t *testing.T, env *testbed.Bed, mechanism kadm.ScramMechanism, password string) {
+func setKafkaPassword(t *testing.T, env *testbed.Env, mechanism kadm.ScramMechanism, password string) {
 	altered, err := env.Admin.AlterUserSCRAMs(t.Context(), nil, []kadm.UpsertSCRAM{{User: env.Name, Mechanism: mechanism, Iterations: 4096, Password: password}})
 	if err = errors.Join(err, altered.Error()); err != nil {
 		t.Fatal(err)
@@ -67,7 +67,7 @@ func documentedKafkaACLs(t *testing.T) (acls []kafkaACL) {
 	return acls
 }
 
-func grantKafka(t *testing.T, env *testbed.Bed, acls ...kafkaACL) {
+func grantKafka(t *testing.T, env *testbed.Env, acls ...kafkaACL) {
 	names := strings.NewReplacer("shop", env.Name+"shunt", "ODS", env.Name+"ODS", "DWD_", env.Name+"DWD_")
 	req := kmsg.NewPtrCreateACLsRequest()
 	for _, acl := range acls {
@@ -91,19 +91,19 @@ func TestSecuredKafkaDeliversOnlyWithTheRightLoginAndACLs(t *testing.T) {
 	t.Parallel()
 	k := startSecuredKafka(t)
 	tls, acls := k.certs.Settings(), documentedKafkaACLs(t)
-	run := func(name string, test func(*testing.T, *testbed.Bed)) {
+	run := func(name string, test func(*testing.T, *testbed.Env)) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			test(t, k.connect(t))
 		})
 	}
 
-	run("PLAIN delivers, trusting the system's roots", func(t *testing.T, env *testbed.Bed) {
+	run("PLAIN delivers, trusting the system's roots", func(t *testing.T, env *testbed.Env) {
 		tls := fmt.Sprintf("{cert_file: %q, key_file: %q}", k.certs.Cert, k.certs.Key)
 		newOneRecordPipeline(t, env, kafkaLogin(tls, "PLAIN", "admin", rightSecret)).start("SSL_CERT_FILE=" + k.certs.CA).expectDelivered()
 	})
 	for _, mechanism := range []kadm.ScramMechanism{kadm.ScramSha256, kadm.ScramSha512} {
-		run(mechanism.String()+" is retried until the password is right", func(t *testing.T, env *testbed.Bed) {
+		run(mechanism.String()+" is retried until the password is right", func(t *testing.T, env *testbed.Env) {
 			grantKafka(t, env, acls...)
 			setKafkaPassword(t, env, mechanism, wrongSecret)
 			p := newOneRecordPipeline(t, env, kafkaLogin(tls, mechanism.String(), env.Name, rightSecret)).start()
@@ -119,12 +119,12 @@ func TestSecuredKafkaDeliversOnlyWithTheRightLoginAndACLs(t *testing.T) {
 		"unknown authority":     {kafkaLogin("true", "plain", "admin", rightSecret), "certificate signed by unknown authority"},
 		"no client certificate": {kafkaLogin(fmt.Sprintf("{ca_file: %q}", k.certs.CA), "plain", "admin", rightSecret), "certificate"},
 	} {
-		run(name+" holds the flow", func(t *testing.T, env *testbed.Bed) {
+		run(name+" holds the flow", func(t *testing.T, env *testbed.Env) {
 			newOneRecordPipeline(t, env, c.settings).start().expectHeld(c.cause)
 		})
 	}
 	for i, acl := range acls {
-		run(fmt.Sprintf("the flow waits for %s on %s %s", acl.operation, acl.resource, acl.name), func(t *testing.T, env *testbed.Bed) {
+		run(fmt.Sprintf("the flow waits for %s on %s %s", acl.operation, acl.resource, acl.name), func(t *testing.T, env *testbed.Env) {
 			setKafkaPassword(t, env, kadm.ScramSha256, rightSecret)
 			grantKafka(t, env, slices.Concat(acls[:i], acls[i+1:])...)
 			p := newOneRecordPipeline(t, env, kafkaLogin(tls, "scram-sha-256", env.Name, rightSecret)).start()

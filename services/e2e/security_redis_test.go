@@ -13,7 +13,7 @@ import (
 // securedRedis is a Redis with a second port, addr, which requires TLS and a client
 // certificate. The test's own client uses the first port.
 type securedRedis struct {
-	*testbed.Bed
+	*testbed.Env
 	t      *testing.T
 	server *testbed.Server
 	addr   string
@@ -22,7 +22,7 @@ type securedRedis struct {
 func startSecuredRedis(t *testing.T, certs *testbed.Certificates) securedRedis {
 	r := securedRedis{t: t, addr: testbed.FreeAddr(t)}
 	r.server = testbed.StartRedis(t, "--tls-port", portOf(r.addr), "--tls-cert-file", certs.Cert, "--tls-key-file", certs.Key, "--tls-ca-cert-file", certs.CA)
-	r.Bed = testbed.Connect(t, testbed.SharedKafka(t), r.server.URL())
+	r.Env = testbed.Connect(t, testbed.SharedKafka(t), r.server.URL())
 	r.setUser(documentedRedisRules(t, "shunt")...)
 	return r
 }
@@ -60,7 +60,7 @@ func TestSecuredRedisDeliversOnlyWithTheRightLoginAndACLs(t *testing.T) {
 
 	run("the documented user is refused nothing", func(t *testing.T, r securedRedis) {
 		address := url.URL{Scheme: "rediss", User: url.UserPassword("shunt", rightSecret), Host: r.addr}
-		p := newOneRecordPipeline(t, r.Bed, fmt.Sprintf("redis: {url: %q, tls: %s}", address.String(), tls)).start()
+		p := newOneRecordPipeline(t, r.Env, fmt.Sprintf("redis: {url: %q, tls: %s}", address.String(), tls)).start()
 		p.expectDelivered()
 		set := "FACT:" + r.Name
 		for _, command := range []string{
@@ -82,7 +82,7 @@ func TestSecuredRedisDeliversOnlyWithTheRightLoginAndACLs(t *testing.T) {
 	} {
 		run("a refused "+name+" is retried", func(t *testing.T, r securedRedis) {
 			r.setUser(strings.Fields(c.rules)...)
-			p := newOneRecordPipeline(t, r.Bed, redisLogin("rediss://"+r.addr, tls)).start()
+			p := newOneRecordPipeline(t, r.Env, redisLogin("rediss://"+r.addr, tls)).start()
 			p.expectHeld(c.cause)
 			r.setUser(documentedRedisRules(t, "shunt")...)
 			p.expectDelivered()
@@ -94,7 +94,7 @@ func TestSecuredRedisDeliversOnlyWithTheRightLoginAndACLs(t *testing.T) {
 		"no client certificate": {"rediss", fmt.Sprintf("{ca_file: %q}", certs.CA), "certificate"},
 	} {
 		run(name+" holds the flow", func(t *testing.T, r securedRedis) {
-			newOneRecordPipeline(t, r.Bed, redisLogin(c.scheme+"://"+r.addr, c.tls)).start().expectHeld(c.cause)
+			newOneRecordPipeline(t, r.Env, redisLogin(c.scheme+"://"+r.addr, c.tls)).start().expectHeld(c.cause)
 		})
 	}
 	t.Run("a Redis that quotes the password back is not repeated", func(t *testing.T) {
@@ -112,7 +112,7 @@ func TestSecuredRedisDeliversOnlyWithTheRightLoginAndACLs(t *testing.T) {
 			address := url.URL{Scheme: "rediss", User: url.UserPassword("watcher", password), Host: addr, RawQuery: "master_name=shunt"}
 			return address.String()
 		}
-		p := newOneRecordPipeline(t, r.Bed, redisLogin("${REDIS_URL}", tls))
+		p := newOneRecordPipeline(t, r.Env, redisLogin("${REDIS_URL}", tls))
 		p.start("REDIS_URL=" + through(wrongSecret)).expectHeld("WRONGPASS")
 		p.process.Stop()
 		p.start("REDIS_URL=" + through(rightSecret)).expectDelivered()

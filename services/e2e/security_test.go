@@ -22,13 +22,13 @@ const (
 type oneRecordPipeline struct {
 	*testbed.Pipeline
 	t      *testing.T
-	env    *testbed.Bed
+	env    *testbed.Env
 	source string
 	// process is the process that logs why the flow is held.
 	process *testbed.Process
 }
 
-func newOneRecordPipeline(t *testing.T, env *testbed.Bed, settings string) *oneRecordPipeline {
+func newOneRecordPipeline(t *testing.T, env *testbed.Env, settings string) *oneRecordPipeline {
 	p := &oneRecordPipeline{t: t, env: env, source: env.CreateTopic("ODS", 1)}
 	env.ProduceValues(p.source, `{"database":"shop","table":"user","type":"insert","data":{"id":1}}`)
 	if err := env.Redis.SAdd(t.Context(), "FACT:"+env.Name, "user").Err(); err != nil {

@@ -25,7 +25,7 @@ routes:
 type shopRun struct {
 	*testbed.Pipeline
 	t         *testing.T
-	env       *testbed.Bed
+	env       *testbed.Env
 	source    string
 	generator *shop.Generator
 	sent      []shop.Message

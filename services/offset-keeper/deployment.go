@@ -44,7 +44,7 @@ func (s *service) TakeOver(ctx context.Context, req *keeperv1.TakeOverRequest) (
 	if s.copier == nil {
 		return nil, errNoPipeline
 	}
-	previous, err := s.copier.Other(ctx)
+	previous, err := s.copier.OtherOwner(ctx)
 	if err == nil && previous != "" && !req.DryRun {
 		if err = s.checkGroupIsEmpty(ctx); err == nil {
 			err = s.copier.TakeOver(ctx)

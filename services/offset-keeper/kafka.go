@@ -74,8 +74,8 @@ func (s *service) offsetRanges(ctx context.Context, topics kadm.TopicDetails) ma
 	topics.EachPartition(func(detail kadm.PartitionDetail) {
 		p, id := mark.Partition{Topic: detail.Topic, Number: detail.Partition}, topics[detail.Topic].ID
 		retained := offsetRange{topicID: hex.EncodeToString(id[:])}
-		if retained.earliest, retained.err = kafkaconn.ListedOffsets(starts, startErr, p); retained.err == nil {
-			retained.end, retained.err = kafkaconn.ListedOffsets(ends, endErr, p)
+		if retained.earliest, retained.err = kafkaconn.OffsetFromList(starts, startErr, p); retained.err == nil {
+			retained.end, retained.err = kafkaconn.OffsetFromList(ends, endErr, p)
 		}
 		ranges[p] = retained
 	})

@@ -39,9 +39,9 @@ func Run(ctx context.Context, cfg *config.Config, log *slog.Logger) error {
 	defer s.close()
 
 	tasks.Go(func() error { return metrics.Serve(ctx, cfg, config.OffsetKeeper, log, s.moveCounter) })
-	tasks.Go(func() error { return redisconn.Await(ctx, s.store.redis, redisconn.Expires(cfg), log) })
+	tasks.Go(func() error { return redisconn.WaitUntilReady(ctx, s.store.redis, redisconn.HasTTLRoutes(cfg), log) })
 	if s.copier != nil {
-		tasks.Go(func() error { s.copier.Follow(ctx); return nil })
+		tasks.Go(func() error { s.copier.KeepInSync(ctx); return nil })
 	}
 	tasks.Go(func() error {
 		return rpc.Serve(ctx, cfg, config.OffsetKeeper, log, func(server *grpc.Server) {
@@ -51,9 +51,9 @@ func Run(ctx context.Context, cfg *config.Config, log *slog.Logger) error {
 	return tasks.Wait()
 }
 
-// Private starts a keeper inside this process, for a command that finds no running keeper. The
+// StartInProcess starts a keeper inside this process, for a command that finds no running keeper. The
 // keeper opens no port, so only the returned connection reaches it. It runs until ctx ends.
-func Private(ctx context.Context, cfg *config.Config) (*grpc.ClientConn, error) {
+func StartInProcess(ctx context.Context, cfg *config.Config) (*grpc.ClientConn, error) {
 	s, err := newService(ctx, cfg, slog.New(slog.DiscardHandler))
 	if err != nil {
 		return nil, err

@@ -14,10 +14,10 @@ import (
 // targetCurrent is the target that moves no sink. It undoes an edit of the offsets hash.
 const targetCurrent = "current"
 
-// Targets lists the words that a seek's target may be.
-var Targets = []string{config.Earliest, config.Latest, targetCurrent}
+// SeekTargets lists the words that a seek's target may be.
+var SeekTargets = []string{config.Earliest, config.Latest, targetCurrent}
 
-// seekTarget is the parsed `to` of a SeekRequest: an offset, a time, or one of Targets if neither
+// seekTarget is the parsed `to` of a SeekRequest: an offset, a time, or one of SeekTargets if neither
 // offset nor time is set.
 type seekTarget struct {
 	text   string

@@ -40,7 +40,7 @@ func startKeeper(t *testing.T) *testKeeper {
 	k := &testKeeper{t: t, redis: miniredis.RunT(t)}
 	cfg, err := config.Parse("test.yaml", fmt.Appendf(nil, "pipeline: g\nredis: {url: 'redis://%s'}", k.redis.Addr()))
 	mustSucceed(t, err)
-	conn, err := Private(t.Context(), cfg)
+	conn, err := StartInProcess(t.Context(), cfg)
 	mustSucceed(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
 	k.OffsetKeeperClient = keeperv1.NewOffsetKeeperClient(conn)

@@ -173,7 +173,7 @@ func (st *store) swap(ctx context.Context, u updateRequest, before, after []stor
 	if u.requestID != "" {
 		idTTLSeconds = requestIDTTLSeconds
 	}
-	keys := []string{rediskey.Groups, rediskey.Topics(u.group), history, rediskey.SeekResult(u.group, u.requestID)}
+	keys := []string{rediskey.Groups, rediskey.Topics(u.group), history, rediskey.SeekRequestID(u.group, u.requestID)}
 	args := []any{u.group, historyLength, mark.FormatVersion, event, idTTLSeconds}
 	changed := false
 	for i, p := range u.partitions {

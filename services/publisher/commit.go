@@ -11,8 +11,8 @@ import (
 	"github.com/shunt-cdc/shunt/services/sinks/sink"
 )
 
-// confirmDelay is how long a stream may be idle before the stream checks that Kafka has completed the last transaction.
-const confirmDelay = time.Second
+// awaitMarkersDelay is how long a stream may be idle before the stream checks that Kafka has completed the last transaction.
+const awaitMarkersDelay = time.Second
 
 // commitLoop writes batches to Kafka in rounds, and acks each round once the round is committed. A round is one Kafka transaction.
 func (s *stream) commitLoop(ctx context.Context, in <-chan *sink.Batch) error {
@@ -25,7 +25,7 @@ func (s *stream) commitLoop(ctx context.Context, in <-chan *sink.Batch) error {
 }
 
 func (s *stream) runRounds(ctx context.Context, r *round, in <-chan *sink.Batch) error {
-	idle := time.NewTimer(confirmDelay)
+	idle := time.NewTimer(awaitMarkersDelay)
 	commitDue := time.NewTimer(0)
 	commitDue.Stop()
 	draining := s.draining
@@ -40,7 +40,7 @@ func (s *stream) runRounds(ctx context.Context, r *round, in <-chan *sink.Batch)
 			if r.empty() {
 				err = s.kafkaWriter.AwaitMarkers(ctx)
 			} else {
-				idle.Reset(confirmDelay)
+				idle.Reset(awaitMarkersDelay)
 			}
 		case <-draining:
 			draining = nil
@@ -61,7 +61,7 @@ func (s *stream) runRounds(ctx context.Context, r *round, in <-chan *sink.Batch)
 					return err
 				}
 			}
-			idle.Reset(confirmDelay)
+			idle.Reset(awaitMarkersDelay)
 			size := len(b.Data)
 			if err = s.kafkaWriter.Write(ctx, b); err != nil {
 				return err

@@ -134,7 +134,7 @@ func (d *directWriter) write(ctx context.Context, stores []sink.DirectWriter, gr
 // firstRejections returns the first rejection of each group of a direct batch, in the order of the groups.
 func firstRejections(b *sink.Batch) (rejections []*routerv1.Rejection) {
 	for _, l := range b.Rejected {
-		rejections = append(rejections, &routerv1.Rejection{Index: uint32(l.Offset), Route: l.Route, Reason: l.Reason, Detail: rpc.Text(l.Detail)})
+		rejections = append(rejections, &routerv1.Rejection{Index: uint32(l.Offset), Route: l.Route, Reason: l.Reason, Detail: rpc.ValidUTF8(l.Detail)})
 	}
 	slices.SortStableFunc(rejections, func(a, b *routerv1.Rejection) int { return cmp.Compare(a.Index, b.Index) })
 	return slices.CompactFunc(rejections, func(a, b *routerv1.Rejection) bool { return a.Index == b.Index })

@@ -42,10 +42,10 @@ func (v *validator) convertRequest(request *publisherv1.WriteRequest) (writes []
 		if err != nil {
 			return nil, rpc.Invalidf("writes[%d]: %v", i, err)
 		}
-		if out.Sink == mark.Redis && v.reservedKeys.Resembles(out.GetKey()) {
+		if out.Sink == mark.Redis && v.reservedKeys.HasReservedPrefix(out.GetKey()) {
 			return nil, errReservedKey(i)
 		}
-		writes = append(writes, &publisherv1.DirectWrite{Destination: destination, Key: rpc.Bytes(out.Key), Value: rpc.Bytes(out.Value)})
+		writes = append(writes, &publisherv1.DirectWrite{Destination: destination, Key: rpc.OptionalBytes(out.Key), Value: rpc.OptionalBytes(out.Value)})
 	}
 	return writes, nil
 }
@@ -120,7 +120,7 @@ func checkFields(w *publisherv1.DirectWrite) error {
 // checkNotReserved refuses the i-th write of a request if the write goes to a source topic, or to a topic or key of Shunt's own.
 func (v *validator) checkNotReserved(i int, w *publisherv1.DirectWrite) error {
 	if to := w.Destination.GetKafka(); to != nil {
-		if why := reserved.Topic(v.cfg, to.Topic); why != "" {
+		if why := reserved.TopicRefusal(v.cfg, to.Topic); why != "" {
 			return rpc.Errorf(codes.PermissionDenied, "RESERVED_TOPIC", "writes[%d]: %s", i, why)
 		}
 	}

@@ -89,7 +89,7 @@ func Run(ctx context.Context, cfg *config.Config, log *slog.Logger) error {
 	}
 	s.copier = statecopy.New(cfg, kafka, redis, s.copyScope, log)
 	s.state = redisstate.New(redis, cfg.Kafka.Group, s.copier, log)
-	tasks.Go(func() error { s.copier.Follow(ctx); return nil })
+	tasks.Go(func() error { s.copier.KeepInSync(ctx); return nil })
 	tasks.Go(func() error { s.state.FollowLookupWriters(ctx, s.routes.plan); return nil })
 	watchCtx, stopWatching := context.WithCancel(ctx)
 	defer stopWatching()

@@ -25,7 +25,7 @@ func (g *globalFlags) addCompletion(cmd *cobra.Command) {
 	for name, complete := range map[string]cobra.CompletionFunc{
 		"output": cobra.FixedCompletions(output.Formats, cobra.ShellCompDirectiveNoFileComp),
 		"format": cobra.FixedCompletions(format.Names(), cobra.ShellCompDirectiveNoFileComp),
-		"to":     cobra.FixedCompletions(keeper.Targets, cobra.ShellCompDirectiveNoFileComp),
+		"to":     cobra.FixedCompletions(keeper.SeekTargets, cobra.ShellCompDirectiveNoFileComp),
 		"config": cobra.FixedCompletions([]string{"yaml", "yml"}, cobra.ShellCompDirectiveFilterFileExt),
 		"sinks": func(_ *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
 			return completeList(sinks.Names(), typed)

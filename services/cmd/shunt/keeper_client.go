@@ -48,7 +48,7 @@ func (g *globalFlags) withKeeper(run func(*cobra.Command, []string, *keeperClien
 		if err == nil && !isReachable(ctx, conn) {
 			_ = conn.Close()
 			fmt.Fprintf(cmd.ErrOrStderr(), "No offset-keeper answers at %s, so this command runs its own.\n", cfg.Service(config.OffsetKeeper).Address)
-			conn, err = keeper.Private(ctx, cfg)
+			conn, err = keeper.StartInProcess(ctx, cfg)
 		}
 		if err != nil {
 			return err

@@ -70,7 +70,7 @@ func (c catchUpRange) recordsDone(now []*keeperv1.PartitionOffsets) (records int
 func (c catchUpRange) blockedReason(s *overview.Snapshot, stalled time.Duration) string {
 	for _, p := range s.Partitions {
 		if _, awaited := c.until[mark.Partition{Topic: p.Topic, Number: p.Partition}]; awaited && p.Halt != nil && stalled >= haltGracePeriod {
-			return fmt.Sprintf("%s/%d is halted: %s; to go on, run: %s", p.Topic, p.Partition, p.Halt.Detail, p.Halt.Mend)
+			return fmt.Sprintf("%s/%d is halted: %s; to go on, run: %s", p.Topic, p.Partition, p.Halt.Detail, p.Halt.FixCommand)
 		}
 	}
 	switch {

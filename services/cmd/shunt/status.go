@@ -81,7 +81,7 @@ func (s statusPage) write() {
 		}
 		if p.Halt != nil {
 			s.Linef("%s/%d is halted: %s", p.Topic, p.Partition, p.Halt.Detail)
-			s.Linef("  To go on, run: %s", p.Halt.Mend)
+			s.Linef("  To go on, run: %s", p.Halt.FixCommand)
 		}
 	}
 }

@@ -22,7 +22,7 @@ func TestPromisesHoldForDailyActiveUsers(t *testing.T) {
 	}
 	seed, server := *firstSeed, testbed.StartOpenSearch(t)
 	servers := chaos.StartServers(t, chaos.SetupOf(seed))
-	traffic := dau.New(t, servers.Bed, &testbed.Search{URL: server.URL(), Server: server}, seed)
+	traffic := dau.New(t, servers.Env, &testbed.Search{URL: server.URL(), Server: server}, seed)
 	database, log := servers.Pipeline(dau.Example(t, "database-split", "")), servers.Pipeline(dau.Example(t, "log-split", ""))
 	harness := servers.NewHarness(t, dau.Example(t, "daily-active-users", server.URL()), chaos.Options{Session: chaos.ShortSession})
 	dimensions, splitter := database.StartInOneProcess(), log.StartInOneProcess()
@@ -31,7 +31,7 @@ func TestPromisesHoldForDailyActiveUsers(t *testing.T) {
 	harness.Pipeline.Start()
 	traffic.Send(500)
 
-	stop := startAppLog(t, servers.Bed, traffic)
+	stop := startAppLog(t, servers.Env, traffic)
 	catchUp := func() {
 		log.WaitCaughtUp(traffic.Log)
 		harness.Pipeline.WaitCaughtUp(traffic.Pages)
@@ -55,7 +55,7 @@ func TestPromisesHoldForDailyActiveUsers(t *testing.T) {
 }
 
 // startAppLog writes the app's log until stop is called.
-func startAppLog(t *testing.T, env *testbed.Bed, traffic *dau.Traffic) (stop func()) {
+func startAppLog(t *testing.T, env *testbed.Env, traffic *dau.Traffic) (stop func()) {
 	stopping := make(chan struct{})
 	var feeding sync.WaitGroup
 	feeding.Go(func() {

@@ -30,7 +30,7 @@ func (w *workloadRun) secondDeployment(rng *rand.Rand) {
 		w.Stop(w.Pipeline.Replicas()...)
 		defer w.Pipeline.Start()
 	}
-	staging := w.Bed.Pipeline(fmt.Sprintf("pipeline: %s\nredis: {url: %q}\nsources: [{topic: %s, format: maxwell}]\nroutes: [{name: facts, kafka: {topic: %[3]s_STAGING}}]",
+	staging := w.Env.Pipeline(fmt.Sprintf("pipeline: %s\nredis: {url: %q}\nsources: [{topic: %s, format: maxwell}]\nroutes: [{name: facts, kafka: {topic: %[3]s_STAGING}}]",
 		w.Pipeline.Name, w.RedisServer.OtherDatabaseURL(), w.source))
 	run := staging.StartInOneProcess()
 	run.WaitForLog("pipeline halted")

@@ -54,7 +54,7 @@ func (s Setup) String() string {
 // Servers is a Kafka cluster and a Redis. The clients in the embedded test environment reach
 // both without a Link, and follow a Redis failover.
 type Servers struct {
-	*testbed.Bed
+	*testbed.Env
 	Setup       Setup
 	RedisServer *Redis
 
@@ -96,7 +96,7 @@ func StartServers(t testing.TB, setup Setup) *Servers {
 	for _, node := range s.nodes {
 		node.WaitForLog(kafkaReady)
 	}
-	s.Bed = testbed.Connect(t, brokers, s.RedisServer.master().URL())
+	s.Env = testbed.Connect(t, brokers, s.RedisServer.master().URL())
 	must(t, s.Redis.Close())
 	s.Redis = s.RedisServer.client
 	return s

@@ -42,7 +42,7 @@ type Traffic struct {
 	Database, Log, Pages string
 
 	t      testing.TB
-	env    *testbed.Bed
+	env    *testbed.Env
 	search *testbed.Search
 	random *rand.Rand
 	sent   int
@@ -51,7 +51,7 @@ type Traffic struct {
 }
 
 // New creates the topics and the index template, and writes the dimensions' changes.
-func New(t testing.TB, env *testbed.Bed, search *testbed.Search, seed uint64) *Traffic {
+func New(t testing.TB, env *testbed.Env, search *testbed.Search, seed uint64) *Traffic {
 	t.Helper()
 	tr := &Traffic{
 		Database: env.CreateTopic("ODS_BASE_DB", 1), Log: env.CreateTopic("ODS_BASE_LOG", partitions), Pages: env.CreateTopic("DWD_PAGE_LOG_TOPIC", partitions),

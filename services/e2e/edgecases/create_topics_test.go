@@ -24,7 +24,7 @@ routes: [{name: facts, kafka: {topic: "{prefix}OUT_{table}"}}]`
 
 // refuseTopics has the embedded broker respond with POLICY_VIOLATION to each CreateTopics
 // request for which refusal returns a message.
-func refuseTopics(env *testbed.Bed, refusal func(*kmsg.CreateTopicsRequest) string) {
+func refuseTopics(env *testbed.Env, refusal func(*kmsg.CreateTopicsRequest) string) {
 	env.Embedded.Kafka.ControlKey(kmsg.CreateTopics.Int16(), func(req kmsg.Request) (kmsg.Response, error, bool) {
 		env.Embedded.Kafka.KeepControl()
 		create, resp := req.(*kmsg.CreateTopicsRequest), req.ResponseKind().(*kmsg.CreateTopicsResponse)
@@ -38,7 +38,7 @@ func refuseTopics(env *testbed.Bed, refusal func(*kmsg.CreateTopicsRequest) stri
 
 // newClusterWithCreateLimit starts a broker that gives a topic 12 partitions by default, and creates at most
 // 10,000 topics and partitions in one request. It also returns the number of tables that the test should use.
-func newClusterWithCreateLimit(t *testing.T) (env *testbed.Bed, tables int) {
+func newClusterWithCreateLimit(t *testing.T) (env *testbed.Env, tables int) {
 	const partitions, limit = 12, 10_000
 	if testbed.Real() {
 		kafka := testbed.StartKafka(t, testbed.KafkaOptions{Properties: []string{fmt.Sprint("num.partitions=", partitions)}})

@@ -17,7 +17,7 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed/stored"
 )
 
-func wantValuesInAnyOrder(t *testing.T, env *testbed.Bed, want []string) {
+func wantValuesInAnyOrder(t *testing.T, env *testbed.Env, want []string) {
 	t.Helper()
 	var got []string
 	for _, record := range env.Read(env.Name + "OUT") {

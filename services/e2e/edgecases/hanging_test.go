@@ -109,7 +109,7 @@ func TestAHangingTransactionEndsAsTheCoordinatorDecided(t *testing.T) {
 				h := f.leaveHanging(f.transactionalIDOf(instance), state)
 				must(f.openStream(f.open)).mustWrite("next")
 				h.expectMarkers(t, 1)
-				wantValues(t, f.Bed, append(slices.Clone(visible), "next")...)
+				wantValues(t, f.Env, append(slices.Clone(visible), "next")...)
 			})
 		}
 	}
@@ -118,10 +118,10 @@ func TestAHangingTransactionEndsAsTheCoordinatorDecided(t *testing.T) {
 func TestAReplayEndsAHangingTransactionFirst(t *testing.T) {
 	f := newHangingFixture(t)
 	h := f.leaveHanging(f.transactionalIDOf(":replay"), "CompleteCommit")
-	replay := replayStream{f.Bed, must(f.publisher.Deliver(t.Context()))}
+	replay := replayStream{f.Env, must(f.publisher.Deliver(t.Context()))}
 	must(replay.call(&publisherv1.DeliverRequest{Kind: &publisherv1.DeliverRequest_Fence{Fence: &publisherv1.Fence{OutputTopics: f.open.OutputTopics}}}))
 	h.expectMarkers(t, 1)
-	wantValues(t, f.Bed, "hanging")
+	wantValues(t, f.Env, "hanging")
 }
 
 func TestWithoutTheRightToEndAHangingTransactionItsDecisionIsKept(t *testing.T) {
@@ -138,7 +138,7 @@ func TestWithoutTheRightToEndAHangingTransactionItsDecisionIsKept(t *testing.T) 
 			h.expectMarkers(t, 0)
 			h.forbidden.Store(false)
 			must(f.openStream(f.open))
-			wantValues(t, f.Bed, visibleAfter[state]...)
+			wantValues(t, f.Env, visibleAfter[state]...)
 		})
 	}
 }

@@ -26,7 +26,7 @@ func must[T any](value T, err error) T {
 }
 
 // wantValues fails the test unless the topic OUT holds exactly these values, in order.
-func wantValues(t *testing.T, env *testbed.Bed, want ...string) {
+func wantValues(t *testing.T, env *testbed.Env, want ...string) {
 	t.Helper()
 	var got []string
 	for _, record := range env.Read(env.Name + "OUT") {
@@ -44,7 +44,7 @@ func maxwellInsert(table, row string) string {
 func row(id int) string { return fmt.Sprintf(`{"id":%d}`, id) }
 
 // newEmbeddedCluster returns a test environment on an embedded cluster of n brokers.
-func newEmbeddedCluster(t testing.TB, n int) *testbed.Bed {
+func newEmbeddedCluster(t testing.TB, n int) *testbed.Env {
 	servers := must(embedded.Start(kfake.NumBrokers(n)))
 	t.Cleanup(servers.Close)
 	env := testbed.Connect(t, servers.Brokers(), servers.RedisURL())
@@ -54,7 +54,7 @@ func newEmbeddedCluster(t testing.TB, n int) *testbed.Bed {
 
 // overrideFetches replaces the embedded broker's response to each fetch request for which
 // active returns true. The response has one partition for each topic, which fill sets.
-func overrideFetches(env *testbed.Bed, active func(*kmsg.FetchRequest) bool, fill func(*kmsg.FetchResponseTopicPartition)) {
+func overrideFetches(env *testbed.Env, active func(*kmsg.FetchRequest) bool, fill func(*kmsg.FetchResponseTopicPartition)) {
 	cluster := env.Embedded.Kafka
 	cluster.ControlKey(kmsg.Fetch.Int16(), func(req kmsg.Request) (kmsg.Response, error, bool) {
 		if cluster.KeepControl(); !active(req.(*kmsg.FetchRequest)) {

@@ -23,7 +23,7 @@ import (
 
 // publisherFixture is a running publisher. The test acts as the publisher's ingest and router.
 type publisherFixture struct {
-	*testbed.Bed
+	*testbed.Env
 	t         *testing.T
 	pipeline  *testbed.Pipeline
 	publisher publisherv1.PublisherClient
@@ -33,7 +33,7 @@ type publisherFixture struct {
 
 func newPublisherFixture(t *testing.T) *publisherFixture {
 	t.Parallel()
-	f := &publisherFixture{Bed: testbed.New(t), t: t}
+	f := &publisherFixture{Env: testbed.New(t), t: t}
 	source := f.CreateTopic("ODS", 1)
 	f.pipeline = f.Pipeline(splitPipeline)
 	f.pipeline.Service(testbed.Publisher).Start()
@@ -107,7 +107,7 @@ func TestAStaleGenerationCannotCommit(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 	must(f.openStream(f.open)).mustWrite("c")
-	wantValues(t, f.Bed, "a", "b", "c")
+	wantValues(t, f.Env, "a", "b", "c")
 }
 
 func TestANewStreamFencesTheOldProducer(t *testing.T) {
@@ -119,7 +119,7 @@ func TestANewStreamFencesTheOldProducer(t *testing.T) {
 		t.Error("the old stream committed")
 	}
 	must(f.openStream(f.open)).mustWrite("b")
-	wantValues(t, f.Bed, "a", "b")
+	wantValues(t, f.Env, "a", "b")
 }
 
 // The broker accepts an offset commit without a member id, and nothing could fence such a commit.
@@ -205,7 +205,7 @@ func TestAnUnansweredRequestEndsTheStream(t *testing.T) {
 			for s = must(f.openStream(f.open)); s.next < 3; {
 				s.mustWrite(string(rune('a' + s.next)))
 			}
-			wantValues(t, f.Bed, "a", "b", "c")
+			wantValues(t, f.Env, "a", "b", "c")
 		})
 	}
 }
@@ -230,7 +230,7 @@ func TestAHangingTransactionIsNotCommittedWithTheNext(t *testing.T) {
 	if err := s.write("b"); !strings.Contains(fmt.Sprint(err), "hanging in "+f.Name+"OUT/0 from offset 2") {
 		t.Errorf("the write gave %v", err)
 	}
-	wantValues(t, f.Bed, "a")
+	wantValues(t, f.Env, "a")
 }
 
 func TestTxnOffsetCommitIsCappedOnlyBelowTransactionVersion2(t *testing.T) {

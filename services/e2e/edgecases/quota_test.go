@@ -17,7 +17,7 @@ import (
 
 // throttleProducers has the embedded broker accept each of Shunt's produce requests, and add
 // a throttle time to the response, as a quota would.
-func throttleProducers(t *testing.T, env *testbed.Bed, bytesPerSecond int) {
+func throttleProducers(t *testing.T, env *testbed.Env, bytesPerSecond int) {
 	// A control function cannot change the broker's response. So the function forwards the
 	// request to the broker itself, and recognises the forwarded request by this timeout.
 	const forwarded = 7 * time.Second
@@ -38,7 +38,7 @@ func throttleProducers(t *testing.T, env *testbed.Bed, bytesPerSecond int) {
 	})
 }
 
-func setQuota(t *testing.T, env *testbed.Bed, p *testbed.Pipeline, quota string, value float64) {
+func setQuota(t *testing.T, env *testbed.Env, p *testbed.Pipeline, quota string, value float64) {
 	results := must(env.Admin.AlterClientQuotas(t.Context(), []kadm.AlterClientQuotaEntry{{
 		Entity: kadm.ClientQuotaEntity{{Type: "client-id", Name: new("shunt-" + p.Name)}}, Ops: []kadm.AlterClientQuotaOp{{Key: quota, Value: value}},
 	}}))
@@ -48,7 +48,7 @@ func setQuota(t *testing.T, env *testbed.Bed, p *testbed.Pipeline, quota string,
 }
 
 // produceBacklog writes facts of about 1 KB, and returns their rows.
-func produceBacklog(env *testbed.Bed, source string, facts int) (rows []string) {
+func produceBacklog(env *testbed.Env, source string, facts int) (rows []string) {
 	var messages []string
 	for id := range facts {
 		rows = append(rows, fmt.Sprintf(`{"id":%d,"pad":%q}`, id, strings.Repeat("x", 1000)))
@@ -58,7 +58,7 @@ func produceBacklog(env *testbed.Bed, source string, facts int) (rows []string) 
 	return rows
 }
 
-func wantRows(t *testing.T, env *testbed.Bed, want []string) {
+func wantRows(t *testing.T, env *testbed.Env, want []string) {
 	t.Helper()
 	got := env.Read(env.Name + "OUT")
 	if !slices.EqualFunc(got, want, func(r *kgo.Record, row string) bool { return string(r.Value) == row }) {

@@ -20,7 +20,7 @@ import (
 
 // replayStream is a Deliver stream on which the test acts as a router that replays one dead letter.
 type replayStream struct {
-	*testbed.Bed
+	*testbed.Env
 	peer publisherv1.Publisher_DeliverClient
 }
 
@@ -65,7 +65,7 @@ func TestAKeyWrittenAndRemovedDuringAReplayIsNotRestored(t *testing.T) {
 	}
 	r.watch()
 	must(r.write("again"))
-	wantValues(t, r.Bed, "again")
+	wantValues(t, r.Env, "again")
 }
 
 func TestANewReplayFencesTheOld(t *testing.T) {
@@ -77,7 +77,7 @@ func TestANewReplayFencesTheOld(t *testing.T) {
 	}
 	fresh.watch()
 	must(fresh.write("fresh"))
-	wantValues(t, fresh.Bed, "fresh")
+	wantValues(t, fresh.Env, "fresh")
 }
 
 // stubPublisher passes each Deliver stream to the test, which then acts as the publisher.

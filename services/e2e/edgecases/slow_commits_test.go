@@ -17,7 +17,7 @@ import (
 )
 
 // delayCommits has the embedded brokers call wait before they end a transaction.
-func delayCommits(env *testbed.Bed, wait func()) {
+func delayCommits(env *testbed.Env, wait func()) {
 	cluster := env.Embedded.Kafka
 	cluster.ControlKey(kmsg.EndTxn.Int16(), func(kmsg.Request) (kmsg.Response, error, bool) {
 		cluster.KeepControl()

@@ -11,7 +11,7 @@ import (
 
 // storeStateOfVersion writes a partition's state by hand, as a crash would leave it:
 // the keeper at 1, Kafka's mark at 2 and Redis's at 3.
-func storeStateOfVersion(t *testing.T, version string) (*testbed.Bed, *testbed.Pipeline, string) {
+func storeStateOfVersion(t *testing.T, version string) (*testbed.Env, *testbed.Pipeline, string) {
 	t.Parallel()
 	env := testbed.New(t)
 	source, ctx := env.CreateTopic("ODS", 1), t.Context()

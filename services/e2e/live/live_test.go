@@ -108,7 +108,7 @@ func (tb table) change(r *rand.Rand) string {
 type dbRun struct {
 	t        *testing.T
 	random   *rand.Rand
-	env      *testbed.Bed
+	env      *testbed.Env
 	db       *testbed.Database
 	pipeline *testbed.Pipeline
 	tables   []table

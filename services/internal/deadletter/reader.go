@@ -16,8 +16,8 @@ import (
 // letter.
 const ReasonUnknownFormat = "UNKNOWN_FORMAT"
 
-// Stored is a letter that was read from the topic, together with the results of its replays.
-type Stored struct {
+// StoredLetter is a letter that was read from the topic, together with the results of its replays.
+type StoredLetter struct {
 	Letter
 	ID   ID
 	Time time.Time
@@ -29,10 +29,10 @@ type Stored struct {
 }
 
 // Replayed says whether a replay has delivered all of the letter.
-func (l *Stored) Replayed() bool { return l.Note != nil && l.Note.Reason == "" }
+func (l *StoredLetter) Replayed() bool { return l.Note != nil && l.Note.Reason == "" }
 
 // Cause returns why the letter's latest replay failed, or else why the letter was made.
-func (l *Stored) Cause() (reason, detail string) {
+func (l *StoredLetter) Cause() (reason, detail string) {
 	if l.Note == nil || l.Replayed() {
 		return l.Reason, l.Detail
 	}
@@ -41,7 +41,7 @@ func (l *Stored) Cause() (reason, detail string) {
 
 // Matches says whether the letter has the given route, and the given reason as its Cause. An empty
 // argument matches every letter.
-func (l *Stored) Matches(route, reason string) bool {
+func (l *StoredLetter) Matches(route, reason string) bool {
 	latest, _ := l.Cause()
 	return (route == "" || route == l.Route) && (reason == "" || reason == latest)
 }
@@ -71,7 +71,7 @@ func WithReader(ctx context.Context, cfg *config.Config, use func(*Reader) error
 	}
 	defer client.Close()
 	reader := &Reader{cfg: cfg, Client: client, Admin: kadm.NewClient(client), notes: map[ID][]storedNote{}}
-	if reader.topicID, reader.Spans, err = kafkaconn.Spans(ctx, reader.Admin, cfg.DeadTopic(), reader.Admin.ListEndOffsets); err == nil {
+	if reader.topicID, reader.Spans, err = kafkaconn.RetainedSpans(ctx, reader.Admin, cfg.DeadTopic(), reader.Admin.ListEndOffsets); err == nil {
 		err = reader.readNotes(ctx)
 	}
 	if err == nil {
@@ -82,8 +82,8 @@ func WithReader(ctx context.Context, cfg *config.Config, use func(*Reader) error
 
 // Read calls visit for each letter in the span, except the letters of other groups. A letter's key
 // and value point into the buffer of a whole fetch response, so copy them if the letter is kept.
-func (reader *Reader) Read(ctx context.Context, span kafkaconn.Span, visit func(*Stored) error) error {
-	return kafkaconn.ReadEach(ctx, reader.cfg, []kafkaconn.Span{span}, func(r *kgo.Record) error {
+func (reader *Reader) Read(ctx context.Context, span kafkaconn.Span, visit func(*StoredLetter) error) error {
+	return kafkaconn.ReadSpansEach(ctx, reader.cfg, []kafkaconn.Span{span}, func(r *kgo.Record) error {
 		letter, err := Parse(r)
 		if err != nil {
 			letter = Letter{Reason: ReasonUnknownFormat, Detail: rpc.Message(err), Key: r.Key, Value: r.Value}
@@ -91,7 +91,7 @@ func (reader *Reader) Read(ctx context.Context, span kafkaconn.Span, visit func(
 		if letter.Group != "" && letter.Group != reader.cfg.Kafka.Group {
 			return nil
 		}
-		l := &Stored{Letter: letter, ID: ID{r.Partition, r.Offset}, Time: r.Timestamp}
+		l := &StoredLetter{Letter: letter, ID: ID{r.Partition, r.Offset}, Time: r.Timestamp}
 		reader.applyNotes(l)
 		return visit(l)
 	})

@@ -34,11 +34,11 @@ func (reader *Reader) RowsNoteKey(id ID, rows List) string {
 // readNotes reads the topic of notes, and keeps the notes whose letters are still in the dead
 // letter topic.
 func (reader *Reader) readNotes(ctx context.Context) error {
-	_, spans, err := kafkaconn.Spans(ctx, reader.Admin, reader.cfg.OwnTopic(NotesTopic), reader.Admin.ListEndOffsets)
+	_, spans, err := kafkaconn.RetainedSpans(ctx, reader.Admin, reader.cfg.OwnTopic(NotesTopic), reader.Admin.ListEndOffsets)
 	if err != nil {
 		return err
 	}
-	return kafkaconn.ReadEach(ctx, reader.cfg, spans, func(r *kgo.Record) error {
+	return kafkaconn.ReadSpansEach(ctx, reader.cfg, spans, func(r *kgo.Record) error {
 		note, err := ParseNote(r)
 		key, rows, _ := strings.Cut(string(r.Key), "#")
 		topicID, text, _ := strings.Cut(key, "/")
@@ -56,7 +56,7 @@ func (reader *Reader) retains(id ID) bool {
 
 // applyNotes sets a letter's Note and Delivered from the notes of its replays. Once a note says
 // that the whole letter was delivered, later notes do not replace that note.
-func (reader *Reader) applyNotes(l *Stored) {
+func (reader *Reader) applyNotes(l *StoredLetter) {
 	topicID := TopicID(reader.topicID)
 	for _, n := range reader.notes[l.ID] {
 		switch sameTopic := mark.KnownTopicID(topicID) && n.topicID == topicID; {

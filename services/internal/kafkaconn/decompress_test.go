@@ -14,9 +14,9 @@ import (
 
 func TestHighlyCompressedRecordBatchesArriveInBoundedParts(t *testing.T) {
 	const partitions, recordBatches, recordBytes = 3, 6, 16 << 20
-	bed := testbed.New(t)
-	topic := bed.CreateTopic("in", partitions, "max.message.bytes=20000000")
-	producer := bed.Client(kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerBatchMaxBytes(recordBytes+1000), kgo.ProducerBatchCompression(kgo.ZstdCompression()))
+	env := testbed.New(t)
+	topic := env.CreateTopic("in", partitions, "max.message.bytes=20000000")
+	producer := env.Client(kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerBatchMaxBytes(recordBytes+1000), kgo.ProducerBatchCompression(kgo.ZstdCompression()))
 	value, starts := bytes.Repeat([]byte("x"), recordBytes), map[int32]kgo.Offset{}
 	for i := range int32(partitions * recordBatches) {
 		starts[i%partitions] = kgo.NewOffset().At(0)
@@ -24,7 +24,7 @@ func TestHighlyCompressedRecordBatchesArriveInBoundedParts(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	client := bed.Client(append(kafkaconn.SourceOptions(), kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{topic: starts}))...)
+	client := env.Client(append(kafkaconn.SourceOptions(), kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{topic: starts}))...)
 	next := map[int32]int64{}
 	for read := 0; read < partitions*recordBatches; {
 		fetches := client.PollFetches(t.Context())
@@ -44,7 +44,7 @@ func TestHighlyCompressedRecordBatchesArriveInBoundedParts(t *testing.T) {
 			read++
 		}
 	}
-	p, cfg := mark.Partition{Topic: topic, Number: 1}, configFor(t, bed, "")
+	p, cfg := mark.Partition{Topic: topic, Number: 1}, configFor(t, env, "")
 	var timestamps kafkaconn.Timestamps
 	testbed.Eventually(t, "the timestamp", func() error {
 		if timestamps.At(t.Context(), cfg, map[mark.Partition]int64{p: 2})[p].IsZero() {

@@ -24,15 +24,15 @@ func ListOffsets(ctx context.Context, list Lister, partitions []mark.Partition) 
 	listed, listErr := list(ctx, Topics(partitions)...)
 	for _, p := range partitions {
 		var err error
-		if offsets[p], err = ListedOffsets(listed, listErr, p); err != nil {
+		if offsets[p], err = OffsetFromList(listed, listErr, p); err != nil {
 			return nil, err
 		}
 	}
 	return offsets, nil
 }
 
-// ListedOffsets returns one partition's offset, given the result and the error of a Lister.
-func ListedOffsets(listed kadm.ListedOffsets, listErr error, p mark.Partition) (int64, error) {
+// OffsetFromList returns one partition's offset, given the result and the error of a Lister.
+func OffsetFromList(listed kadm.ListedOffsets, listErr error, p mark.Partition) (int64, error) {
 	result, found := listed.Lookup(p.Topic, p.Number)
 	if !found {
 		result.Err = cmp.Or[error](listErr, kerr.UnknownTopicOrPartition)

@@ -23,9 +23,9 @@ import (
 
 type offsets = map[mark.Partition][]int64
 
-func configFor(t *testing.T, bed *testbed.Bed, settings string) *config.Config {
+func configFor(t *testing.T, env *testbed.Env, settings string) *config.Config {
 	t.Helper()
-	cfg, err := config.Parse("shunt.yaml", fmt.Appendf(nil, "pipeline: shop\nkafka: {brokers: [%q], %s}", bed.Brokers[0], settings))
+	cfg, err := config.Parse("shunt.yaml", fmt.Appendf(nil, "pipeline: shop\nkafka: {brokers: [%q], %s}", env.Brokers[0], settings))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -33,7 +33,7 @@ func configFor(t *testing.T, bed *testbed.Bed, settings string) *config.Config {
 }
 
 // fillTopic produces n records to each partition. A record's key is its partition number and offset.
-func fillTopic(bed *testbed.Bed, topic string, partitions int32, n, valueBytes int) {
+func fillTopic(env *testbed.Env, topic string, partitions int32, n, valueBytes int) {
 	random := rand.NewChaCha8([32]byte{})
 	var records []*kgo.Record
 	for partition := range partitions {
@@ -43,12 +43,12 @@ func fillTopic(bed *testbed.Bed, topic string, partitions int32, n, valueBytes i
 			records = append(records, &kgo.Record{Topic: topic, Partition: partition, Key: fmt.Append(nil, partition, offset), Value: value})
 		}
 	}
-	bed.Produce(records...)
+	env.Produce(records...)
 }
 
-func expectRead(t *testing.T, bed *testbed.Bed, asked, want offsets) {
+func expectRead(t *testing.T, env *testbed.Env, asked, want offsets) {
 	t.Helper()
-	found, err := kafkaconn.ReadAt(t.Context(), configFor(t, bed, ""), asked)
+	found, err := kafkaconn.ReadAt(t.Context(), configFor(t, env, ""), asked)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -65,10 +65,10 @@ func expectRead(t *testing.T, bed *testbed.Bed, asked, want offsets) {
 }
 
 // countRequests counts the requests of one kind from now on. With a real broker, the count stays 0.
-func countRequests(bed *testbed.Bed, key kmsg.Key) *atomic.Int64 {
+func countRequests(env *testbed.Env, key kmsg.Key) *atomic.Int64 {
 	var n atomic.Int64
-	if bed.Embedded != nil {
-		bed.Embedded.Kafka.ControlKey(key.Int16(), func(kmsg.Request) (kmsg.Response, error, bool) {
+	if env.Embedded != nil {
+		env.Embedded.Kafka.ControlKey(key.Int16(), func(kmsg.Request) (kmsg.Response, error, bool) {
 			n.Add(1)
 			return nil, nil, false
 		})
@@ -77,52 +77,52 @@ func countRequests(bed *testbed.Bed, key kmsg.Key) *atomic.Int64 {
 }
 
 func TestReadAtReadsHundredsOfPartitionsWithOneClient(t *testing.T) {
-	bed, asked := testbed.New(t), offsets{}
+	env, asked := testbed.New(t), offsets{}
 	for _, name := range []string{"A", "B"} {
-		topic := bed.CreateTopic(name, 200)
-		fillTopic(bed, topic, 200, 5, 10)
+		topic := env.CreateTopic(name, 200)
+		fillTopic(env, topic, 200, 5, 10)
 		for number := range int32(200) {
 			asked[mark.Partition{Topic: topic, Number: number}] = []int64{int64(number % 4), 4}
 		}
 	}
-	connections := countRequests(bed, kmsg.ApiVersions)
-	expectRead(t, bed, asked, asked)
+	connections := countRequests(env, kmsg.ApiVersions)
+	expectRead(t, env, asked, asked)
 	if n := connections.Load(); n > 10 {
 		t.Errorf("it opened %d connections", n)
 	}
 }
 
 func TestReadAtSeeksOverLongGaps(t *testing.T) {
-	bed := testbed.New(t)
-	p := mark.Partition{Topic: bed.CreateTopic("A", 1)}
-	fillTopic(bed, p.Topic, 1, 4000, 10<<10) // About 40 fetches.
-	fetches := countRequests(bed, kmsg.Fetch)
-	expectRead(t, bed, offsets{p: {3999, 0, 2000, 2001, 0}}, offsets{p: {0, 2000, 2001, 3999}})
+	env := testbed.New(t)
+	p := mark.Partition{Topic: env.CreateTopic("A", 1)}
+	fillTopic(env, p.Topic, 1, 4000, 10<<10) // About 40 fetches.
+	fetches := countRequests(env, kmsg.Fetch)
+	expectRead(t, env, offsets{p: {3999, 0, 2000, 2001, 0}}, offsets{p: {0, 2000, 2001, 3999}})
 	if n := fetches.Load(); n > 12 {
 		t.Errorf("it sent %d fetches", n)
 	}
 }
 
 func TestAnOffsetThatIsGoneHidesNoOther(t *testing.T) {
-	bed := testbed.New(t)
-	topic := bed.CreateTopic("A", 4)
-	fillTopic(bed, topic, 4, 10, 10)
+	env := testbed.New(t)
+	topic := env.CreateTopic("A", 4)
+	fillTopic(env, topic, 4, 10, 10)
 	at := func(number int32) mark.Partition { return mark.Partition{Topic: topic, Number: number} }
 	var before kadm.Offsets
 	before.AddOffset(topic, 0, 5, -1)
 	before.AddOffset(topic, 1, 10, -1)
-	if deleted, err := bed.Admin.DeleteRecords(t.Context(), before); err != nil || deleted.Error() != nil {
+	if deleted, err := env.Admin.DeleteRecords(t.Context(), before); err != nil || deleted.Error() != nil {
 		t.Fatal(err, deleted.Error())
 	}
-	expectRead(t, bed,
+	expectRead(t, env,
 		offsets{at(0): {1, 4, 5, 9}, at(1): {2, 9}, at(2): {0, 9, 500}, at(3): {500}},
 		offsets{at(0): {5, 9}, at(2): {0, 9}})
 }
 
 func TestReadAtGivesUpWhenNoRecordArrives(t *testing.T) {
-	bed := testbed.New(t)
-	p := mark.Partition{Topic: bed.CreateTopic("A", 1)}
-	_, err := kafkaconn.ReadAt(t.Context(), configFor(t, bed, "session_timeout: 1s"), offsets{p: {0}})
+	env := testbed.New(t)
+	p := mark.Partition{Topic: env.CreateTopic("A", 1)}
+	_, err := kafkaconn.ReadAt(t.Context(), configFor(t, env, "session_timeout: 1s"), offsets{p: {0}})
 	if !errors.Is(err, context.DeadlineExceeded) || !strings.Contains(err.Error(), p.Topic) {
 		t.Errorf("got %v", err)
 	}

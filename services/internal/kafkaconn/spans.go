@@ -23,9 +23,9 @@ type Span struct {
 // pollRecords is the most records that Read passes to one call of handle.
 const pollRecords = 500
 
-// Read passes the spans' committed records to handle, in offset order within each partition. If it cannot
+// ReadSpans passes the spans' committed records to handle, in offset order within each partition. If it cannot
 // read a record, it fails; it never skips one.
-func Read(ctx context.Context, cfg *config.Config, spans []Span, handle func([]*kgo.Record) error) error {
+func ReadSpans(ctx context.Context, cfg *config.Config, spans []Span, handle func([]*kgo.Record) error) error {
 	starts, ends := map[mark.Partition]int64{}, map[mark.Partition]int64{}
 	for _, s := range spans {
 		if s.From < s.Until {
@@ -68,9 +68,9 @@ func Read(ctx context.Context, cfg *config.Config, spans []Span, handle func([]*
 	return nil
 }
 
-// ReadEach is like Read, but calls handle once for each record.
-func ReadEach(ctx context.Context, cfg *config.Config, spans []Span, handle func(*kgo.Record) error) error {
-	return Read(ctx, cfg, spans, func(records []*kgo.Record) error {
+// ReadSpansEach is like Read, but calls handle once for each record.
+func ReadSpansEach(ctx context.Context, cfg *config.Config, spans []Span, handle func(*kgo.Record) error) error {
+	return ReadSpans(ctx, cfg, spans, func(records []*kgo.Record) error {
 		for _, r := range records {
 			if err := handle(r); err != nil {
 				return err
@@ -80,10 +80,10 @@ func ReadEach(ctx context.Context, cfg *config.Config, spans []Span, handle func
 	})
 }
 
-// Spans returns a topic's id and a span for each partition, in the order of the partition numbers. A span
+// RetainedSpans returns a topic's id and a span for each partition, in the order of the partition numbers. A span
 // runs from the oldest retained offset to the offset that listEnds gives. A topic that does not exist has no
 // spans.
-func Spans(ctx context.Context, admin *kadm.Client, topic string, listEnds Lister) (id [16]byte, spans []Span, err error) {
+func RetainedSpans(ctx context.Context, admin *kadm.Client, topic string, listEnds Lister) (id [16]byte, spans []Span, err error) {
 	topics, err := admin.ListTopics(ctx, topic)
 	if err == nil {
 		err = topics[topic].Err

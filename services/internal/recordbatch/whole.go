@@ -11,9 +11,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// MaxWholeBytes is how many decompressed bytes of one record batch are kept for a franz-go client, which
+// MaxDecompressedBytes is how many decompressed bytes of one record batch are kept for a franz-go client, which
 // cannot take the records one at a time.
-const MaxWholeBytes = 256 << 20
+const MaxDecompressedBytes = 256 << 20
 
 var errOldFormatTooLarge = fmt.Errorf("a batch in the format before Kafka 0.11 holds more than %d MiB", MaxRecordBytes>>20)
 

@@ -20,8 +20,8 @@ import (
 // work with.
 var ErrUnsuitable = errors.New("this Redis cannot keep Shunt's promises")
 
-// Expires says whether a route of the pipeline gives its rows a ttl.
-func Expires(cfg *config.Config) bool {
+// HasTTLRoutes says whether a route of the pipeline gives its rows a ttl.
+func HasTTLRoutes(cfg *config.Config) bool {
 	return slices.ContainsFunc(cfg.Routes, func(r *routerv1.Route) bool { return r.GetRedis().GetTtl() != nil })
 }
 
@@ -51,9 +51,9 @@ func checkEviction(policy string, expires bool) error {
 	return nil
 }
 
-// Await repeats Check until Redis responds or ctx ends. It returns an error only for an unsuitable
+// WaitUntilReady repeats Check until Redis responds or ctx ends. It returns an error only for an unsuitable
 // Redis.
-func Await(ctx context.Context, client *redis.Client, expires bool, log *slog.Logger) error {
+func WaitUntilReady(ctx context.Context, client *redis.Client, expires bool, log *slog.Logger) error {
 	var failures logs.RepeatedError
 	for {
 		err := Check(ctx, client, expires)

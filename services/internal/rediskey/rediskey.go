@@ -37,8 +37,8 @@ func Topics(group string) string { return join("topics", group) }
 // Paused names the key that exists while a group is paused.
 func Paused(group string) string { return join("paused", group) }
 
-// SeekResult names the key that shows that a seek with this request id was made, so that a repeated request does not seek again.
-func SeekResult(group, requestID string) string {
+// SeekRequestID names the key that shows that a seek with this request id was made, so that a repeated request does not seek again.
+func SeekRequestID(group, requestID string) string {
 	return join("request", fmt.Sprintf("%x", requestID), group)
 }
 

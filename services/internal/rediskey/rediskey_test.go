@@ -19,7 +19,7 @@ func TestNamesStayAsUsersHaveStoredThem(t *testing.T) {
 		"shunt:positions:t:g":      Positions("t", "g"),
 		"shunt:topics:g":           Topics("g"),
 		"shunt:paused:g":           Paused("g"),
-		"shunt:request:613a:g":     SeekResult("g", "a:"),
+		"shunt:request:613a:g":     SeekRequestID("g", "a:"),
 		"shunt:commits:g":          Commits("g"),
 		"shunt:events:g":           Events("g"),
 		"shunt:owners:g":           Owners("g"),

@@ -48,16 +48,16 @@ func (k *Keys) Has(key []byte) bool {
 	return starts && ends && (k.offsetsPrefix != "" || k.cfg.SourceOf(string(topic)) != nil)
 }
 
-// Resembles says whether a text starts with the prefix of Shunt's own keys or of the offsets
+// HasReservedPrefix says whether a text starts with the prefix of Shunt's own keys or of the offsets
 // hashes. Unlike Has, it ignores the suffix, so it can also match the offsets hashes of other
 // groups.
-func (k *Keys) Resembles(text string) bool {
+func (k *Keys) HasReservedPrefix(text string) bool {
 	return strings.HasPrefix(text, rediskey.Prefix) || k.offsetsPrefix != "" && strings.HasPrefix(text, k.offsetsPrefix)
 }
 
-// Topic returns the reason why no output may go to a topic, or "" if the topic is allowed. The
+// TopicRefusal returns the reason why no output may go to a topic, or "" if the topic is allowed. The
 // reason does not quote the topic's name, because the name may be made from a row's values.
-func Topic(cfg *config.Config, name string) string {
+func TopicRefusal(cfg *config.Config, name string) string {
 	if strings.HasPrefix(name, config.OwnTopicPrefix) || strings.HasPrefix(name, "__") {
 		return fmt.Sprintf("topics that start with %q are Shunt's own, and those with \"__\" Kafka's", config.OwnTopicPrefix)
 	}

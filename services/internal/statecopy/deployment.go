@@ -98,9 +98,9 @@ func (c *Copier) resolveOwner(ctx context.Context, tx *redis.Tx, s *snapshot) (d
 		c.cfg.Kafka.Group, owner, caller, TakeOverCommand)
 }
 
-// Other describes the other deployment that owns the group. It returns "" if this deployment owns
+// OtherOwner describes the other deployment that owns the group. It returns "" if this deployment owns
 // the group, or if nobody does. It changes nothing.
-func (c *Copier) Other(ctx context.Context) (description string, err error) {
+func (c *Copier) OtherOwner(ctx context.Context) (description string, err error) {
 	err = c.withSnapshot(ctx, func(_ context.Context, _ *redis.Tx, s *snapshot) error {
 		if owner := c.topic.owner; owner != nil {
 			if _, same := owner.match(c.thisDeployment(s)); !same {

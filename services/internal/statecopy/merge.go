@@ -59,7 +59,7 @@ func equalValues(a, b *string) bool { return a == b || a != nil && b != nil && *
 func merge(key Key, stored Content, base mergeBase, copied map[string]copiedValue, deployment string, end int64) mergePlan {
 	// Someone has deleted the whole set, which holds the flow until the set is back. The deletion
 	// is not copied, because an empty copy would be useless. The base keeps the members for
-	// Copier.Former.
+	// Copier.LastCopied.
 	if key.Kind == Set && len(stored) == 0 && len(base.Content) > 0 {
 		return mergePlan{}
 	}

@@ -92,9 +92,9 @@ func (c *Copier) Sync(ctx context.Context) (State, error) {
 	return c.Last(), err
 }
 
-// Former returns what a key held when it was last copied. For a set that someone has deleted
-// completely, Former still returns the members, while Last has none.
-func (c *Copier) Former(ctx context.Context, key string) (content Content, err error) {
+// LastCopied returns what a key held when it was last copied. For a set that someone has deleted
+// completely, LastCopied still returns the members, while Last has none.
+func (c *Copier) LastCopied(ctx context.Context, key string) (content Content, err error) {
 	err = c.withSnapshot(ctx, func(_ context.Context, _ *redis.Tx, s *snapshot) error {
 		content = s.bases[key].Content
 		return nil
@@ -159,13 +159,13 @@ func (c *Copier) syncOnce(ctx context.Context, tx *redis.Tx, s *snapshot) error 
 	return nil
 }
 
-// pollInterval is how often Follow reads Redis. It is the delay until a manual edit is copied, or a
+// pollInterval is how often KeepInSync reads Redis. It is the delay until a manual edit is copied, or a
 // loss is restored, in a pipeline without traffic.
 const pollInterval = time.Second
 
-// Follow calls Sync whenever Redis differs from the last state, until ctx ends. While nothing
+// KeepInSync calls Sync whenever Redis differs from the last state, until ctx ends. While nothing
 // changes, it sends no request to Kafka.
-func (c *Copier) Follow(ctx context.Context) {
+func (c *Copier) KeepInSync(ctx context.Context) {
 	var failures logs.RepeatedError
 	for tick := time.Tick(pollInterval); ; {
 		err := c.poll(ctx)

@@ -24,7 +24,7 @@ func mustSucceed(t *testing.T, err error) {
 	}
 }
 
-func newCopier(t *testing.T, env *testbed.Bed) *Copier {
+func newCopier(t *testing.T, env *testbed.Env) *Copier {
 	cfg, err := config.Parse("f.yaml", fmt.Appendf(nil, "pipeline: %sp\nkafka: {brokers: [%q]}\nredis: {url: %q}", env.Name, env.Brokers[0], env.RedisURL))
 	mustSucceed(t, err)
 	scope := func() ([]Key, []string) { return []Key{{"set", Set}}, []string{"OUT"} }

@@ -65,7 +65,7 @@ func (t *stateTopic) catchUp(ctx context.Context) error {
 	var id [16]byte
 	var spans []kafkaconn.Span
 	err := kafkaconn.Retry(ctx, func() (err error) {
-		if id, spans, err = kafkaconn.Spans(ctx, admin, t.name(), admin.ListEndOffsets); len(spans) == 0 {
+		if id, spans, err = kafkaconn.RetainedSpans(ctx, admin, t.name(), admin.ListEndOffsets); len(spans) == 0 {
 			t.client.PurgeTopicsFromClient(t.name()) // Otherwise the client would cache for a while that the topic is missing.
 		}
 		return err
@@ -83,7 +83,7 @@ func (t *stateTopic) catchUp(ctx context.Context) error {
 		t.id, t.first, t.next, t.owner, t.values = id, span.From, span.From, nil, map[string]map[string]copiedValue{}
 	}
 	span.From = t.next
-	if err := kafkaconn.ReadEach(ctx, t.cfg, []kafkaconn.Span{span}, t.applyRecord); err != nil {
+	if err := kafkaconn.ReadSpansEach(ctx, t.cfg, []kafkaconn.Span{span}, t.applyRecord); err != nil {
 		return err
 	}
 	t.next = span.Until

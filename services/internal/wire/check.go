@@ -14,12 +14,12 @@ func CheckFetched(f *flowv1.Fetched, data []byte) error {
 	total := 0
 	for _, p := range f.Partitions {
 		if p.From < 0 || p.Until <= p.From {
-			return fmt.Errorf("a stretch covers [%d, %d)", p.From, p.Until)
+			return fmt.Errorf("a partition's data covers [%d, %d)", p.From, p.Until)
 		}
 		total += int(p.Size)
 	}
 	if total != len(data) {
-		return fmt.Errorf("the stretches add up to %d bytes, but data has %d", total, len(data))
+		return fmt.Errorf("the partitions' sizes add up to %d bytes, but data has %d", total, len(data))
 	}
 	return nil
 }

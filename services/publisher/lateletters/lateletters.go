@@ -124,7 +124,7 @@ func (f *Finder) Load(ctx context.Context, cfg *config.Config, firstCandidates [
 	f.openLetters = map[failureKey][][]string{}
 	return deadletter.WithReader(ctx, cfg, func(reader *deadletter.Reader) error {
 		for _, span := range reader.Spans {
-			err := reader.Read(ctx, span, func(l *deadletter.Stored) error {
+			err := reader.Read(ctx, span, func(l *deadletter.StoredLetter) error {
 				if from, inStream := lowest[l.Source]; inStream && l.Offset >= from && !l.Replayed() {
 					f.addOpenLetter(l.Letter)
 				}

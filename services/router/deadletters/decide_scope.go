@@ -19,7 +19,7 @@ type letterContext struct {
 }
 
 // newLetterContext returns the context of a letter. siblings are letters with the same source partition and offset.
-func newLetterContext(l *deadletter.Stored, siblings []*deadletter.Stored) letterContext {
+func newLetterContext(l *deadletter.StoredLetter, siblings []*deadletter.StoredLetter) letterContext {
 	c := letterContext{Letter: l.Letter, deliveredRows: l.Delivered}
 	for _, other := range siblings {
 		switch {

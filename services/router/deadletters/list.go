@@ -49,7 +49,7 @@ func Get(ctx context.Context, cfg *config.Config, request *routerv1.GetDeadLette
 		if int(id.Partition) < len(reader.Spans) {
 			span := reader.Spans[id.Partition]
 			span.From, span.Until = max(span.From, id.Offset), min(span.Until, id.Offset+1)
-			err = reader.Read(ctx, span, func(l *deadletter.Stored) error {
+			err = reader.Read(ctx, span, func(l *deadletter.StoredLetter) error {
 				response.Letter = letterToProto(l, math.MaxInt)
 				return nil
 			})
@@ -75,22 +75,22 @@ func parsePaging(size, maxSize int32, token string, first deadletter.ID) (int, d
 }
 
 // letterToProto returns a letter as the API shows it, with its key and value cut to maxBytes each.
-func letterToProto(l *deadletter.Stored, maxBytes int) *routerv1.DeadLetter {
+func letterToProto(l *deadletter.StoredLetter, maxBytes int) *routerv1.DeadLetter {
 	preview := func(b []byte) *string {
 		if b == nil {
 			return nil
 		}
-		return new(rpc.Text(string(b[:min(len(b), maxBytes)])))
+		return new(rpc.ValidUTF8(string(b[:min(len(b), maxBytes)])))
 	}
 	reason, detail := l.Cause()
 	message := &routerv1.DeadLetter{
-		Id: l.ID.String(), Time: timestamppb.New(l.Time), Route: rpc.Text(l.Route), Reason: rpc.Text(reason), Detail: rpc.Text(detail),
-		SourceTopic: rpc.Text(l.Source.Topic), Position: &routerv1.SourcePosition{Partition: l.Source.Number, Offset: l.Offset},
+		Id: l.ID.String(), Time: timestamppb.New(l.Time), Route: rpc.ValidUTF8(l.Route), Reason: rpc.ValidUTF8(reason), Detail: rpc.ValidUTF8(detail),
+		SourceTopic: rpc.ValidUTF8(l.Source.Topic), Position: &routerv1.SourcePosition{Partition: l.Source.Number, Offset: l.Offset},
 		Key: preview(l.Key), Value: preview(l.Value), Omitted: l.Omitted, Truncated: max(len(l.Key), len(l.Value)) > maxBytes,
 		Replayed: l.Replayed(),
 	}
 	for _, sink := range l.OnlySinks {
-		message.OnlySinks = append(message.OnlySinks, rpc.Text(sink))
+		message.OnlySinks = append(message.OnlySinks, rpc.ValidUTF8(sink))
 	}
 	if l.Note != nil {
 		message.ReplayTime = timestamppb.New(l.Note.Time)
@@ -111,7 +111,7 @@ func newestLetters(ctx context.Context, reader *deadletter.Reader, request *rout
 		for size := int64(4 * n); len(found) < n && span.From < span.Until; size *= 4 {
 			window := kafkaconn.Span{Partition: span.Partition, From: max(span.From, span.Until-size), Until: span.Until}
 			var inWindow []*routerv1.DeadLetter
-			err := reader.Read(ctx, window, func(l *deadletter.Stored) error {
+			err := reader.Read(ctx, window, func(l *deadletter.StoredLetter) error {
 				if l.Matches(request.Route, request.Reason) && (request.IncludeReplayed || !l.Replayed()) {
 					inWindow = append(inWindow, letterToProto(l, previewBytes))
 					inWindow = inWindow[max(0, len(found)+len(inWindow)-n):] // Only the newest letters fit into the page.

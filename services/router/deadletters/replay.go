@@ -38,7 +38,7 @@ type replayJob struct {
 
 // replayItem is one letter of a replayJob.
 type replayItem struct {
-	*deadletter.Stored
+	*deadletter.StoredLetter
 	// record is made from the letter at first, and may be replaced by the record in the source topic.
 	record route.Record
 	// fromSource says that record was read from the source topic, and so has its original timestamp.

@@ -13,11 +13,11 @@ import (
 )
 
 // routeLetters routes each letter's record, and returns an item with an attempt for each letter.
-func (j *replayJob) routeLetters(ctx context.Context, letters []*deadletter.Stored) ([]*replayItem, error) {
+func (j *replayJob) routeLetters(ctx context.Context, letters []*deadletter.StoredLetter) ([]*replayItem, error) {
 	items := make([]*replayItem, len(letters))
 	for i, l := range letters {
 		record := route.Record{RecordID: recordIDOf(l), Timestamp: l.Time.UnixMilli(), Key: l.Key, Value: l.Value}
-		items[i] = &replayItem{Stored: l, record: record, attempt: j.failIfUnroutable(l)}
+		items[i] = &replayItem{StoredLetter: l, record: record, attempt: j.failIfUnroutable(l)}
 	}
 	err := j.readSourceRecords(ctx, items, "the letter leaves it out", func(item *replayItem) bool { return item.attempt == nil && item.Omitted })
 	if err != nil {
@@ -35,12 +35,12 @@ func (j *replayJob) routeLetters(ctx context.Context, letters []*deadletter.Stor
 		if item.attempt != nil {
 			continue
 		}
-		state := j.State.NewReplayState(item.Letter, topics[item.Source.Topic].ID, j.replayedRoutes(item.Stored))
+		state := j.State.NewReplayState(item.Letter, topics[item.Source.Topic].ID, j.replayedRoutes(item.StoredLetter))
 		analysis, err := j.plan.Analyze(ctx, item.record, state)
 		if err != nil {
 			return nil, err
 		}
-		item.attempt = chooseWrites(newLetterContext(item.Stored, siblings[item.record.RecordID]), analysis)
+		item.attempt = chooseWrites(newLetterContext(item.StoredLetter, siblings[item.record.RecordID]), analysis)
 	}
 	// The scan for later writes needs the record's own timestamp, and a source that still has everything after the record.
 	return items, j.readSourceRecords(ctx, items, "a newer row may be stored", func(item *replayItem) bool { return item.attempt.overwrites() && !item.fromSource })
@@ -48,18 +48,18 @@ func (j *replayJob) routeLetters(ctx context.Context, letters []*deadletter.Stor
 
 // readSiblings returns, for the record of each given letter, all letters of that record that may have held back a route.
 // It reads the whole dead letter topic, but only if some route names the route of a given letter in `unless`.
-func (j *replayJob) readSiblings(ctx context.Context, letters []*deadletter.Stored) (map[route.RecordID][]*deadletter.Stored, error) {
-	found := map[route.RecordID][]*deadletter.Stored{}
+func (j *replayJob) readSiblings(ctx context.Context, letters []*deadletter.StoredLetter) (map[route.RecordID][]*deadletter.StoredLetter, error) {
+	found := map[route.RecordID][]*deadletter.StoredLetter{}
 	for _, l := range letters {
 		if len(j.heldBackBy(l)) > 0 {
-			found[recordIDOf(l)] = []*deadletter.Stored{}
+			found[recordIDOf(l)] = []*deadletter.StoredLetter{}
 		}
 	}
 	if len(found) == 0 {
 		return nil, nil
 	}
 	for _, span := range j.reader.Spans {
-		err := j.reader.Read(ctx, span, func(l *deadletter.Stored) error {
+		err := j.reader.Read(ctx, span, func(l *deadletter.StoredLetter) error {
 			if found[recordIDOf(l)] != nil && mayHoldBack(l.Letter) {
 				l.Key, l.Value = nil, nil
 				found[recordIDOf(l)] = append(found[recordIDOf(l)], l)
@@ -74,7 +74,7 @@ func (j *replayJob) readSiblings(ctx context.Context, letters []*deadletter.Stor
 }
 
 // replayedRoutes lists the routes to which the replay of a letter may write. nil stands for all routes.
-func (j *replayJob) replayedRoutes(l *deadletter.Stored) []string {
+func (j *replayJob) replayedRoutes(l *deadletter.StoredLetter) []string {
 	if l.Route == "" {
 		return nil
 	}
@@ -82,19 +82,19 @@ func (j *replayJob) replayedRoutes(l *deadletter.Stored) []string {
 }
 
 // heldBackBy lists the routes that a letter's failure may have held back through `unless`.
-func (j *replayJob) heldBackBy(l *deadletter.Stored) []string {
+func (j *replayJob) heldBackBy(l *deadletter.StoredLetter) []string {
 	if !mayHoldBack(l.Letter) {
 		return nil
 	}
 	return j.plan.HeldBackBy(l.Route)
 }
 
-func recordIDOf(l *deadletter.Stored) route.RecordID {
+func recordIDOf(l *deadletter.StoredLetter) route.RecordID {
 	return route.RecordID{Source: l.Source, Offset: l.Offset}
 }
 
 // failIfUnroutable returns a failed attempt for a letter that cannot be routed at all, and nil for any other letter.
-func (j *replayJob) failIfUnroutable(l *deadletter.Stored) *attempt {
+func (j *replayJob) failIfUnroutable(l *deadletter.StoredLetter) *attempt {
 	switch {
 	case l.Reason == deadletter.ReasonUnknownFormat:
 		return failedAttempt(l.Reason, "%s", l.Detail)
@@ -140,7 +140,7 @@ func (j *replayJob) retainedItems(ctx context.Context, items []*replayItem) (ret
 		byTopic[item.Source.Topic] = append(byTopic[item.Source.Topic], item)
 	}
 	for topic, items := range byTopic {
-		id, spans, err := kafkaconn.Spans(ctx, j.reader.Admin, topic, j.reader.Admin.ListCommittedOffsets)
+		id, spans, err := kafkaconn.RetainedSpans(ctx, j.reader.Admin, topic, j.reader.Admin.ListCommittedOffsets)
 		if err != nil {
 			return nil, err
 		}

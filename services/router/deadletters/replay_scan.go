@@ -74,13 +74,13 @@ func (s *laterWriteScanner) scanToEnd(ctx context.Context) error {
 		return err
 	}
 	state := s.State.NewScanState(withTopicIDs)
-	return kafkaconn.Read(ctx, s.Config, spans, func(fetched []*kgo.Record) error {
+	return kafkaconn.ReadSpans(ctx, s.Config, spans, func(fetched []*kgo.Record) error {
 		records := make([]route.Record, len(fetched))
 		for i, r := range fetched {
 			if records[i] = toRouteRecord(r); string(r.Value) == recordbatch.BeyondLimit {
 				return rpc.Errorf(codes.FailedPrecondition, route.ReasonRecordTooLarge,
 					"a replay cannot read %s at offset %d, beyond the first %d MiB of its Kafka batch, and might put an old row over that record's; rewrite the rows with shunt offsets seek --sinks instead",
-					records[i].Source, r.Offset, recordbatch.MaxWholeBytes>>20)
+					records[i].Source, r.Offset, recordbatch.MaxDecompressedBytes>>20)
 			}
 		}
 		return s.splitter.RouteRecords(ctx, records, state, func(i int, w route.Write) { s.conflicts.observe(records[i], w.Destination, w.Key()) })

@@ -55,14 +55,14 @@ var errPageFull = errors.New("the page is full")
 
 // oldestLetters returns a page of the selected letters that have not been replayed yet, and the next page's token.
 // If the selection names ids, the function reads on past a full page, to check that all those letters exist.
-func oldestLetters(ctx context.Context, reader *deadletter.Reader, s Selection) (page []*deadletter.Stored, token string, err error) {
+func oldestLetters(ctx context.Context, reader *deadletter.Reader, s Selection) (page []*deadletter.StoredLetter, token string, err error) {
 	missingIDs, pageBytes := maps.Clone(s.ids), 0
 	maps.DeleteFunc(missingIDs, func(id deadletter.ID, _ bool) bool { return id.Compare(s.first) < 0 })
 	for _, span := range reader.Spans[min(int(s.first.Partition), len(reader.Spans)):] {
 		if span.Number == s.first.Partition {
 			span.From = max(span.From, s.first.Offset)
 		}
-		err := reader.Read(ctx, span, func(l *deadletter.Stored) error {
+		err := reader.Read(ctx, span, func(l *deadletter.StoredLetter) error {
 			delete(missingIDs, l.ID)
 			switch {
 			case token != "" || l.Replayed() || !l.Matches(s.request.Route, s.request.Reason) || len(s.ids) > 0 && !s.ids[l.ID]:

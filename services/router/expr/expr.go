@@ -84,12 +84,12 @@ type Expr struct {
 	// Path is set if the expression is a plain path, such as row.common.uid. Its first element is
 	// the variable's name.
 	Path []string
-	// Reads lists the paths whose values the expression reads. A path that is only tested with
+	// PathsRead lists the paths whose values the expression reads. A path that is only tested with
 	// has() is not listed.
-	Reads [][]string
-	// Compares maps a variable's name to the string literals that the expression compares the
+	PathsRead [][]string
+	// ComparedTexts maps a variable's name to the string literals that the expression compares the
 	// variable with, using ==, != or in.
-	Compares map[string][]string
+	ComparedTexts map[string][]string
 
 	source     string
 	resultType *cel.Type
@@ -122,7 +122,7 @@ func (e *Env) Compile(source string, variables ...string) (*Expr, error) {
 	if err := checkTimeLiterals(root); err != nil {
 		return nil, err
 	}
-	x := &Expr{source: source, Path: pathOf(root), Reads: pathsRead(root), Compares: comparedTexts(root)}
+	x := &Expr{source: source, Path: pathOf(root), PathsRead: pathsRead(root), ComparedTexts: comparedTexts(root)}
 	x.field, x.constant, x.fastPath = e.fieldAt(x.Path), constantOf(root), e.fastPathFor(root)
 	hasLoop := rewrite(tree.NativeRep(), source)
 	if tree, issues = env.Check(tree); issues.Err() != nil {
@@ -145,9 +145,9 @@ func compileError(issues *cel.Issues, variables []string) error {
 	return fmt.Errorf("%s (at character %d of the expression)", message, first.Location.Column()+1)
 }
 
-// May reports whether the result can have the given kind, judging by its type at compile time. kind
+// MayReturn reports whether the result can have the given kind, judging by its type at compile time. kind
 // must be Bool or Array.
-func (x *Expr) May(kind jsonscan.Kind) bool {
+func (x *Expr) MayReturn(kind jsonscan.Kind) bool {
 	want := map[jsonscan.Kind]types.Kind{jsonscan.Bool: types.BoolKind, jsonscan.Array: types.ListKind}[kind]
 	return x.resultType.Kind() == types.DynKind || x.resultType.Kind() == want
 }
@@ -202,13 +202,13 @@ func (x *Expr) JSON(v *Vars, scratch *[]byte) ([]byte, error) {
 	return *scratch, err
 }
 
-// Token is a faster form of [Expr.JSON]. The expression must be a plain path, and the row must have
+// PathToken is a faster form of [Expr.JSON]. The expression must be a plain path, and the row must have
 // no unavailable columns.
-func (x *Expr) Token(v *Vars) []byte { return v.token(x.field) }
+func (x *Expr) PathToken(v *Vars) []byte { return v.token(x.field) }
 
-// Placeholder reports whether x is a plain path to, or into, an unavailable column. Such a column
+// IsPlaceholder reports whether x is a plain path to, or into, an unavailable column. Such a column
 // holds a placeholder, because the source left out its unchanged value.
-func (x *Expr) Placeholder(v *Vars) bool { return x.field != nil && v.isUnavailable(x.field) }
+func (x *Expr) IsPlaceholder(v *Vars) bool { return x.field != nil && v.isUnavailable(x.field) }
 
 // interpret evaluates the expression with CEL's interpreter.
 func (x *Expr) interpret(v *Vars) (ref.Val, error) {

@@ -47,7 +47,7 @@ func pathInHas(e ast.Expr) []string {
 	return pathTo(e.AsSelect().Operand(), e.AsSelect().FieldName())
 }
 
-// pathsRead computes Expr.Reads. For row.a.b it lists only the whole path, not row or row.a.
+// pathsRead computes Expr.PathsRead. For row.a.b it lists only the whole path, not row or row.a.
 func pathsRead(root ast.Expr) (paths [][]string) {
 	covered := map[int64]bool{}
 	ast.PreOrderVisit(root, ast.NewExprVisitor(func(e ast.Expr) {
@@ -85,7 +85,7 @@ func splitComparison(e ast.Expr) (path []string, literals []ref.Val) {
 	return pathOf(call.Args()[0]), literals
 }
 
-// comparedTexts computes Expr.Compares.
+// comparedTexts computes Expr.ComparedTexts.
 func comparedTexts(root ast.Expr) map[string][]string {
 	texts := map[string][]string{}
 	ast.PreOrderVisit(root, ast.NewExprVisitor(func(e ast.Expr) {

@@ -134,7 +134,7 @@ func (c *Client) EditSet(ctx context.Context, edit SetEdit, set string, tables [
 		// If someone has deleted the set, its former tables are added too. Without
 		// them the flow would go on, and would drop the rows of those tables.
 		var former statecopy.Content
-		former, err = c.copier.Former(ctx, set)
+		former, err = c.copier.LastCopied(ctx, set)
 		tables = slices.AppendSeq(slices.Clone(tables), maps.Keys(former))
 	}
 	if err != nil {

@@ -16,7 +16,7 @@ func (p *Plan) compileConditions(r *route, at settingPath) (err error) {
 		if r.when, err = p.compileExpression(r, r.When); err != nil {
 			return at.field("when").errorf("%v", err)
 		}
-		if !r.when.May(jsonscan.Bool) {
+		if !r.when.MayReturn(jsonscan.Bool) {
 			return at.field("when").errorf("expected a condition, which is true or false")
 		}
 	}

@@ -20,7 +20,7 @@ func (p *Plan) compileEach(r *route, at settingPath) (err error) {
 	if r.each, err = p.compileExpression(r, r.Each); err != nil {
 		return at.field("each").errorf("%v", err)
 	}
-	if !r.each.May(jsonscan.Array) {
+	if !r.each.MayReturn(jsonscan.Array) {
 		return at.field("each").errorf("expected an array")
 	}
 	return nil
@@ -34,7 +34,7 @@ func (s *Splitter) forEachItem(image *rowImage, row *routedRow, visit func() *fa
 	switch kind := jsonscan.KindOf(array); {
 	case err != nil:
 		return failure.OfExpression("each", err)
-	case each.Placeholder(vars):
+	case each.IsPlaceholder(vars):
 		return failure.OfUnavailableColumn("each", each.Path[1])
 	case kind > jsonscan.Null && kind != jsonscan.Array:
 		return failure.Newf(failure.ExpressionFailed, "each: the result is %v, expected an array", kind)

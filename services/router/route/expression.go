@@ -56,7 +56,7 @@ func (p *Plan) compileExpression(r *route, source string) (*expr.Expr, error) {
 	if err != nil {
 		return nil, err
 	}
-	for _, name := range x.Compares["op"] {
+	for _, name := range x.ComparedTexts["op"] {
 		if !isRowOp(name) {
 			return nil, fmt.Errorf("op is never %q; it is insert, update, delete or snapshot", name)
 		}

@@ -83,7 +83,7 @@ func (p *Plan) checkTopic(name string) *failure.Failure {
 	if !config.LegalTopic(name) {
 		return failure.Newf(failure.IllegalTopic, "a topic's name must be 1 to 249 letters, digits, dots, hyphens and underscores")
 	}
-	if why := reserved.Topic(p.cfg, name); why != "" {
+	if why := reserved.TopicRefusal(p.cfg, name); why != "" {
 		return failure.Newf(failure.ReservedTopic, "%s", why)
 	}
 	return nil

@@ -27,7 +27,7 @@ const (
 
 var (
 	failRecordTooLarge    = failure.Newf(failure.RecordTooLarge, "the record is larger than %d MiB when decompressed, so it is left out", recordbatch.MaxRecordBytes>>20)
-	failRecordBeyondLimit = failure.Newf(failure.RecordTooLarge, "the record lies beyond the first %d MiB of its Kafka batch, which only the running pipeline reads; deliver it with shunt offsets seek", recordbatch.MaxWholeBytes>>20)
+	failRecordBeyondLimit = failure.Newf(failure.RecordTooLarge, "the record lies beyond the first %d MiB of its Kafka batch, which only the running pipeline reads; deliver it with shunt offsets seek", recordbatch.MaxDecompressedBytes>>20)
 )
 
 // Splitter turns inputs into batches of writes. It belongs to one goroutine.

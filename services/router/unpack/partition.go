@@ -109,10 +109,10 @@ func (u *Unpacker) readOldFormat(data []byte) (end int64, err error) {
 	return end, read.Err
 }
 
-// wholeDecompressor decompresses a message in one piece, up to recordbatch.MaxWholeBytes.
+// wholeDecompressor decompresses a message in one piece, up to recordbatch.MaxDecompressedBytes.
 type wholeDecompressor struct{ reader *recordbatch.Reader }
 
 // Decompress implements kgo.Decompressor.
 func (d wholeDecompressor) Decompress(compressed []byte, codec kgo.CompressionCodecType) ([]byte, error) {
-	return d.reader.Decompress(compressed, codec, recordbatch.MaxWholeBytes)
+	return d.reader.Decompress(compressed, codec, recordbatch.MaxDecompressedBytes)
 }

@@ -30,7 +30,7 @@ func (Connector) RouteOutput(route *routerv1.Route, reservedKeys *reserved.Keys)
 		RowNoun: "key",
 		CheckSettings: func(keyPrefix string) (setting string, err error) {
 			switch {
-			case reservedKeys.Resembles(keyPrefix):
+			case reservedKeys.HasReservedPrefix(keyPrefix):
 				return "key", errKeyIsReserved
 			case section.Ttl != nil && ttl < time.Millisecond:
 				return "ttl", errors.New("expected at least 1ms")

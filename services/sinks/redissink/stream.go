@@ -39,7 +39,7 @@ type streamWriter struct {
 
 // NewStreamWriter implements sink.Client.
 func (c *client) NewStreamWriter(stream *sink.Stream) sink.StreamWriter {
-	return newStreamWriter(c.redis, stream, redisconn.Expires(c.cfg))
+	return newStreamWriter(c.redis, stream, redisconn.HasTTLRoutes(c.cfg))
 }
 
 // newStreamWriter does no I/O. hasTTL says whether the pipeline has a route with a ttl.

@@ -52,7 +52,7 @@ func (Connector) FillOutput(out *routerv1.Output, d *flowv1.Destination) {
 
 // DestinationOf implements sink.Connector.
 func (Connector) DestinationOf(out *routerv1.Output) (*flowv1.Destination, error) {
-	document := rpc.Bytes(out.Value)
+	document := rpc.OptionalBytes(out.Value)
 	if err := cmp.Or(checkIndexName(out.Index), checkID([]byte(out.GetKey())), checkDocument(document)); err != nil {
 		return nil, err
 	}

@@ -23,7 +23,7 @@ func (c *checker) checkRedisReachable(ctx context.Context) (string, error) {
 // checkRedisSettings checks that Redis is not a cluster or a replica, and that its eviction policy keeps
 // Shunt's rows.
 func (c *checker) checkRedisSettings(ctx context.Context) (string, error) {
-	if err := redisconn.Check(ctx, c.redis, redisconn.Expires(c.Config)); err != nil {
+	if err := redisconn.Check(ctx, c.redis, redisconn.HasTTLRoutes(c.Config)); err != nil {
 		return "", err
 	}
 	info := c.redis.InfoMap(ctx)

@@ -93,9 +93,9 @@ type OffsetRange struct {
 
 // Halt says why a partition waits for a person, and which command lets it go on.
 type Halt struct {
-	Reason string `json:"reason"`
-	Detail string `json:"detail"`
-	Mend   string `json:"mend"`
+	Reason     string `json:"reason"`
+	Detail     string `json:"detail"`
+	FixCommand string `json:"mend"`
 }
 
 // Traffic is the sum of the counts of all responding routers. Each router counts from its own start.

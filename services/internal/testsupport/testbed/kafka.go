@@ -17,7 +17,7 @@ import (
 )
 
 // Client returns a new Kafka client that reads as read_committed, from the start.
-func (e *Bed) Client(options ...kgo.Opt) *kgo.Client {
+func (e *Env) Client(options ...kgo.Opt) *kgo.Client {
 	e.t.Helper()
 	client, err := kgo.NewClient(slices.Concat([]kgo.Opt{
 		kgo.SeedBrokers(e.Brokers...),
@@ -30,20 +30,20 @@ func (e *Bed) Client(options ...kgo.Opt) *kgo.Client {
 	return client
 }
 
-func (e *Bed) producer() *kgo.Client {
+func (e *Env) producer() *kgo.Client {
 	return e.Client(kgo.RecordPartitioner(kgo.ManualPartitioner()))
 }
 
 // CreateTopic creates the topic Name+suffix, with settings such as
 // "cleanup.policy=compact", and returns its name once it can be used.
-func (e *Bed) CreateTopic(suffix string, partitions int32, settings ...string) string {
+func (e *Env) CreateTopic(suffix string, partitions int32, settings ...string) string {
 	e.t.Helper()
 	return e.CreateTopicNamed(e.Name+suffix, partitions, settings...)
 }
 
 // CreateTopicNamed is like CreateTopic, but takes the topic's whole name. Use it when Name
 // is not at the start of the topic's name.
-func (e *Bed) CreateTopicNamed(topic string, partitions int32, settings ...string) string {
+func (e *Env) CreateTopicNamed(topic string, partitions int32, settings ...string) string {
 	e.t.Helper()
 	configs := map[string]*string{}
 	for _, setting := range settings {
@@ -56,9 +56,9 @@ func (e *Bed) CreateTopicNamed(topic string, partitions int32, settings ...strin
 	return topic
 }
 
-// GrowTopic raises a topic's number of partitions to the given total. It replaces Bed.Kafka
+// GrowTopic raises a topic's number of partitions to the given total. It replaces Env.Kafka
 // with a client that knows the new partitions.
-func (e *Bed) GrowTopic(topic string, partitions int) {
+func (e *Env) GrowTopic(topic string, partitions int) {
 	e.t.Helper()
 	responses, err := e.Admin.UpdatePartitions(e.t.Context(), partitions, topic)
 	check(e.t, errors.Join(err, responses.Error()))
@@ -66,7 +66,7 @@ func (e *Bed) GrowTopic(topic string, partitions int) {
 	e.Kafka = e.producer()
 }
 
-func (e *Bed) waitForPartitions(topic string, n int) {
+func (e *Env) waitForPartitions(topic string, n int) {
 	e.t.Helper()
 	Eventually(e.t, "topic "+topic, func() error {
 		ends, err := e.listOffsets(e.Admin.ListEndOffsets, topic)
@@ -78,7 +78,7 @@ func (e *Bed) waitForPartitions(topic string, n int) {
 }
 
 // Topics returns the sorted names of the topics that start with Name.
-func (e *Bed) Topics() []string {
+func (e *Env) Topics() []string {
 	e.t.Helper()
 	// Use a new client, because a client caches the list of topics for a while.
 	client := e.Client()
@@ -89,7 +89,7 @@ func (e *Bed) Topics() []string {
 }
 
 // Produce writes records, each to the partition that it names, and fills in their offsets.
-func (e *Bed) Produce(records ...*kgo.Record) {
+func (e *Env) Produce(records ...*kgo.Record) {
 	e.t.Helper()
 	ctx, cancel := context.WithTimeout(e.t.Context(), Patience)
 	defer cancel()
@@ -97,7 +97,7 @@ func (e *Bed) Produce(records ...*kgo.Record) {
 }
 
 // ProduceValues writes records without keys to partition 0.
-func (e *Bed) ProduceValues(topic string, values ...string) {
+func (e *Env) ProduceValues(topic string, values ...string) {
 	e.t.Helper()
 	records := make([]*kgo.Record, len(values))
 	for i, value := range values {
@@ -108,7 +108,7 @@ func (e *Bed) ProduceValues(topic string, values ...string) {
 
 // ProduceShop writes the generator's next n messages, spread by key over the
 // topic's partitions, and returns them.
-func (e *Bed) ProduceShop(topic string, generator *shop.Generator, n int) []shop.Message {
+func (e *Env) ProduceShop(topic string, generator *shop.Generator, n int) []shop.Message {
 	e.t.Helper()
 	partitions := len(e.EndOffsets(topic))
 	messages, records := make([]shop.Message, n), make([]*kgo.Record, n)
@@ -120,20 +120,20 @@ func (e *Bed) ProduceShop(topic string, generator *shop.Generator, n int) []shop
 	return messages
 }
 
-// ShopRecord returns a message's record, for a goroutine that produces with Bed.Kafka itself.
+// ShopRecord returns a message's record, for a goroutine that produces with Env.Kafka itself.
 func ShopRecord(topic string, partitions int, m shop.Message) *kgo.Record {
 	return &kgo.Record{Topic: topic, Partition: int32(crc32.ChecksumIEEE(m.Key) % uint32(partitions)), Key: m.Key, Value: m.Value}
 }
 
 // EndOffsets returns the next offset of each partition, or nothing if the topic doesn't exist.
-func (e *Bed) EndOffsets(topic string) map[int32]int64 {
+func (e *Env) EndOffsets(topic string) map[int32]int64 {
 	e.t.Helper()
 	return e.offsets(e.Admin.ListEndOffsets, topic)
 }
 
 type lister func(context.Context, ...string) (kadm.ListedOffsets, error)
 
-func (e *Bed) offsets(list lister, topic string) (offsets map[int32]int64) {
+func (e *Env) offsets(list lister, topic string) (offsets map[int32]int64) {
 	e.t.Helper()
 	Eventually(e.t, "the offsets of "+topic, func() (err error) {
 		if offsets, err = e.listOffsets(list, topic); errors.Is(err, kerr.UnknownTopicOrPartition) && !e.exists(topic) {
@@ -144,16 +144,16 @@ func (e *Bed) offsets(list lister, topic string) (offsets map[int32]int64) {
 	return offsets
 }
 
-// exists reports whether a topic exists. It uses a new client, because Bed.Admin may have
+// exists reports whether a topic exists. It uses a new client, because Env.Admin may have
 // cached the topic as missing.
-func (e *Bed) exists(topic string) bool {
+func (e *Env) exists(topic string) bool {
 	client := e.Client()
 	defer client.Close()
 	topics, err := kadm.NewClient(client).ListTopics(e.t.Context(), topic)
 	return err != nil || topics.Has(topic)
 }
 
-func (e *Bed) listOffsets(list lister, topic string) (map[int32]int64, error) {
+func (e *Env) listOffsets(list lister, topic string) (map[int32]int64, error) {
 	listed, err := list(e.t.Context(), topic)
 	if err = errors.Join(err, listed.Error()); err != nil {
 		return nil, err
@@ -166,7 +166,7 @@ func (e *Bed) listOffsets(list lister, topic string) (map[int32]int64, error) {
 // Read returns a topic's committed records, by partition and then offset. It
 // reads to the end that the topic has now, so it waits for open transactions.
 // A topic that doesn't exist has no records.
-func (e *Bed) Read(topic string) []*kgo.Record {
+func (e *Env) Read(topic string) []*kgo.Record {
 	e.t.Helper()
 	ends := e.EndOffsets(topic)
 	for partition, start := range e.offsets(e.Admin.ListStartOffsets, topic) {

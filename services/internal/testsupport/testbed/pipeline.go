@@ -33,7 +33,7 @@ type Pipeline struct {
 	// File is the pipeline file of each service's first replica.
 	File string
 
-	env      *Bed
+	env      *Env
 	dir      string
 	replicas map[string][]*Replica
 }
@@ -51,15 +51,15 @@ type Replica struct {
 }
 
 // Pipeline writes a pipeline file for one replica of each service, and starts nothing. In text, {prefix} stands for
-// Bed.Name. The settings pipeline, kafka.brokers, redis.url and services are filled in where text leaves them out.
-func (e *Bed) Pipeline(text string) *Pipeline {
+// Env.Name. The settings pipeline, kafka.brokers, redis.url and services are filled in where text leaves them out.
+func (e *Env) Pipeline(text string) *Pipeline {
 	e.t.Helper()
 	return e.ReplicatedPipeline(1, text)
 }
 
 // ReplicatedPipeline is like Pipeline, but with n replicas of each service. Each replica
 // gets the addresses of all others.
-func (e *Bed) ReplicatedPipeline(n int, text string) *Pipeline {
+func (e *Env) ReplicatedPipeline(n int, text string) *Pipeline {
 	e.t.Helper()
 	p := &Pipeline{env: e, dir: e.t.TempDir(), replicas: map[string][]*Replica{}}
 	p.File = filepath.Join(p.dir, "shunt.yaml")

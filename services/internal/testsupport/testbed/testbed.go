@@ -11,7 +11,7 @@
 //	p.WaitCaughtUp(source)
 //	records := env.Read(env.Name + "DWD_ORDER_INFO")
 //
-// Start with Bed in testbed.go, then read Pipeline in pipeline.go. Any error fails the test, so call
+// Start with Env in testbed.go, then read Pipeline in pipeline.go. Any error fails the test, so call
 // the package from the test's goroutine unless a comment says otherwise. Everything is stopped when the
 // test ends, and a failed test shows the end of each process's log. The package reads these variables:
 //
@@ -49,9 +49,9 @@ func patience() time.Duration {
 	return given
 }
 
-// Bed is one test's environment: a Kafka, a Redis and clients for both. The Redis is the test's own. A real
+// Env is one test's environment: a Kafka, a Redis and clients for both. The Redis is the test's own. A real
 // broker is shared with the other tests of the binary, so the names of topics and groups must start with Name.
-type Bed struct {
+type Env struct {
 	// Name is the environment's prefix, such as "t7_". No other environment's Name starts with it.
 	Name     string
 	Brokers  []string
@@ -82,7 +82,7 @@ func NeedReal(t testing.TB) {
 }
 
 // New returns an environment on embedded or real servers, as SHUNT_TEST_SERVERS says.
-func New(t testing.TB) *Bed {
+func New(t testing.TB) *Env {
 	t.Helper()
 	if Real() {
 		return Connect(t, SharedKafka(t), StartRedis(t).URL())
@@ -100,9 +100,9 @@ func New(t testing.TB) *Bed {
 
 // Connect returns an environment on servers that the test has started itself. The options go
 // to each of the environment's Kafka clients, for example to let them log in.
-func Connect(t testing.TB, brokers []string, redisURL string, options ...kgo.Opt) *Bed {
+func Connect(t testing.TB, brokers []string, redisURL string, options ...kgo.Opt) *Env {
 	t.Helper()
-	e := &Bed{Name: fmt.Sprintf("t%d_", envCount.Add(1)), Brokers: brokers, RedisURL: redisURL, t: t, options: options}
+	e := &Env{Name: fmt.Sprintf("t%d_", envCount.Add(1)), Brokers: brokers, RedisURL: redisURL, t: t, options: options}
 	e.Kafka = e.producer()
 	e.Admin = kadm.NewClient(e.Kafka)
 	redisOptions, err := redis.ParseURL(redisURL)

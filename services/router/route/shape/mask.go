@@ -37,7 +37,7 @@ func (c *compiler) compileMasks() error {
 	}
 	// The array holds the items, so each copy of the array needs the items' masks.
 	itemMasks := c.outputMasks.clone()
-	for _, path := range c.Each.Reads {
+	for _, path := range c.Each.PathsRead {
 		if holdsChangedRow(path[0]) && len(path) > 1 {
 			c.outputMasks, c.templateMasks = c.outputMasks.withTree(path[1:], itemMasks), c.templateMasks.withTree(path[1:], itemMasks)
 		}
@@ -57,7 +57,7 @@ func (c *compiler) holdsColumns(variable string) bool {
 
 // checkRevealsNoMaskedColumn refuses an expression that could carry the clear value of a masked column into an output.
 func (c *compiler) checkRevealsNoMaskedColumn(setting string, x *expr.Expr) error {
-	for _, path := range x.Reads {
+	for _, path := range x.PathsRead {
 		m := c.outputMasks.At(path[1:]).findMask(func(m *mask) bool { return !m.AllowDerived })
 		if m != nil && c.holdsColumns(path[0]) && !x.IsCondition() {
 			return c.Errorf(setting, "could reveal the masked column %q; mask the result too, or give that mask allow_derived: true", m.name)
@@ -69,7 +69,7 @@ func (c *compiler) checkRevealsNoMaskedColumn(setting string, x *expr.Expr) erro
 // maskSourcesInTemplates gives a member's masks to the columns that the member is computed from. Otherwise a key
 // or header could show what the member hides. A column that the output shows anyway gets no mask.
 func (c *compiler) maskSourcesInTemplates(m *member) {
-	for _, path := range m.value.Reads {
+	for _, path := range m.value.PathsRead {
 		if holdsChangedRow(path[0]) && (len(path) > 1 || !m.masks.editsWholeValue()) && !c.outputShows(path) {
 			c.templateMasks = c.templateMasks.withTree(path[1:], m.masks)
 		}

@@ -72,7 +72,7 @@ func (s *Shaper) appendMembers(sh *Shape, members []*member, change *format.Chan
 	mayCopy := len(change.Unavailable) == 0 && len(sh.masks) == 0
 	for _, m := range members {
 		if mayCopy && m.value.Path != nil && m.drops == nil {
-			if token := m.value.Token(vars); token != nil {
+			if token := m.value.PathToken(vars); token != nil {
 				s.out.JSON = append(AppendMemberName(s.out.JSON, m.quotedName), token...)
 			}
 		} else if f := s.appendMember(m, vars); f != nil {
@@ -90,7 +90,7 @@ func (s *Shaper) appendMember(m *member, vars *expr.Vars) *failure.Failure {
 		return failure.OfExpression(m.setting, err)
 	case token == nil:
 		return nil
-	case m.value.Placeholder(vars):
+	case m.value.IsPlaceholder(vars):
 		s.out.JSON, s.out.Unavailable = append(AppendMemberName(s.out.JSON, m.quotedName), token...), append(s.out.Unavailable, m.name)
 		return nil
 	case m.sourceMasks != nil:
