@@ -24,6 +24,8 @@ type Decision struct {
 	// FillColumns lists the columns that a superseded change has, and that all the later
 	// changes left out. The store must still copy those columns into the stored row.
 	FillColumns []string
+	// LatestTimestamp is the timestamp of the change that supersedes, in milliseconds. It is set together with Superseded.
+	LatestTimestamp int64
 	// ReplacedInChunk means that a later change from another partition follows in the same chunk.
 	// A store that applies a chunk's writes in order can ignore this field.
 	ReplacedInChunk bool
@@ -88,7 +90,7 @@ func (u *stampUpdate) apply(c Change, tag string, now int64) Decision {
 		fillColumns := slices.DeleteFunc(slices.Clone(u.keptColumns), keeps)
 		// Storing the stamp again makes the script check that the stamp, and so the list of columns, has not changed.
 		u.mustStore = u.mustStore || len(fillColumns) > 0
-		return Decision{Superseded: true, FillColumns: fillColumns}
+		return Decision{Superseded: true, FillColumns: fillColumns, LatestTimestamp: u.time}
 	default:
 		u.stamp = stamp{timestamp, tag, c.KeptColumns}
 	}

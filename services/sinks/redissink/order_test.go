@@ -176,3 +176,26 @@ func TestASupersededRowSuppliesTheColumnThatLaterRowsLeftOut(t *testing.T) {
 		}
 	}
 }
+
+func TestAnOlderChangeThatSuppliesAColumnDoesNotExtendTheRowsLife(t *testing.T) {
+	const ttl = time.Hour
+	// age is how long ago the later change was written.
+	for _, age := range []time.Duration{ttl / 2, 2 * ttl} {
+		server, second := miniredis.RunT(t), (time.Now().Add(-age).UnixMilli()-baseTimestamp)/1000
+		logs := [][]timedWrite{
+			{{write{"k", `{"n":1,"body":"long"}`, &flowv1.RedisDestination{TtlMs: ttl.Milliseconds()}}, second - 600}},
+			{{write{"k", `{"n":2,"body":"?"}`, &flowv1.RedisDestination{TtlMs: ttl.Milliseconds(), KeepColumns: []string{"body"}}}, second}},
+		}
+		s := beginStreamOver(t, server, logs, 0, 1)
+		mustWrite(t, s.streamWriter, s.nextBatch(1, 1, 0))
+		mustWrite(t, s.streamWriter, s.nextBatch(0, 1, 0))
+		got, _ := server.Get("k")
+		want, wantTTL := `{"n":2,"body":"long"}`, ttl-age
+		if age > ttl {
+			want, wantTTL = "", 0
+		}
+		if got != want || (server.TTL("k")-wantTTL).Abs() > 5*time.Minute {
+			t.Errorf("%s after the later change, the row is %q for %s, want %q for %s", age, got, server.TTL("k"), want, wantTTL)
+		}
+	}
+}

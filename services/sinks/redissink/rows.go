@@ -1,6 +1,7 @@
 package redissink
 
 import (
+	"cmp"
 	"context"
 	"time"
 	"unsafe"
@@ -84,8 +85,9 @@ func (buf *rowBuffer) addWrite(b *sink.Batch, w *sink.Write, decision ordering.D
 	}
 	r := row{key: unsafeString(w.Key), value: unsafeString(value), remove: value == nil, ttlMillis: to.TtlMs}
 	// The ttl counts from the record's timestamp. Otherwise a rebuild would bring back rows that had expired.
-	if to.TtlMs > 0 && w.Timestamp > 0 && !decision.Superseded {
-		r.ttlMillis -= max(buf.now-w.Timestamp, 0)
+	// A superseded write only adds columns to the later change's row, so that change's timestamp counts.
+	if timestamp := cmp.Or(decision.LatestTimestamp, w.Timestamp); to.TtlMs > 0 && timestamp > 0 {
+		r.ttlMillis -= max(buf.now-timestamp, 0)
 		r.remove = r.remove || r.ttlMillis <= 0
 	}
 	buf.setRow(r)
