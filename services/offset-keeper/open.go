@@ -15,7 +15,7 @@ import (
 var errOldEtag = errors.New("the offsets changed since they were read")
 
 // Open returns where each sink resumes in each partition, and stores those positions. The rules are
-// in positions.Open.
+// in positions.ChooseStarts.
 func (s *service) Open(ctx context.Context, req *keeperv1.OpenRequest) (*keeperv1.OpenResponse, error) {
 	group, sinks := s.groupOrDefault(req.Group), req.Sinks
 	if len(sinks) == 0 {
@@ -30,7 +30,7 @@ func (s *service) Open(ctx context.Context, req *keeperv1.OpenRequest) (*keeperv
 	if err != nil {
 		return nil, err
 	}
-	results := make([]positions.OpenResult, len(partitions))
+	results := make([]positions.Starts, len(partitions))
 	states, err := s.updatePositions(ctx, updateRequest{group: group, partitions: partitions}, func(i int, before storedState) (positions.State, *keeperv1.Move, error) {
 		p := req.Partitions[i]
 		// The caller read the sinks' marks after it read this etag. If the state has changed since,
@@ -38,7 +38,7 @@ func (s *service) Open(ctx context.Context, req *keeperv1.OpenRequest) (*keeperv
 		if p.Etag != nil && *p.Etag != before.etag() {
 			return before.State, nil, errOldEtag
 		}
-		out, err := positions.Open(before.State, positions.OpenParams{
+		out, err := positions.ChooseStarts(before.State, positions.StartParams{
 			Sinks: sinks, Marks: positionsFromProto(p.Marks),
 			Initial: p.InitialOffset, Earliest: p.EarliestOffset, TopicID: hex.EncodeToString(p.TopicId),
 		}, time.Now().UnixMilli())
@@ -59,7 +59,7 @@ func (s *service) Open(ctx context.Context, req *keeperv1.OpenRequest) (*keeperv
 
 // moveForOpen returns the history's entry for the opening of one partition, or nil if there is
 // nothing to record.
-func moveForOpen(before storedState, out positions.OpenResult) *keeperv1.Move {
+func moveForOpen(before storedState, out positions.Starts) *keeperv1.Move {
 	move := &keeperv1.Move{To: out.WrittenOffset}
 	if before.Sinks != nil {
 		move.From = &before.WrittenOffset

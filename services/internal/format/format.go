@@ -59,6 +59,9 @@ type Reader interface {
 	// Read returns exactly one of three results: one or more changes, a Control constant, or an
 	// error that says why the whole record is invalid. A nil value is a tombstone. A nil key is
 	// not the same as an empty key. The changes are valid until the next call of Read.
+	//
+	// All changes of one record must belong to one table, because the router looks up only the first
+	// change's table. For {pk} to work, set each Change's keys field, as maxwellReader does.
 	Read(key, value []byte) (changes []Change, control string, err error)
 }
 

@@ -115,6 +115,9 @@ func checkChanges(t *testing.T, changes []Change, want []plainChange, rewritten 
 		t.Fatalf("got  %q\nwant %q", got, want)
 	}
 	for _, c := range changes {
+		if first := &changes[0]; !bytes.Equal(c.Database, first.Database) || !bytes.Equal(c.Schema, first.Schema) || !bytes.Equal(c.Table, first.Table) {
+			t.Fatalf("one record has changes of %s and of %s", first.Table, c.Table)
+		}
 		if isObject(c.Row) == (c.Op == Truncate) || c.Old != nil && !isObject(c.Old) {
 			t.Fatalf("%v has row %q and old %q", c.Op, c.Row, c.Old)
 		}

@@ -83,15 +83,20 @@ func Outbox(p mark.Partition, group string) string {
 	return join("outbox", p.Topic, fmt.Sprint(p.Number), group)
 }
 
-// DocumentVersions names the hash with the versions that were given to the documents of a topic's partitions.
-func DocumentVersions(topic, group string) string { return join("versions", topic, group) }
+// Versions names the hash with the versions that were given to a store's rows from a topic's partitions. OpenSearch's hash lacks the store's name.
+func Versions(sinkName, topic, group string) string {
+	if sinkName == "opensearch" {
+		return join("versions", topic, group)
+	}
+	return join("versions-"+sinkName, topic, group)
+}
 
 // StampState names the hash that describes a store's stamps.
 func StampState(sinkName, group string) string { return join("order", sinkName, group) }
 
-// Stamps names the hash with one generation, 0 or 1, of a store's stamps.
-func Stamps(generation int, sinkName, group string) string {
-	return join(fmt.Sprint("stamps-", generation), sinkName, group)
+// Stamps names the hash with one bucket, 0 or 1, of a store's stamps.
+func Stamps(bucket int, sinkName, group string) string {
+	return join(fmt.Sprint("stamps-", bucket), sinkName, group)
 }
 
 // StampReplacedPrefix, with a partition's tag appended, names the key that a stream

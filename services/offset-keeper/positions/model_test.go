@@ -91,9 +91,9 @@ func (m *model) runStep(s *streamModel) {
 		if s.failed = !reflect.DeepEqual(s.stateRead, m.redis.state); s.failed {
 			return
 		}
-		out, err := Open(m.redis.state, OpenParams{Sinks: []string{mark.Redis, mark.Kafka}, Marks: s.marks, TopicID: "a"}, m.clock)
+		out, err := ChooseStarts(m.redis.state, StartParams{Sinks: []string{mark.Redis, mark.Kafka}, Marks: s.marks, TopicID: "a"}, m.clock)
 		if err != nil || out.Halt != "" {
-			m.failf("Open: %v %s", err, out.Halt)
+			m.failf("ChooseStarts: %v %s", err, out.Halt)
 		}
 		if out.Rebuild && !m.lostData {
 			m.failf("a rebuild, though Redis lost nothing")

@@ -18,8 +18,8 @@ const (
 // any Seek, so an initial position never overrules a mark.
 const firstTimeline = 1
 
-// OpenParams is what a consumer knows about a partition when it opens the partition.
-type OpenParams struct {
+// StartParams is what a consumer knows about a partition when it opens the partition.
+type StartParams struct {
 	// Sinks are the names of the consumer's sinks.
 	Sinks []string
 	// Marks are the positions that the sinks hold themselves, by sink name. The consumer must read
@@ -32,8 +32,8 @@ type OpenParams struct {
 	TopicID string
 }
 
-// OpenResult is the decision of Open. Its State has the position at which each sink resumes.
-type OpenResult struct {
+// Starts is the decision of ChooseStarts. Its State has the position at which each sink resumes.
+type Starts struct {
 	State
 	// Rebuild means that Redis has lost writes, and is written again from the earliest offset.
 	Rebuild bool
@@ -44,7 +44,7 @@ type OpenResult struct {
 	Halt string
 }
 
-// Open decides where each sink resumes, and returns the state to store.
+// ChooseStarts decides where each sink resumes, and returns the state to store.
 //
 // The main rule is that a sink resumes at its own mark. The sink stored the mark atomically with
 // the data, so the mark is exactly where the delivery stopped. This is why a crash neither loses
@@ -52,12 +52,12 @@ type OpenResult struct {
 // used instead if the sink has no mark, or if a seek has started a later timeline than the mark's.
 // If Redis has lost its mark, Redis is rebuilt. resumeSink and resumeRedis have the exact rules.
 //
-// Before it applies those rules, Open handles an edit of the offsets hash and a recreated topic.
+// Before it applies those rules, ChooseStarts handles an edit of the offsets hash and a recreated topic.
 // Either can halt the partition.
-func Open(s State, params OpenParams, nowMillis int64) (OpenResult, error) {
+func ChooseStarts(s State, params StartParams, nowMillis int64) (Starts, error) {
 	if _, neverOpened := s.Sinks[AllSinks]; s.Sinks != nil && !neverOpened && !slices.ContainsFunc(params.Sinks, s.hasSink) {
 		// None of the caller's sinks is stored, so the group belongs to another consumer.
-		return OpenResult{}, s.unknownSinkError(params.Sinks[0])
+		return Starts{}, s.unknownSinkError(params.Sinks[0])
 	}
 	// Kafka's mark survives a loss of Redis's data. A mark on a later timeline than the stored
 	// position shows such a loss: Kafka is already on a timeline that the keeper no longer knows.
@@ -67,7 +67,7 @@ func Open(s State, params OpenParams, nowMillis int64) (OpenResult, error) {
 
 	switch editedOffset, valid := s.HashOffset(); {
 	case s.HashEdited() && !valid:
-		return OpenResult{State: s, Halt: HaltBadOffset}, nil
+		return Starts{State: s, Halt: HaltBadOffset}, nil
 	case s.HashEdited():
 		s = applyHashEdit(s, editedOffset)
 		// If Kafka's timeline is later, resumeSink prefers Kafka's mark to the edit. That is right
@@ -82,10 +82,10 @@ func Open(s State, params OpenParams, nowMillis int64) (OpenResult, error) {
 		// The stored offsets belong to the old topic, so they are dropped.
 		s = State{}
 	case recreated:
-		return OpenResult{State: s, Halt: HaltTopicRecreated}, nil
+		return Starts{State: s, Halt: HaltTopicRecreated}, nil
 	}
 
-	var out OpenResult
+	var out Starts
 	sinks := map[string]SinkState{}
 	for _, name := range params.Sinks {
 		if name == mark.Redis {
@@ -104,7 +104,7 @@ func Open(s State, params OpenParams, nowMillis int64) (OpenResult, error) {
 
 // resumeSink returns where a sink other than Redis resumes. Such a sink keeps its data when Redis
 // loses the keeper's entry.
-func resumeSink(s State, name string, params OpenParams, nowMillis int64) SinkState {
+func resumeSink(s State, name string, params StartParams, nowMillis int64) SinkState {
 	stored := s.storedSink(name)
 	switch sinkMark, hasMark := params.Marks[name]; {
 	case hasMark && sinkMark.Timeline == stored.Timeline:
@@ -135,7 +135,7 @@ func resumeSink(s State, name string, params OpenParams, nowMillis int64) SinkSt
 // Redis has its own rule, because its rows, its mark and the keeper's entry are all in the same
 // Redis and can be lost together. Only the mark proves that the rows exist. The stored position
 // proves nothing, because a commit may have reached the keeper after the rows were lost.
-func resumeRedis(s State, params OpenParams, nowMillis int64) (sink SinkState, rebuild bool) {
+func resumeRedis(s State, params StartParams, nowMillis int64) (sink SinkState, rebuild bool) {
 	stored := s.storedSink(mark.Redis)
 	switch redisMark, hasMark := params.Marks[mark.Redis]; {
 	case hasMark && redisMark.Timeline == stored.Timeline:
@@ -161,7 +161,7 @@ func resumeRedis(s State, params OpenParams, nowMillis int64) (sink SinkState, r
 //
 // If Kafka has lost its mark, Kafka resumes at the stored position, which can trail after a crash.
 // Redis is written before Kafka, so the lost mark was between that position and Redis's mark.
-func mayRepeatUntil(s State, params OpenParams, resumed map[string]SinkState) int64 {
+func mayRepeatUntil(s State, params StartParams, resumed map[string]SinkState) int64 {
 	_, hasKafkaMark := params.Marks[mark.Kafka]
 	kafkaLostMark := !hasKafkaMark && s.hasSink(mark.Kafka)
 	redis := resumed[mark.Redis]
@@ -172,6 +172,6 @@ func mayRepeatUntil(s State, params OpenParams, resumed map[string]SinkState) in
 }
 
 // initialPosition returns the position of a sink that has neither a mark nor a stored position.
-func initialPosition(params OpenParams) SinkState {
+func initialPosition(params StartParams) SinkState {
 	return SinkState{mark.Position{Timeline: firstTimeline, Offset: params.Initial}, params.Initial}
 }

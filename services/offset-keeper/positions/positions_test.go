@@ -58,7 +58,7 @@ func TestWhereEachSinkResumes(t *testing.T) {
 		"recreated, then HSET":           {state: withHash(runningState(), "0"), topicID: "b", want: marks{"kafka": positionAt(8, 0), "redis": positionAt(8, 0)}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			out, err := Open(c.state, OpenParams{Sinks: []string{"redis", "kafka"}, Marks: c.marks, Initial: 30, Earliest: 3, TopicID: c.topicID}, now)
+			out, err := ChooseStarts(c.state, StartParams{Sinks: []string{"redis", "kafka"}, Marks: c.marks, Initial: 30, Earliest: 3, TopicID: c.topicID}, now)
 			if err != nil || out.Halt != c.halt || out.Rebuild != c.rebuild {
 				t.Fatalf("got halt %q, rebuild %v, error %v", out.Halt, out.Rebuild, err)
 			}
@@ -80,14 +80,14 @@ func TestWhereEachSinkResumes(t *testing.T) {
 }
 
 func TestASinkAddedLaterDoesNotBackfill(t *testing.T) {
-	out, _ := Open(runningState(), OpenParams{Sinks: []string{"redis", "opensearch", "kafka"}, Marks: marks{"kafka": positionAt(7, 50), "redis": positionAt(7, 60)}}, now)
+	out, _ := ChooseStarts(runningState(), StartParams{Sinks: []string{"redis", "opensearch", "kafka"}, Marks: marks{"kafka": positionAt(7, 50), "redis": positionAt(7, 60)}}, now)
 	if got := out.Sinks["opensearch"].Offset; got != 50 {
 		t.Errorf("the new sink starts at %d, want Kafka's 50", got)
 	}
 }
 
 func TestAnotherConsumerCannotOpenAPipelinesPartition(t *testing.T) {
-	if _, err := Open(runningState(), OpenParams{Sinks: []string{"default"}}, now); !errors.Is(err, ErrUnknownSink) {
+	if _, err := ChooseStarts(runningState(), StartParams{Sinks: []string{"default"}}, now); !errors.Is(err, ErrUnknownSink) {
 		t.Errorf("got %v", err)
 	}
 }
@@ -125,7 +125,7 @@ func TestATopicIDOfZerosIsUnknown(t *testing.T) {
 	for _, c := range []struct{ stored, given, want string }{{zeros, "b", "b"}, {"a", zeros, "a"}, {"", zeros, ""}} {
 		s := runningState()
 		s.TopicID = c.stored
-		out, err := Open(s, OpenParams{Sinks: []string{"kafka"}, TopicID: c.given}, now)
+		out, err := ChooseStarts(s, StartParams{Sinks: []string{"kafka"}, TopicID: c.given}, now)
 		if err != nil || out.Halt != "" || out.TopicID != c.want {
 			t.Errorf("%+v: got halt %q, id %q, error %v", c, out.Halt, out.TopicID, err)
 		}
@@ -144,7 +144,7 @@ func TestARepeatIsReportedOnlyWhereKafkasLostMarkMayHaveBeenAhead(t *testing.T) 
 		"after the old job":       {withHash(runningState(), "45"), marks{"redis": positionAt(7, 60)}, 0},
 		"a first start":           {State{}, nil, 0},
 	} {
-		if out, _ := Open(c.state, OpenParams{Sinks: []string{"redis", "kafka"}, Marks: c.marks}, now); out.MayRepeatUntil != c.want {
+		if out, _ := ChooseStarts(c.state, StartParams{Sinks: []string{"redis", "kafka"}, Marks: c.marks}, now); out.MayRepeatUntil != c.want {
 			t.Errorf("%s: got %d, want %d", name, out.MayRepeatUntil, c.want)
 		}
 	}

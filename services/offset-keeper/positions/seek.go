@@ -6,7 +6,7 @@ import (
 )
 
 // Seek moves the named sinks to an offset, each on a new timeline. If names is empty, all sinks
-// move. The marks that the moved sinks hold are then on older timelines, so Open ignores those
+// move. The marks that the moved sinks hold are then on older timelines, so ChooseStarts ignores those
 // marks.
 func Seek(s State, names []string, offset, nowMillis int64) (State, error) {
 	if len(names) == 0 {

@@ -92,7 +92,7 @@ func newTimeline(after, offset, nowMillis int64) SinkState {
 	return SinkState{mark.Position{Timeline: max(after+1, nowMillis), Offset: offset}, offset}
 }
 
-// The errors of Commit, Seek and Open.
+// The errors of Commit, Seek and ChooseStarts.
 var (
 	ErrNotOpen       = errors.New("nothing is stored: it was never opened, or Redis lost data")
 	ErrStaleTimeline = errors.New("a seek came first, or Redis went back in time")

@@ -89,8 +89,9 @@ func (c conflictTracker) observe(record route.Record, to *flowv1.Destination, ke
 // columnStillNeeded returns a column for which w has a value, and which a later write leaves unchanged.
 // It returns "" if there is no such column.
 func (w *write) columnStillNeeded(later *flowv1.Destination) string {
-	for _, column := range later.GetRedis().GetKeepColumns() {
-		if w.Value != nil && !slices.Contains(w.Destination.GetRedis().GetKeepColumns(), column) {
+	store := sinks.StoreOf(later)
+	for _, column := range store.KeptColumns(later) {
+		if w.Value != nil && !slices.Contains(store.KeptColumns(w.Destination), column) {
 			return column
 		}
 	}
@@ -108,11 +109,12 @@ type partlySupersededWrite struct {
 // left out either, because the stored row needs one of its columns.
 func (a *attempt) failIfPartlySuperseded() {
 	if i := slices.IndexFunc(a.partlySuperseded, func(w partlySupersededWrite) bool { return !w.superseded }); i >= 0 {
-		*a = *failedAttempt(reasonPartlySuperseded, "a later update replaced the row but for column %.100q; to rewrite the row, run: shunt offsets seek --to earliest --sinks redis", a.partlySuperseded[i].column)
+		*a = *failedAttempt(reasonPartlySuperseded, "a later update replaced the row but for column %.100q; to rewrite the row, run: shunt offsets seek --to earliest --sinks %s",
+			a.partlySuperseded[i].column, mark.SinkOf(a.partlySuperseded[i].Destination))
 	}
 }
 
-// redisKeys lists the Redis keys that the replay still has to write.
+// redisKeys lists the Redis keys that the replay still has to write, which the publisher must watch. Every other store is protected by versions.
 func (c conflictTracker) redisKeys() (keys [][]byte) {
 	for k := range c {
 		if k.store == mark.Redis {

@@ -43,7 +43,7 @@ const slack = time.Second
 
 // Stamps is one stream's access to the stamps of one store. One goroutine may use it at a time.
 type Stamps struct {
-	// keys has three Redis keys: the state hash, which describes the stamps, and the hashes of generations 0 and 1.
+	// keys has three Redis keys: the state hash, which describes the stamps, and the hashes of buckets 0 and 1.
 	keys []string
 	// replacedPrefix is the start of each StampReplacedKey.
 	replacedPrefix string
@@ -118,7 +118,7 @@ func (s *Stamps) ReadNewest(ctx context.Context, pipe redis.Pipeliner) func() in
 	return func() (newest int64) {
 		for _, value := range reply.Val() {
 			text, _ := value.(string)
-			timestamp, _ := strconv.ParseInt(text, 10, 64) // An empty generation has no time.
+			timestamp, _ := strconv.ParseInt(text, 10, 64) // An empty bucket has no time.
 			newest = max(newest, timestamp)
 		}
 		return newest

@@ -23,8 +23,8 @@ const scanPauseFactor = 4
 
 // Prune removes stamps that the committed watermark has passed, and returns how many stamps are left.
 //
-// As a rule Prune removes whole generations, which costs Redis almost nothing. Under a long
-// backlog, one partition that is far ahead can keep a generation from being removed. So if
+// As a rule Prune removes whole buckets, which costs Redis almost nothing. Under a long
+// backlog, one partition that is far ahead can keep a bucket from being removed. So if
 // more than scanAbove stamps are left, Prune also examines the stamps one by one.
 func (s *Stamps) Prune(ctx context.Context, client redis.Cmdable, scanAbove int64) (int64, error) {
 	left, err := pruneScript.Run(ctx, client, s.keys, s.streamID, s.committedWatermark).Int64()
@@ -39,11 +39,11 @@ func (s *Stamps) Prune(ctx context.Context, client redis.Cmdable, scanAbove int6
 	return left, nil
 }
 
-// scan goes through both generations page by page, and removes each stamp that the committed watermark has passed.
+// scan goes through both buckets page by page, and removes each stamp that the committed watermark has passed.
 func (s *Stamps) scan(ctx context.Context, client redis.Cmdable) (removed int64, _ error) {
-	for _, generation := range s.keys[1:] {
+	for _, bucket := range s.keys[1:] {
 		for cursor, more := "0", true; more; more = cursor != "0" {
-			reply, err := scanScript.Run(ctx, client, []string{s.keys[0], generation}, s.streamID, s.committedWatermark, cursor).Slice()
+			reply, err := scanScript.Run(ctx, client, []string{s.keys[0], bucket}, s.streamID, s.committedWatermark, cursor).Slice()
 			if err != nil {
 				return 0, err
 			}

@@ -1,7 +1,7 @@
--- Removes the stamps that the watermark has passed, from one page of one generation.
+-- Removes the stamps that the watermark has passed, from one page of one bucket.
 -- Changes nothing unless the calling stream is the pruner.
 --
--- KEYS: the state hash, and the generation's hash.
+-- KEYS: the state hash, and the bucket's hash.
 -- ARGV: the stream's id, the stream's committed watermark, and the cursor of HSCAN.
 -- Returns the next cursor, and how many stamps were removed.
 

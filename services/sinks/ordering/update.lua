@@ -1,7 +1,7 @@
 -- Stores the stamps of a chunk's keys, and allocates document versions.
 --
 -- KEYS[1]     the state hash, which describes the stamps
--- KEYS[2..3]  the hashes of generations 0 and 1
+-- KEYS[2..3]  the hashes of buckets 0 and 1
 -- ARGV[1]     the format version
 -- ARGV[2]     the newest time among the new stamps
 -- ARGV[3]     how many microseconds of versions to allocate, or 0
@@ -62,8 +62,8 @@ for first = 7, #ARGV, 3000 do
   end
 end
 
--- A new stamp may have kept the time of a stamp in the older generation.
--- So the current generation's newest time must cover both generations.
+-- A new stamp may have kept the time of a stamp in the older bucket.
+-- So the current bucket's newest time must cover both buckets.
 local latest = math.max(tonumber(ARGV[2]), newest[0], newest[1])
 if #ARGV > 6 and latest > newest[current] then
   redis.call('HSET', KEYS[1], 'newest-' .. current, string.format('%.0f', latest))

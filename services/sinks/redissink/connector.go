@@ -30,6 +30,9 @@ func (Connector) RequireSettings(*config.Config) error { return nil }
 // Replaces implements sink.Connector.
 func (Connector) Replaces(*flowv1.Destination) (namespace string, replaces bool) { return "", true }
 
+// KeptColumns implements sink.Connector.
+func (Connector) KeptColumns(d *flowv1.Destination) []string { return d.GetRedis().KeepColumns }
+
 // SurvivesRedisLoss implements sink.Connector.
 func (Connector) SurvivesRedisLoss() bool { return false }
 

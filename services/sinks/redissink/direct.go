@@ -31,10 +31,11 @@ func (directWriter) Expired() bool { return false }
 
 // Write implements sink.Writer.
 func (d directWriter) Write(ctx context.Context, batches []*sink.Batch) error {
-	if anyHasTTL(batches) {
+	for range sink.SelectWrites(batches, nil, setsTTL) {
 		if err := redisconn.Check(ctx, d.redis, true); err != nil {
 			return err
 		}
+		break
 	}
 	var buffer rowBuffer
 	if err := buffer.load(ctx, d.connection, batches, nil, nil, keysToRead(batches, nil, nil)); err != nil || len(buffer.rows) == 0 {

@@ -16,7 +16,8 @@
 //
 // # Files
 //
-// Every store has the first four files:
+// Every store has the first four files. For a new store, follow searchsink: the mark, the outbox
+// and the replay's WATCH work only because these rows are in the Redis that holds Shunt's state.
 //   - connector.go implements sink.Connector and sink.Client.
 //   - route.go describes the redis section of a route.
 //   - stream.go implements sink.StreamWriter. Read its Write method first.

@@ -52,9 +52,10 @@ func newStreamWriter(client *redis.Client, stream *sink.Stream, hasTTL bool) *st
 	return s
 }
 
+func setsTTL(d *flowv1.Destination) bool { return d.GetRedis().GetTtlMs() > 0 }
+
 // anyHasTTL says whether a destination of the batches gives its rows a ttl.
 func anyHasTTL(batches []*sink.Batch) bool {
-	setsTTL := func(d *flowv1.Destination) bool { return d.GetRedis().GetTtlMs() > 0 }
 	return slices.ContainsFunc(batches, func(b *sink.Batch) bool { return slices.ContainsFunc(b.Destinations, setsTTL) })
 }
 

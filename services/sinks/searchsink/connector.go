@@ -36,8 +36,11 @@ func (Connector) RequireSettings(cfg *config.Config) error {
 
 // Replaces implements sink.Connector. A first_seen document is written only if the index lacks the document.
 func (Connector) Replaces(d *flowv1.Destination) (namespace string, replaces bool) {
-	return d.GetOpensearch().Index, replacesDocument(d)
+	return d.GetOpensearch().Index, !d.GetOpensearch().KeepFirst
 }
+
+// KeptColumns implements sink.Connector. A document is always written whole.
+func (Connector) KeptColumns(*flowv1.Destination) []string { return nil }
 
 // SurvivesRedisLoss implements sink.Connector.
 func (Connector) SurvivesRedisLoss() bool { return true }

@@ -4,12 +4,14 @@ import (
 	"bytes"
 	"cmp"
 	"hash/maphash"
+	"iter"
 	"strconv"
 
 	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
 	"github.com/shunt-cdc/shunt/services/internal/jsonscan"
 	"github.com/shunt-cdc/shunt/services/internal/mark"
 	"github.com/shunt-cdc/shunt/services/sinks/sink"
+	"github.com/shunt-cdc/shunt/services/sinks/versions"
 )
 
 // encoder turns writes into bulk requests.
@@ -141,4 +143,20 @@ func (e *encoder) trackDocument() {
 		r.items[earlier].end = r.items[earlier].start
 	}
 	e.itemByDocument[string(name)] = last
+}
+
+// encodeAll turns writes into requests, and calls send with each request. size is the room to make for a request's body.
+func encodeAll(writes iter.Seq[versions.Write], size int, send func(*request) error) error {
+	e := encoder{size: size}
+	for w := range writes {
+		if full := e.add(w.Batch, w.Write, w.Version); full != nil {
+			if err := send(full); err != nil {
+				return err
+			}
+		}
+	}
+	if e.request == nil {
+		return nil
+	}
+	return send(e.request)
 }

@@ -28,6 +28,9 @@ type Connector interface {
 	// dead letter leaves such a write out if a later source record has the same key in the same namespace.
 	// The namespace is, for example, an index. It is empty for a store that has only one.
 	Replaces(d *flowv1.Destination) (namespace string, replaces bool)
+	// KeptColumns returns the DestinationOptions.KeepColumns from which the destination was made. A replay must not
+	// leave out a write whose column a later write keeps. It returns nil in a store without RouteOutput.KeepsColumns.
+	KeptColumns(d *flowv1.Destination) []string
 	// SurvivesRedisLoss says whether the store keeps its rows when Redis loses its data. Such a store has
 	// lost its stamps, so the ingest holds new records until the rebuild has restored the stamps in all partitions.
 	SurvivesRedisLoss() bool

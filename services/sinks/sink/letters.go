@@ -34,7 +34,7 @@ func (w *Write) RouterLetter() deadletter.Letter {
 	return w.RejectionLetter(dead.Reason, dead.Detail)
 }
 
-// IsLetterFor returns a filter for SelectWrites. The filter selects the router's dead letters because of which the named sink may lack outputs.
+// IsLetterFor returns a filter for SelectWrites. The filter selects the router's dead letters for routes that write to the named sink.
 func IsLetterFor(sink string) func(*flowv1.Destination) bool {
 	return func(d *flowv1.Destination) bool { return slices.Contains(d.GetDeadLetter().GetSinks(), sink) }
 }

@@ -27,7 +27,7 @@ type RouteOutput struct {
 	// Key gives the key of a row. If the setting has a default, the store fills in that default.
 	Key TemplateSetting
 	// Namespace gives the name of an index, a collection or the like. It is nil for a store without namespaces.
-	// The values of its placeholders are escaped as in a topic's name, to letters, digits and ". _ -".
+	// The values of its variables, such as {table}, are escaped as in a topic's name, to letters, digits and ". _ -".
 	Namespace *TemplateSetting
 	// LowerCaseNamespace also puts those values in lower case.
 	LowerCaseNamespace bool
@@ -36,6 +36,7 @@ type RouteOutput struct {
 	NewDestination func(DestinationOptions) *flowv1.Destination
 	// KeepsColumns says that a write can leave some columns of the stored row as they are. If it is
 	// false, a row becomes a dead letter when the source has left out one of its columns as unchanged.
+	// Leave it false in a store that uses package versions: the kept columns could then not be kept in order.
 	KeepsColumns bool
 
 	// RowNoun is the store's word for what holds one row, as in the error "all rows would share one document".
@@ -44,7 +45,7 @@ type RouteOutput struct {
 	// router's error asks for if Connector.RequireSettings fails.
 	RequiredSetting string
 	// CheckSettings makes the store's own checks of the section, after the router has checked the templates.
-	// keyPrefix is the key's text before its first placeholder. With an error, CheckSettings returns the
+	// keyPrefix is the key's text before its first variable. With an error, CheckSettings returns the
 	// name of the wrong setting within the section. It may be nil.
 	CheckSettings func(keyPrefix string) (setting string, err error)
 
@@ -52,7 +53,7 @@ type RouteOutput struct {
 	// dead letter, with RejectionReason as its reason and the error's text as its detail. The text must
 	// not quote the argument, which is made of a row's values.
 	RejectionReason string
-	// CheckNamespace also runs when the route is compiled, with "x" for each placeholder.
+	// CheckNamespace also runs when the route is compiled, with "x" for each variable.
 	CheckNamespace func(namespace string) error
 	// CheckKey and CheckValue run for each write, so they should not allocate. They must not keep their argument.
 	CheckKey func(key []byte) error

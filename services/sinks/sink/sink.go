@@ -55,8 +55,8 @@ type Resumable interface {
 // Kafka does, so a fact never appears before the rows that came before the fact.
 //
 // After a crash the store may be given writes again. A StreamWriter must make sure that a repeated
-// write never replaces a newer row: with a mark, as redissink does, or with versions, as searchsink does.
-// Package ordering keeps the order of changes that come from different source partitions.
+// write never replaces a newer row. Package versions does that for any store that can compare versions.
+// Redis is the exception: it has a mark, because its rows share a transaction with Shunt's own state.
 type StreamWriter interface {
 	Resumable
 	Writer
