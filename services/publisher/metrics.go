@@ -45,9 +45,9 @@ func (m *meters) observeWrite(sink string, began time.Time) {
 	m.writes.WithLabelValues(sink).Observe(time.Since(began).Seconds())
 }
 
-// observeCommit counts a round whose commit began at the given time.
-func (m *meters) observeCommit(r *round, began time.Time, letters int) {
-	m.observeWrite(mark.Kafka, began)
+// observeCommit counts a round that has just been committed.
+func (m *meters) observeCommit(r *endedRound) {
+	m.observeWrite(mark.Kafka, r.ended)
 	m.rounds.Observe(time.Since(r.start).Seconds())
-	m.letters.Add(float64(letters))
+	m.letters.Add(float64(r.letters))
 }

@@ -8,7 +8,7 @@ import (
 func TestWhenARoundEnds(t *testing.T) {
 	const ms = time.Millisecond
 	start := time.Unix(1000, 0)
-	r := round{interval: 20 * ms, maxBytes: maxRoundBytes}
+	r := round{interval: 20 * ms}
 	for _, step := range []struct {
 		name    string
 		at      time.Duration
@@ -25,8 +25,8 @@ func TestWhenARoundEnds(t *testing.T) {
 		{name: "more backlog", at: 102 * ms, backlog: true, wait: maxRoundAge},
 		{name: "a round that is old", at: 102*ms + maxRoundAge, backlog: true},
 	} {
-		wait, full := r.add(1, step.bytes, step.backlog, start.Add(step.at))
-		if full || wait <= 0 {
+		wait := r.add(1, step.bytes, step.backlog, start.Add(step.at))
+		if r.bytes >= maxRoundBytes || wait <= 0 {
 			wait = 0
 			r.end(start.Add(step.at))
 		}

@@ -81,12 +81,17 @@ func ClientID(cfg *config.Config) string { return "shunt-" + cfg.Name() }
 // TransactionalID returns the transactional id of the producer that writes for the named ingest.
 func TransactionalID(group, instance string) string { return "shunt." + group + "." + instance }
 
-// Retry calls request again while it fails with a retriable Kafka error or with CONCURRENT_TRANSACTIONS. If
+// IsTransient says whether err is a broker's refusal that may be gone when the request is repeated.
+func IsTransient(err error) bool {
+	return kerr.IsRetriable(err) || errors.Is(err, kerr.ConcurrentTransactions)
+}
+
+// Retry calls request again while it fails with a transient error. If
 // ctx ends first, Retry returns the last error.
 func Retry(ctx context.Context, request func() error) error {
 	for wait := 2 * time.Millisecond; ; wait = min(2*wait, 100*time.Millisecond) {
 		err := request()
-		if !kerr.IsRetriable(err) && !errors.Is(err, kerr.ConcurrentTransactions) {
+		if !IsTransient(err) {
 			return err
 		}
 		select {

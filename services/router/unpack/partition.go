@@ -3,7 +3,6 @@ package unpack
 import (
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"io"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -14,13 +13,7 @@ import (
 	"github.com/shunt-cdc/shunt/services/router/route"
 )
 
-// crcEnd is where a record batch's CRC ends, and the bytes that the CRC covers begin.
-const crcEnd = 21
-
-var (
-	castagnoli = crc32.MakeTable(crc32.Castagnoli)
-	errDamaged = errors.New("a record batch is damaged")
-)
+var errDamaged = errors.New("a record batch is damaged")
 
 // readPartition adds the committed records of the current partition's data, and
 // checks that its record batches cover the offsets that the fetch states.
@@ -55,7 +48,7 @@ func (u *Unpacker) readRecordBatch(data []byte, aborted abortedTransactions) (en
 	if b.ReadFrom(data) != nil || b.NumRecords < 0 {
 		return 0, errDamaged
 	}
-	if uint32(b.CRC) != crc32.Checksum(data[crcEnd:], castagnoli) {
+	if uint32(b.CRC) != recordbatch.Checksum(data) {
 		return 0, errors.New("a record batch does not match its crc")
 	}
 	end = b.FirstOffset + int64(b.LastOffsetDelta) + 1

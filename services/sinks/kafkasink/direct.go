@@ -15,18 +15,38 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/config"
 	"github.com/shunt-cdc/shunt/services/internal/deadletter"
 	"github.com/shunt-cdc/shunt/services/internal/kafkaconn"
+	"github.com/shunt-cdc/shunt/services/internal/recordbatch"
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
+	"github.com/shunt-cdc/shunt/services/internal/wire"
 	"github.com/shunt-cdc/shunt/services/sinks/sink"
 )
 
 // DirectWriter produces direct writes, and commits no offset. For each batch, call Check and then Deliver.
-type DirectWriter struct{ producer }
+type DirectWriter struct {
+	topics      *topicCache
+	outputs     outputCache
+	accumulator *accumulator
+	producer    *producer
+}
+
+func newDirectWriter(cfg *config.Config, admin *kgo.Client) (*DirectWriter, error) {
+	accumulator, err := newAccumulator(cfg)
+	return &DirectWriter{topics: newTopicCache(cfg, admin), accumulator: accumulator}, err
+}
+
+// Close tries to abort an open transaction, and closes the producer.
+func (d *DirectWriter) Close() {
+	d.producer.abort()
+	d.producer.client.Close()
+}
 
 // OpenDirect returns a writer that uses no transactions. If a slow caller could
 // keep a transaction open, that would hold up the readers of the pipeline's own outputs.
-func OpenDirect(cfg *config.Config, admin *kgo.Client) (_ *DirectWriter, err error) {
-	d := &DirectWriter{newProducer(cfg, admin, false)}
-	d.client, err = d.topics.newClient()
+func OpenDirect(cfg *config.Config, admin *kgo.Client) (*DirectWriter, error) {
+	d, err := newDirectWriter(cfg, admin)
+	if err == nil {
+		d.producer, err = newProducer(cfg, clusterFeatures{}, nil)
+	}
 	return d, err
 }
 
@@ -38,7 +58,11 @@ const replayInstance = ":replay"
 //
 // Call Deliver only once on this writer: a delayed copy of the first transaction's last request could end a second transaction.
 func OpenReplay(ctx context.Context, cfg *config.Config, log *slog.Logger, admin *kgo.Client, templates []string) (*DirectWriter, error) {
-	d, notesTopic := &DirectWriter{newProducer(cfg, admin, true)}, cfg.OwnTopic(deadletter.NotesTopic)
+	d, err := newDirectWriter(cfg, admin)
+	if err != nil {
+		return nil, err
+	}
+	notesTopic := cfg.OwnTopic(deadletter.NotesTopic)
 	ctx, cancel := context.WithTimeout(ctx, startTimeout(cfg))
 	defer cancel()
 	resolver, err := newHangingResolver(ctx, cfg, log, admin, kafkaconn.TransactionalID(cfg.Kafka.Group, replayInstance), templates)
@@ -56,7 +80,7 @@ func OpenReplay(ctx context.Context, cfg *config.Config, log *slog.Logger, admin
 	if err != nil {
 		return nil, err
 	}
-	if d.client, err = startProducer(ctx, d.topics, resolver, last); err != nil {
+	if d.producer, err = startProducer(ctx, resolver, last); err != nil {
 		return nil, err
 	}
 	return d, nil
@@ -65,14 +89,14 @@ func OpenReplay(ctx context.Context, cfg *config.Config, log *slog.Logger, admin
 // Check creates the batch's topics, and rejects each write that Kafka would refuse. It produces nothing.
 func (d *DirectWriter) Check(ctx context.Context, b *sink.Batch) error {
 	d.outputs = outputCache{} // Direct batches share no destinations, so the last batch's entries would only take memory.
-	outputs, err := d.outputsOf(ctx, b.Destinations, d.topics.prepare)
+	outputs, err := d.outputs.outputsOf(ctx, d.topics, b.Destinations, d.topics.prepare)
 	if err != nil {
 		return err
 	}
-	var record kgo.Record
+	var scratch recordbatch.Headers
 	for w := range b.WritesFrom(nil) {
 		if out := outputs[w.Target]; out != nil {
-			out.buildRecord(&record, b, w)
+			out.check(b, w, &scratch)
 		}
 	}
 	return nil
@@ -81,14 +105,19 @@ func (d *DirectWriter) Check(ctx context.Context, b *sink.Batch) error {
 // Deliver returns once the brokers have the Kafka records of the batch that Check was last given. It takes over the batch's data.
 // A replay also passes a note for each dead letter, by the note's key. The records and the notes then become visible in one transaction.
 func (d *DirectWriter) Deliver(ctx context.Context, b *sink.Batch, notes map[string]deadletter.Note) error {
-	err := d.produceAll(ctx, b, notes)
-	if !d.transactional {
+	for key, note := range notes {
+		d.accumulator.addRecord(d.topics.get(d.topics.cfg.OwnTopic(deadletter.NotesTopic)), new(note.Record(key)))
+	}
+	d.accumulator.addBatch(b, nil, d.outputs.result, nil)
+	wire.Release(b.Data)
+	err := d.producer.send(ctx, d.accumulator.take())
+	if d.producer.transaction == nil {
 		return err
 	}
 	if err == nil {
-		ctx, cancel := d.withDeadline(ctx)
+		ctx, cancel := d.producer.withDeadline(ctx)
 		defer cancel()
-		err = d.commitTransaction(ctx)
+		err = d.producer.end(ctx, true)
 	}
 	if errors.Is(err, kerr.ProducerFenced) || errors.Is(err, kerr.InvalidProducerEpoch) {
 		return rpc.Errorf(codes.Aborted, "REPLAY_FENCED", "another replay has started, and ended this one")
@@ -96,22 +125,4 @@ func (d *DirectWriter) Deliver(ctx context.Context, b *sink.Batch, notes map[str
 		return fmt.Errorf("committing a replay to Kafka: %w", err)
 	}
 	return nil
-}
-
-func (d *DirectWriter) produceAll(ctx context.Context, b *sink.Batch, notes map[string]deadletter.Note) error {
-	d.filling.reserve(len(notes) + len(b.Targets))
-	for key, note := range notes {
-		record := note.Record(key)
-		record.Topic = d.cfg.OwnTopic(deadletter.NotesTopic)
-		if err := d.produce(ctx, &record); err != nil {
-			return err
-		}
-	}
-	if err := d.produceBatch(ctx, b, nil, d.outputs.result, nil); err != nil {
-		return err
-	}
-	if err := d.retainUntilConfirmed(ctx, b.Data); err != nil {
-		return err
-	}
-	return d.flush(ctx)
 }

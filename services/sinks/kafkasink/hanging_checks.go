@@ -21,10 +21,10 @@ func (s *StreamWriter) checkNewlyUsedTopics(ctx context.Context) error {
 	if s.topics.unchecked = nil; len(unsearched) == 0 || !s.resolver.features.describesTransactions {
 		return nil
 	}
-	own, err := s.currentProducerID(ctx)
-	if err != nil {
+	if err := s.awaitJob(ctx); err != nil {
 		return err
 	}
+	own := s.producer.id
 	ctx, cancel := s.withDeadline(ctx)
 	defer cancel()
 	return kafkaconn.Retry(ctx, func() error {
@@ -43,7 +43,7 @@ func (s *StreamWriter) checkNewlyUsedTopics(ctx context.Context) error {
 	})
 }
 
-// AwaitMarkers returns once the coordinator has written the markers of the last transaction. Call it only while no transaction is open.
+// AwaitMarkers returns once the coordinator has written the markers of the last transaction. Call it only while no job is running and no transaction is open.
 // It fails if the coordinator has stopped responding since the commit. The connection monitor misses that case, because no connection is closed.
 func (s *StreamWriter) AwaitMarkers(ctx context.Context) error {
 	if !s.resolver.features.describesTransactions {
@@ -52,7 +52,7 @@ func (s *StreamWriter) AwaitMarkers(ctx context.Context) error {
 	ctx, cancel := s.withDeadline(ctx)
 	defer cancel()
 	err := kafkaconn.Retry(ctx, func() error {
-		states, err := describeTransactions(ctx, s.client, s.transactionalID())
+		states, err := describeTransactions(ctx, s.producer.client, s.transactionalID())
 		if states[s.transactionalID()].ending() {
 			return errRetryLater
 		}

@@ -13,16 +13,16 @@ import (
 	"github.com/shunt-cdc/shunt/services/sinks/sink"
 )
 
-// routerLetterRecord converts a write that is a dead letter from the router. The write's key and value are those of the source record.
-func (s *StreamWriter) routerLetterRecord(w *sink.Write) kgo.Record {
+// addRouterLetter adds a write that is a dead letter from the router. The write's key and value are those of the source record.
+func (s *StreamWriter) addRouterLetter(w *sink.Write) {
 	letter := w.RouterLetter()
 	letter.Key, letter.Value = w.Key, w.Value
-	return s.letterRecord(letter)
+	s.addLetter(letter)
 }
 
-// produceWithSourceRecords produces letters that lack their source records, after fetching the records from the source topics.
+// addWithSourceRecords adds letters that lack their source records, after fetching the records from the source topics.
 // Such letters are rare, so fetching is cheaper than having the router send every source record along with its outputs.
-func (s *StreamWriter) produceWithSourceRecords(ctx context.Context, letters []deadletter.Letter) error {
+func (s *StreamWriter) addWithSourceRecords(ctx context.Context, letters []deadletter.Letter) error {
 	if len(letters) == 0 {
 		return nil
 	}
@@ -42,9 +42,7 @@ func (s *StreamWriter) produceWithSourceRecords(ctx context.Context, letters []d
 		} else {
 			letter.Omitted = true
 		}
-		if err := s.produce(ctx, new(s.letterRecord(letter))); err != nil {
-			return err
-		}
+		s.addLetter(letter)
 	}
 	return nil
 }
@@ -55,12 +53,11 @@ func (s *StreamWriter) TakeLetterCount() (n int) {
 	return n
 }
 
-// letterRecord counts a letter, and converts the letter to a record that fits the size limit of the dead letter topic.
-func (s *StreamWriter) letterRecord(letter deadletter.Letter) kgo.Record {
+// addLetter counts a letter, and adds the letter as a record that fits the size limit of the dead letter topic.
+func (s *StreamWriter) addLetter(letter deadletter.Letter) {
 	s.letterCount++
 	letter.TopicID, letter.Group = cmp.Or(letter.TopicID, deadletter.TopicID(s.topicIDs[letter.Source.Topic])), s.open.Group
 	deadTopic := s.topics.get(s.cfg.DeadTopic())
 	record := letter.RecordThatFits(func(r *kgo.Record) bool { return recordSize(r) <= deadTopic.maxBytes })
-	record.Topic = deadTopic.name
-	return record
+	s.accumulator.addRecord(deadTopic, &record)
 }

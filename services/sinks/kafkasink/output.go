@@ -3,16 +3,17 @@ package kafkasink
 import (
 	"context"
 
-	"github.com/twmb/franz-go/pkg/kgo"
-
 	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
+	"github.com/shunt-cdc/shunt/services/internal/recordbatch"
 	"github.com/shunt-cdc/shunt/services/sinks/sink"
 )
 
-// output is a Kafka destination, with its topic's limits and with its fixed headers in the client's form.
+// output is a Kafka destination, with its topic's limits and with its fixed headers already encoded.
 type output struct {
 	topic   *topicInfo
-	headers []kgo.RecordHeader
+	headers recordbatch.Headers
+	// headerBytes is what the fixed headers add to recordSize.
+	headerBytes int
 	// headerNames are the headers whose values come with each write.
 	headerNames []string
 }
@@ -30,8 +31,7 @@ type outputCache struct {
 
 // outputsOf returns one entry for each destination: an output for a Kafka topic, and nil for any other destination. The result is valid until the next call.
 // It calls prepare with the destinations that are not in the cache, and prepare must put their topics in the topic cache.
-func (p *producer) outputsOf(ctx context.Context, destinations []*flowv1.Destination, prepare func(context.Context, ...*flowv1.KafkaDestination) error) ([]*output, error) {
-	cache := &p.outputs
+func (cache *outputCache) outputsOf(ctx context.Context, topics *topicCache, destinations []*flowv1.Destination, prepare func(context.Context, ...*flowv1.KafkaDestination) error) ([]*output, error) {
 	if cache.known == nil || len(cache.known) > maxCachedOutputs {
 		cache.known = map[*flowv1.KafkaDestination]*output{}
 	}
@@ -50,7 +50,7 @@ func (p *producer) outputsOf(ctx context.Context, destinations []*flowv1.Destina
 		return nil, err
 	}
 	for _, to := range added {
-		cache.known[to].topic = p.topics.get(to.Topic)
+		cache.known[to].topic = topics.get(to.Topic)
 	}
 	return cache.result, nil
 }
@@ -58,27 +58,28 @@ func (p *producer) outputsOf(ctx context.Context, destinations []*flowv1.Destina
 func newOutput(to *flowv1.KafkaDestination) *output {
 	out := &output{headerNames: to.HeaderNames}
 	for _, h := range to.Headers {
-		out.headers = append(out.headers, kgo.RecordHeader{Key: h.Name, Value: h.Value})
+		out.headers.Add(h.Name, h.Value)
+		out.headerBytes += headerSize(h.Name, h.Value)
 	}
 	return out
 }
 
-// buildRecord converts a write to a record. If the topic would refuse the record, buildRecord rejects the write and returns false.
-func (o *output) buildRecord(record *kgo.Record, b *sink.Batch, w *sink.Write) bool {
-	headers := o.headers
+// check rejects a write that the topic would refuse. For any other write it returns the record's headers, which may be built in scratch.
+func (o *output) check(b *sink.Batch, w *sink.Write, scratch *recordbatch.Headers) (headers *recordbatch.Headers, accepted bool) {
+	headers, size := &o.headers, recordBatchOverhead+len(w.Key)+len(w.Value)+o.headerBytes
 	if len(o.headerNames) > 0 {
-		headers = append(make([]kgo.RecordHeader, 0, len(headers)+len(o.headerNames)), headers...)
+		scratch.Set(headers)
+		headers = scratch
 		for _, name := range o.headerNames {
 			if value := w.HeaderValues.Next(); value != nil {
-				headers = append(headers, kgo.RecordHeader{Key: name, Value: value})
+				headers.Add(name, value)
+				size += headerSize(name, value)
 			}
 		}
 	}
-	// Partition is the source's partition here. The partitioner replaces the number.
-	*record = kgo.Record{Topic: o.topic.name, Partition: w.Source.Number, Key: w.Key, Value: w.Value, Headers: headers}
-	reason, detail := o.topic.rejectionReason(record)
+	reason, detail := o.topic.rejectionReason(w.Key, size)
 	if reason != "" {
 		b.Reject(w, reason, detail)
 	}
-	return reason == ""
+	return headers, reason == ""
 }

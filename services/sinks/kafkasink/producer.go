@@ -1,156 +1,204 @@
-// Package kafkasink writes facts and dead letters to Kafka.
-//
-// StreamWriter (stream.go) writes a pipeline's stream, in transactions that also commit the consumer
-// group's offsets. Those offsets are Kafka's marks. The publisher is not a member of the group. It commits
-// with the member id and generation of the stream's ingest, so the broker refuses a stale ingest's transaction.
-//
-// DirectWriter (direct.go) writes what comes outside a stream. Both writers turn writes into
-// records and send the records with one producer (producer.go and buffer.go).
-//
-// Read stream.go first, and then producer.go and offsets.go. The topics*.go files create the output topics
-// and read their limits. The hanging*.go files end the transactions that a broker's crash left open.
 package kafkasink
 
 import (
+	"cmp"
 	"context"
-	"math"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/shunt-cdc/shunt/services/internal/config"
 	"github.com/shunt-cdc/shunt/services/internal/kafkaconn"
 	"github.com/shunt-cdc/shunt/services/internal/mark"
-	"github.com/shunt-cdc/shunt/services/sinks/sink"
+	"github.com/shunt-cdc/shunt/services/internal/recordbatch"
+	"github.com/shunt-cdc/shunt/services/internal/wire"
 )
 
-// producer sends records to Kafka. It serves one gRPC stream, and is not used again after an error.
+// producer sends record batches to Kafka. One goroutine uses a producer at a time, and a producer is not used again after an error.
+//
+// The producer is idempotent: each record batch has a sequence number, so a broker stores a repeated record batch only once.
+// A partition has at most one record batch in flight, so a repeat cannot change the order.
 type producer struct {
-	cfg *config.Config
-	// client is set by the writer that owns the producer.
-	client      *kgo.Client
-	topics      *topicCache
-	outputs     outputCache
-	connections *connectionMonitor
-	// transactional says that the first record after a commit begins a transaction.
-	transactional bool
-	// transaction is set while a transaction is open.
-	transaction *producerID
-	// filling takes new records, while the brokers confirm the records of sent.
-	filling, sent *produceBuffer
+	cfg      *config.Config
+	client   *kgo.Client
+	features clusterFeatures
+	// transactionalID is nil for a producer without transactions.
+	transactionalID *string
+	// id is nil until initID has run.
+	id *producerID
+	// sequences has the sequence number of each partition's next record, under the current id and epoch.
+	sequences map[mark.Partition]int32
+	// transaction is nil while no transaction is open.
+	transaction *transaction
+
+	// Any goroutine may use these.
+	throttle throttleTracker
+	// transactionStart is when the latest transaction began.
+	transactionStart atomic.Pointer[time.Time]
+	// unanswered is set once a produce request has got no response. That request may still reach the broker.
+	unanswered atomic.Bool
 }
 
-func newProducer(cfg *config.Config, admin *kgo.Client, transactional bool) producer {
-	p := producer{
-		cfg: cfg, topics: newTopicCache(cfg, admin), connections: newConnectionMonitor(admin), transactional: transactional,
-		filling: newProduceBuffer(&produceBuffer{}, 0), sent: newProduceBuffer(&produceBuffer{}, 0),
+// newProducer returns a producer that has not contacted Kafka yet.
+func newProducer(cfg *config.Config, features clusterFeatures, transactionalID *string, options ...kgo.Opt) (p *producer, err error) {
+	p = &producer{cfg: cfg, features: features, transactionalID: transactionalID, sequences: map[mark.Partition]int32{}}
+	p.client, err = kafkaconn.Open(cfg, append(options, kgo.MaxVersions(features.requestVersions()), kgo.WithHooks(&p.throttle))...)
+	return p, err
+}
+
+// withDeadline returns a context for one step. The context ends after the transaction's timeout, because the transaction cannot commit after that.
+func (p *producer) withDeadline(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(ctx, p.cfg.Kafka.SessionTimeout.AsDuration())
+}
+
+// send returns once the brokers have confirmed all record batches. It takes over their memory.
+// A transactional producer begins a transaction if none is open.
+func (p *producer) send(ctx context.Context, partitions []*partitionBatches) error {
+	if len(partitions) == 0 {
+		return nil
 	}
-	p.sent.countDown() // Nothing has been sent yet, so sent starts as confirmed.
-	return p
-}
-
-// newClient returns a Kafka client that writes to the topics, and that sends nothing until it is flushed.
-func (ts *topicCache) newClient(options ...kgo.Opt) (*kgo.Client, error) {
-	return kafkaconn.Open(ts.cfg, append(options,
-		kgo.ManualFlushing(),
-		kgo.MaxBufferedRecords(math.MaxInt32), // The producer flushes by size.
-		kgo.ProducerBatchCompression(codecs[ts.cfg.Kafka.Compression]),
-		kgo.ProducerBatchMaxBytesFn(ts.maxRecordBatchBytes),
-		kgo.RecordPartitioner(kgo.BasicConsistentPartitioner(partitioner)),
-		kgo.ProduceRequestTimeout(kafkaconn.RequestTimeout),
-		kgo.UnknownTopicRetries(-1), // A new topic takes a while to reach all brokers. Each flush has a deadline.
-	)...)
-}
-
-var codecs = map[string]kgo.CompressionCodec{
-	"snappy": kgo.SnappyCompression(), "lz4": kgo.Lz4Compression(), "zstd": kgo.ZstdCompression(),
-	"gzip": kgo.GzipCompression(), "none": kgo.NoCompression(),
-}
-
-// keyPartitioner keeps no state for records that have a key, so all topics can share one instance.
-var keyPartitioner = kgo.StickyKeyPartitioner(nil).ForTopic("")
-
-// partitioner gives a record with a key the same partition as the Java client does. For a record without
-// a key, Record.Partition holds the source partition, and choosing by that number keeps such records in order.
-func partitioner(string) func(*kgo.Record, int) int {
-	return func(r *kgo.Record, partitions int) int {
-		if r.Key == nil || partitions == 1 {
-			return int(r.Partition) % partitions
-		}
-		return keyPartitioner.Partition(r, partitions)
-	}
-}
-
-// produceBatch produces a batch's Kafka records, from the marks on, and rejects each record that its topic would refuse.
-// outputs comes from outputsOf. letterRecord converts the router's dead letters, and may be nil if the batch has none.
-func (p *producer) produceBatch(ctx context.Context, b *sink.Batch, marks mark.Positions, outputs []*output, letterRecord func(*sink.Write) kgo.Record) error {
-	now := time.Now()
-	var record kgo.Record
-	for w := range b.WritesFrom(marks) {
-		if out := outputs[w.Target]; out != nil {
-			if !out.buildRecord(&record, b, w) {
-				continue
-			}
-		} else if w.Destination.GetDeadLetter() != nil {
-			record = letterRecord(w)
-		} else {
-			continue
-		}
-		record.Timestamp = now
-		if err := p.produce(ctx, &record); err != nil {
+	if p.transactionalID != nil {
+		if err := p.begin(ctx); err != nil {
 			return err
 		}
 	}
-	return nil
-}
-
-// withDeadline returns a context for one step. The context ends after the transaction's
-// timeout, or when a connection fails, because the transaction cannot commit after either event.
-func (p *producer) withDeadline(ctx context.Context) (context.Context, context.CancelFunc) {
-	ctx, release := p.connections.cancelOnFailure(ctx)
-	ctx, cancel := context.WithTimeout(ctx, p.cfg.Kafka.SessionTimeout.AsDuration())
-	return ctx, func() { cancel(); release() }
-}
-
-// producerID identifies a transactional producer to the broker. Under transaction version 2, the epoch rises with each transaction.
-type producerID struct {
-	id    int64
-	epoch int16
-}
-
-func (p *producer) currentProducerID(ctx context.Context) (*producerID, error) {
 	ctx, cancel := p.withDeadline(ctx)
 	defer cancel()
-	id, epoch, err := p.client.ProducerID(ctx)
-	return &producerID{id, epoch}, err
+	var err error
+	if p.transactionalID != nil {
+		err = p.addPartitions(ctx, partitions)
+	} else if p.id == nil {
+		err = p.initID(ctx)
+	}
+	if err != nil {
+		return fmt.Errorf("producing to Kafka: %w", err)
+	}
+	identity := recordbatch.Producer{ID: p.id.id, Epoch: p.id.epoch, Transactional: p.transactionalID != nil}
+	for _, partition := range partitions {
+		for _, batch := range partition.batches {
+			p.sequences[partition.id()] = recordbatch.SetProducer(batch, identity, p.sequences[partition.id()])
+		}
+	}
+	return p.sendWithRetries(ctx, partitions)
 }
 
-func (p *producer) beginTransaction(ctx context.Context) (err error) {
-	if err = p.client.BeginTransaction(); err == nil {
-		p.transaction, err = p.currentProducerID(ctx)
+// sendWithRetries looks up the leaders again after each transient error, and sends what is left.
+func (p *producer) sendWithRetries(ctx context.Context, partitions []*partitionBatches) error {
+	maxAge := metadataMaxAge
+	var transientErr error
+	for wait := 2 * time.Millisecond; ctx.Err() == nil; wait = min(2*wait, 100*time.Millisecond) {
+		// If the lookup fails, the known leaders may still be right. If they are not, sending fails with a better explanation.
+		_ = refreshMetadata(ctx, p.client, topicsOf(partitions), maxAge)
+		transient, err := p.sendToLeaders(ctx, partitions)
+		if partitions = withoutSent(partitions); err != nil || len(partitions) == 0 {
+			return err
+		}
+		if ctx.Err() == nil || transientErr == nil {
+			transientErr = transient
+		}
+		maxAge = 0
+		select {
+		case <-time.After(wait):
+		case <-ctx.Done():
+		}
 	}
-	return err
+	if errors.Is(ctx.Err(), context.Canceled) {
+		return ctx.Err()
+	}
+	return fmt.Errorf("producing to Kafka: the brokers did not confirm within %s: %w", p.cfg.Kafka.SessionTimeout.AsDuration(), cmp.Or(transientErr, ctx.Err()))
 }
 
-// commitTransaction must be called after flush.
-func (p *producer) commitTransaction(ctx context.Context) error {
-	p.transaction = nil // Whatever the response is, it is too late to abort.
-	return p.client.EndTransaction(ctx, kgo.TryCommit)
+func withoutSent(partitions []*partitionBatches) []*partitionBatches {
+	return slices.DeleteFunc(partitions, func(p *partitionBatches) bool { return len(p.batches) == 0 })
 }
 
-// abortTimeout can be short, because in the end the broker aborts the transaction itself.
-// An early abort is still worth a try: an open transaction holds up every read_committed reader.
-const abortTimeout = time.Second
+func topicsOf(partitions []*partitionBatches) []*topicInfo {
+	topics := make([]*topicInfo, len(partitions))
+	for i, p := range partitions {
+		topics[i] = p.topic
+	}
+	return topics
+}
 
-// Close tries to abort an open transaction, and closes the client.
-func (p *producer) Close() {
-	defer p.client.Close()
-	if p.transaction == nil || p.connections.err() != nil {
-		return
+// sendToLeaders sends to all leaders at the same time, and removes each confirmed record batch from its partition.
+// transientErr says why some record batches are left. err is a refusal that no retry can change.
+func (p *producer) sendToLeaders(ctx context.Context, partitions []*partitionBatches) (transientErr, err error) {
+	byLeader := map[int32][]*partitionBatches{}
+	for _, partition := range partitions {
+		if leader := partition.topic.metadata.Load().leaders[partition.partition]; leader >= 0 {
+			byLeader[leader] = append(byLeader[leader], partition)
+		} else {
+			transientErr = fmt.Errorf("%s: %w", partition.id(), kerr.LeaderNotAvailable)
+		}
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), abortTimeout)
-	defer cancel()
-	if p.client.AbortBufferedRecords(ctx) == nil {
-		_ = p.client.EndTransaction(ctx, kgo.TryAbort)
+	var running sync.WaitGroup
+	var mu sync.Mutex
+	for leader, led := range byLeader {
+		running.Go(func() {
+			var transient, fatal error
+			for ; len(led) > 0 && transient == nil && fatal == nil; led = withoutSent(led) {
+				transient, fatal = p.sendRequest(ctx, p.client.Broker(int(leader)), led)
+			}
+			mu.Lock()
+			defer mu.Unlock()
+			transientErr, err = cmp.Or(transientErr, transient), cmp.Or(err, fatal)
+		})
 	}
+	running.Wait()
+	return transientErr, err
+}
+
+// maxRequestBytes is far below socket.request.max.bytes, which is 100 MiB by default. A larger record batch has a request of its own.
+const maxRequestBytes = 4 << 20
+
+// sendRequest sends one produce request, with the first record batch of each partition. A request can't have two record batches of one partition.
+func (p *producer) sendRequest(ctx context.Context, leader *kgo.Broker, partitions []*partitionBatches) (transientErr, err error) {
+	req := kmsg.NewPtrProduceRequest()
+	req.TransactionID, req.Acks, req.TimeoutMillis = p.transactionalID, -1, int32(kafkaconn.RequestTimeout.Milliseconds())
+	unconfirmed, topicIndexes, size := map[mark.Partition]*partitionBatches{}, map[*topicInfo]int{}, 0
+	for _, partition := range partitions {
+		if size += len(partition.batches[0]); size > maxRequestBytes && len(unconfirmed) > 0 {
+			break
+		}
+		i, listed := topicIndexes[partition.topic]
+		if !listed {
+			i, topicIndexes[partition.topic] = len(req.Topics), len(req.Topics)
+			req.Topics = append(req.Topics, kmsg.ProduceRequestTopic{Topic: partition.topic.name})
+		}
+		req.Topics[i].Partitions = append(req.Topics[i].Partitions, kmsg.ProduceRequestTopicPartition{Partition: partition.partition, Records: partition.batches[0]})
+		unconfirmed[partition.id()] = partition
+	}
+	resp, err := req.RequestWith(ctx, leader)
+	if err != nil {
+		p.unanswered.Store(true)
+		return err, nil
+	}
+	for _, topic := range resp.Topics {
+		for _, result := range topic.Partitions {
+			id := mark.Partition{Topic: topic.Topic, Number: result.Partition}
+			partition := unconfirmed[id]
+			delete(unconfirmed, id)
+			switch refusal := kerr.ErrorForCode(result.ErrorCode); {
+			case partition == nil:
+			case refusal == nil || errors.Is(refusal, kerr.DuplicateSequenceNumber):
+				wire.Release(partition.batches[0])
+				partition.batches[0], partition.batches = nil, partition.batches[1:]
+			case kafkaconn.IsTransient(refusal) && !errors.Is(refusal, kerr.CorruptMessage):
+				transientErr = fmt.Errorf("%s: %w", id, refusal)
+			default:
+				err = cmp.Or(err, fmt.Errorf("producing to Kafka topic %s: %w", topic.Topic, refusal))
+			}
+		}
+	}
+	for id := range unconfirmed {
+		return transientErr, cmp.Or(err, fmt.Errorf("producing to Kafka: the broker's response leaves out %s", id))
+	}
+	return transientErr, err
 }

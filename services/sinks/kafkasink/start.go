@@ -39,39 +39,40 @@ func readFeatures(ctx context.Context, admin *kgo.Client) (clusterFeatures, erro
 	}, kerr.ErrorForCode(resp.ErrorCode)
 }
 
-// requestVersions returns the highest request versions that the producer may use. Below transaction version 2, it limits the
-// version of TxnOffsetCommit, because some brokers offer later versions and then refuse them. That limit makes the
-// whole client use the older transaction protocol, so a cluster with transaction version 2 must not get the limit.
+// The last version of each request that belongs to transaction version 1. A broker takes a later version as the sign of transaction version 2.
+const lastProduceOfVersion1, lastTxnOffsetCommitOfVersion1, lastEndTxnOfVersion1 = 11, 4, 4
+
+// lastProduceByName is the last version of the produce request that identifies topics by name.
+const lastProduceByName = 12
+
+// requestVersions returns the highest request versions that a producer may use.
 func (f clusterFeatures) requestVersions() *kversion.Versions {
 	versions := kversion.Stable()
+	versions.SetMaxKeyVersion(kmsg.Produce.Int16(), lastProduceByName)
 	if !f.transactionVersion2 {
-		versions.SetMaxKeyVersion(kmsg.TxnOffsetCommit.Int16(), 4)
+		versions.SetMaxKeyVersion(kmsg.Produce.Int16(), lastProduceOfVersion1)
+		versions.SetMaxKeyVersion(kmsg.TxnOffsetCommit.Int16(), lastTxnOffsetCommitOfVersion1)
+		versions.SetMaxKeyVersion(kmsg.EndTxn.Int16(), lastEndTxnOfVersion1)
 	}
 	return versions
 }
 
-// startProducer returns a client whose producer has started under the resolver's transactional id, which fences the id's earlier producers.
+// startProducer starts a producer under the resolver's transactional id, which fences the id's earlier producers.
 // last is the state that resolveAll returned.
-func startProducer(ctx context.Context, ts *topicCache, resolver *hangingResolver, last coordinatorState, options ...kgo.Opt) (*kgo.Client, error) {
-	client, err := ts.newClient(append(options,
-		kgo.MaxVersions(resolver.features.requestVersions()),
-		kgo.TransactionalID(resolver.transactionalID),
-		kgo.TransactionTimeout(resolver.cfg.Kafka.SessionTimeout.AsDuration()),
-		kgo.ConcurrentTransactionsBackoff(5*time.Millisecond),
-	)...)
+func startProducer(ctx context.Context, resolver *hangingResolver, last coordinatorState, options ...kgo.Opt) (*producer, error) {
+	p, err := newProducer(resolver.cfg, resolver.features, &resolver.transactionalID, options...)
 	if err != nil {
 		return nil, err
 	}
-	id, epoch, err := client.ProducerID(ctx)
-	if err != nil {
+	if err = p.initID(ctx); err != nil {
 		err = fmt.Errorf("starting a transactional producer in Kafka: %w", err)
-	} else if last.state != "" && (id != last.id || epoch != last.epoch+1) {
+	} else if last.state != "" && *p.id != (producerID{last.id, last.epoch + 1}) {
 		// The epoch is not the expected one, so an earlier stream ran another transaction after resolveAll. That transaction may hang too.
 		_, err = resolver.resolveAll(ctx)
 	}
 	if err != nil {
-		client.Close()
+		p.client.Close()
 		return nil, err
 	}
-	return client, nil
+	return p, nil
 }

@@ -17,19 +17,29 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/deadletter"
 	"github.com/shunt-cdc/shunt/services/internal/kafkaconn"
 	"github.com/shunt-cdc/shunt/services/internal/mark"
+	"github.com/shunt-cdc/shunt/services/internal/wire"
 	"github.com/shunt-cdc/shunt/services/sinks/sink"
 )
 
-// StreamWriter writes one pipeline stream to Kafka. Write adds a batch to the open transaction, and Commit ends the transaction.
+// StreamWriter writes one pipeline stream to Kafka. One goroutine calls its methods.
+//
+// Write only copies records into the accumulator. Sending and committing are jobs that run in the background (job.go),
+// so the next records are copied and compressed while the brokers work.
 type StreamWriter struct {
-	producer
+	cfg      *config.Config
 	open     *flowv1.Open
 	topicIDs map[string][16]byte
 
-	resolver *hangingResolver
-	throttle throttleTracker
+	topics      *topicCache
+	outputs     outputCache
+	accumulator *accumulator
+	resolver    *hangingResolver
+	connections *connectionMonitor
+	// producer belongs to the job while a job is running.
+	producer *producer
+	job      *job
 
-	// marks is where the last commit left each partition. moved has the marks that the next commit will set.
+	// marks is where the last commit, which may still be running, leaves each partition. moved has the marks that the next commit will set.
 	marks, moved mark.Positions
 	// letterCount counts the dead letters written since TakeLetterCount was last called.
 	letterCount int
@@ -38,17 +48,23 @@ type StreamWriter struct {
 // OpenStream starts a transactional producer under the ingest's name. That aborts the transaction which an earlier stream
 // of the ingest left open, and fences that stream. Before that, OpenStream ends the group's hanging transactions.
 func OpenStream(ctx context.Context, cfg *config.Config, log *slog.Logger, admin *kgo.Client, open *flowv1.Open) (*StreamWriter, error) {
-	s := &StreamWriter{producer: newProducer(cfg, admin, true), open: open, topicIDs: map[string][16]byte{}, moved: mark.Positions{}}
+	s := &StreamWriter{
+		cfg: cfg, open: open, topicIDs: map[string][16]byte{}, moved: mark.Positions{},
+		topics: newTopicCache(cfg, admin), connections: newConnectionMonitor(admin),
+	}
 	for _, p := range open.Partitions {
 		s.topicIDs[p.Topic] = [16]byte(p.TopicId)
 	}
 	ctx, cancel := context.WithTimeout(ctx, startTimeout(cfg))
 	defer cancel()
 	var err error
+	if s.accumulator, err = newAccumulator(cfg); err != nil {
+		return nil, err
+	}
 	if s.resolver, err = newHangingResolver(ctx, cfg, log, admin, s.transactionalID(), open.OutputTopics); err != nil {
 		return nil, err
 	}
-	if err := s.topics.prepareOwnTopics(ctx); err != nil {
+	if err := s.topics.prepareDeadLetterTopic(ctx); err != nil {
 		return nil, err
 	}
 	last, err := s.resolver.resolveAll(ctx)
@@ -59,7 +75,7 @@ func OpenStream(ctx context.Context, cfg *config.Config, log *slog.Logger, admin
 	if _, err := s.fetchMarks(ctx, admin); err != nil {
 		return nil, addLastTransactionState(err, last)
 	}
-	s.client, err = startProducer(ctx, s.topics, s.resolver, last, append(s.connections.clientOptions(), kgo.WithHooks(&s.throttle))...)
+	s.producer, err = startProducer(ctx, s.resolver, last, s.connections.clientOptions()...)
 	if err != nil {
 		return nil, err
 	}
@@ -70,12 +86,20 @@ func (s *StreamWriter) transactionalID() string {
 	return kafkaconn.TransactionalID(s.open.Group, s.open.Instance)
 }
 
+// withDeadline returns a context for one step. The context ends after the transaction's
+// timeout, or when a connection fails, because the transaction cannot commit after either event.
+func (s *StreamWriter) withDeadline(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, release := s.connections.cancelOnFailure(ctx)
+	ctx, cancel := context.WithTimeout(ctx, s.cfg.Kafka.SessionTimeout.AsDuration())
+	return ctx, func() { cancel(); release() }
+}
+
 // Name implements sink.Resumable.
 func (*StreamWriter) Name() string { return mark.Kafka }
 
 // Marks implements sink.Resumable.
 func (s *StreamWriter) Marks(ctx context.Context) (_ mark.Positions, err error) {
-	s.marks, err = s.fetchMarks(ctx, s.client)
+	s.marks, err = s.fetchMarks(ctx, s.producer.client)
 	return maps.Clone(s.marks), s.ExplainError(err)
 }
 
@@ -94,33 +118,32 @@ func (s *StreamWriter) Begin(ctx context.Context, starts sink.Starts) error {
 			s.moved[p] = start
 		}
 	}
-	return s.ExplainError(s.Commit(ctx))
+	return s.ExplainError(s.commitNow(ctx))
 }
 
-// Write adds a batch's Kafka records and dead letters to the open transaction, except those below Kafka's marks. It takes over the batch's data.
+// Write adds a batch's Kafka records and dead letters to the next transaction, except those below Kafka's marks. It takes over the batch's data.
 func (s *StreamWriter) Write(ctx context.Context, b *sink.Batch) error {
-	outputs, err := s.outputsOf(ctx, b.Destinations, s.prepareTopics)
+	outputs, err := s.outputs.outputsOf(ctx, s.topics, b.Destinations, s.prepareTopics)
 	if err != nil {
 		return err
 	}
 	if err := s.checkNewlyUsedTopics(ctx); err != nil {
 		return err
 	}
-	if err := s.produceBatch(ctx, b, s.marks, outputs, s.routerLetterRecord); err != nil {
-		return err
-	}
+	s.accumulator.addBatch(b, s.marks, outputs, s.addRouterLetter)
 	rejected := slices.DeleteFunc(b.RejectionLetters(), func(l deadletter.Letter) bool { return l.Offset < s.marks[l.Source].Offset })
-	if err := s.produceWithSourceRecords(ctx, append(rejected, b.Late...)); err != nil {
+	if err := s.addWithSourceRecords(ctx, append(rejected, b.Late...)); err != nil {
 		return err
 	}
 	for _, l := range b.Late {
-		// A late letter may be all that the transaction holds. Committing the unchanged mark makes Commit end the transaction, and fences a stale ingest.
+		// A late letter may be all that the transaction holds. Committing the unchanged mark with the letter fences a stale ingest.
 		if _, isMoved := s.moved[l.Source]; !isMoved {
 			s.moved[l.Source] = s.marks[l.Source]
 		}
 	}
 	b.AdvanceMarks(s.marks, s.moved)
-	return s.retainUntilConfirmed(ctx, b.Data)
+	wire.Release(b.Data)
+	return nil
 }
 
 // prepareTopics creates the destinations' missing topics. Creating topics can take longer
@@ -130,44 +153,33 @@ func (s *StreamWriter) prepareTopics(ctx context.Context, destinations ...*flowv
 	if err != nil || len(missing) == 0 {
 		return err
 	}
-	if s.transaction != nil {
-		if err := s.Commit(ctx); err != nil {
-			return err
-		}
+	if err := s.commitNow(ctx); err != nil {
+		return err
 	}
 	return s.topics.createAll(ctx, missing)
 }
 
-// Commit makes the written records visible, and moves the marks past them, in one transaction.
-func (s *StreamWriter) Commit(ctx context.Context) error {
-	if len(s.moved) == 0 {
-		return s.flush(ctx)
+// commit sends the last record batches of a transaction, adds the marks, and commits. It runs as a job.
+func (s *StreamWriter) commit(ctx context.Context, partitions []*partitionBatches, marks mark.Positions) error {
+	if len(marks) == 0 { // The batches covered no offsets, so they had no records.
+		return nil
 	}
-	if s.transaction == nil {
-		// The client ends a transaction only if the client has produced a record in that transaction.
-		if err := s.produce(ctx, &kgo.Record{Topic: s.cfg.OwnTopic(fillerTopic), Value: []byte{}}); err != nil {
-			return err
-		}
-	}
-	if err := s.flush(ctx); err != nil {
+	if err := s.producer.begin(ctx); err != nil {
 		return err
 	}
-	ctx, cancel := s.withDeadline(ctx)
+	if err := s.producer.send(ctx, partitions); err != nil {
+		return err
+	}
+	ctx, cancel := s.producer.withDeadline(ctx)
 	defer cancel()
-	if err := s.commitOffsets(ctx); err != nil {
+	if err := s.commitOffsets(ctx, marks); err != nil {
 		return fmt.Errorf("committing offsets to Kafka: %w", err)
 	}
-	if err := s.commitTransaction(ctx); err != nil {
+	if err := s.producer.end(ctx, true); err != nil {
 		return fmt.Errorf("committing a Kafka transaction: %w", err)
 	}
-	maps.Copy(s.marks, s.moved)
-	clear(s.moved)
 	return nil
 }
-
-// UseLargestBuffer makes room for as many records as a buffer may hold, so that a small round goes to each broker in a single request.
-// A broker that throttles the producer would delay a second request. Call UseLargestBuffer only between rounds.
-func (s *StreamWriter) UseLargestBuffer() { s.filling.reserve(maxBufferRecords) }
 
 // ConnectionFailed returns a channel that is closed once a connection of the producer has failed. The stream must then end, even if the stream is idle.
 func (s *StreamWriter) ConnectionFailed() <-chan struct{} { return s.connections.healthy.Done() }

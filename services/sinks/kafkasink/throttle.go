@@ -34,7 +34,7 @@ func (t *throttleTracker) throttledUntil() time.Time {
 }
 
 // ThrottledUntil returns the end of the latest throttle, which may be in the past. It returns the zero time if the producer was never throttled.
-func (s *StreamWriter) ThrottledUntil() time.Time { return s.throttle.throttledUntil() }
+func (s *StreamWriter) ThrottledUntil() time.Time { return s.producer.throttle.throttledUntil() }
 
 // DescribeQuota names the two quotas that can throttle a pipeline's producers. A broker does not say which quota was exceeded.
 func DescribeQuota(cfg *config.Config) string {

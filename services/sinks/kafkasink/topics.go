@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
+	"sync/atomic"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -21,13 +21,10 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/kafkaconn"
 )
 
-// fillerTopic is the last part of the filler topic's name. That topic gets one empty record from each transaction that has no other record.
-const fillerTopic = "filler"
-
 const (
 	// defaultMaxBytes is Kafka's default for max.message.bytes.
 	defaultMaxBytes = 1048588
-	// The client accepts only these sizes as the limit of a record batch. The largest size fits in the client's limit for a request.
+	// A topic's limit counts only within these bounds. The largest size fits in a broker's default limit for a request.
 	smallestMaxBytes, largestMaxBytes = 512, 96 << 20
 	// The encoding adds at most this many bytes to a record batch with one record, and to each header.
 	recordBatchOverhead, headerOverhead = 100, 10
@@ -41,25 +38,31 @@ type topicInfo struct {
 	compacted bool
 	// nameProblem, if set, says why Kafka does not allow a topic with this name. The other fields are then empty.
 	nameProblem string
+	// metadata is set before the topic enters the cache. The producer replaces it while the accumulator reads it.
+	metadata atomic.Pointer[topicMetadata]
+	// buffers belongs to the accumulator. It is indexed by partition.
+	buffers []*partitionBuffer
 }
 
 // recordSize returns an upper bound for the size of an uncompressed record batch that holds only this record.
 func recordSize(r *kgo.Record) int {
 	size := recordBatchOverhead + len(r.Key) + len(r.Value)
 	for _, h := range r.Headers {
-		size += headerOverhead + len(h.Key) + len(h.Value)
+		size += headerSize(h.Key, h.Value)
 	}
 	return size
 }
 
-// rejectionReason returns the reason and detail for a dead letter if the topic would refuse the record. Otherwise it returns empty strings.
-func (t *topicInfo) rejectionReason(r *kgo.Record) (reason, detail string) {
-	switch size := recordSize(r); {
+func headerSize(name string, value []byte) int { return headerOverhead + len(name) + len(value) }
+
+// rejectionReason returns the reason and detail for a dead letter if the topic would refuse a record with this key and recordSize. Otherwise it returns empty strings.
+func (t *topicInfo) rejectionReason(key []byte, size int) (reason, detail string) {
+	switch {
 	case t.nameProblem != "":
 		return "ILLEGAL_TOPIC", t.nameProblem
 	case size > t.maxBytes:
 		return "OUTPUT_TOO_LARGE", fmt.Sprintf("the output is too large: %d bytes, where max.message.bytes of topic %s allows %d", size, t.name, t.maxBytes)
-	case t.compacted && r.Key == nil:
+	case t.compacted && key == nil:
 		return "NO_KEY", fmt.Sprintf("the output has no key, and topic %s is compacted", t.name)
 	}
 	return "", ""
@@ -70,10 +73,7 @@ func (t *topicInfo) rejectionReason(r *kgo.Record) (reason, detail string) {
 type topicCache struct {
 	cfg   *config.Config
 	admin *kgo.Client
-	// known maps topic names to *topicInfo. It is a sync.Map because the client calls maxRecordBatchBytes from the client's own goroutines.
-	known sync.Map
-	// existingCount is the number of known topics that exist in Kafka.
-	existingCount int
+	known map[string]*topicInfo
 	// unchecked lists the known topics that this cache did not create, and that checkNewlyUsedTopics has not handled yet.
 	unchecked []string
 	// defaultPartitions is the broker's num.partitions. It is 0 until a CreateTopics response has shown the value.
@@ -81,44 +81,30 @@ type topicCache struct {
 }
 
 func newTopicCache(cfg *config.Config, admin *kgo.Client) *topicCache {
-	return &topicCache{cfg: cfg, admin: admin}
+	return &topicCache{cfg: cfg, admin: admin, known: map[string]*topicInfo{}}
 }
 
 // get returns nil for a topic that is not in the cache.
-func (ts *topicCache) get(name string) *topicInfo {
-	value, _ := ts.known.Load(name)
-	t, _ := value.(*topicInfo)
-	return t
-}
+func (ts *topicCache) get(name string) *topicInfo { return ts.known[name] }
 
-func (ts *topicCache) maxRecordBatchBytes(name string) int32 {
-	if t := ts.get(name); t != nil {
-		return int32(t.maxBytes)
+// prepareDeadLetterTopic fails if the dead letter topic is unusable.
+func (ts *topicCache) prepareDeadLetterTopic(ctx context.Context) error {
+	name := ts.cfg.DeadTopic()
+	if err := ts.prepare(ctx, &flowv1.KafkaDestination{Topic: name, Partitions: 1}); err != nil {
+		return err
 	}
-	return defaultMaxBytes // The client validates this function by calling it with an empty name.
-}
-
-// prepareOwnTopics prepares the dead letter topic and the filler topic, and fails if either topic is unusable.
-func (ts *topicCache) prepareOwnTopics(ctx context.Context) error {
-	for _, name := range []string{ts.cfg.DeadTopic(), ts.cfg.OwnTopic(fillerTopic)} {
-		if err := ts.prepare(ctx, &flowv1.KafkaDestination{Topic: name, Partitions: 1}); err != nil {
-			return err
-		}
-		if t := ts.get(name); t.nameProblem != "" || t.compacted {
-			return fmt.Errorf("cannot use topic %s: %s", name, cmp.Or(t.nameProblem, "its cleanup.policy must be delete"))
-		}
+	if t := ts.get(name); t.nameProblem != "" || t.compacted {
+		return fmt.Errorf("cannot use topic %s: %s", name, cmp.Or(t.nameProblem, "its cleanup.policy must be delete"))
 	}
 	return nil
 }
 
 // ownTopicSettings returns the settings with which one of Shunt's own topics is created, or nil for any other topic.
-// Dead letters and replay notes are kept until someone removes them. Filler records are kept for only an hour.
+// Dead letters and replay notes are kept until someone removes them.
 func (ts *topicCache) ownTopicSettings(name string) map[string]string {
 	switch name {
 	case ts.cfg.DeadTopic():
 		return map[string]string{"cleanup.policy": "delete", "retention.ms": "-1"}
-	case ts.cfg.OwnTopic(fillerTopic):
-		return map[string]string{"cleanup.policy": "delete", "retention.ms": "3600000", "segment.ms": "3600000"}
 	case ts.cfg.OwnTopic(deadletter.NotesTopic):
 		return map[string]string{"cleanup.policy": "compact"}
 	}
@@ -146,7 +132,7 @@ func (ts *topicCache) findMissing(ctx context.Context, destinations []*flowv1.Ka
 		case config.LegalTopic(d.Topic):
 			wanted[d.Topic] = d
 		default:
-			ts.known.Store(d.Topic, &topicInfo{nameProblem: "Kafka allows no topic of this name"})
+			ts.known[d.Topic] = &topicInfo{nameProblem: "Kafka allows no topic of this name"}
 		}
 	}
 	if len(wanted) == 0 {
@@ -157,13 +143,14 @@ func (ts *topicCache) findMissing(ctx context.Context, destinations []*flowv1.Ka
 	return wanted, kafkaconn.Retry(ctx, func() error { return ts.loadSettings(ctx, wanted, nil) })
 }
 
-// loadSettings reads the settings of the wanted topics. It caches each topic that exists, and removes that topic from wanted.
+// loadSettings reads the settings and the leaders of the wanted topics. It caches each topic that exists, and removes that topic from wanted.
 // created has the topics that the caller has just created.
 func (ts *topicCache) loadSettings(ctx context.Context, wanted wantedTopics, created map[string]bool) error {
 	described, err := kadm.NewClient(ts.admin).DescribeTopicConfigs(ctx, slices.Collect(maps.Keys(wanted))...)
 	if err != nil {
 		return fmt.Errorf("reading the settings of Kafka topics %.300s: %w", strings.Join(slices.Sorted(maps.Keys(wanted)), ", "), err)
 	}
+	var existing []*topicInfo
 	for _, d := range described {
 		if errors.Is(d.Err, kerr.UnknownTopicOrPartition) {
 			continue
@@ -181,11 +168,17 @@ func (ts *topicCache) loadSettings(ctx context.Context, wanted wantedTopics, cre
 				t.compacted = strings.Contains(setting.MaybeValue(), "compact")
 			}
 		}
-		ts.known.Store(d.Name, t)
-		if ts.existingCount++; !created[d.Name] {
-			ts.unchecked = append(ts.unchecked, d.Name)
-		}
-		delete(wanted, d.Name)
+		existing = append(existing, t)
 	}
-	return nil
+	err = refreshMetadata(ctx, ts.admin, existing, 0)
+	for _, t := range existing {
+		if t.metadata.Load() == nil {
+			continue
+		}
+		if ts.known[t.name] = t; !created[t.name] {
+			ts.unchecked = append(ts.unchecked, t.name)
+		}
+		delete(wanted, t.name)
+	}
+	return err
 }

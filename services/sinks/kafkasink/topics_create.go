@@ -96,7 +96,7 @@ func (ts *topicCache) requestCreation(ctx context.Context, wanted wantedTopics, 
 		err, message := kerr.ErrorForCode(t.ErrorCode), *cmp.Or(t.ErrorMessage, new(""))
 		switch {
 		case errors.Is(err, kerr.InvalidTopicException): // For example, Kafka refuses a.b if a_b exists.
-			ts.known.Store(t.Topic, &topicInfo{nameProblem: "Kafka refuses the topic's name: " + message})
+			ts.known[t.Topic] = &topicInfo{nameProblem: "Kafka refuses the topic's name: " + message}
 			delete(wanted, t.Topic)
 		case err == nil:
 			created[t.Topic] = true
