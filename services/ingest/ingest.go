@@ -112,7 +112,7 @@ func Run(ctx context.Context, cfg *config.Config, log *slog.Logger) error {
 	tasks, ctx := errgroup.WithContext(ctx)
 	tasks.Go(func() error { return metrics.Serve(ctx, cfg, config.Ingest, log, metrics.Collector(s.readMetrics)) })
 	tasks.Go(func() error {
-		return rpc.Serve(ctx, cfg, config.Ingest, log, func(server *grpc.Server) {
+		return rpc.Serve(ctx, cfg, config.Ingest, log, func(server grpc.ServiceRegistrar) {
 			ingestv1.RegisterIngestServer(server, s)
 			// The group is joined only once the port is open. A second copy that was started by mistake has
 			// the same name, and must fail on the port before it can replace the first copy in the group.

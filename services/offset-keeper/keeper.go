@@ -44,7 +44,7 @@ func Run(ctx context.Context, cfg *config.Config, log *slog.Logger) error {
 		tasks.Go(func() error { s.copier.KeepInSync(ctx); return nil })
 	}
 	tasks.Go(func() error {
-		return rpc.Serve(ctx, cfg, config.OffsetKeeper, log, func(server *grpc.Server) {
+		return rpc.Serve(ctx, cfg, config.OffsetKeeper, log, func(server grpc.ServiceRegistrar) {
 			keeperv1.RegisterOffsetKeeperServer(server, s)
 		})
 	})

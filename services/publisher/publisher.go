@@ -79,7 +79,7 @@ func Run(ctx context.Context, cfg *config.Config, log *slog.Logger) error {
 	tasks.Go(func() error { return metrics.Serve(ctx, cfg, config.Publisher, log, s.meters.collectors()...) })
 	tasks.Go(func() error { return redisconn.WaitUntilReady(ctx, s.redis, redisconn.HasTTLRoutes(cfg), log) })
 	tasks.Go(func() error {
-		return rpc.Serve(ctx, cfg, config.Publisher, log, func(server *grpc.Server) {
+		return rpc.Serve(ctx, cfg, config.Publisher, log, func(server grpc.ServiceRegistrar) {
 			publisherv1.RegisterPublisherServer(server, s)
 		})
 	})

@@ -96,7 +96,7 @@ func Run(ctx context.Context, cfg *config.Config, log *slog.Logger) error {
 	go s.routes.watch(watchCtx)
 	tasks.Go(func() error { return metrics.Serve(ctx, cfg, config.Router, log, metrics.Collector(s.readMetrics)) })
 	tasks.Go(func() error {
-		return rpc.Serve(ctx, cfg, config.Router, log, func(g *grpc.Server) { routerv1.RegisterRouterServer(g, s) })
+		return rpc.Serve(ctx, cfg, config.Router, log, func(g grpc.ServiceRegistrar) { routerv1.RegisterRouterServer(g, s) })
 	})
 	return tasks.Wait()
 }

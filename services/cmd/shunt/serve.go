@@ -12,6 +12,7 @@ import (
 
 	"github.com/shunt-cdc/shunt/services/ingest"
 	"github.com/shunt-cdc/shunt/services/internal/config"
+	"github.com/shunt-cdc/shunt/services/internal/rpc"
 	keeper "github.com/shunt-cdc/shunt/services/offset-keeper"
 	"github.com/shunt-cdc/shunt/services/publisher"
 	"github.com/shunt-cdc/shunt/services/router"
@@ -86,7 +87,7 @@ func runService(name string) runFunc {
 // runAll runs the four services. The ingest stops first, so that the other services can still deliver its last
 // records.
 func runAll(ctx context.Context, cfg *config.Config, log *slog.Logger) error {
-	tasks, ctx := errgroup.WithContext(ctx)
+	tasks, ctx := errgroup.WithContext(rpc.WithInProcessStreams(ctx))
 	afterIngest, stopOthers := context.WithCancel(context.WithoutCancel(ctx))
 	defer stopOthers()
 	for _, name := range []string{config.OffsetKeeper, config.Publisher, config.Router} {

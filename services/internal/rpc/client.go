@@ -53,6 +53,7 @@ func dial(cfg *config.Config, target string, extra ...grpc.DialOption) (*grpc.Cl
 	}
 	options = append(options,
 		grpc.WithPerRPCCredentials(pipelineHeaders(cfg)),
+		grpc.WithStreamInterceptor(callInProcess),
 		grpc.WithDisableServiceConfig(),
 		grpc.WithDefaultServiceConfig(`{"loadBalancingConfig": [{"round_robin": {}}]}`),
 		grpc.WithDefaultCallOptions(grpc.ForceCodecV2(wire.Codec{}), grpc.MaxCallRecvMsgSize(wire.MaxMessageBytes)),

@@ -45,7 +45,7 @@ const (
 
 // Serve runs a service's gRPC server, with health and reflection, until ctx
 // ends. It then refuses new calls and gives open calls DrainTimeout to finish.
-func Serve(ctx context.Context, cfg *config.Config, service string, log *slog.Logger, register func(*grpc.Server)) error {
+func Serve(ctx context.Context, cfg *config.Config, service string, log *slog.Logger, register func(grpc.ServiceRegistrar)) error {
 	transport, err := serverCredentials(cfg)
 	if err != nil {
 		return err
@@ -72,7 +72,8 @@ func Serve(ctx context.Context, cfg *config.Config, service string, log *slog.Lo
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: pingAfter, Timeout: pingTimeout}),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: pingAfter / 2, PermitWithoutStream: true}),
 	)
-	register(server)
+	services := newRegistrar(ctx, server, cfg.Service(service), interceptor{log})
+	register(services)
 	healthServer := health.NewServer()
 	for name := range server.GetServiceInfo() {
 		healthServer.SetServingStatus(name, healthv1.HealthCheckResponse_SERVING)
@@ -88,6 +89,7 @@ func Serve(ctx context.Context, cfg *config.Config, service string, log *slog.Lo
 		return err
 	case <-ctx.Done():
 	}
+	services.withdraw()
 	healthServer.Shutdown()
 	deadline := time.AfterFunc(DrainTimeout, server.Stop)
 	defer deadline.Stop()

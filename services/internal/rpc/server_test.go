@@ -79,7 +79,7 @@ func serve(t *testing.T, services string) (addr string) {
 	addr = testbed.FreeAddr(t)
 	cfg, listening := settings(t, addr, services), make(chan struct{})
 	inBackground(t, func(ctx context.Context) error {
-		return rpc.Serve(ctx, cfg, config.Router, quiet, func(server *grpc.Server) {
+		return rpc.Serve(ctx, cfg, config.Router, quiet, func(server grpc.ServiceRegistrar) {
 			keeperv1.RegisterOffsetKeeperServer(server, keeper{})
 			routerv1.RegisterRouterServer(server, router{})
 			close(listening)
