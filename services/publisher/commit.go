@@ -76,6 +76,7 @@ func (c *committer) run(ctx context.Context, in <-chan *sink.Batch) error {
 			idle.Reset(awaitMarkersDelay)
 			commitDue.Reset(c.current.add(b.Sequence, len(b.Data), b.Backlog, time.Now()))
 			err = c.kafkaWriter.Write(ctx, b)
+			c.queueRoom.Release(queueWeight(b))
 		}
 		if err == nil {
 			err = c.startJob(ctx)

@@ -8,13 +8,15 @@ import (
 )
 
 const (
-	// chunkBytes is about the size of the largest chunk. The limit bounds how long one transaction keeps Redis from serving its other clients.
-	chunkBytes = 1 << 20
+	// chunkBytes is the size at which a chunk ends. The limit bounds how long one transaction keeps Redis from serving its other clients.
+	chunkBytes = 2 << 20
+	// chunkLinger is how long a chunk waits for more batches under a backlog. A larger chunk costs the stores less for each row.
+	chunkLinger = 20 * time.Millisecond
 	// checkInterval is how soon an idle stream notices that a store has lost data.
 	checkInterval = time.Second
 )
 
-// storeLoop writes the batches to every store, and then passes the batches on. The batches that are already waiting make one chunk.
+// storeLoop writes the batches to every store, and then passes the batches on.
 func (s *stream) storeLoop(ctx context.Context, in <-chan *sink.Batch, out chan<- *sink.Batch) error {
 	check := time.NewTicker(checkInterval)
 	defer check.Stop()
@@ -31,16 +33,29 @@ func (s *stream) storeLoop(ctx context.Context, in <-chan *sink.Batch, out chan<
 				close(out)
 				return nil
 			}
-			chunk := []*sink.Batch{b}
-			for size := len(b.Data); size < chunkBytes/2 && len(in) > 0; size += len(b.Data) {
-				b = <-in
-				chunk = append(chunk, b)
-			}
-			if err := s.storeChunk(ctx, chunk, out); err != nil {
+			if err := s.storeChunk(ctx, collectChunk(b, in), out); err != nil {
 				return err
 			}
 		}
 	}
+}
+
+// collectChunk returns first and the batches that are waiting in the queue, up to chunkBytes.
+// While the last batch says that more batches follow, collectChunk also waits for those, but at most chunkLinger in all.
+func collectChunk(first *sink.Batch, queue <-chan *sink.Batch) []*sink.Batch {
+	chunk, lingerOver := []*sink.Batch{first}, time.After(chunkLinger)
+	for last, size := first, queueWeight(first); size < chunkBytes && (last.Backlog || len(queue) > 0); size += queueWeight(last) {
+		select {
+		case last = <-queue:
+		case <-lingerOver:
+			return chunk
+		}
+		if last == nil { // The queue is closed.
+			break
+		}
+		chunk = append(chunk, last)
+	}
+	return chunk
 }
 
 func (s *stream) storeChunk(ctx context.Context, chunk []*sink.Batch, out chan<- *sink.Batch) error {
@@ -52,9 +67,7 @@ func (s *stream) storeChunk(ctx context.Context, chunk []*sink.Batch, out chan<-
 		s.meters.observeWrite(store.Name(), began)
 	}
 	for _, b := range chunk {
-		if err := enqueue(ctx, out, b); err != nil {
-			return err
-		}
+		out <- b
 	}
 	return nil
 }
@@ -93,9 +106,7 @@ func awaitStoresLoop(ctx context.Context, in <-chan *sink.Batch, out chan<- *sin
 			if err := b.AwaitStores(); err != nil {
 				return err
 			}
-			if err := enqueue(ctx, out, b); err != nil {
-				return err
-			}
+			out <- b
 		}
 	}
 }

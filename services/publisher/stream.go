@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
 
 	flowv1 "github.com/shunt-cdc/shunt/gen/shunt/flow/v1"
 	publisherv1 "github.com/shunt-cdc/shunt/gen/shunt/publisher/v1"
@@ -19,9 +20,24 @@ import (
 	"github.com/shunt-cdc/shunt/services/sinks/sink"
 )
 
-// The lengths of the queues between a stream's stages, in batches. The queues let the stores work while
-// Kafka commits. When the queues are full, gRPC's flow control slows down the router, and then the ingest.
-const receivedQueue, storedQueue = 2, 6
+// The queues between a stream's stages let the stores work while Kafka commits. All queues share one limit
+// in bytes. Once the limit is reached, the stream stops receiving, which slows down the router, and then the ingest.
+const (
+	// queueBytes has room for one chunk that is being collected, and for one chunk that is being added to Kafka's record batches.
+	queueBytes = 2*chunkBytes + 1<<20
+	// backgroundQueueBytes is the limit if a store writes in the background, and so works on several chunks at once.
+	backgroundQueueBytes = 2 * queueBytes
+	// minBatchBytes is what the smallest batch counts for.
+	minBatchBytes = 8 << 10
+	// queueLength is so large that only the limit in bytes has an effect.
+	queueLength = backgroundQueueBytes / minBatchBytes
+)
+
+// queueWeight is how much of the queues' limit a batch takes. A very large batch takes only a part, or the stages could not overlap.
+func queueWeight(b *sink.Batch) int64 {
+	const columnBytesPerWrite = 32
+	return int64(min(max(len(b.Data)+columnBytesPerWrite*len(b.Targets), minBatchBytes), queueBytes/2))
+}
 
 // stream is one call of Publish. After the handshake, each batch passes through these stages, and each stage is one goroutine:
 //
@@ -36,6 +52,8 @@ type stream struct {
 	storeWriters []sink.StreamWriter
 	kafkaWriter  *kafkasink.StreamWriter
 	lateLetters  *lateletters.Finder
+	// queueRoom enforces the queues' limit. receiveLoop acquires each batch's queueWeight, and commitLoop releases that weight.
+	queueRoom *semaphore.Weighted
 	// stamps is how many stamps the stores had at the last check. Each ack tells the number to the ingest.
 	stamps atomic.Int64
 }
@@ -68,7 +86,11 @@ func (s *stream) run(ctx context.Context) error {
 
 // runStages returns when the router has closed the stream and every batch is acked, or when a stage fails.
 func (s *stream) runStages(ctx context.Context, starts sink.Starts) error {
-	received, stored := make(chan *sink.Batch, receivedQueue), make(chan *sink.Batch, storedQueue)
+	received, stored := make(chan *sink.Batch, queueLength), make(chan *sink.Batch, queueLength)
+	inBackground := slices.ContainsFunc(s.storeWriters, sink.StreamWriter.WritesInBackground)
+	if s.queueRoom = semaphore.NewWeighted(queueBytes); inBackground {
+		s.queueRoom = semaphore.NewWeighted(backgroundQueueBytes)
+	}
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	tasks, ctx := errgroup.WithContext(ctx)
@@ -79,8 +101,8 @@ func (s *stream) runStages(ctx context.Context, starts sink.Starts) error {
 		}
 	}()
 	started := stored
-	if slices.ContainsFunc(s.storeWriters, sink.StreamWriter.WritesInBackground) {
-		started = make(chan *sink.Batch, storedQueue)
+	if inBackground {
+		started = make(chan *sink.Batch, queueLength)
 		tasks.Go(func() error { return awaitStoresLoop(ctx, started, stored) })
 	}
 	tasks.Go(func() error { return s.storeLoop(ctx, received, started) })
@@ -122,9 +144,11 @@ func (s *stream) receiveLoop(ctx context.Context, next nextOffsets, out chan<- *
 		if err := next.advance(writes.Ranges); err != nil {
 			return err
 		}
-		if err := enqueue(ctx, out, &sink.Batch{Writes: writes, Data: req.Data}); err != nil {
+		b := &sink.Batch{Writes: writes, Data: req.Data}
+		if err := s.queueRoom.Acquire(ctx, queueWeight(b)); err != nil {
 			return err
 		}
+		out <- b
 	}
 }
 
@@ -141,13 +165,4 @@ func (n nextOffsets) advance(ranges []*flowv1.Range) error {
 		n[p] = r.Until
 	}
 	return nil
-}
-
-func enqueue(ctx context.Context, queue chan<- *sink.Batch, b *sink.Batch) error {
-	select {
-	case queue <- b:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
 }

@@ -14,7 +14,6 @@ import (
 	routerv1 "github.com/shunt-cdc/shunt/gen/shunt/router/v1"
 	"github.com/shunt-cdc/shunt/services/internal/rpc"
 	"github.com/shunt-cdc/shunt/services/router/redisstate"
-	"github.com/shunt-cdc/shunt/services/router/route"
 	"github.com/shunt-cdc/shunt/services/router/unpack"
 )
 
@@ -28,16 +27,19 @@ const maxInFlightBytes = 32 << 20
 
 // stream connects one ingest's stream to one publisher's stream. Each record passes these steps:
 //
-//  1. receiveFromIngest receives a fetch, and unpackFetch decompresses it into inputs (stream_receive.go).
-//  2. startWorker queues a job for each input, and starts a goroutine in which
-//     routeInput turns the input into batches of writes (stream_route.go).
+//  1. receiveFromIngest receives a fetch, unpackFetch decompresses the fetch into
+//     inputs, and addTask queues a job for each input (stream_receive.go).
+//  2. In a worker, routeInput turns the input into batches of writes (stream_route.go).
 //  3. sendToPublisher sends the jobs' batches in the order of the queue, whichever
 //     worker finishes first (stream_publish.go).
 //  4. receiveFromPublisher turns the publisher's acks of batches into acks of
 //     fetches, and replyToIngest sends those acks (stream_acks.go).
 //
-// receiveFromIngest, sendToPublisher, receiveFromPublisher and replyToIngest each
-// run in one goroutine, which alone uses that direction of that gRPC stream.
+// The workers take turns to run step 1, each until it has one input. So the worker that routes a record
+// has just decompressed that record, and the bytes are still in the cache of the worker's CPU.
+//
+// sendToPublisher, receiveFromPublisher and replyToIngest each run in one
+// goroutine, which alone uses that direction of that gRPC stream.
 // Nothing is retried here: any error ends the stream, and the ingest opens a new one.
 type stream struct {
 	*server
@@ -46,12 +48,10 @@ type stream struct {
 	// cancel ends the stream with a cause. Any goroutine may call it.
 	cancel context.CancelCauseFunc
 
-	// These two belong to the goroutine of receiveFromIngest.
+	// These two belong to receiveFromIngest.
 	unpacker    *unpack.Unpacker
 	inputStates *redisstate.StreamState
 
-	// idleSplitters has an entry for each worker that may start. A nil entry stands for a splitter that has not been made yet.
-	idleSplitters chan *route.Splitter
 	// inFlightBytes enforces maxInFlightBytes.
 	inFlightBytes *semaphore.Weighted
 	// jobs holds the jobs in the order of the ingest's requests. It is closed after the last job.
@@ -92,13 +92,13 @@ func (s *server) Split(ingest routerv1.Router_SplitServer) error {
 	st := &stream{
 		server: s, ingest: ingest, publisher: publisher, cancel: cancel,
 		unpacker: unpack.New(), inputStates: s.state.NewStreamState(),
-		idleSplitters: make(chan *route.Splitter, workers), inFlightBytes: semaphore.NewWeighted(maxInFlightBytes),
-		jobs: make(chan *job, workers), replies: make(chan *flowv1.Reply),
+		inFlightBytes: semaphore.NewWeighted(maxInFlightBytes),
+		jobs:          make(chan *job, workers), replies: make(chan *flowv1.Reply),
 	}
+	nextTask := takeTurns(func(yield func(task) bool) { st.receiveFromIngest(ctx, yield) })
 	for range workers {
-		st.idleSplitters <- nil
+		go st.work(ctx, nextTask)
 	}
-	go st.receiveFromIngest(ctx)
 	go st.sendToPublisher(ctx)
 	go st.receiveFromPublisher(ctx)
 	if err := st.replyToIngest(ctx); !errors.Is(err, io.EOF) {

@@ -16,7 +16,8 @@ import (
 )
 
 // receiveFromIngest turns the ingest's requests into jobs, until the ingest closes its side of the stream.
-func (st *stream) receiveFromIngest(ctx context.Context) {
+// It hands each task to a worker by calling yield, which returns when a worker wants the next task.
+func (st *stream) receiveFromIngest(ctx context.Context, yield func(task) bool) {
 	for ctx.Err() == nil {
 		request, err := st.ingest.Recv()
 		if errors.Is(err, io.EOF) {
@@ -35,7 +36,7 @@ func (st *stream) receiveFromIngest(ctx context.Context) {
 		case *routerv1.SplitRequest_Begin:
 			st.enqueue(ctx, forwardingJob(&publisherv1.PublishRequest{Kind: &publisherv1.PublishRequest_Begin{Begin: kind.Begin}}))
 		case *routerv1.SplitRequest_Fetched:
-			if err := st.unpackFetch(ctx, kind.Fetched, request.Data); err != nil {
+			if err := st.unpackFetch(ctx, kind.Fetched, request.Data, yield); err != nil {
 				// The stream drains before it reports the error. The records before the
 				// unreadable data are then delivered, so a seek past that data skips none of them.
 				st.fetchErr.Store(&err)
@@ -48,21 +49,34 @@ func (st *stream) receiveFromIngest(ctx context.Context) {
 	}
 }
 
-// unpackFetch decompresses a fetch into inputs, and starts a worker for each input.
+// unpackFetch decompresses a fetch into inputs, and yields a task for each input.
 // If some data is unreadable, the records before that data are still routed, but the fetch is never acked.
-func (st *stream) unpackFetch(ctx context.Context, fetch *flowv1.Fetched, data []byte) error {
+func (st *stream) unpackFetch(ctx context.Context, fetch *flowv1.Fetched, data []byte, yield func(task) bool) error {
 	if err := wire.CheckFetched(fetch, data); err != nil {
 		return rpc.Invalidf("request %d: %v", fetch.Sequence, err)
 	}
 	last, unpackErr := st.unpacker.Unpack(fetch, data, st.routes.plan().InputBytes(), func(input *unpack.Input) error {
-		return st.startWorker(ctx, input, inputOrigin{fetch: fetch})
+		return st.addTask(ctx, task{input: input, fetch: fetch}, yield)
 	})
-	if err := st.startWorker(ctx, last, inputOrigin{fetch: fetch, endsFetch: unpackErr == nil}); err != nil {
+	if err := st.addTask(ctx, task{input: last, fetch: fetch, endsFetch: unpackErr == nil}, yield); err != nil {
 		return err
 	}
 	if unpackErr != nil {
 		return rpc.Errorf(codes.DataLoss, "UNREADABLE_SOURCE", "%v", unpackErr)
 	}
+	return nil
+}
+
+// addTask completes a task, queues the task's job, and yields the task. It first waits until the input fits into maxInFlightBytes.
+func (st *stream) addTask(ctx context.Context, t task, yield func(task) bool) error {
+	t.job = &job{requests: make(chan jobRequest, 1), bytes: int64(min(t.input.Bytes, maxInFlightBytes))}
+	if err := st.inFlightBytes.Acquire(ctx, t.job.bytes); err != nil {
+		return err
+	}
+	// The plan is chosen in the order of the inputs. After a reload, no input gets older routes than the input before it.
+	t.plan, t.state = st.routes.plan(), st.inputStates.NextInput()
+	st.enqueue(ctx, t.job)
+	yield(t) // The workers never stop asking, so the result is always true.
 	return nil
 }
 

@@ -3,6 +3,10 @@ package router
 import (
 	"context"
 	"errors"
+	"iter"
+	"sync"
+
+	"github.com/shunt-cdc/shunt/services/router/redisstate"
 
 	"google.golang.org/grpc/codes"
 
@@ -13,50 +17,57 @@ import (
 	"github.com/shunt-cdc/shunt/services/router/unpack"
 )
 
-// inputOrigin says which fetch an input came from.
-type inputOrigin struct {
-	fetch *flowv1.Fetched
-	// endsFetch says that the input is the last of a fetch that was unpacked in full.
+// task is one input, and all that a worker needs to route the input.
+type task struct {
+	input *unpack.Input
+	// fetch is where the input came from. endsFetch says that the input is the last of a fetch that was unpacked in full.
+	fetch     *flowv1.Fetched
 	endsFetch bool
+
+	plan  *route.Plan
+	state *redisstate.InputState
+	// job gets the resulting batches.
+	job *job
 }
 
-// startWorker starts a goroutine that routes an input, and queues the input's job.
-// It first waits until the input fits into maxInFlightBytes, and a splitter is idle.
-func (st *stream) startWorker(ctx context.Context, input *unpack.Input, origin inputOrigin) error {
-	j := &job{requests: make(chan jobRequest, 1), bytes: int64(min(input.Bytes, maxInFlightBytes))}
-	if err := st.inFlightBytes.Acquire(ctx, j.bytes); err != nil {
-		return err
+// takeTurns returns a function that gives the next task, or false after the last task. Several goroutines may
+// call the function. The code of tasks runs on the thread of the caller, and for one caller at a time.
+func takeTurns(tasks iter.Seq[task]) func() (task, bool) {
+	var turn sync.Mutex
+	next, _ := iter.Pull(tasks) // The sequence is always read to its end, so it needs no stop.
+	return func() (task, bool) {
+		turn.Lock()
+		defer turn.Unlock()
+		return next()
 	}
-	splitter := <-st.idleSplitters
-	// The plan is chosen here and not in the worker, so it is chosen in the order of
-	// the inputs. After a reload, no input gets older routes than the input before it.
-	if plan := st.routes.plan(); splitter == nil || splitter.Plan() != plan {
-		splitter = plan.NewSplitter(&st.stats)
+}
+
+// work is one worker. It routes inputs until there are no more.
+func (st *stream) work(ctx context.Context, nextTask func() (task, bool)) {
+	var splitter *route.Splitter
+	for t, more := nextTask(); more; t, more = nextTask() {
+		if splitter == nil || splitter.Plan() != t.plan {
+			splitter = t.plan.NewSplitter(&st.stats)
+		}
+		t.job.err = st.routeInput(ctx, splitter, t)
+		close(t.job.requests)
+		t.input.Release()
+		go t.state.Finish() // Finish waits for the earlier inputs, and the worker need not.
 	}
-	state := st.inputStates.NextInput()
-	go func() {
-		j.err = st.routeInput(ctx, j, splitter, &input.Input, origin, state)
-		close(j.requests)
-		input.Release()
-		st.idleSplitters <- splitter
-		state.Finish()
-	}()
-	st.enqueue(ctx, j)
-	return nil
 }
 
 // routeInput routes an input, and adds each resulting batch to the job. It waits
 // while the job's previous batch has not been taken, which bounds the memory of an input's writes.
-func (st *stream) routeInput(ctx context.Context, j *job, splitter *route.Splitter, input *route.Input, origin inputOrigin, state route.State) error {
-	err := splitter.Split(ctx, input, state, func(batch route.Batch) error {
+func (st *stream) routeInput(ctx context.Context, splitter *route.Splitter, t task) error {
+	err := splitter.Split(ctx, &t.input.Input, t.state, func(batch route.Batch) error {
 		r := jobRequest{request: &publisherv1.PublishRequest{Kind: &publisherv1.PublishRequest_Writes{Writes: batch.Writes}, Data: batch.Data}}
 		// Backlog tells the publisher that more batches follow. That is certain for all but the fetch's last batch.
-		batch.Backlog, batch.Watermarks = true, origin.fetch.Watermarks
-		if batch.Last && origin.endsFetch {
-			batch.Backlog, r.completesFetch = origin.fetch.Backlog, origin.fetch.Sequence
+		batch.Backlog, batch.Watermarks = true, t.fetch.Watermarks
+		if batch.Last && t.endsFetch {
+			batch.Backlog, r.completesFetch = t.fetch.Backlog, t.fetch.Sequence
 		}
 		select {
-		case j.requests <- r:
+		case t.job.requests <- r:
 			return nil
 		case <-ctx.Done():
 			return ctx.Err()
@@ -68,7 +79,7 @@ func (st *stream) routeInput(ctx context.Context, j *job, splitter *route.Splitt
 		}
 		return routingStatus(err)
 	}
-	if len(input.Records) > 0 {
+	if len(t.input.Records) > 0 {
 		st.routingFailures.End(st.log, "routing again")
 	}
 	return nil

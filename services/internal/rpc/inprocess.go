@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"reflect"
 	"slices"
 	"sync"
 
@@ -11,7 +12,6 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/reflect/protoreflect"
 
 	pipelinev1 "github.com/shunt-cdc/shunt/gen/shunt/pipeline/v1"
 	publisherv1 "github.com/shunt-cdc/shunt/gen/shunt/publisher/v1"
@@ -118,14 +118,15 @@ func asStatus(err error) error {
 	return status.FromContextError(err).Err()
 }
 
-// moveFields makes to refer to the fields of from.
+// moveFields makes to refer to the fields of from. It does not use protoreflect, which
+// drops the spare capacity of a bytes field, so a pooled buffer could not be reused.
 func moveFields(to any, from proto.Message) {
-	proto.Reset(to.(proto.Message))
-	message := to.(proto.Message).ProtoReflect()
-	from.ProtoReflect().Range(func(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {
-		message.Set(field, value)
-		return true
-	})
+	target := reflect.ValueOf(to).Elem()
+	for field, value := range reflect.ValueOf(from).Elem().Fields() {
+		if field.IsExported() {
+			target.FieldByIndex(field.Index).Set(value)
+		}
+	}
 }
 
 type clientEnd struct{ *pipe }
