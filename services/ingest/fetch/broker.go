@@ -16,7 +16,9 @@ import (
 const (
 	// fetchMaxBytes bounds the compressed size of a fetch response. The broker still returns a larger record
 	// batch, alone in its response.
-	fetchMaxBytes = 1 << 20
+	fetchMaxBytes = 2 << 20
+	// partitionMaxBytes is the bound for one partition's part of a response.
+	partitionMaxBytes = 1 << 20
 	// fetchMaxWait is how long a broker may wait for records before it responds with none.
 	fetchMaxWait = 500 * time.Millisecond
 	// retryBackoff is how long a partition or a broker is not fetched from after a transient error.
@@ -78,7 +80,7 @@ func (b *brokerFetcher) nextRequest(now time.Time) *kmsg.FetchRequest {
 			req.Topics = append(req.Topics, kmsg.FetchRequestTopic{Topic: p.Topic, TopicID: p.TopicID})
 		}
 		part := kmsg.NewFetchRequestTopicPartition()
-		part.Partition, part.FetchOffset, part.PartitionMaxBytes = p.Number, p.Offset, fetchMaxBytes
+		part.Partition, part.FetchOffset, part.PartitionMaxBytes = p.Number, p.Offset, partitionMaxBytes
 		part.CurrentLeaderEpoch, part.LastFetchedEpoch = p.leaderEpoch, p.LastEpoch
 		topic := &req.Topics[len(req.Topics)-1]
 		topic.Partitions = append(topic.Partitions, part)

@@ -93,7 +93,15 @@ func memberAfter(b []byte, i int) (name, value []byte, next int) {
 	if byteAt(b, start) != '"' {
 		return nil, nil, 0
 	}
-	end := stringEnd(b, start+1)
+	// Most names, and most values, are plain strings with no space around them. Those need no call.
+	end := plainEnd(b, start+1) + 1
+	if byteAt(b, end-1) != '"' {
+		end = stringEnd(b, end-1)
+	} else if byteAt(b, end) == ':' && byteAt(b, end+1) == '"' {
+		if next = plainEnd(b, end+2) + 1; byteAt(b, next-1) == '"' {
+			return b[start:end:end], b[end+1 : next : next], spaceEnd(b, next)
+		}
+	}
 	value, next = valueAfter(b, spaceEnd(b, end))
 	return b[start:end:end], value, next
 }

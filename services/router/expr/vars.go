@@ -1,6 +1,7 @@
 package expr
 
 import (
+	"bytes"
 	"slices"
 
 	"cel.dev/cel-go/common/types"
@@ -17,23 +18,35 @@ type field struct {
 	slot         int
 	root, parent *field
 	children     map[string]*field
-	// childList holds the same fields as children. For up to maxLinearSearch children, searching
-	// this list is faster than hashing the name.
-	childList []*field
+	// childList has an entry for each of children. For up to maxLinearSearch children, searching
+	// this list is faster than unescaping and hashing the name.
+	childList []listedChild
+}
+
+type listedChild struct {
+	quotedName string
+	slot       int
 }
 
 const maxLinearSearch = 16
 
-func (f *field) child(name []byte) *field {
-	if len(f.childList) > maxLinearSearch {
-		return f.children[string(name)]
-	}
-	for _, child := range f.childList {
-		if len(child.name) == len(name) && (len(name) == 0 || child.name[0] == name[0]) && child.name == string(name) {
-			return child
+// childSlot returns the slot of the child that a member's name token names, or -1.
+func (f *field) childSlot(token []byte, scratch *[]byte) int {
+	if len(f.childList) <= maxLinearSearch {
+		for _, c := range f.childList {
+			if len(c.quotedName) == len(token) && c.quotedName[1] == token[1] && c.quotedName == string(token) {
+				return c.slot
+			}
+		}
+		if bytes.IndexByte(token, '\\') < 0 { // Only escapes let a name be spelt in another way.
+			return -1
 		}
 	}
-	return nil
+	*scratch = (*scratch)[:0]
+	if child := f.children[string(jsonscan.Text(token, scratch))]; child != nil {
+		return child.slot
+	}
+	return -1
 }
 
 // fieldAt returns the field for a path, and adds it to the tree if it is new. It returns nil if
@@ -49,7 +62,7 @@ func (e *Env) fieldAt(path []string) *field {
 		}
 		if f.children[name] == nil {
 			f.children[name] = &field{name: name, slot: e.fieldCount, root: f.root, parent: f}
-			f.childList = append(f.childList, f.children[name])
+			f.childList = append(f.childList, listedChild{string(jsonscan.AppendQuoted(nil, name)), e.fieldCount})
 			e.fieldCount++
 		}
 		f = f.children[name]
@@ -114,12 +127,11 @@ func (v *Vars) token(f *field) []byte {
 func (v *Vars) scanMembers(object *field, version uint64) {
 	wanted := len(object.children)
 	for name, value := range v.Index.Members(v.token(object)) {
-		v.nameBuffer = v.nameBuffer[:0]
-		child := object.child(jsonscan.Text(name, &v.nameBuffer))
-		if child == nil || v.slots[child.slot].tokenVersion == version {
+		slot := object.childSlot(name, &v.nameBuffer)
+		if slot < 0 || v.slots[slot].tokenVersion == version {
 			continue
 		}
-		v.slots[child.slot].token, v.slots[child.slot].tokenVersion = value, version
+		v.slots[slot].token, v.slots[slot].tokenVersion = value, version
 		if wanted--; wanted == 0 {
 			break
 		}

@@ -38,6 +38,7 @@ func (s *Splitter) startRow() {
 	s.currentImage.reset()
 	s.formerImage.reset()
 	s.renderer.StartRow()
+	s.shaper.StartRow()
 }
 
 // routeRow adds the writes of all routes for one row. It returns failed with the row's failures added.
@@ -83,7 +84,6 @@ func (s *Splitter) applyRoute(changed *changedRow, bound *boundRoute) (repeat bo
 		}
 	}
 	row, start := changed.through(bound), s.out.savepoint()
-	s.shaper.StartRow()
 	if row.route.each == nil {
 		repeat, f = s.writeOutputs(&row, shape.Value{JSON: row.change.Row, Unavailable: row.change.Unavailable})
 	} else {

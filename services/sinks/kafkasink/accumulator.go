@@ -128,7 +128,7 @@ func (a *accumulator) take() []*partitionBatches {
 
 // The records are worth a produce request once they have sendBytes before compression. A broker does some work for each
 // partition in a request, so with many partitions the threshold is sendBytesPerPartition for each, up to maxSendBytes.
-const sendBytes, sendBytesPerPartition, maxSendBytes = 4 << 20, 32 << 10, 16 << 20
+const sendBytes, sendBytesPerPartition, maxSendBytes = 4 << 20, 32 << 10, 8 << 20
 
 // maxHeldBytes is how much memory the records may take while the producer is busy, unless a produce request needs more.
 const maxHeldBytes = 6 << 20

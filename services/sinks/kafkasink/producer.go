@@ -156,7 +156,7 @@ func (p *producer) sendToLeaders(ctx context.Context, partitions []*partitionBat
 }
 
 // maxRequestBytes is far below socket.request.max.bytes, which is 100 MiB by default. A larger record batch has a request of its own.
-const maxRequestBytes = 4 << 20
+const maxRequestBytes = 2 << 20
 
 // sendRequest sends one produce request, with the first record batch of each partition. A request can't have two record batches of one partition.
 func (p *producer) sendRequest(ctx context.Context, leader *kgo.Broker, partitions []*partitionBatches) (transientErr, err error) {

@@ -9,6 +9,7 @@ package shape
 
 import (
 	"slices"
+	"unique"
 
 	routerv1 "github.com/shunt-cdc/shunt/gen/shunt/router/v1"
 	"github.com/shunt-cdc/shunt/services/internal/jsonscan"
@@ -20,7 +21,8 @@ type Shape struct {
 	// selects says that the output has only the members. Otherwise they follow the row's or item's own members.
 	selects bool
 	members []*member
-	// sharedMembers counts the leading members that have the same value for all items of one row.
+	// sharedMembers counts the leading members that only copy a value of the row. Those members have the
+	// same text for all items of one row, and for all routes whose select starts with the same entries.
 	sharedMembers int
 	// drops has the route's drop, and the names of the members, which replace the row's columns of those names.
 	drops *EditTree
@@ -38,7 +40,11 @@ type member struct {
 	// setting is the entry's name in failures, such as "add.total".
 	name, setting string
 	quotedName    []byte
-	value         *expr.Expr
+	// label is what comes before the value, if the member is not the first: a comma, quotedName and a colon.
+	label []byte
+	value *expr.Expr
+	// entry is equal for the members of any routes that have the same name and the same expression.
+	entry unique.Handle[[2]string]
 	// masks apply to the member because of the member's own name.
 	masks *EditTree
 	// sourceMasks apply because the expression is a plain path that copies a masked column.
@@ -104,7 +110,7 @@ func Compile(route *routerv1.Route, options Options) (*Shape, error) {
 		}
 	}
 	for _, m := range c.members {
-		if !c.selects || len(c.masks) > 0 || len(m.value.Path) == 0 || m.value.Path[0] != "row" {
+		if !c.selects || len(c.masks) > 0 || m.drops != nil || len(m.value.Path) == 0 || m.value.Path[0] != "row" {
 			break
 		}
 		c.sharedMembers++
@@ -125,6 +131,7 @@ func (c *compiler) compileMember(setting string, entry *routerv1.Binding) error 
 		name: entry.Name, setting: setting, quotedName: jsonscan.AppendQuoted(nil, entry.Name), value: x,
 		masks: c.outputMasks.At(path), drops: c.drops.At(path).clone(),
 	}
+	m.label, m.entry = slices.Concat([]byte(","), m.quotedName, []byte(":")), unique.Make([2]string{entry.Name, entry.Value})
 	c.members, c.drops = append(c.members, m), c.drops.with(path, nil)
 	switch {
 	case m.masks.editsWholeValue(): // The member's own mask hides whatever the expression reads.

@@ -21,40 +21,71 @@ type Shaper struct {
 	editor           Editor
 	out              Value
 	computed, masked []byte
-	// sharedBytes is the length of the start of out.JSON that holds the Shape's sharedMembers.
-	// The next item of the same row keeps those bytes. It is 0 if nothing can be kept.
-	sharedBytes int
+	// The start of out.JSON holds the first sharedMembers of lastShape, and the row's next output may keep
+	// that text. sharedEnds has the length of out.JSON after each of those members. It is empty if nothing can be kept.
+	lastShape  *Shape
+	sharedEnds []int
 }
 
-// StartRow must be called before the first Apply for each pair of a row and a route.
-func (s *Shaper) StartRow() { s.sharedBytes = 0 }
+// StartRow must be called before the first Apply for each row.
+func (s *Shaper) StartRow() { s.sharedEnds = s.sharedEnds[:0] }
 
 // Apply builds the output for base, which is the change's row or one item of the route's each. The
 // result is valid until the next call. vars may be nil if the Shape has no expressions.
 func (s *Shaper) Apply(sh *Shape, base Value, change *format.Change, vars *expr.Vars) (Value, *failure.Failure) {
-	s.out.Unavailable = s.out.Unavailable[:0]
-	if s.sharedBytes > 0 {
-		s.out.JSON = s.out.JSON[:s.sharedBytes]
-	} else if f := s.startOutput(sh, base, change, vars); f != nil {
-		return Value{}, f
+	s.out.Unavailable, s.editor.appliedMasks = s.out.Unavailable[:0], s.editor.appliedMasks[:0]
+	done := s.startOutput(sh, change, vars)
+	if !sh.selects {
+		if f := s.appendBase(sh, base, change); f != nil {
+			return Value{}, f
+		}
 	}
-	if f := s.appendMembers(sh, sh.members[sh.sharedMembers:], change, vars); f != nil {
+	if f := s.appendMembers(sh, sh.members[done:], change, vars); f != nil {
 		return Value{}, f
 	}
 	s.out.JSON = append(s.out.JSON, '}')
 	return s.out, s.checkMasksFoundColumns(sh, base.JSON, change.Row)
 }
 
-// startOutput opens the output's object, and writes the members of base or the shared members of a select.
-func (s *Shaper) startOutput(sh *Shape, base Value, change *format.Change, vars *expr.Vars) *failure.Failure {
-	s.out.JSON, s.editor.appliedMasks = append(s.out.JSON[:0], '{'), s.editor.appliedMasks[:0]
-	if sh.selects {
-		f := s.appendMembers(sh, sh.members[:sh.sharedMembers], change, vars)
-		if f == nil && sh.sharedMembers > 0 && len(s.out.Unavailable) == 0 {
-			s.sharedBytes = len(s.out.JSON)
-		}
-		return f
+// startOutput opens the output's object, writes the Shape's sharedMembers, and returns how many members it has written.
+// It keeps the text of those members that the row's previous output also started with.
+func (s *Shaper) startOutput(sh *Shape, change *format.Change, vars *expr.Vars) int {
+	shared := sh.members[:sh.sharedMembers]
+	if len(change.Unavailable) > 0 {
+		shared = nil
 	}
+	kept := min(len(s.sharedEnds), len(shared))
+	for i := 0; i < kept && sh != s.lastShape; i++ {
+		if shared[i].entry != s.lastShape.members[i].entry {
+			kept = i
+		}
+	}
+	out := append(s.out.JSON[:0], '{')
+	if s.lastShape, s.sharedEnds = sh, s.sharedEnds[:kept]; kept > 0 {
+		out = out[:s.sharedEnds[kept-1]]
+	}
+	for _, m := range shared[kept:] {
+		out = m.appendCopy(out, vars)
+		s.sharedEnds = append(s.sharedEnds, len(out))
+	}
+	s.out.JSON = out
+	return len(shared)
+}
+
+// appendCopy appends a member whose expression is a plain path, with no masks or drops. A member with an absent value is left out.
+func (m *member) appendCopy(dst []byte, vars *expr.Vars) []byte {
+	token, label := m.value.PathToken(vars), m.label
+	if token == nil {
+		return dst
+	}
+	if dst[len(dst)-1] == '{' {
+		label = label[1:]
+	}
+	return append(append(dst, label...), token...)
+}
+
+// appendBase appends the members of base, with the Shape's masks and drops.
+func (s *Shaper) appendBase(sh *Shape, base Value, change *format.Change) *failure.Failure {
 	if kind := jsonscan.KindOf(base.JSON); kind != jsonscan.Object {
 		return failure.Newf(failure.ExpressionFailed, "each: an element is %v, and add, drop and mask need an object; use select", kind)
 	}
@@ -72,9 +103,7 @@ func (s *Shaper) appendMembers(sh *Shape, members []*member, change *format.Chan
 	mayCopy := len(change.Unavailable) == 0 && len(sh.masks) == 0
 	for _, m := range members {
 		if mayCopy && m.value.Path != nil && m.drops == nil {
-			if token := m.value.PathToken(vars); token != nil {
-				s.out.JSON = append(AppendMemberName(s.out.JSON, m.quotedName), token...)
-			}
+			s.out.JSON = m.appendCopy(s.out.JSON, vars)
 		} else if f := s.appendMember(m, vars); f != nil {
 			return f
 		}
