@@ -6,7 +6,9 @@ TOOLS ?= $(CURDIR)/.tools/bin
 export PATH := $(TOOLS):$(PATH)
 # The binary, the tests and the tools use the same compiler flags, so that each package is compiled only once.
 export CGO_ENABLED := 0
-export GOFLAGS := $(filter-out -trimpath,$(shell go env GOFLAGS)) -trimpath
+# The tag leaves out gRPC's unused trace pages. Their templates stop the linker from removing unused methods, which are a third of the binary.
+BUILD_FLAGS := -trimpath -tags=grpcnotrace
+export GOFLAGS := $(filter-out $(BUILD_FLAGS),$(shell go env GOFLAGS)) $(BUILD_FLAGS)
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 BINDIR ?= $(if $(PREFIX),$(PREFIX)/bin,$(or $(shell go env GOBIN),$(shell go env GOPATH | cut -d: -f1)/bin))
 
@@ -42,7 +44,7 @@ test-race: $(TOOLS)/grpcurl ## Run the end-to-end tests on a binary with the rac
 	CGO_ENABLED=1 go build -race -o bin/shunt-race ./services/cmd/shunt
 	SHUNT_BIN=$(CURDIR)/bin/shunt-race GORACE=halt_on_error=1 go test -count=1 ./services/e2e ./services/e2e/edgecases
 
-bench: build ## Drain 1M records beside a bare copy of the topic; ARGS=--help lists the options
+bench: build ## Drain a backlog beside a bare copy of the topic; ARGS=--help lists the options
 	SHUNT_BIN=$${SHUNT_BIN:-$(CURDIR)/bin/shunt} go run ./services/bench floor $(ARGS)
 
 bench-peers: build ## Measure beside Kafka Streams, Flink and Spark, and rewrite docs/performance.md; takes ARGS too
@@ -58,10 +60,10 @@ bench-search: ## Measure first_seen with two lookups, and the OpenSearch sink be
 	cd services/e2e && SHUNT_TEST_SERVERS=real go test -run '^$$' -bench 'FirstSeen|SearchSink' -benchtime 1x -timeout 30m -records $(or $(RECORDS),1000000)
 
 .PHONY: chaos chaos-long chaos-kills chaos-mutants chaos-outage chaos-links
-CHAOS = deploy/servers.sh install && cd services/e2e/chaos && SHUNT_CHAOS=1 go test -count=1 -timeout 60m
+CHAOS = deploy/servers.sh install && cd services/e2e/chaos && SHUNT_CHAOS=1 go test -count=1 -timeout 60m $(if $(ONE_PROCESS),-one-process)
 SEED ?= 1
 
-chaos: ## Check the promises under faults, in about three minutes (SEED=1 FAULTS=30 ONLY=regexp)
+chaos: ## Check the promises under faults, in about three minutes (SEED=1 FAULTS=30 ONLY=regexp ONE_PROCESS=1)
 	$(CHAOS) -run PromisesHold -seed $(SEED) -faults $(or $(FAULTS),30) -only '$(ONLY)'
 
 chaos-long: ## The same for many seeds, several at once (SEED=1 SEEDS=20 FAULTS=25 JOBS=5)

@@ -8,7 +8,7 @@ RUN go mod download
 COPY gen gen
 COPY services services
 ARG VERSION=dev
-RUN CGO_ENABLED=0 go build -trimpath -ldflags "-s -w -X main.version=$VERSION" -o /shunt ./services/cmd/shunt
+RUN CGO_ENABLED=0 go build -trimpath -tags=grpcnotrace -ldflags "-s -w -X main.version=$VERSION" -o /shunt ./services/cmd/shunt
 
 FROM scratch
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/

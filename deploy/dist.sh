@@ -20,7 +20,7 @@ archives=()
 for platform; do
   name=shunt_${version}_${platform/\//_}
   CGO_ENABLED=0 GOOS=${platform%/*} GOARCH=${platform#*/} \
-    go build -trimpath -ldflags "-s -w -X main.version=$version" -o "$staging/$name/shunt" ./services/cmd/shunt
+    go build -trimpath -tags=grpcnotrace -ldflags "-s -w -X main.version=$version" -o "$staging/$name/shunt" ./services/cmd/shunt
   cp -R docs deploy/examples deploy/monitoring "$staging/$name"
   find . -maxdepth 1 \( -name README.md -o -name 'LICENSE*' \) -exec cp {} "$staging/$name" \;
   tar -C "$staging" -czf "$out/$name.tar.gz" "$name"

@@ -126,7 +126,7 @@ golang_stand_in() (
     echo /etc/ssl/certs/ca-certificates.crt
     go mod download -json | grep -oP '"(Zip|Info)": "\K[^"]+'
     find "$(go env GOMODCACHE)/cache/download" -name '*.mod' -o -name '*.ziphash'
-    go list -trimpath -deps -export -f '{{.Export}}' ./services/cmd/shunt | grep .
+    go list -trimpath -tags=grpcnotrace -deps -export -f '{{.Export}}' ./services/cmd/shunt | grep .
     find "$(go env GOCACHE)" -name '*-a'
   } | stand_in golang '' "ENV PATH=$(go env GOROOT)/bin:/usr/bin:/bin" \
     "ENV GOMODCACHE=$(go env GOMODCACHE) GOCACHE=$(go env GOCACHE) GOPROXY=off GOFLAGS=-buildvcs=false"

@@ -53,7 +53,7 @@ check "from a clone" made/shunt v0.0.0-made clone/deploy/examples
 # go install builds without the workspace, so services/go.mod must pin the current commit of gen/.
 CGO_ENABLED=0 GOBIN=$scratch/got GOPRIVATE=$module GIT_CONFIG_COUNT=1 \
   GIT_CONFIG_KEY_0=url.$url.insteadOf GIT_CONFIG_VALUE_0=https://$module \
-  go install -trimpath "$module/services/cmd/shunt@$commit" ||
+  go install -trimpath -tags=grpcnotrace "$module/services/cmd/shunt@$commit" ||
   { echo "FAIL: go install; if gen/ has changed, run make pin and commit" && exit 1; }
 check "by go install" got/shunt "${commit:0:12}" clone/deploy/examples
 echo "3 passed, 0 failed"

@@ -3,20 +3,19 @@ package main
 import (
 	"cmp"
 	"log"
+	"math"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/shunt-cdc/shunt/services/bench/report"
 	"github.com/shunt-cdc/shunt/services/bench/workload"
 )
 
-// memoryPart measures both report.Backlog and report.LargeBacklog.
-const memoryPart = "memory"
-
-// partNames lists the parts in the order in which they run. Memory is first, while the JVMs are new.
+// partNames lists the parts in the order in which they run. The base workload is first, while the JVMs are new.
 // The parts that make the JVMs grow come late. The restart is last, because it leaves the JVMs cold.
 func partNames() []string {
-	return slices.Concat([]string{memoryPart}, workloadNames(), []string{report.EqualLatency, report.UsualLatency, report.Idle, report.Restart})
+	return slices.Concat(workloadNames(), []string{report.EqualLatency, report.UsualLatency, report.Idle, report.Restart})
 }
 
 // comparison is the command `bench peers`, which compares Shunt with the peers.
@@ -35,9 +34,6 @@ func (c comparison) run() {
 		}
 	}
 	c.t.check(report.Save(c.results, report.Result{Part: report.Setup, System: strings.Join(c.names, ","), Run: 1, Notes: c.describeSetup()}))
-	if c.includes(memoryPart) {
-		c.runPart(memoryPart, c.measureMemory)
-	}
 	for _, w := range workload.All {
 		if c.includes(w.Name) {
 			c.runPart(w.Name, func(t *standaloneTB) { c.measureDrain(t, w) })
@@ -66,26 +62,21 @@ func (c comparison) newDrainScenario(t *standaloneTB, w workload.Workload) *scen
 	return c.newScenario(t, w, cmp.Or(c.records, w.Records), forThroughput, c.names)
 }
 
-func (c comparison) drainAndSave(s *scenario, part string, run, times int) {
-	s.drainWithEach(backlog{s.data.Messages, times}, func(sys *system, d drainResult) {
-		figures := d.figures()
-		figures[report.Records], figures[report.RecordBytes] = float64(d.records), float64(s.data.AverageBytes())
-		c.save(part, sys, run, figures)
-	})
-}
-
-// measureMemory drains a backlog, and then a backlog ten times as large. That also warms up the JVMs and the broker.
-func (c comparison) measureMemory(t *standaloneTB) {
-	s := c.newDrainScenario(t, workload.Base)
-	c.drainAndSave(s, report.Backlog, 1, 1)
-	c.drainAndSave(s, report.LargeBacklog, 1, 10)
-}
+// baseRunTime is how long a run of the base workload should take the fastest system. It leaves a margin above five seconds.
+const baseRunTime = 6500 * time.Millisecond
 
 func (c comparison) measureDrain(t *standaloneTB, w workload.Workload) {
 	s := c.newDrainScenario(t, w)
-	s.warmUp()
+	b, fastest := backlog{s.data.Messages, 1}, s.warmUp()
+	if w.Name == workload.Base.Name && c.records == 0 {
+		b.repeats = int(math.Ceil(fastest * baseRunTime.Seconds() / float64(len(b.messages))))
+	}
 	for run := 1; run <= c.runs; run++ {
-		c.drainAndSave(s, w.Name, run, 1)
+		s.drainWithEach(b, func(sys *system, d drainResult) {
+			figures := d.figures()
+			figures[report.Records], figures[report.RecordBytes] = float64(d.records), float64(s.data.AverageBytes())
+			c.save(w.Name, sys, run, figures)
+		})
 	}
 }
 

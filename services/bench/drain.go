@@ -2,11 +2,12 @@ package main
 
 import (
 	"cmp"
-	"log"
 	"maps"
 	"runtime"
 	"slices"
 	"time"
+
+	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -59,10 +60,12 @@ func (s *scenario) drain(sys *system, b backlog, topics []string, facts workload
 	if sys.name == report.Spark {
 		// If Spark is frozen past the start of a micro-batch, it starts that micro-batch as soon as it resumes.
 		time.Sleep(sys.interval - time.Since(sys.pausedAt))
-	} else if frozen := time.Since(sys.pausedAt); sys.name == report.Shunt && frozen > 8*time.Second {
-		log.Printf("writing the backlog took %.0f s, so Shunt's time may include rejoining its group", frozen.Seconds())
 	}
-	own, servers := startCPUMeter(s.t, sys.processes...), startCPUMeter(s.t, s.harness.kafka.Process, s.harness.redis.Process)
+	serverProcesses := []*testbed.Process{s.harness.redis.Process}
+	for _, node := range s.kafka.Nodes {
+		serverProcesses = append(serverProcesses, node.Process)
+	}
+	own, servers := startCPUMeter(s.t, sys.processes...), startCPUMeter(s.t, serverProcesses...)
 	start := time.Now()
 	sys.resume()
 	stop := func() {}
@@ -73,7 +76,7 @@ func (s *scenario) drain(sys *system, b backlog, topics []string, facts workload
 	stop()
 	d := drainResult{records: len(b.messages) * b.repeats, cpu: own(), peakMiB: sys.peakMiB()}
 	used := servers()
-	d.kafkaCPU, d.redisCPU = used[0], used[1]
+	d.redisCPU, d.kafkaCPU = used[0], total(used[1:])
 	d.doubleCountedMiB = sys.doubleCountedMiB()
 
 	got, last := workload.TopicDigests{}, start
@@ -91,29 +94,31 @@ func (s *scenario) drain(sys *system, b backlog, topics []string, facts workload
 	return d
 }
 
-// warmUp runs drains whose results are ignored. The first has a third of a backlog, so that
-// each system has seen this workload. Whole backlogs follow until the JVMs are warm.
-func (s *scenario) warmUp() {
+// warmUp runs drains of a third of a backlog, until every system is warm and has seen this
+// workload. New brokers get three such drains. It returns the highest rate of any drain.
+func (s *scenario) warmUp() (fastest float64) {
 	var names []string
 	for _, sys := range s.systems {
 		names = append(names, sys.name)
 	}
-	all, ignore := s.data.Messages, func(*system, drainResult) {}
-	s.drainWithEach(backlog{all[:(len(all)+2)/3], 1}, ignore)
-	for !s.harness.isWarm(names, s.workload) {
-		s.drainWithEach(backlog{all, 1}, ignore)
+	third, atLeast := s.data.Messages[:(len(s.data.Messages)+2)/3], 1
+	if s.workload.Replicated {
+		atLeast = 3
 	}
+	for i := 0; i < atLeast || !s.harness.isWarm(names, s.workload); i++ {
+		s.drainWithEach(backlog{third, 1}, func(_ *system, d drainResult) { fastest = max(fastest, d.rate()) })
+	}
+	return fastest
 }
 
-// isWarm reports whether each named system has handled enough records of a workload's job. A peer needs
-// two backlogs. Shunt and the copy need no warm-up, but they get one backlog to warm up the broker.
+// isWarm reports whether each named system has handled one backlog of a workload's job.
+// Shunt and the copy need no warm-up, but their drains warm up the broker.
 func (h *harness) isWarm(names []string, w workload.Workload) bool {
 	backlog := min(w.Records, cmp.Or(h.records, w.Records))
-	return !slices.ContainsFunc(names, func(name string) bool {
-		handled := h.handled[[2]string{name, w.Job}]
-		return handled < backlog || handled < 2*backlog && h.jvms[name] != nil
-	})
+	return !slices.ContainsFunc(names, func(name string) bool { return h.handled[[2]string{name, w.Job}] < backlog })
 }
+
+func (d drainResult) rate() float64 { return float64(d.records) / d.seconds }
 
 // resetWarmUp records that the named system starts cold again.
 func (h *harness) resetWarmUp(name string) {
@@ -123,7 +128,7 @@ func (h *harness) resetWarmUp(name string) {
 func (d drainResult) figures() report.Figures {
 	perRecord := 1e6 / float64(d.records)
 	return report.Figures{
-		report.Rate:       float64(d.records) / d.seconds,
+		report.Rate:       d.rate(),
 		report.CPU:        total(d.cpu) * perRecord,
 		report.ServerCPU:  (d.kafkaCPU + d.redisCPU) * perRecord,
 		report.Memory:     total(d.peakMiB),

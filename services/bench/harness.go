@@ -11,9 +11,10 @@ import (
 // harness holds what lasts for the whole benchmark: the Kafka and Redis servers, and the peers' JVMs.
 type harness struct {
 	options
-	t            *standaloneTB
-	broker       string
-	kafka, redis *testbed.Server
+	t *standaloneTB
+	// kafka is the single broker, which all workloads use that are not replicated.
+	kafka *testbed.Cluster
+	redis *testbed.Server
 	// dir is a temporary folder for the copy's binary and the peers' settings and state.
 	dir  string
 	jvms map[string]*jvm
@@ -29,13 +30,7 @@ func newHarness(t *standaloneTB, o options) *harness {
 	log.Print("building, and starting Kafka and Redis")
 	testbed.Binary(t)
 	h.runTool("go", "build", "-o", h.dir, "./copy")
-	cluster := testbed.StartKafka(t, testbed.KafkaOptions{Fast: true, Properties: []string{
-		// Each output then carries the time of its append, so no reader has to run during a drain.
-		"log.message.timestamp.type=LogAppendTime",
-		// Delete a scenario's files at once. A delayed deletion would disturb the next scenario's runs.
-		"log.segment.delete.delay.ms=0",
-	}})
-	h.broker, h.kafka, h.redis = cluster.Brokers[0], cluster.Nodes[0], testbed.StartRedis(t)
+	h.kafka, h.redis = startKafka(t, 1, 0), testbed.StartRedis(t)
 	return h
 }
 

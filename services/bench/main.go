@@ -93,7 +93,7 @@ func peersCommand(o *options) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			// Shunt must be measured first, because it loses its partitions if it is frozen for long.
+			// The order of the flag's values must not change the order of the turns.
 			c.names = slices.DeleteFunc(slices.Clone(report.Systems), func(name string) bool { return !slices.Contains(c.names, name) })
 			if !renderOnly {
 				err = withHarness(*o, func(h *harness) {

@@ -56,7 +56,7 @@ func (s *scenario) startPeer(sys *system) {
 	dir, err := os.MkdirTemp(s.harness.dir, sys.name)
 	s.t.check(err)
 	s.t.check(os.WriteFile(j.settings, []byte(strings.Join([]string{
-		"job=" + s.workload.Job, "broker=" + s.harness.broker, "redis=" + s.env.RedisURL, "dir=" + dir,
+		"job=" + s.workload.Job, "broker=" + s.kafka.Brokers[0], "redis=" + s.env.RedisURL, "dir=" + dir,
 		"source=" + sys.source.topic, fmt.Sprint("partitions=", s.workload.Partitions),
 		"prefix=" + s.env.Name, fmt.Sprint("outputs=", len(s.outputs)),
 		"group=" + s.group(sys.name), fmt.Sprint("interval.ms=", sys.interval.Milliseconds()),

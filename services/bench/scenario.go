@@ -19,6 +19,7 @@ import (
 type scenario struct {
 	harness  *harness
 	t        *standaloneTB
+	kafka    *testbed.Cluster
 	env      *testbed.Env
 	workload workload.Workload
 	data     *workload.Data
@@ -32,7 +33,11 @@ type scenario struct {
 // newScenario creates the topics and starts the named systems. With the policy forThroughput, which
 // is for draining backlogs, all systems read one source topic. Otherwise each system has its own.
 func (h *harness) newScenario(t *standaloneTB, w workload.Workload, records int, policy commitPolicy, names []string) *scenario {
-	s := &scenario{harness: h, t: t, workload: w, data: w.Generate(records), env: testbed.Connect(t, []string{h.broker}, h.redis.URL())}
+	s := &scenario{harness: h, t: t, workload: w, data: w.Generate(records), kafka: h.kafka}
+	if w.Replicated {
+		s.kafka = startKafka(t, replicatedBrokers, replicatedDelay)
+	}
+	s.env = testbed.Connect(t, s.kafka.Brokers, h.redis.URL())
 	t.Cleanup(s.deleteData)
 	t.Cleanup(s.stopPeers)
 	for key, tables := range map[string][]string{"FACT:TABLES": s.data.FactTables, "DIM:TABLES": s.data.DimensionTables} {
@@ -49,8 +54,8 @@ func (h *harness) newScenario(t *standaloneTB, w workload.Workload, records int,
 		sys := &system{name: name, source: from, interval: policy.interval(name)}
 		s.systems = append(s.systems, sys)
 		switch name {
-		case report.Shunt:
-			s.startShunt(sys)
+		case report.Run, report.Services:
+			s.startShunt(sys, policy)
 		case report.Copy:
 			s.startCopy(sys)
 		default:
@@ -66,7 +71,7 @@ func (s *scenario) createOutputs() {
 		s.outputs = append(s.outputs, s.env.Name+topic)
 	}
 	for topics := range slices.Chunk(s.outputs, 200) {
-		responses, err := s.env.Admin.CreateTopics(s.t.Context(), 1, 1, nil, topics...)
+		responses, err := s.env.Admin.CreateTopics(s.t.Context(), 1, int16(len(s.kafka.Nodes)), nil, topics...)
 		s.t.check(errors.Join(err, responses.Error()))
 	}
 	s.createdTopics = slices.Clone(s.outputs)

@@ -72,10 +72,10 @@ func (sys *system) resume() {
 }
 
 // pauseIfPeer freezes any system but Shunt, so that its timers take no CPU while another
-// system is measured. Shunt keeps running. If frozen for long, it would lose its partitions,
-// and its next measurement would include a rebalance.
+// system is measured. Shunt keeps running. With its default session timeout, a frozen
+// Shunt would lose its partitions, and its next measurement would include a rebalance.
 func (sys *system) pauseIfPeer() {
-	if sys.name != report.Shunt {
+	if sys.pipeline == nil {
 		sys.pause()
 	}
 }
@@ -110,24 +110,29 @@ var (
 // group returns the named system's consumer group, which is also part of the system's transactional ids.
 func (s *scenario) group(name string) string { return s.env.Name + name }
 
-func (s *scenario) startShunt(sys *system) {
+func (s *scenario) startShunt(sys *system, policy commitPolicy) {
 	text := map[string]string{workload.DatabaseSplit: databasePipeline, workload.LogSplit: logPipeline}[s.workload.Job]
 	text = strings.ReplaceAll(text, "{source}", sys.source.topic) + "pipeline: " + s.group(sys.name) + "\n"
-	if sys.interval > 0 {
+	if policy == forThroughput {
+		// Like Kafka Streams, Shunt must keep its partitions while it is frozen and a backlog is written.
+		text += "kafka: {session_timeout: 10m}\n"
+	} else if sys.interval > 0 {
 		text += fmt.Sprintf("kafka: {commit_interval: %s}\n", sys.interval)
 	}
-	p := s.env.Pipeline(text)
-	sys.pipeline = p
-	for _, service := range testbed.Services {
-		r := p.Service(service)
-		r.Name, r.Overrides = service, s.harness.settings
+	if sys.name == report.Run {
+		sys.pipeline = s.env.OneProcessPipeline(1, text)
+	} else {
+		sys.pipeline = s.env.Pipeline(text)
+	}
+	for _, r := range sys.pipeline.Processes() {
+		r.Overrides = s.harness.settings
 		for _, variable := range s.harness.serviceEnv {
-			r.Env = append(r.Env, strings.ReplaceAll(variable, "{service}", service))
+			r.Env = append(r.Env, strings.ReplaceAll(variable, "{service}", r.Args[0]))
 		}
 		sys.processes = append(sys.processes, r.Process)
 	}
-	p.Write(text)
-	p.Start()
+	sys.pipeline.Write(text)
+	sys.pipeline.Start()
 	// Stop the services with SIGTERM, because they write their profiles only at a clean exit.
 	s.t.Cleanup(func() {
 		sys.resume()
@@ -158,7 +163,7 @@ const copyTopic = "COPY"
 func (s *scenario) startCopy(sys *system) {
 	to := s.env.CreateTopic(copyTopic, int32(s.workload.Partitions))
 	s.createdTopics = append(s.createdTopics, to)
-	p := testbed.NewProcess(s.t, sys.name, filepath.Join(s.harness.dir, "copy"), s.harness.broker, sys.source.topic, to)
+	p := testbed.NewProcess(s.t, sys.name, filepath.Join(s.harness.dir, "copy"), s.kafka.Brokers[0], sys.source.topic, to)
 	p.Start()
 	sys.processes = []*testbed.Process{p}
 	sys.committed = func() (sum int64) {

@@ -21,7 +21,7 @@ func (h *harness) describeSetup() map[string]string {
 	h.t.check(err)
 	memory, err := proc.Meminfo()
 	h.t.check(err)
-	broker, err := proc.Proc(h.kafka.PID())
+	broker, err := proc.Proc(h.kafka.Nodes[0].PID())
 	h.t.check(err)
 	brokerFiles, err := broker.FileDescriptorTargets()
 	h.t.check(err)

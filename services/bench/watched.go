@@ -27,8 +27,8 @@ const watchInterval = time.Second
 // compareWatched is the command `bench floor --watched`. It prints the cost of a backlog for
 // Shunt, with and without a metrics scraper and an open flow page.
 func (h *harness) compareWatched(t *standaloneTB, w workload.Workload) {
-	records := cmp.Or(h.records, w.Records*1_000_000/workload.Base.Records)
-	s := h.newScenario(t, w, records, forThroughput, []string{report.Shunt})
+	records := cmp.Or(h.records, w.Records)
+	s := h.newScenario(t, w, records, forThroughput, []string{report.Services})
 	shunt := s.systems[0]
 	poll := newPoller(t, shunt.pipeline)
 	log.Print("warming up")
@@ -74,7 +74,7 @@ func printWatched(with, without []drainResult) {
 			label, digits, a.Median(), digits, b.Median(), ratios.Median(), slices.Min(ratios), slices.Max(ratios))
 	}
 	fmt.Fprint(out, "\twatched\talone\tratio\tlowest\thighest\t\n")
-	line("Records/s", 0, func(d drainResult) float64 { return float64(d.records) / d.seconds })
+	line("Records/s", 0, drainResult.rate)
 	line("CPU seconds, with shunt ui's", 2, func(d drainResult) float64 { return total(d.cpu) })
 	line("Servers' CPU seconds", 2, func(d drainResult) float64 { return d.kafkaCPU + d.redisCPU })
 }

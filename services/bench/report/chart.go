@@ -4,25 +4,26 @@ import (
 	"fmt"
 	"html"
 	"math"
+	"slices"
 	"strings"
 
 	"github.com/shunt-cdc/shunt/services/bench/workload"
 )
 
 // colours are chosen so that colour-blind readers can tell them apart.
-var colours = map[string]string{Shunt: "#0072b2", Streams: "#e69f00", Flink: "#cc79a7", Spark: "#999999"}
+var colours = map[string]string{Run: "#0072b2", Services: "#56b4e9", Streams: "#e69f00", Flink: "#cc79a7", Spark: "#999999"}
 
 // chart draws records per second as SVG, with a group of bars for each workload. Each group
 // has its own scale, because rates differ more between workloads than between systems.
 func (all Results) chart() string {
 	const width, left, longest, top, bar, gap = 720, 140, 500, 64, 14, 14
-	names := append([]string{Shunt}, Peers...)
+	names := slices.Concat(Shunts, Peers)
 	body := &strings.Builder{}
 	draw := func(format string, args ...any) { fmt.Fprintf(body, format+"\n", args...) }
 	draw(`<text x="12" y="22" font-size="14" font-weight="bold">Thousand records per second (each workload on its own scale)</text>`)
 	for i, name := range names {
-		draw(`<rect x="%d" y="35" width="12" height="12" fill="%s"/>`, left+130*i, colours[name])
-		draw(`<text x="%d" y="45">%s</text>`, left+130*i+17, Titles[name])
+		draw(`<rect x="%d" y="35" width="12" height="12" fill="%s"/>`, 12+142*i, colours[name])
+		draw(`<text x="%d" y="45">%s</text>`, 12+142*i+17, Titles[name])
 	}
 	y := top
 	for _, w := range workload.All {

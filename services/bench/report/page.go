@@ -3,7 +3,6 @@ package report
 import (
 	"fmt"
 	"maps"
-	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -13,7 +12,7 @@ import (
 )
 
 // Titles are the systems' names on the page.
-var Titles = map[string]string{Shunt: "Shunt", Copy: "Bare copy", Streams: "Kafka Streams", Flink: "Flink", Spark: "Spark Streaming"}
+var Titles = map[string]string{Run: "Shunt, 1 process", Services: "Shunt, 4 processes", Copy: "Bare copy", Streams: "Kafka Streams", Flink: "Flink", Spark: "Spark Streaming"}
 
 const (
 	blockStart = "<!-- results: written by make bench-peers -->\n"
@@ -48,19 +47,6 @@ func (m metric) median(system string) float64 {
 	return m.all.Sample(m.part, system, m.figure).Median()
 }
 
-// ratioToBest returns Shunt's median divided by the best median of the other systems. The ratio
-// is NaN if any system has no result, so that a missing peer cannot make a target count as met.
-func (m metric) ratioToBest(others ...string) float64 {
-	var medians []float64
-	for _, name := range others {
-		medians = append(medians, m.median(name))
-	}
-	if m.figure == Rate {
-		return m.median(Shunt) / slices.Max(medians)
-	}
-	return m.median(Shunt) / slices.Min(medians)
-}
-
 // cells returns a table row: the label, each system's median and range, and then more.
 func (m metric) cells(label string, more ...string) []string {
 	cells, unit := []string{label}, 1.0
@@ -77,30 +63,6 @@ func (m metric) cells(label string, more ...string) []string {
 	}
 	return append(cells, more...)
 }
-
-func targetStatus(value float64, met bool) string {
-	switch {
-	case math.IsNaN(value):
-		return "not measured"
-	case met:
-		return "met"
-	}
-	return "**missed**"
-}
-
-func formatRatio(ratio float64) string {
-	if math.IsNaN(ratio) {
-		return ""
-	}
-	return formatNumber(ratio) + "×"
-}
-
-func ratioAndStatus(ratio float64, met bool) string {
-	return strings.TrimSpace(formatRatio(ratio) + " " + targetStatus(ratio, met))
-}
-
-func atLeast(ratio, limit float64) string { return ratioAndStatus(ratio, ratio >= limit) }
-func atMost(ratio, limit float64) string  { return ratioAndStatus(ratio, ratio <= limit) }
 
 func writeTable(out *strings.Builder, head []string, rows ...[]string) {
 	for _, row := range append([][]string{head, slices.Repeat([]string{"---"}, len(head))}, rows...) {
@@ -120,66 +82,48 @@ func heading(first string, more ...string) []string {
 func (all Results) resultsBlock() string {
 	out := &strings.Builder{}
 	fmt.Fprintf(out, "\n![Records per second of each contestant, by workload](%s)\n\n", chartFile)
-	out.WriteString("Each figure is the median of its runs, with the least and the most in brackets.\n\n### Targets, on the base workload\n\n")
-	writeTable(out, heading("Figure", "Shunt's target", "Result"), all.targetRows()...)
-
-	byWorkload := func(title, figure string, compare func(metric) []string, more ...string) {
+	out.WriteString("Each figure is the median of its runs, with the least and the most in brackets. A ratio compares Shunt with the best peer.\n\n")
+	for _, table := range workloadTables {
 		var rows [][]string
 		for _, w := range workload.All {
-			m := metric{all, w.Name, figure}
-			rows = append(rows, m.cells(w.Title, compare(m)...))
+			m, t := metric{all, w.Name, table.figure}, table.others
+			if w.Name == workload.Base.Name {
+				t = table.base
+			}
+			rows = append(rows, m.cells(w.Title, t.results(m)...))
 		}
-		fmt.Fprintf(out, "### %s\n\n", title)
-		writeTable(out, heading("Workload", more...), rows...)
+		fmt.Fprintf(out, "### %s\n\n", table.title)
+		writeTable(out, heading("Workload", resultColumns...), rows...)
 	}
-	byWorkload("Thousand records per second", Rate, func(m metric) []string { return []string{atLeast(m.ratioToBest(Peers...), 2)} },
-		"At least 2× the fastest peer")
-	byWorkload("Own CPU per record, µs", CPU, func(m metric) []string {
-		return []string{atMost(m.ratioToBest(Peers...), 0.5), atMost(m.ratioToBest(Copy), 2)}
-	}, "At most 0.5× the best peer", "At most 2× the copy")
-	byWorkload("Kafka's and Redis's CPU per record, µs", ServerCPU, func(m metric) []string { return []string{formatRatio(m.ratioToBest(Peers...))} },
-		"Shunt to the best peer")
-
+	out.WriteString("### More figures of the base workload\n\n")
+	writeTable(out, heading("Figure", resultColumns...), all.baseRows()...)
 	out.WriteString("### What ran\n\n")
 	writeTable(out, []string{"Workload", "Partitions", "Records in a run", "Bytes in a record", "Runs"}, all.sizeRows()...)
 	writeTable(out, []string{"Part", "Version"}, all.noteRows()...)
 	return out.String()
 }
 
-func (all Results) targetRows() [][]string {
-	base := workload.Base.Name
-	rate, cpu := metric{all, base, Rate}, metric{all, base, CPU}
-	usual, equal := metric{all, UsualLatency, P99}, metric{all, EqualLatency, P99}
-	restart, idle, transactions := metric{all, Restart, FirstOutput}, metric{all, Idle, IdleCPU}, metric{all, Idle, Transactions}
-	memory := func(label, part string) []string {
-		m := metric{all, part, Memory}
-		return m.cells(label, "At most 256; at most 0.25× the leanest peer",
-			targetStatus(m.median(Shunt), m.median(Shunt) <= 256)+"; "+atMost(m.ratioToBest(Peers...), 0.25))
+// baseRows has the figures that are measured only on the base workload.
+func (all Results) baseRows() (rows [][]string) {
+	add := func(label, part, figure string, t target) {
+		m := metric{all, part, figure}
+		rows = append(rows, m.cells(label, t.results(m)...))
 	}
-	sustained, once := metric{all, LargeBacklog, Rate}, metric{all, LargeBacklog, MemoryOnce}
-	return [][]string{
-		rate.cells("Thousand records/s", "At least 2× the fastest peer", atLeast(rate.ratioToBest(Peers...), 2)),
-		sustained.cells("The same, ten times the backlog", "", formatRatio(sustained.ratioToBest(Peers...))),
-		cpu.cells("CPU per record, µs", "At most 0.5× the best peer; at most 2× the copy",
-			atMost(cpu.ratioToBest(Peers...), 0.5)+"; "+atMost(cpu.ratioToBest(Copy), 2)),
-		memory("Peak memory, MiB", Backlog),
-		memory("The same, ten times the backlog", LargeBacklog),
-		once.cells("The same, with shared pages counted once", "", formatRatio(once.ratioToBest(Peers...))),
-		usual.cells("p99 latency at usual settings, ms", "At most 0.5× the best exactly-once peer", atMost(usual.ratioToBest(Streams, Flink), 0.5)),
-		equal.cells("The same, all committing every 100 ms", "", formatRatio(equal.ratioToBest(Streams, Flink))),
-		restart.cells("First output after SIGKILL and restart, s", "Under 2", targetStatus(restart.median(Shunt), restart.median(Shunt) < 2)),
-		idle.cells("Idle CPU, % of a core", "Under 1", targetStatus(idle.median(Shunt), idle.median(Shunt) < 1)),
-		transactions.cells("Idle transactions a minute", "None", targetStatus(transactions.median(Shunt),
-			!slices.ContainsFunc(all.Sample(Idle, Shunt, Transactions), func(n float64) bool { return n > 0 }))),
-	}
+	add("Peak memory with shared pages counted once, MiB", workload.Base.Name, MemoryOnce, target{peers: Peers})
+	add("p99 latency at usual settings, ms", UsualLatency, P99, target{peers: exactlyOncePeers, limits: [2]float64{0.5, 0.5}})
+	add("The same, all committing every 100 ms", EqualLatency, P99, target{peers: exactlyOncePeers})
+	add("First output after SIGKILL and restart, s", Restart, FirstOutput, target{limits: [2]float64{2, 2}})
+	add("Idle CPU, % of a core", Idle, IdleCPU, target{limits: [2]float64{1, 1}})
+	add("Idle transactions a minute", Idle, Transactions, target{})
+	return rows
 }
 
 func (all Results) sizeRows() (rows [][]string) {
 	for _, w := range workload.All {
-		records := all.Sample(w.Name, Shunt, Records)
+		records := all.Sample(w.Name, Run, Records)
 		rows = append(rows, []string{
 			w.Title, fmt.Sprint(w.Partitions), formatNumber(records.Median()),
-			formatNumber(all.Sample(w.Name, Shunt, RecordBytes).Median()), fmt.Sprint(len(records)),
+			formatNumber(all.Sample(w.Name, Run, RecordBytes).Median()), fmt.Sprint(len(records)),
 		})
 	}
 	return rows

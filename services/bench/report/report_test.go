@@ -17,23 +17,23 @@ func rates(system string, values ...float64) (all Results) {
 
 func TestARerunReplacesOnlyItsOwnRuns(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "results.jsonl")
-	for _, r := range slices.Concat(rates(Shunt, 1, 2, 3), rates(Flink, 4), rates(Shunt, 5, 6)) {
+	for _, r := range slices.Concat(rates(Run, 1, 2, 3), rates(Flink, 4), rates(Run, 5, 6)) {
 		if err := Save(path, r); err != nil {
 			t.Fatal(err)
 		}
 	}
 	all, err := Load(path)
-	if err != nil || !slices.Equal(all.Sample("base", Shunt, Rate), Sample{5, 6}) || !slices.Equal(all.Sample("base", Flink, Rate), Sample{4}) {
+	if err != nil || !slices.Equal(all.Sample("base", Run, Rate), Sample{5, 6}) || !slices.Equal(all.Sample("base", Flink, Rate), Sample{4}) {
 		t.Errorf("got %v, %v", all, err)
 	}
 }
 
 func TestATargetIsComparedWithTheBestOfAllPeers(t *testing.T) {
-	some := slices.Concat(rates(Shunt, 900e3, 400e3, 500e3), rates(Streams, 100e3), rates(Flink, 200e3))
+	some := slices.Concat(rates(Run, 900e3, 400e3, 500e3), rates(Services, 400e3), rates(Streams, 100e3), rates(Flink, 200e3))
 	for want, all := range map[string]Results{
-		"| Base | 500 (400–900) |  | 100 | 200 |  | not measured |":        some,
-		"| Base | 500 (400–900) |  | 100 | 200 | 250 | 2.00× met |":        slices.Concat(some, rates(Spark, 250e3)),
-		"| Base | 500 (400–900) |  | 100 | 200 | 400 | 1.25× **missed** |": slices.Concat(some, rates(Spark, 400e3)),
+		"| Base | 500 (400–900) | 400 |  | 100 | 200 |  | not measured | not measured |":                    some,
+		"| Base | 500 (400–900) | 400 |  | 100 | 200 | 250 | 2.00× meets 2× | 1.60× meets 1.6× |":           slices.Concat(some, rates(Spark, 250e3)),
+		"| Base | 500 (400–900) | 400 |  | 100 | 200 | 400 | 1.25× **misses** 2× | 1.00× **misses** 1.6× |": slices.Concat(some, rates(Spark, 400e3)),
 	} {
 		path := filepath.Join(t.TempDir(), "page.md")
 		if err := os.WriteFile(path, []byte("above\n"+blockStart+"stale\n"+blockEnd+"\nbelow\n"), 0o600); err != nil {

@@ -15,24 +15,26 @@ import (
 
 // The systems under test. Flags and the results file call a system a "contestant".
 const (
-	Shunt   = "shunt"
-	Copy    = "copy"
-	Streams = "streams"
-	Flink   = "flink"
-	Spark   = "spark"
+	// Run is Shunt in one process, as `shunt run` starts it. Services is Shunt in four processes.
+	Run      = "run"
+	Services = "services"
+	Copy     = "copy"
+	Streams  = "streams"
+	Flink    = "flink"
+	Spark    = "spark"
 )
 
 var (
+	// Shunts are the two shapes of Shunt.
+	Shunts = []string{Run, Services}
 	// Peers are the frameworks that Shunt replaces.
 	Peers = []string{Streams, Flink, Spark}
 	// Systems lists all systems in the order in which they are measured.
-	Systems = append([]string{Shunt, Copy}, Peers...)
+	Systems = slices.Concat(Shunts, []string{Copy}, Peers)
 )
 
 // The parts of the benchmark besides the workloads.
 const (
-	Backlog      = "backlog"
-	LargeBacklog = "backlog-x10"
 	EqualLatency = "latency-equal"
 	UsualLatency = "latency-usual"
 	Idle         = "idle"

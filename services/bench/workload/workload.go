@@ -28,25 +28,28 @@ type Workload struct {
 	Name, Title string
 	Job         string
 	Partitions  int
-	// Records is the size of a backlog that takes the slowest peer a few seconds.
+	// Records is the size of a backlog: 1M records, or fewer if those have at least 500 MB.
 	Records int
+	// Replicated asks for three brokers that are reached with a delay, instead of one broker.
+	Replicated bool
 
 	generate func(d *Data, n int)
 }
 
 // Base is the default workload. Each other workload differs from Base in one respect.
-var Base = Workload{Name: "base", Title: "Base", Job: DatabaseSplit, Partitions: 12, Records: 250_000, generate: fromShop(shop.Options{})}
+var Base = Workload{Name: "base", Title: "Base", Job: DatabaseSplit, Partitions: 12, Records: 700_000, generate: fromShop(shop.Options{})}
 
 // All lists the workloads. The workloads that make a JVM grow come last, because one JVM runs all workloads.
 var All = []Workload{
 	Base,
 	withBaseDefaults(Workload{Name: "1-partition", Title: "1 partition", Partitions: 1}),
-	withBaseDefaults(Workload{Name: "small-rows", Title: "Small rows", Records: 350_000, generate: fromShop(shop.Options{RowBytes: 200})}),
+	withBaseDefaults(Workload{Name: "3-brokers", Title: "3 brokers, 2 ms delay", Replicated: true}),
+	withBaseDefaults(Workload{Name: "small-rows", Title: "Small rows", Records: 1_000_000, generate: fromShop(shop.Options{RowBytes: 200})}),
 	withBaseDefaults(Workload{Name: "dimensions", Title: "80% dimensions", generate: fromShop(shop.Options{DimensionShare: 0.8})}),
-	withBaseDefaults(Workload{Name: "fleet", Title: "Second generator", Records: 150_000, generate: fleet}),
-	withBaseDefaults(Workload{Name: "large-rows", Title: "16 KB rows", Records: 15_000, generate: fromShop(shop.Options{RowBytes: 16_000})}),
-	withBaseDefaults(Workload{Name: "log", Title: "Log split", Job: LogSplit, Records: 120_000, generate: appLog}),
-	withBaseDefaults(Workload{Name: "500-tables", Title: "500 tables", Records: 200_000, generate: fromShop(shop.Options{Tables: 500})}),
+	withBaseDefaults(Workload{Name: "fleet", Title: "Second generator", Records: 650_000, generate: fleet}),
+	withBaseDefaults(Workload{Name: "large-rows", Title: "16 KB rows", Records: 32_000, generate: fromShop(shop.Options{RowBytes: 16_000})}),
+	withBaseDefaults(Workload{Name: "log", Title: "Log split", Job: LogSplit, Records: 1_000_000, generate: appLog}),
+	withBaseDefaults(Workload{Name: "500-tables", Title: "500 tables", generate: fromShop(shop.Options{Tables: 500})}),
 	withBaseDefaults(Workload{Name: "256-partitions", Title: "256 partitions", Partitions: 256}),
 }
 

@@ -18,14 +18,16 @@ import (
 	"github.com/shunt-cdc/shunt/services/router"
 )
 
-// gcPercent returns the default GOGC of a command. Most of a service's heap is buffers, which are cheap to
-// collect, so a service collects more often than Go's default. The ingest is the exception: its heap is so
-// small that the lower value would cause a collection at every second fetch.
+// gcPercent returns the default GOGC of a command. Most of the heap is buffers, which the collector need not
+// scan. So the more buffers a process has, the lower its value is, and each collects after about 5 to 10 MiB of garbage.
 func gcPercent(command string) int {
-	if command == config.Ingest {
+	switch command {
+	case config.Ingest:
 		return 150
+	case config.Router, config.OffsetKeeper:
+		return 50
 	}
-	return 60
+	return 30
 }
 
 // runFunc runs one or more services until ctx ends. It then drains them and returns.

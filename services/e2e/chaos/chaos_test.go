@@ -22,6 +22,7 @@ var (
 	firstSeed  = flag.Uint64("seed", 1, "the first seed")
 	seeds      = flag.Uint64("seeds", 1, "how many seeds to run")
 	faultCount = flag.Int("faults", 30, "how many faults to inject for each seed, at least 5")
+	oneProcess = flag.Bool("one-process", false, "run the pipelines with shunt run, instead of a process for each service")
 	only       = flag.String("only", "", "deal only the faults whose names match this regular expression")
 )
 
@@ -85,6 +86,7 @@ func TestPromisesHoldUnderFaults(t *testing.T) {
 
 func runSeed(t *testing.T, seed uint64, o *outcome) {
 	began, setup := time.Now(), chaos.SetupOf(seed)
+	setup.OneProcess = *oneProcess
 	fmt.Printf("seed %d: %s\n", seed, setup)
 	servers := chaos.StartServers(t, setup)
 

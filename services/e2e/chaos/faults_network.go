@@ -4,6 +4,7 @@ import (
 	"errors"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -16,9 +17,11 @@ import (
 // link for each replica of the sending service.
 func (h *Harness) LinkGroups() [][]*Link {
 	var groups [][]*Link
-	for _, service := range testbed.Services {
-		for _, l := range h.LinksOf(service+"-0", "") {
-			groups = append(groups, h.LinksOf(service, l.To))
+	for _, replica := range h.Pipeline.Processes() {
+		if command, isFirst := strings.CutSuffix(replica.Name, "-0"); isFirst {
+			for _, l := range h.LinksOf(replica.Name, "") {
+				groups = append(groups, h.LinksOf(command, l.To))
+			}
 		}
 	}
 	return groups

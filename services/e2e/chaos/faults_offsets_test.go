@@ -74,7 +74,7 @@ func (w *workloadRun) seekFault(kafka, redis bool, move func(partition int32, of
 		move(partition, to.Offset)
 		if crash {
 			chaos.SleepUpTo(rng, time.Second)
-			w.Kill(rng, chaos.Pick(rng, w.Pipeline.Replicas()...))
+			w.Kill(rng, chaos.Pick(rng, w.Pipeline.Processes()...))
 		}
 		// The offsets hash can rise only on the new timeline, so the seek has taken effect when catchUp returns.
 		w.catchUp()
@@ -145,7 +145,7 @@ func (w *workloadRun) corruptHash(rng *rand.Rand) {
 func (w *workloadRun) switchToOldJob(*rand.Rand) {
 	w.writeAndCatchUp()
 	w.AwaitBalance()
-	w.Stop(w.Pipeline.Replicas()...)
+	w.Stop(w.Pipeline.Processes()...)
 	time.Sleep(500 * time.Millisecond)
 	ctx, facts := w.t.Context(), w.Client()
 	defer facts.Close()

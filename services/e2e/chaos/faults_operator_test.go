@@ -27,7 +27,7 @@ func (w *workloadRun) operatorFaults() []chaos.Fault {
 func (w *workloadRun) secondDeployment(rng *rand.Rand) {
 	w.writeAndCatchUp()
 	if rng.IntN(2) == 0 {
-		w.Stop(w.Pipeline.Replicas()...)
+		w.Stop(w.Pipeline.Processes()...)
 		defer w.Pipeline.Start()
 	}
 	staging := w.Env.Pipeline(fmt.Sprintf("pipeline: %s\nredis: {url: %q}\nsources: [{topic: %s, format: maxwell}]\nroutes: [{name: facts, kafka: {topic: %[3]s_STAGING}}]",

@@ -19,11 +19,11 @@ import (
 func (h *Harness) processFaults() []Fault {
 	faults := []Fault{
 		{"kill several", func(rng *rand.Rand) {
-			all := h.Pipeline.Replicas()
+			all := h.Pipeline.Processes()
 			rng.Shuffle(len(all), func(i, j int) { all[i], all[j] = all[j], all[i] })
-			h.Kill(rng, all[:2+rng.IntN(len(all)-2)]...)
+			h.Kill(rng, all[:2+rng.IntN(max(len(all)-2, 1))]...)
 		}},
-		{"kill all", func(rng *rand.Rand) { h.Kill(rng, h.Pipeline.Replicas()...) }},
+		{"kill all", func(rng *rand.Rand) { h.Kill(rng, h.Pipeline.Processes()...) }},
 		{"kill ingest until its partitions move", func(rng *rand.Rand) {
 			h.pickBusyReplica(rng, testbed.Ingest).Kill()
 			h.waitPastTimeouts()
@@ -174,7 +174,7 @@ func (h *Harness) staleWrite(*rand.Rand) {
 // RollingRestart restarts the replicas one at a time, and calls catchUp after each restart.
 // It returns the longest time that a replica took to stop.
 func (h *Harness) RollingRestart(rng *rand.Rand, catchUp func()) (longest time.Duration) {
-	all := h.Pipeline.Replicas()
+	all := h.Pipeline.Processes()
 	for _, i := range rng.Perm(len(all)) {
 		h.Logf("restarting %s", all[i].Name)
 		began := time.Now()

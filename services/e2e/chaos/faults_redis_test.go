@@ -35,7 +35,7 @@ func (w *workloadRun) redisFaults() []chaos.Fault {
 			w.wipe(rng)
 			chaos.SleepUpTo(rng, time.Second)
 		}
-		w.Kill(rng, chaos.Pick(rng, w.Pipeline.Replicas()...))
+		w.Kill(rng, chaos.Pick(rng, w.Pipeline.Processes()...))
 	}))
 	add("Redis restarted from an old snapshot", w.dataLossFault(func(*rand.Rand) {
 		old := w.snapshot

@@ -49,11 +49,13 @@ type Harness struct {
 // that package testbed takes.
 func (s *Servers) NewHarness(t testing.TB, text string, o Options) *Harness {
 	t.Helper()
-	h := &Harness{Servers: s, Pipeline: s.ReplicatedPipeline(replicas, text), Links: slices.Clone(s.kafkaLinks), t: t, session: cmp.Or(o.Session, defaultSession)}
-	for _, service := range testbed.Services {
-		for _, replica := range h.Pipeline.Replicas(service) {
-			replica.Overrides = h.linkSettings(service, replica.Name)
-		}
+	newPipeline := s.ReplicatedPipeline
+	if s.Setup.OneProcess {
+		newPipeline = s.OneProcessPipeline
+	}
+	h := &Harness{Servers: s, Pipeline: newPipeline(replicas, text), Links: slices.Clone(s.kafkaLinks), t: t, session: cmp.Or(o.Session, defaultSession)}
+	for _, replica := range h.Pipeline.Processes() {
+		replica.Overrides = h.linkSettings(replica.Args[0], replica.Name)
 	}
 	if o.Publisher != "" {
 		for _, replica := range h.Pipeline.Replicas(testbed.Publisher) {
@@ -71,7 +73,7 @@ func (s *Servers) NewHarness(t testing.TB, text string, o Options) *Harness {
 
 // linkSettings creates the named replica's links, and returns the settings that send the
 // replica's connections over them.
-func (h *Harness) linkSettings(service, name string) string {
+func (h *Harness) linkSettings(command, name string) string {
 	link := func(to string) *Link {
 		h.Links = append(h.Links, NewLink(h.t, name, to))
 		return h.Links[len(h.Links)-1]
@@ -91,7 +93,9 @@ func (h *Harness) linkSettings(service, name string) string {
 			text += fmt.Sprintf("  - %q\n", proxy.Listen)
 		}
 	}
-	switch service {
+	switch command {
+	case testbed.Run:
+		text += fmt.Sprintf("services: {ingest: {name: %s}}\n", name)
 	case testbed.Ingest:
 		return text + fmt.Sprintf("services: {ingest: {name: %s}, router: %s, offset-keeper: %s}\n", name, peer(testbed.Router), peer(testbed.Keeper))
 	case testbed.Router:
@@ -103,6 +107,9 @@ func (h *Harness) linkSettings(service, name string) string {
 // LinksOf returns the links from one replica, or from all replicas of a service, that lead
 // to the party named by to. An empty to matches any party.
 func (h *Harness) LinksOf(from, to string) []*Link {
+	if h.Setup.OneProcess && slices.Contains(testbed.Services, from) {
+		from = testbed.Run
+	}
 	return slices.DeleteFunc(slices.Clone(h.Links), func(l *Link) bool {
 		return !strings.HasPrefix(l.From, from) || to != "" && l.To != to
 	})
@@ -110,7 +117,7 @@ func (h *Harness) LinksOf(from, to string) []*Link {
 
 // sender returns the replica at which a link starts.
 func (h *Harness) sender(l *Link) *testbed.Replica {
-	all := h.Pipeline.Replicas()
+	all := h.Pipeline.Processes()
 	return all[slices.IndexFunc(all, func(replica *testbed.Replica) bool { return replica.Name == l.From })]
 }
 
@@ -157,7 +164,7 @@ func (h *Harness) saveLogs() {
 	must(h.t, err)
 	logs := map[string]string{"faults": h.faultLog.String()}
 	maps.Copy(logs, h.extraLogs)
-	for _, replica := range h.Pipeline.Replicas() {
+	for _, replica := range h.Pipeline.Processes() {
 		logs[replica.Name] = replica.Log()
 	}
 	for _, node := range h.nodes {

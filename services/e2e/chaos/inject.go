@@ -63,7 +63,7 @@ func (h *Harness) Inject(faults []Fault, seed uint64, catchUp func()) []Result {
 			catchUp()
 			result.Recovery = time.Since(began) - result.Took
 		}
-		for _, replica := range h.Pipeline.Replicas() {
+		for _, replica := range h.Pipeline.Processes() {
 			if !replica.Running() {
 				h.t.Fatalf("%s ended by itself, during or after fault %d: %s", replica.Name, i+1, fault.Name)
 			}

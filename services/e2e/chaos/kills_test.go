@@ -14,7 +14,7 @@ func TestKillsOfALoneBrokerNeedNoOperator(t *testing.T) {
 	for _, version := range []int{1, 2} {
 		t.Run(fmt.Sprint("transaction version ", version), func(t *testing.T) {
 			t.Parallel()
-			servers := chaos.StartServers(t, chaos.Setup{TransactionVersion: version, Brokers: 1})
+			servers := chaos.StartServers(t, chaos.Setup{TransactionVersion: version, Brokers: 1, OneProcess: *oneProcess})
 			w := newWorkloadRun(t, servers, "kills", *firstSeed, chaos.Options{Session: chaos.ShortSession})
 			o := w.injectAndCheck(*firstSeed, chaos.Schedule(*firstSeed, w.faults("^kill broker"), (*faultCount+version-1)/2)...)
 			fmt.Printf("\ntransaction version %d\n%s; of the transactions left hanging, Shunt committed %d and aborted %d\n",

@@ -34,7 +34,7 @@ func isAbort(r *kgo.Record) bool { return r.Attrs.IsControl() && string(r.Key) =
 
 // countAborts counts the markers of aborted transactions in the topics that the pipeline writes.
 func (w *workloadRun) countAborts() (count int) {
-	for _, topic := range []string{w.facts, "shunt." + w.Pipeline.Name + ".dead", "shunt." + w.Pipeline.Name + ".filler"} {
+	for _, topic := range []string{w.facts, "shunt." + w.Pipeline.Name + ".dead"} {
 		w.readRaw(topic, func(r *kgo.Record) {
 			if isAbort(r) {
 				count++

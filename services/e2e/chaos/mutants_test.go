@@ -25,12 +25,8 @@ type mutant struct {
 
 var mutants = []mutant{
 	{
-		name: "no transaction", file: "sinks/kafkasink/buffer.go",
-		old: "b.records = append(b.records, *record)",
-		new: `if err := p.topics.admin.ProduceSync(ctx, new(*record)).FirstErr(); err != nil {
-			return err
-		}
-		b.records = append(b.records, kgo.Record{Topic: p.cfg.OwnTopic(fillerTopic)})`,
+		name: "no transaction", file: "sinks/kafkasink/producer.go",
+		old: "Transactional: p.transactionalID != nil}", new: "Transactional: false}",
 		faults: "kill publisher at TxnOffsetCommit", promise: history.NoRepeat,
 	},
 	{

@@ -16,7 +16,7 @@ var outage = flag.Duration("outage", 5*time.Minute, "how long the sink stays dow
 
 func (w *workloadRun) logLines() map[string][]string {
 	lines := map[string][]string{}
-	for _, replica := range w.Pipeline.Replicas() {
+	for _, replica := range w.Pipeline.Processes() {
 		lines[replica.Name] = strings.SplitAfter(replica.Log(), "\n")
 	}
 	return lines
@@ -26,7 +26,7 @@ func (w *workloadRun) logLines() map[string][]string {
 func (w *workloadRun) peakMemory(d time.Duration) map[string]int64 {
 	peaks := map[string]int64{}
 	for end := time.Now().Add(d); time.Now().Before(end); time.Sleep(time.Second) {
-		for _, replica := range w.Pipeline.Replicas() {
+		for _, replica := range w.Pipeline.Processes() {
 			peaks[replica.Name] = max(peaks[replica.Name], replica.Usage().Memory)
 		}
 	}
@@ -57,7 +57,7 @@ func TestLongOutageKeepsMemoryFlatAndLogsShort(t *testing.T) {
 				before, first := w.logLines(), w.nextNumber()
 				early, _, late := w.peakMemory(*outage/5), w.peakMemory(*outage*3/5), w.peakMemory(*outage/5)
 				fmt.Printf("Redis %s for %s, while %d changes were written\n", name, *outage, w.nextNumber()-first)
-				for _, replica := range w.Pipeline.Replicas() {
+				for _, replica := range w.Pipeline.Processes() {
 					r := replica.Name
 					lines := w.logLines()[r][len(before[r])-1:]
 					fmt.Printf("  %-16s %3d MiB in the first fifth, %3d MiB in the last, %2d log lines\n", r, early[r]/mib, late[r]/mib, len(lines)-1)
@@ -80,7 +80,7 @@ func TestDeadLinkIsNoticedWithin15Seconds(t *testing.T) {
 	needChaos(t)
 	w := newWorkloadRun(t, chaos.StartServers(t, chaos.Setup{TransactionVersion: 2, Brokers: 1}), "links", *firstSeed, chaos.Options{})
 	warnings := func() (count int) {
-		for _, replica := range w.Pipeline.Replicas() {
+		for _, replica := range w.Pipeline.Processes() {
 			count += strings.Count(replica.Log(), "WARN")
 		}
 		return count

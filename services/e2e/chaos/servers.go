@@ -35,6 +35,8 @@ const replicas = 2
 type Setup struct {
 	TransactionVersion, Brokers int
 	Sentinel                    bool
+	// OneProcess runs each pipeline as two processes of `shunt run`, instead of two processes for each service.
+	OneProcess bool
 }
 
 // SetupOf returns the setup for a seed. Any 16 consecutive seeds cover every combination.
@@ -48,7 +50,7 @@ func SetupOf(seed uint64) Setup {
 }
 
 func (s Setup) String() string {
-	return fmt.Sprintf("transaction version %d, brokers %d, Sentinel %t", s.TransactionVersion, s.Brokers, s.Sentinel)
+	return fmt.Sprintf("transaction version %d, brokers %d, Sentinel %t, one process %t", s.TransactionVersion, s.Brokers, s.Sentinel, s.OneProcess)
 }
 
 // Servers is a Kafka cluster and a Redis. The clients in the embedded test environment reach
@@ -69,7 +71,11 @@ type Servers struct {
 func StartServers(t testing.TB, setup Setup) *Servers {
 	t.Helper()
 	s := &Servers{Setup: setup}
-	for _, service := range []string{testbed.Ingest, testbed.Publisher} {
+	kafkaClients := []string{testbed.Ingest, testbed.Publisher}
+	if setup.OneProcess {
+		kafkaClients = []string{testbed.Run}
+	}
+	for _, service := range kafkaClients {
 		for i := range replicas {
 			s.kafkaLinks = append(s.kafkaLinks, NewLink(t, fmt.Sprint(service, "-", i), toKafka))
 		}

@@ -184,7 +184,7 @@ func (w *workloadRun) finish() history.Report {
 	w.t.Helper()
 	w.pauseLoad()
 	w.expect(history.NoLoss, w.checkRedisRows())
-	w.Stop(w.Pipeline.Replicas()...)
+	w.Stop(w.Pipeline.Processes()...)
 	w.stop()
 	w.history.CheckKafka(values(w.Read(w.facts)), values(w.Pipeline.DeadLetters()))
 	if len(w.history.Broken()) > 0 {

@@ -23,6 +23,9 @@ const (
 	Publisher = "publisher"
 )
 
+// Run is the command that runs all services in one process.
+const Run = "run"
+
 // Services lists all four.
 var Services = []string{Ingest, Router, Keeper, Publisher}
 
@@ -32,13 +35,15 @@ type Pipeline struct {
 	Name string
 	// File is the pipeline file of each service's first replica.
 	File string
+	// OneProcess says that the pipeline comes from OneProcessPipeline.
+	OneProcess bool
 
 	env      *Env
 	dir      string
 	replicas map[string][]*Replica
 }
 
-// Replica is one process of a service.
+// Replica is one instance of a service. In a OneProcessPipeline, the four services' replicas with the same index share a Process.
 type Replica struct {
 	*Process
 	// Addr is the address of the replica's gRPC listener, and HTTP the address of its metrics listener.
@@ -47,7 +52,8 @@ type Replica struct {
 	// reach a peer through a proxy. Pipeline.Write applies the overrides.
 	Overrides string
 
-	file string
+	// index counts the replicas of a service from 0.
+	index int
 }
 
 // Pipeline writes a pipeline file for one replica of each service, and starts nothing. In text, {prefix} stands for
@@ -61,15 +67,32 @@ func (e *Env) Pipeline(text string) *Pipeline {
 // gets the addresses of all others.
 func (e *Env) ReplicatedPipeline(n int, text string) *Pipeline {
 	e.t.Helper()
-	p := &Pipeline{env: e, dir: e.t.TempDir(), replicas: map[string][]*Replica{}}
+	return e.newPipeline(n, text, false)
+}
+
+// OneProcessPipeline is like ReplicatedPipeline, but has n processes of `shunt run`. Each process
+// calls only its own services. Set Overrides on the replicas that Processes returns.
+func (e *Env) OneProcessPipeline(n int, text string) *Pipeline {
+	e.t.Helper()
+	return e.newPipeline(n, text, true)
+}
+
+func (e *Env) newPipeline(n int, text string, oneProcess bool) *Pipeline {
+	e.t.Helper()
+	p := &Pipeline{OneProcess: oneProcess, env: e, dir: e.t.TempDir(), replicas: map[string][]*Replica{}}
 	p.File = filepath.Join(p.dir, "shunt.yaml")
 	for _, service := range Services {
 		for i := range n {
-			name := fmt.Sprint(service, "-", i)
-			p.replicas[service] = append(p.replicas[service], &Replica{
-				Process: NewProcess(e.t, name, Binary(e.t), service, "-c", ""),
-				Addr:    FreeAddr(e.t), HTTP: FreeAddr(e.t), file: filepath.Join(p.dir, name+".yaml"),
-			})
+			r, command := &Replica{Addr: FreeAddr(e.t), HTTP: FreeAddr(e.t), index: i}, service
+			if oneProcess {
+				command = Run
+			}
+			if oneProcess && service != Services[0] {
+				r.Process = p.replicas[Services[0]][i].Process
+			} else {
+				r.Process = NewProcess(e.t, fmt.Sprint(command, "-", i), Binary(e.t), command, "-c", "")
+			}
+			p.replicas[service] = append(p.replicas[service], r)
 		}
 	}
 	p.Write(text)
@@ -82,13 +105,11 @@ func (p *Pipeline) Write(text string) {
 	var named struct{ Pipeline string }
 	check(p.env.t, p.writeMerged(p.File, text, p.defaults(0)).Decode(&named))
 	p.Name = named.Pipeline
-	for _, replicas := range p.replicas {
-		for i, r := range replicas {
-			r.Args[2] = p.File
-			if i > 0 || r.Overrides != "" {
-				r.Args[2] = r.file
-				p.writeMerged(r.file, r.Overrides, text, p.defaults(i))
-			}
+	for _, r := range p.Processes() {
+		r.Args[2] = p.File
+		if r.index > 0 || r.Overrides != "" {
+			r.Args[2] = filepath.Join(p.dir, r.Name+".yaml")
+			p.writeMerged(r.Args[2], r.Overrides, text, p.defaults(r.index))
 		}
 	}
 }
@@ -99,7 +120,9 @@ func (p *Pipeline) defaults(replica int) string {
 	for _, service := range Services {
 		var all []string
 		for _, r := range p.replicas[service] {
-			all = append(all, r.Addr)
+			if !p.OneProcess || r.index == replica {
+				all = append(all, r.Addr)
+			}
 		}
 		r := p.replicas[service][replica]
 		text += fmt.Sprintf("  %s: {listen: %q, http: %q, address: %q}\n",
@@ -162,10 +185,18 @@ func (p *Pipeline) Replicas(services ...string) []*Replica {
 	return all
 }
 
-// Start starts each replica that isn't running, as a process of its own.
+// Processes returns one replica for each process.
+func (p *Pipeline) Processes() []*Replica {
+	if p.OneProcess {
+		return p.Replicas(Services[0])
+	}
+	return p.Replicas()
+}
+
+// Start starts each process that isn't running.
 func (p *Pipeline) Start() {
 	p.env.t.Helper()
-	for _, r := range p.Replicas() {
+	for _, r := range p.Processes() {
 		if !r.Running() {
 			r.Start()
 		}
@@ -175,7 +206,7 @@ func (p *Pipeline) Start() {
 // StartInOneProcess starts `shunt run`, which runs all four services at the addresses of their first replicas.
 func (p *Pipeline) StartInOneProcess() *Process {
 	p.env.t.Helper()
-	process := NewProcess(p.env.t, "run", Binary(p.env.t), "run", "-c", p.File)
+	process := NewProcess(p.env.t, Run, Binary(p.env.t), Run, "-c", p.File)
 	process.Start()
 	return process
 }
