@@ -1,5 +1,5 @@
 # From the repository's root: docker build -f deploy/Dockerfile -t shunt .
-FROM golang:1.26.8 AS build
+FROM golang:1.27.5 AS build
 WORKDIR /src
 COPY go.work go.work.sum ./
 COPY gen/go.mod gen/go.sum gen/

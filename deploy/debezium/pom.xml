@@ -9,7 +9,7 @@
 
   <properties>
     <kafka.version>4.4.0</kafka.version>
-    <debezium.version>3.7.1.Final</debezium.version>
+    <debezium.version>3.8.0.Final</debezium.version>
   </properties>
 
   <dependencies>
@@ -39,7 +39,7 @@
     <plugins>
       <plugin>
         <artifactId>maven-dependency-plugin</artifactId>
-        <version>2.8</version>
+        <version>3.11.0</version>
       </plugin>
     </plugins>
   </build>

@@ -34,7 +34,7 @@
     <plugins>
       <plugin>
         <artifactId>maven-dependency-plugin</artifactId>
-        <version>2.8</version>
+        <version>3.11.0</version>
       </plugin>
     </plugins>
   </build>

@@ -42,7 +42,7 @@ func (h *harness) buildPeer(name string) {
 	h.t.check(err)
 	j := &jvm{settings: filepath.Join(h.dir, name+".properties"), classPath: filepath.Join(target, "classes") + ":" + string(jars)}
 	args := slices.Concat(jvmOptions, []string{"-Djava.io.tmpdir=" + h.dir, "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-Dorg.slf4j.simpleLogger.log.redis=error"})
-	// Spark and Flink ask for these on Java 17.
+	// Spark and Flink ask for these, because they use the JDK's internals.
 	for _, pkg := range []string{"java.lang", "java.lang.invoke", "java.net", "java.nio", "java.util", "java.util.concurrent", "sun.nio.ch"} {
 		args = append(args, "--add-opens=java.base/"+pkg+"=ALL-UNNAMED")
 	}
