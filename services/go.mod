@@ -16,7 +16,7 @@ require (
 	github.com/redis/go-redis/v9 v9.24.1
 	github.com/rs/zerolog v1.36.0
 	github.com/segmentio/asm v1.2.1
-	github.com/shunt-cdc/shunt/gen v0.0.0-20270104212427-e1eed7d4c458
+	github.com/shunt-cdc/shunt/gen v0.0.0-20270108151721-e39c188b9776
 	github.com/spf13/cobra v1.10.2
 	github.com/twmb/franz-go v1.22.6
 	github.com/twmb/franz-go/pkg/kadm v1.20.1
