@@ -9,7 +9,7 @@
 
   <properties>
     <kafka.version>4.4.0</kafka.version>
-    <debezium.version>3.8.0.Final</debezium.version>
+    <debezium.version>3.7.1.Final</debezium.version>
   </properties>
 
   <dependencies>
