@@ -2,12 +2,14 @@ package edgecases
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
@@ -53,5 +55,54 @@ func TestARefusedRequestOfALongRoundLosesNothing(t *testing.T) {
 				t.Errorf("%d records in %d requests are not the %d sent, in order", len(got), requests.Load(), len(want))
 			}
 		})
+	}
+}
+
+// The test's client partitions keys as Java's producer does, and decodes what Shunt's own encoder wrote.
+func TestEachCodecGivesRecordsOnTheirKeysPartitions(t *testing.T) {
+	t.Parallel()
+	for _, codec := range []string{"snappy", "lz4", "zstd", "gzip", "none"} {
+		t.Run(codec, func(t *testing.T) {
+			t.Parallel()
+			env := testbed.New(t)
+			source, out := env.CreateTopic("ODS", 1), env.CreateTopic("OUT", 7, "max.message.bytes=100000")
+			rows := produceBacklog(env, source, 3000)
+			p := env.Pipeline("kafka: {compression: " + codec + "}" + splitPipeline)
+			p.StartInOneProcess()
+			p.WaitCaughtUp(source)
+
+			want, got, partitioner := map[int32][]string{}, map[int32][]string{}, kgo.StickyKeyPartitioner(nil).ForTopic(out)
+			for id, row := range rows {
+				partition := int32(partitioner.Partition(&kgo.Record{Key: fmt.Append(nil, id)}, 7))
+				want[partition] = append(want[partition], fmt.Sprint(id, " insert ", row))
+			}
+			for _, r := range env.Read(out) {
+				got[r.Partition] = append(got[r.Partition], fmt.Sprintf("%s %s %s", r.Key, testbed.Header(r, "op"), r.Value))
+			}
+			if !maps.EqualFunc(got, want, slices.Equal) {
+				t.Errorf("the partitions do not hold their keys' records in order")
+			}
+		})
+	}
+}
+
+func TestAMovedLeaderGetsTheRestOfTheRecordsWithoutANewStream(t *testing.T) {
+	t.Parallel()
+	env := newEmbeddedCluster(t, 3)
+	source, out := env.CreateTopic("ODS", 1), env.CreateTopic("OUT", 1)
+	p := env.Pipeline(splitPipeline)
+	run := p.StartInOneProcess()
+	var want []string
+	for id := range 4 {
+		want = append(want, row(id))
+		env.ProduceValues(source, maxwellInsert("fact", row(id)))
+		p.WaitCaughtUp(source)
+		if err := env.Embedded.Kafka.MoveTopicPartition(out, 0, (env.Embedded.Kafka.LeaderFor(out, 0)+1)%3); err != nil {
+			t.Fatal(err)
+		}
+	}
+	wantValues(t, env, want...)
+	if streams := strings.Count(run.Log(), "stream open"); streams != 1 {
+		t.Errorf("%d streams were opened", streams)
 	}
 }

@@ -8,9 +8,7 @@ import (
 const (
 	// maxLinger is the most latency that the pacer adds while acks arrive on time.
 	maxLinger = 5 * time.Millisecond
-	// fetchesPerDelay is how many fetches are sent in the time by which acks are late. Under light traffic, a
-	// fetch usually becomes one batch. The number is about how many batches the publisher's queues hold, and
-	// therefore how many one slow commit can cover.
+	// fetchesPerDelay is how many fetches are sent in the time by which acks are late.
 	fetchesPerDelay = 8
 	// maxFetchGap is the longest pause that the pacer puts between two fetches, however late the acks are.
 	maxFetchGap = time.Second
@@ -19,9 +17,9 @@ const (
 // Pacer delays fetch requests under light traffic, so that records collect at the broker and are not sent one
 // by one. The later the acks arrive, the longer the delay.
 //
-// A fixed delay would not be enough. The queues in the router and the publisher count batches, and nothing
-// there merges batches. So a slow commit or a slow store would take fewer batches per second than arrive,
-// however few records each batch holds.
+// A fixed delay would not be enough. The router asks Redis about the table sets, first_seen and lookups once
+// for each fetch, and does not merge fetches. With a slow Redis, the router would take fewer fetches per
+// second than arrive, however few records each fetch holds.
 type Pacer struct {
 	commitInterval time.Duration
 	ackDelay       func(now time.Time) time.Duration

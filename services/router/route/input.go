@@ -36,8 +36,8 @@ type RecordID struct {
 	Offset int64
 }
 
-// InputBytes is the recommended upper size of an input. Larger inputs cost less CPU. But the queues
-// are limited by their number of entries, so larger inputs take more memory and make a drain longer.
+// InputBytes is the recommended upper size of an input. Larger inputs cost less CPU. But they
+// take more memory, and a worker's input and its writes no longer fit into the cache of the worker's CPU.
 func (p *Plan) InputBytes() int {
 	if slices.ContainsFunc(p.routes, func(r *route) bool { return r.each != nil || len(r.lookups) > 0 }) {
 		return 256 << 10 // The outputs of such routes can be many times the size of the records.
