@@ -21,7 +21,9 @@ func BenchmarkStream(b *testing.B) {
 	g := shop.New(shop.Options{RowBytes: 600})
 	must(b, cmp.Or(env.Redis.SAdd(b.Context(), "FACT:TABLES", g.FactTables()).Err(), env.Redis.SAdd(b.Context(), "DIM:TABLES", g.DimensionTables()).Err()))
 	p := env.Pipeline(shopPipeline)
-	p.StartInOneProcess().WaitForLog("stream open")
+	shunt := p.StartInOneProcess()
+	defer shunt.Stop() // Shunt writes a CPU profile only at a clean exit.
+	shunt.WaitForLog("stream open")
 	router, publisher := routerv1.NewRouterClient(p.Service(testbed.Router).Dial()), publisherv1.NewPublisherClient(p.Service(testbed.Publisher).Dial())
 	for _, n := range []int{1, 4000} {
 		send, write := &routerv1.SendRequest{}, &publisherv1.WriteRequest{}

@@ -19,7 +19,7 @@ type directWriteStream struct {
 
 // openDirectWriteStream opens a stream that is closed when ctx ends.
 func (s *server) openDirectWriteStream(ctx context.Context) (directWriteStream, error) {
-	stream, err := s.publisherClient.Deliver(ctx)
+	stream, err := s.publisherClient.Deliver(s.withInProcessStreams(ctx))
 	if err != nil {
 		return directWriteStream{}, s.errNoPublisher(err)
 	}

@@ -40,7 +40,9 @@ type server struct {
 	cfg             *config.Config
 	log             *slog.Logger
 	publisherClient publisherv1.PublisherClient
-	state           *redisstate.Client
+	// withInProcessStreams lets a call from the network reach a publisher of this process in memory.
+	withInProcessStreams func(context.Context) context.Context
+	state                *redisstate.Client
 	// copier keeps a copy in Kafka of the table sets, the owners of keys and the lookup writers.
 	copier  *statecopy.Copier
 	started time.Time
@@ -84,7 +86,7 @@ func Run(ctx context.Context, cfg *config.Config, log *slog.Logger) error {
 
 	tasks, ctx := errgroup.WithContext(ctx)
 	s := &server{
-		cfg: cfg, log: log, publisherClient: publisherv1.NewPublisherClient(conn),
+		cfg: cfg, log: log, publisherClient: publisherv1.NewPublisherClient(conn), withInProcessStreams: rpc.InProcessStreamsOf(ctx),
 		started: time.Now(), stopping: ctx.Done(), routes: newRouteReloader(cfg, plan, log),
 	}
 	s.copier = statecopy.New(cfg, kafka, redis, s.copyScope, log)

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
-	"runtime/debug"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
@@ -17,18 +16,6 @@ import (
 	"github.com/shunt-cdc/shunt/services/publisher"
 	"github.com/shunt-cdc/shunt/services/router"
 )
-
-// gcPercent returns the default GOGC of a command. Most of the heap is buffers, which the collector need not
-// scan. So the more buffers a process has, the lower its value is, and each collects after about 5 to 10 MiB of garbage.
-func gcPercent(command string) int {
-	switch command {
-	case config.Ingest:
-		return 150
-	case config.Router, config.OffsetKeeper:
-		return 50
-	}
-	return 30
-}
 
 // runFunc runs one or more services until ctx ends. It then drains them and returns.
 type runFunc func(ctx context.Context, cfg *config.Config, log *slog.Logger) error
@@ -69,7 +56,7 @@ func serviceCommand(g *globalFlags, name, summary string, run runFunc) *cobra.Co
 				}
 			}
 			if os.Getenv("GOGC") == "" {
-				debug.SetGCPercent(gcPercent(name))
+				keepGCHeadroom(gcHeadroom(name))
 			}
 			return withCPUProfile(func() error { return run(cmd.Context(), cfg, g.logger()) })
 		},

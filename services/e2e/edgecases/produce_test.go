@@ -3,11 +3,13 @@ package edgecases
 import (
 	"fmt"
 	"maps"
+	"os"
 	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
 
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -104,5 +106,57 @@ func TestAMovedLeaderGetsTheRestOfTheRecordsWithoutANewStream(t *testing.T) {
 	wantValues(t, env, want...)
 	if streams := strings.Count(run.Log(), "stream open"); streams != 1 {
 		t.Errorf("%d streams were opened", streams)
+	}
+}
+
+func TestABacklogFitsATopicThatStoresNoCompression(t *testing.T) {
+	testbed.NeedReal(t)
+	t.Parallel()
+	env := testbed.New(t)
+	source := env.CreateTopic("ODS", 1)
+	env.CreateTopic("OUT", 1, "compression.type=uncompressed")
+	want := produceBacklog(env, source, 5000)
+	p := env.Pipeline(splitPipeline)
+	p.StartInOneProcess()
+	p.WaitCaughtUp(source)
+	wantRows(t, env, want)
+}
+
+func TestKeysFollowTheNewPartitionsOfARecreatedOutputTopic(t *testing.T) {
+	if testbed.Real() && os.Getenv("SHUNT_TEST_TRANSACTION_VERSION") == "1" {
+		t.Skip("only transaction version 2 sends topic ids with each record batch")
+	}
+	t.Parallel()
+	env := testbed.New(t)
+	source, out := env.CreateTopic("ODS", 1), env.CreateTopic("OUT", 3)
+	p := env.Pipeline(splitPipeline)
+	p.StartInOneProcess()
+	produceBacklog(env, source, 30)
+	p.WaitCaughtUp(source)
+	must(env.Admin.DeleteTopic(t.Context(), out))
+	testbed.Eventually(t, "the topic to be created again", func() error {
+		_, err := env.Admin.CreateTopic(t.Context(), 5, -1, nil, out)
+		return err
+	})
+	produceBacklog(env, source, 30)
+	p.WaitCaughtUp(source)
+	env.Admin = kadm.NewClient(env.Client()) // The earlier client has cached the old topic.
+	records, partitioner := env.Read(out), kgo.StickyKeyPartitioner(nil).ForTopic(out)
+	misplaced := func(r *kgo.Record) bool { return int(r.Partition) != partitioner.Partition(r, 5) }
+	if len(records) != 30 || slices.ContainsFunc(records, misplaced) {
+		t.Errorf("of %d records, some are missing or on the old topic's partitions", len(records))
+	}
+}
+
+func TestAnEmptyHeaderIsNotNull(t *testing.T) {
+	t.Parallel()
+	env := testbed.New(t)
+	source := env.CreateTopic("ODS", 1)
+	p := env.Pipeline(`{sources: [{topic: "{prefix}ODS", format: maxwell}], routes: [{name: r, kafka: {topic: "{prefix}OUT", headers: {op: "{schema}"}}}]}`)
+	p.Start()
+	env.ProduceValues(source, maxwellInsert("fact", row(1)))
+	p.WaitCaughtUp(source)
+	if headers := env.Read(env.Name + "OUT")[0].Headers; len(headers) != 1 || headers[0].Value == nil || len(headers[0].Value) > 0 {
+		t.Errorf("the headers are %#v", headers)
 	}
 }

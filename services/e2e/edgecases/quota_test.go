@@ -11,7 +11,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
-	"github.com/twmb/franz-go/pkg/kversion"
 
 	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
@@ -22,11 +21,7 @@ func throttleProducers(t *testing.T, env *testbed.Env, bytesPerSecond int) {
 	// A control function cannot change the broker's response. So the function forwards the
 	// request to the broker itself, and recognises the forwarded request by this timeout.
 	const forwarded = 7 * time.Second
-	// The forwarded request must identify topics by name, as Shunt's request does, or the response would lack the names.
-	const lastProduceByName = 12
-	versions := kversion.Stable()
-	versions.SetMaxKeyVersion(kmsg.Produce.Int16(), lastProduceByName)
-	cluster, broker := env.Embedded.Kafka, env.Client(kgo.ProduceRequestTimeout(forwarded), kgo.MaxVersions(versions)).SeedBrokers()[0]
+	cluster, broker := env.Embedded.Kafka, env.Client(kgo.ProduceRequestTimeout(forwarded)).SeedBrokers()[0]
 	cluster.ControlKey(kmsg.Produce.Int16(), func(req kmsg.Request) (_ kmsg.Response, err error, _ bool) {
 		produce := *req.(*kmsg.ProduceRequest)
 		if cluster.KeepControl(); produce.TransactionID == nil || produce.TimeoutMillis == int32(forwarded.Milliseconds()) {

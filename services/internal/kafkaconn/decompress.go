@@ -1,11 +1,11 @@
 package kafkaconn
 
 import (
-	"fmt"
+	"context"
+	"errors"
 	"sync"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -20,9 +20,25 @@ const (
 	recordOverhead = 200
 )
 
-// errFetchFull stops the decompression of a fetch response. It wraps a retriable error, so franz-go keeps the
-// earlier record batches and fetches the rest again. No poll returns this error.
-var errFetchFull = fmt.Errorf("enough of this fetch has been decompressed: %w", kerr.ThrottlingQuotaExceeded)
+// errFetchFull stops the decompression of a fetch response. franz-go then returns the records before that point
+// together with the error, and fetches the rest again. The error must not wrap one of Kafka's retriable
+// errors: franz-go would drop those records, and still move past them.
+var errFetchFull = errors.New("enough of this fetch has been decompressed")
+
+// Poll is PollFetches for a client with SourceOptions. It hides errFetchFull, which is no failure.
+func Poll(ctx context.Context, client *kgo.Client) kgo.Fetches {
+	fetches := client.PollFetches(ctx)
+	for _, fetch := range fetches {
+		for _, topic := range fetch.Topics {
+			for i := range topic.Partitions {
+				if errors.Is(topic.Partitions[i].Err, errFetchFull) {
+					topic.Partitions[i].Err = nil
+				}
+			}
+		}
+	}
+	return fetches
+}
 
 // decompressor bounds the memory and time that one client spends on a fetch response. Without it, franz-go
 // decompresses the whole response before it returns any record.

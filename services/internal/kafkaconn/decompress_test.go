@@ -27,7 +27,7 @@ func TestHighlyCompressedRecordBatchesArriveInBoundedParts(t *testing.T) {
 	client := env.Client(append(kafkaconn.SourceOptions(), kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{topic: starts}))...)
 	next := map[int32]int64{}
 	for read := 0; read < partitions*recordBatches; {
-		fetches := client.PollFetches(t.Context())
+		fetches := kafkaconn.Poll(t.Context(), client)
 		for _, f := range fetches { // Each is one broker's fetch response.
 			if n := (kgo.Fetches{f}).NumRecords(); n*recordBytes > 128<<20 {
 				t.Fatalf("one fetch holds %d MiB", n*recordBytes>>20)

@@ -15,7 +15,7 @@ import (
 
 // SourceOptions make a client read only committed records, from exactly the offsets that it is given. The
 // client's memory is bounded, so some records arrive without their key and value: see
-// recordbatch.Reader.Decompress. The options hold state, so call SourceOptions once for each client.
+// recordbatch.Reader.Decompress. The options hold state, so call SourceOptions once for each client. Read with Poll.
 func SourceOptions() []kgo.Opt { return sourceOptions(recordbatch.MaxDecompressedBytes) }
 
 // sourceOptions are SourceOptions that keep at most keptBytes of the records of each compressed record batch.

@@ -60,38 +60,48 @@ func (h *Headers) Set(other *Headers) {
 // Builder builds the record batches of one partition, one record batch at a time. Its buffers come from wire's pool.
 type Builder struct {
 	compressor *Compressor
-	maxBytes   int
+	limit      Limit
 	// out has room for the header, and then the snappy blocks so far. staged has the records that are not compressed yet.
 	out, staged []byte
 	// The sizes that the buffers reached for the last record batch. The next buffers start with these sizes.
 	lastOut, lastStaged int
 
-	records                      int32
-	firstTimestamp, maxTimestamp int64
+	// records counts the current record batch's records, and recordBytes is their size before compression.
+	records     int32
+	recordBytes int
 }
 
-// NewBuilder returns a Builder of record batches that have at most maxBytes, as the topic setting max.message.bytes counts them.
-func NewBuilder(compressor *Compressor, maxBytes int) *Builder {
-	return &Builder{compressor: compressor, maxBytes: maxBytes}
+// Limit is the largest record batch that a topic takes.
+type Limit struct {
+	// Bytes is the topic's max.message.bytes.
+	Bytes int
+	// Recompressed says that the broker may store a record batch with another codec, or with none. The
+	// broker applies the limit to the result too, so the record batch must fit even without compression.
+	Recompressed bool
+}
+
+// NewBuilder returns a Builder of record batches that are within the limit.
+func NewBuilder(compressor *Compressor, limit Limit) *Builder {
+	return &Builder{compressor: compressor, limit: limit}
 }
 
 // Empty says whether the current record batch has no record.
 func (b *Builder) Empty() bool { return b.records == 0 }
 
-// Len returns how many bytes the Builder holds.
-func (b *Builder) Len() int { return len(b.out) + len(b.staged) }
+// HeldBytes returns how much memory the Builder's buffers take.
+func (b *Builder) HeldBytes() int { return cap(b.out) + cap(b.staged) }
 
-// Append adds a record, and copies its bytes. A nil key or value is null. The timestamp is in milliseconds.
+// Append adds a record, and copies its bytes. A nil key or value is null.
 //
 // If the record batch has no room for the record, Append adds nothing and returns false.
 // An empty record batch takes any record, so the caller must refuse a record that exceeds the limit on its own.
-func (b *Builder) Append(timestamp int64, key, value []byte, headers *Headers) bool {
-	if b.records == 0 {
-		b.firstTimestamp, b.maxTimestamp = timestamp, timestamp
-	}
-	delta := timestamp - b.firstTimestamp
-	length := 1 + varintLen(delta) + varintLen(int64(b.records)) + fieldLen(key) + fieldLen(value) + varintLen(int64(headers.count)) + len(headers.encoded)
+func (b *Builder) Append(key, value []byte, headers *Headers) bool {
+	const attributesAndTimestampBytes = 2
+	length := attributesAndTimestampBytes + varintLen(int64(b.records)) + fieldLen(key) + fieldLen(value) + varintLen(int64(headers.count)) + len(headers.encoded)
 	size := varintLen(int64(length)) + length
+	if b.limit.Recompressed && b.records > 0 && HeaderBytes+recompressedBound(b.recordBytes+size) > b.limit.Bytes {
+		return false
+	}
 	if b.compressor.snappy && len(b.staged)+size > blockBytes && b.records > 0 {
 		if !b.fitsCompressed(len(b.staged)) {
 			return false
@@ -104,17 +114,21 @@ func (b *Builder) Append(timestamp int64, key, value []byte, headers *Headers) b
 	if len(b.staged)+size > cap(b.staged) {
 		b.staged = grow(b.staged, max(len(b.staged)+size, b.lastStaged))
 	}
-	s := append(binary.AppendVarint(b.staged, int64(length)), 0) // A record's attributes are unused.
-	s = binary.AppendVarint(binary.AppendVarint(s, delta), int64(b.records))
+	// A record's attributes are unused, and its timestamp is the record batch's.
+	s := append(binary.AppendVarint(b.staged, int64(length)), 0, 0)
+	s = binary.AppendVarint(s, int64(b.records))
 	s = appendField(appendField(s, key), value)
 	b.staged = append(binary.AppendVarint(s, int64(headers.count)), headers.encoded...)
-	b.records, b.maxTimestamp = b.records+1, max(b.maxTimestamp, timestamp)
+	b.records, b.recordBytes = b.records+1, b.recordBytes+size
 	return true
 }
 
+// recompressedBound is the most that any codec makes of records of this size. Data that does not compress grows by the codec's headers.
+func recompressedBound(size int) int { return size + size/100 + 64 }
+
 // fitsCompressed says whether the record batch stays within the limit if it gets that many more bytes, even if those bytes do not compress.
 func (b *Builder) fitsCompressed(size int) bool {
-	return max(len(b.out), HeaderBytes+len(xerialHeader))+size+(size/blockBytes+1)*blockOverhead <= b.maxBytes
+	return max(len(b.out), HeaderBytes+len(xerialHeader))+size+(size/blockBytes+1)*blockOverhead <= b.limit.Bytes
 }
 
 // compressStaged turns the staged records into snappy blocks.
@@ -132,12 +146,14 @@ func (b *Builder) compressStaged() {
 }
 
 // Finish returns the current record batch, which must not be empty, and starts a new one.
-// The caller must call SetProducer on the result before sending it, and may give it to wire.Release afterwards.
+// The caller must call Complete on the result before sending it, and may give it to wire.Release afterwards.
 func (b *Builder) Finish() []byte {
 	codec := kgo.CodecSnappy
 	stagedBytes := len(b.staged)
 	if b.out != nil {
 		stagedBytes = blockBytes
+	} else {
+		b.lastOut = min(b.lastOut, HeaderBytes+stagedBytes) // This record batch may be much smaller than the last one.
 	}
 	// Only a single record within a few bytes of the limit can fail this test. That record stays uncompressed.
 	if b.out != nil || b.compressor.snappy && b.fitsCompressed(len(b.staged)) {
@@ -148,9 +164,9 @@ func (b *Builder) Finish() []byte {
 		b.out = append(wire.Buffer(HeaderBytes + len(records))[:HeaderBytes], records...)
 	}
 	batch := b.out
-	writeHeader(batch, codec, b.records, b.firstTimestamp, b.maxTimestamp)
+	writeHeader(batch, codec, b.records)
 	wire.Release(b.staged)
-	*b = Builder{compressor: b.compressor, maxBytes: b.maxBytes, lastOut: min(len(batch), maxSizeHint), lastStaged: min(stagedBytes, maxSizeHint)}
+	*b = Builder{compressor: b.compressor, limit: b.limit, lastOut: min(len(batch), maxSizeHint), lastStaged: min(stagedBytes, maxSizeHint)}
 	return batch
 }
 

@@ -44,7 +44,8 @@ func TestBuiltRecordBatchesKeepTheLimitAndReadBackTheSame(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		builder := NewBuilder(compressor, maxBytes)
+		builder := NewBuilder(compressor, Limit{maxBytes, seed%5 == 0})
+		sentAt, plainBytes, records := time.UnixMilli(1e12+rng.Int64N(1e6)), 0, 0
 		var log []byte
 		var sequence int32
 		finish := func() {
@@ -52,14 +53,18 @@ func TestBuiltRecordBatchesKeepTheLimitAndReadBackTheSame(t *testing.T) {
 			if len(batch) > maxBytes {
 				t.Fatalf("seed %d: a record batch has %d bytes, and the limit is %d", seed, len(batch), maxBytes)
 			}
+			if seed%5 == 0 && records > 1 && plainBytes > maxBytes {
+				t.Fatalf("seed %d: a record batch has %d bytes without compression, and the limit is %d", seed, plainBytes, maxBytes)
+			}
+			plainBytes, records = 0, 0
 			binary.BigEndian.PutUint64(batch, uint64(sequence)) // The offset that a broker would assign.
-			sequence = SetProducer(batch, Producer{ID: 7, Epoch: 3}, sequence)
+			sequence = Complete(batch, Producer{ID: 7, Epoch: 3}, sequence, sentAt)
 			log = append(log, batch...)
 			wire.Release(batch)
 		}
 		var want []*kgo.Record
 		for offset := range int64(120) {
-			r := &kgo.Record{Offset: offset, Timestamp: time.UnixMilli(1e12 + rng.Int64N(1e6)), Key: randomField(rng, 4)}
+			r := &kgo.Record{Offset: offset, Timestamp: sentAt, Key: randomField(rng, 4)}
 			// A record takes at most 100 bytes beside its key, value and headers, as the Kafka sink assumes.
 			r.Value = randomField(rng, []int{300, maxBytes - 104}[rng.IntN(10)/9])
 			var headers Headers
@@ -67,10 +72,10 @@ func TestBuiltRecordBatchesKeepTheLimitAndReadBackTheSame(t *testing.T) {
 				r.Headers = append(r.Headers, kgo.RecordHeader{Key: "h", Value: randomField(rng, 9)})
 				headers.Add("h", r.Headers[len(r.Headers)-1].Value)
 			}
-			for !builder.Append(r.Timestamp.UnixMilli(), r.Key, r.Value, &headers) {
+			for !builder.Append(r.Key, r.Value, &headers) {
 				finish()
 			}
-			want = append(want, r)
+			want, plainBytes, records = append(want, r), plainBytes+len(r.Value), records+1
 		}
 		finish()
 		read, _ := kgo.ProcessFetchPartition(kgo.ProcessFetchPartitionOpts{}, &kmsg.FetchResponseTopicPartition{RecordBatches: log}, kgo.DefaultDecompressor(), nil)
@@ -89,11 +94,11 @@ func TestBuiltRecordBatchesKeepTheLimitAndReadBackTheSame(t *testing.T) {
 }
 
 func TestSequenceNumbersWrapAsKafkasDo(t *testing.T) {
-	builder := NewBuilder(&Compressor{}, 1000)
+	builder := NewBuilder(&Compressor{}, Limit{Bytes: 1000})
 	for range 3 {
-		builder.Append(0, nil, nil, &Headers{})
+		builder.Append(nil, nil, &Headers{})
 	}
-	if next := SetProducer(builder.Finish(), Producer{}, math.MaxInt32-1); next != 1 {
+	if next := Complete(builder.Finish(), Producer{}, math.MaxInt32-1, time.Now()); next != 1 {
 		t.Errorf("the next sequence number is %d, want 1", next)
 	}
 }

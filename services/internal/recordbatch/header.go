@@ -3,6 +3,7 @@ package recordbatch
 import (
 	"encoding/binary"
 	"hash/crc32"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 )
@@ -28,8 +29,8 @@ var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 // Checksum computes the CRC of a whole record batch.
 func Checksum(batch []byte) uint32 { return crc32.Checksum(batch[attributesAt:], castagnoli) }
 
-// writeHeader fills in all of the header that SetProducer does not.
-func writeHeader(batch []byte, codec kgo.CompressionCodecType, records int32, firstTimestamp, maxTimestamp int64) {
+// writeHeader fills in all of the header that Complete does not.
+func writeHeader(batch []byte, codec kgo.CompressionCodecType, records int32) {
 	const noLeaderEpoch = 0xFFFFFFFF
 	binary.BigEndian.PutUint64(batch, 0) // The broker assigns the first offset.
 	binary.BigEndian.PutUint32(batch[lengthAt:], uint32(len(batch)-LengthEnd))
@@ -37,8 +38,6 @@ func writeHeader(batch []byte, codec kgo.CompressionCodecType, records int32, fi
 	batch[MagicAt] = 2
 	binary.BigEndian.PutUint16(batch[attributesAt:], uint16(codec))
 	binary.BigEndian.PutUint32(batch[lastOffsetDeltaAt:], uint32(records-1))
-	binary.BigEndian.PutUint64(batch[firstTimestampAt:], uint64(firstTimestamp))
-	binary.BigEndian.PutUint64(batch[maxTimestampAt:], uint64(maxTimestamp))
 	binary.BigEndian.PutUint32(batch[recordCountAt:], uint32(records))
 }
 
@@ -49,9 +48,11 @@ type Producer struct {
 	Transactional bool
 }
 
-// SetProducer completes a record batch of a Builder. sequence is the sequence number of the first
-// record. SetProducer returns the sequence number for the producer's next record batch in the same partition.
-func SetProducer(batch []byte, p Producer, sequence int32) (next int32) {
+// Complete makes a Builder's record batch ready to send. All records get the time now as their timestamp. sequence is the
+// sequence number of the first record. Complete returns the sequence number for the producer's next record batch in the same partition.
+func Complete(batch []byte, p Producer, sequence int32, now time.Time) (next int32) {
+	binary.BigEndian.PutUint64(batch[firstTimestampAt:], uint64(now.UnixMilli()))
+	binary.BigEndian.PutUint64(batch[maxTimestampAt:], uint64(now.UnixMilli()))
 	if p.Transactional {
 		batch[attributesAt+1] |= TransactionalBit
 	}

@@ -7,6 +7,7 @@ import (
 	"reflect"
 	"slices"
 	"sync"
+	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
@@ -19,20 +20,27 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/config"
 )
 
-// When the services run in one process, as under shunt run, a pipeline's stream does not cross a socket. Each message
+// When the services run in one process, as under shunt run, the streams that carry records do not cross a socket. Each message
 // is handed to the receiver in memory, behind the same generated interfaces. All other calls use gRPC as usual.
 //
 // The receiver gets the sender's own fields, with no copy. So after Send, neither side may change what the other side may still read.
 
-var inProcessMethods = []string{routerv1.Router_Split_FullMethodName, publisherv1.Publisher_Publish_FullMethodName}
+var inProcessMethods = []string{routerv1.Router_Split_FullMethodName, publisherv1.Publisher_Publish_FullMethodName, publisherv1.Publisher_Deliver_FullMethodName}
 
 // handlersKey is the context key of a *sync.Map. That map has a func(grpc.ServerStream) error for each method that the process serves.
 type handlersKey struct{}
 
 // WithInProcessStreams returns the context for services that share a process and a configuration.
-// A pipeline's stream that is opened under this context goes directly to a service that runs under this context.
+// A stream of inProcessMethods that is opened under this context goes directly to a service that runs under this context.
 func WithInProcessStreams(ctx context.Context) context.Context {
 	return context.WithValue(ctx, handlersKey{}, &sync.Map{})
+}
+
+// InProcessStreamsOf returns a function that adds the in-process services of a service's context to another context.
+// A handler needs that to call another service in memory, because a call from the network has a context of its own.
+func InProcessStreamsOf(service context.Context) func(context.Context) context.Context {
+	handlers := service.Value(handlersKey{})
+	return func(ctx context.Context) context.Context { return context.WithValue(ctx, handlersKey{}, handlers) }
 }
 
 // registrar registers a service with a gRPC server, and also offers the service's in-process methods.
@@ -42,6 +50,8 @@ type registrar struct {
 	// handlers is nil if the service is called only over the network.
 	handlers *sync.Map
 	offered  []string
+	// running is read-locked by each in-process call.
+	running sync.RWMutex
 }
 
 // newRegistrar offers no method if the service's address was set to anything but the service's own listener. The user then wants other replicas to be called.
@@ -60,6 +70,8 @@ func (r *registrar) RegisterService(service *grpc.ServiceDesc, implementation an
 		if method := "/" + service.ServiceName + "/" + stream.StreamName; r.handlers != nil && slices.Contains(inProcessMethods, method) {
 			r.offered = append(r.offered, method)
 			r.handlers.Store(method, func(s grpc.ServerStream) (err error) {
+				r.running.RLock()
+				defer r.running.RUnlock()
 				defer r.interceptor.recoverPanic(method, &err)
 				return stream.Handler(implementation, s)
 			})
@@ -71,6 +83,21 @@ func (r *registrar) RegisterService(service *grpc.ServiceDesc, implementation an
 func (r *registrar) withdraw() {
 	for _, method := range r.offered {
 		r.handlers.Delete(method)
+	}
+}
+
+// awaitCalls returns once no in-process call is running, or at the deadline. A handler
+// that is cut off by the end of the process could not abort its Kafka transaction.
+func (r *registrar) awaitCalls(deadline time.Time) {
+	ended := make(chan struct{})
+	go func() {
+		r.running.Lock()
+		defer r.running.Unlock()
+		close(ended)
+	}()
+	select {
+	case <-ended:
+	case <-time.After(time.Until(deadline)):
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"io"
 	"slices"
 	"testing"
+	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -107,6 +108,38 @@ func TestAnInProcessStreamEndsAsANetworkStreamDoes(t *testing.T) {
 				t.Errorf("%s, in process %t: got %v, want %v", last, inProcess, got, want)
 			}
 		}
+	}
+}
+
+// slowRouter's Split takes a moment to end after its call was cancelled, as a publisher does that aborts a transaction.
+type slowRouter struct {
+	routerv1.UnimplementedRouterServer
+	started, ended chan struct{}
+}
+
+func (r slowRouter) Split(stream routerv1.Router_SplitServer) error {
+	close(r.started)
+	<-stream.Context().Done()
+	time.Sleep(200 * time.Millisecond)
+	close(r.ended)
+	return nil
+}
+
+func TestServeWaitsForAnInProcessCall(t *testing.T) {
+	ctx, stop := context.WithCancel(rpc.WithInProcessStreams(t.Context()))
+	addr, r := testbed.FreeAddr(t), slowRouter{started: make(chan struct{}), ended: make(chan struct{})}
+	err := rpc.Serve(ctx, settings(t, addr, ""), config.Router, quiet, func(server grpc.ServiceRegistrar) {
+		routerv1.RegisterRouterServer(server, r)
+		if _, err := routerv1.NewRouterClient(dial(t, addr, "")).Split(ctx); err != nil {
+			t.Fatal(err)
+		}
+		<-r.started
+		stop()
+	})
+	select {
+	case <-r.ended:
+	default:
+		t.Errorf("Serve returned %v while the call was running", err)
 	}
 }
 

@@ -93,7 +93,9 @@ func Serve(ctx context.Context, cfg *config.Config, service string, log *slog.Lo
 	healthServer.Shutdown()
 	deadline := time.AfterFunc(DrainTimeout, server.Stop)
 	defer deadline.Stop()
+	drainEnd := time.Now().Add(DrainTimeout)
 	server.GracefulStop()
+	services.awaitCalls(drainEnd)
 	log.Info("stopped")
 	return nil
 }

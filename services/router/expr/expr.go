@@ -141,7 +141,12 @@ func (e *Env) Compile(source string, variables ...string) (*Expr, error) {
 // of variables as a hint.
 func compileError(issues *cel.Issues, variables []string) error {
 	first := issues.Errors()[0]
-	message := strings.Replace(first.Message, " (in container '')", "; the variables are "+strings.Join(variables, ", ")+", and text needs quotes", 1)
+	message := first.Message
+	if strings.HasPrefix(message, "undeclared reference") {
+		// CEL's own suggestion is left out, because the list says more.
+		message, _, _ = strings.Cut(message, " (")
+		message += "; the variables are " + strings.Join(variables, ", ") + ", and text needs quotes"
+	}
 	return fmt.Errorf("%s (at character %d of the expression)", message, first.Location.Column()+1)
 }
 

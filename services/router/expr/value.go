@@ -42,9 +42,11 @@ func valueOf(token []byte) ref.Val {
 type object struct {
 	token       []byte
 	unavailable []string
-	searches    int
-	names       []string
-	index       map[string]member
+	// scanned makes the first lookups faster if it covers the token. It may be nil.
+	scanned  *jsonscan.Index
+	searches int
+	names    []string
+	index    map[string]member
 }
 
 // member is an entry of an object's index. value is nil until the member's first lookup.
@@ -73,7 +75,7 @@ func (o *object) Find(key ref.Val) (ref.Val, bool) {
 		}
 		return m.value, found
 	}
-	token := jsonscan.Lookup(o.token, string(name))
+	token := jsonscan.LookupIn(o.scanned, o.token, string(name))
 	return valueOf(token), token != nil
 }
 

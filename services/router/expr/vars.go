@@ -169,7 +169,7 @@ func (a *activation) ResolveName(name string) (any, bool) {
 	if s.value == nil {
 		s.value = valueOf(s.token)
 		if o, ok := s.value.(*object); ok {
-			o.unavailable = s.unavailable
+			o.unavailable, o.scanned = s.unavailable, a.Index
 		}
 	}
 	return s.value, true

@@ -121,3 +121,11 @@ func TestCanalMessageOfTooManyRowsIsALetter(t *testing.T) {
 	h.expect(canal("INSERT", "null", "["+strings.Repeat("{},", 1_000_000)+"{}]", "null"), "dead  INVALID_MESSAGE")
 	h.expectDetail("more than 1000000 rows")
 }
+
+func TestAMostlyEmptyBatchHoldsNoLargeBuffer(t *testing.T) {
+	h := newHarness(t, `- {name: few, when: "row.n == 1", kafka: {topic: out}}`)
+	_, data, err := h.splitOneBatch(inputOf([]record{event(`{"n":1}`), event(`{"n":2,"pad":"` + strings.Repeat("x", 300_000) + `"}`)}))
+	if err != nil || string(data) != `{"n":1}` || cap(data) > 8<<10 {
+		t.Errorf("%q has a buffer of %d bytes: %v", data, cap(data), err)
+	}
+}

@@ -116,6 +116,10 @@ func (b *batchBuilder) finish(writes *flowv1.Writes) []byte {
 	}
 	writes.Targets, writes.Offsets, writes.Lengths = b.targets, b.offsets, b.Lengths
 	writes.BaseTimestamp, writes.TimestampDeltas = b.baseTimestamp, b.timestampDeltas
+	// The batch may wait in queues that count only its length, so a mostly empty buffer stays here.
+	if len(b.Data) < cap(b.Data)/4 {
+		return append(wire.Buffer(len(b.Data)), b.Data...)
+	}
 	data := b.Data
 	b.Data = nil
 	return data

@@ -1,8 +1,6 @@
 package kafkasink
 
 import (
-	"time"
-
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/shunt-cdc/shunt/services/internal/config"
@@ -58,11 +56,10 @@ func newAccumulator(cfg *config.Config) (*accumulator, error) {
 // addBatch adds a batch's Kafka records, from the marks on, and rejects each record that its topic would refuse.
 // outputs comes from outputsOf. addLetter gets the router's dead letters, and may be nil if the batch has none.
 func (a *accumulator) addBatch(b *sink.Batch, marks mark.Positions, outputs []*output, addLetter func(*sink.Write)) {
-	now := time.Now().UnixMilli()
 	for w := range b.WritesFrom(marks) {
 		if out := outputs[w.Target]; out != nil {
 			if headers, accepted := out.check(b, w, &a.headers); accepted {
-				a.add(out.topic, w.Source.Number, now, w.Key, w.Value, headers)
+				a.add(out.topic, w.Source.Number, w.Key, w.Value, headers)
 			}
 		} else if w.Destination.GetDeadLetter() != nil {
 			addLetter(w)
@@ -76,21 +73,21 @@ func (a *accumulator) addRecord(topic *topicInfo, r *kgo.Record) {
 	for _, h := range r.Headers {
 		headers.Add(h.Key, h.Value)
 	}
-	a.add(topic, r.Partition, time.Now().UnixMilli(), r.Key, r.Value, &headers)
+	a.add(topic, r.Partition, r.Key, r.Value, &headers)
 }
 
-func (a *accumulator) add(topic *topicInfo, sourcePartition int32, timestamp int64, key, value []byte, headers *recordbatch.Headers) {
+func (a *accumulator) add(topic *topicInfo, sourcePartition int32, key, value []byte, headers *recordbatch.Headers) {
 	buffer := a.bufferOf(topic, sourcePartition, key)
 	if buffer.builder.Empty() {
 		a.filled = append(a.filled, buffer)
 	}
-	before := buffer.builder.Len()
-	if !buffer.builder.Append(timestamp, key, value, headers) {
+	before := buffer.builder.HeldBytes()
+	if !buffer.builder.Append(key, value, headers) {
 		full := buffer.builder.Finish()
-		buffer.batches, a.heldBytes = append(buffer.batches, full), a.heldBytes+len(full)
-		buffer.builder.Append(timestamp, key, value, headers)
+		buffer.batches, a.heldBytes = append(buffer.batches, full), a.heldBytes+cap(full)
+		buffer.builder.Append(key, value, headers)
 	}
-	a.heldBytes += buffer.builder.Len() - before
+	a.heldBytes += buffer.builder.HeldBytes() - before
 	a.recordBytes += len(key) + len(value)
 }
 
@@ -109,7 +106,7 @@ func (a *accumulator) bufferOf(topic *topicInfo, sourcePartition int32, key []by
 	}
 	if topic.buffers[partition] == nil {
 		topic.buffers[partition] = &partitionBuffer{
-			partitionBatches{topic: topic, partition: int32(partition)}, recordbatch.NewBuilder(a.compressor, topic.maxBytes),
+			partitionBatches{topic: topic, partition: int32(partition)}, recordbatch.NewBuilder(a.compressor, recordbatch.Limit{Bytes: topic.maxBytes, Recompressed: topic.recompressed}),
 		}
 	}
 	return topic.buffers[partition]

@@ -2,6 +2,7 @@ package kafkasink
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -19,7 +20,12 @@ type topicMetadata struct {
 	// leaders has the broker that leads each partition, or -1. It is never empty, and never gets shorter.
 	leaders []int32
 	readAt  time.Time
+	// id is all zeros if the brokers have no topic ids.
+	id [16]byte
 }
+
+// errTopicRecreated ends the producer, because the new topic may have other partitions and settings, and knows nothing of the producer.
+var errTopicRecreated = errors.New("the topic was deleted and created again")
 
 // refreshMetadata looks up the leaders of the topics whose metadata is missing or older than maxAge.
 func refreshMetadata(ctx context.Context, client *kgo.Client, topics []*topicInfo, maxAge time.Duration) error {
@@ -41,7 +47,9 @@ func refreshMetadata(ctx context.Context, client *kgo.Client, topics []*topicInf
 		if refusal := kerr.ErrorForCode(described.ErrorCode); refusal != nil {
 			cause = refusal
 		} else if described.Topic != nil && outdated[*described.Topic] != nil && len(described.Partitions) > 0 {
-			outdated[*described.Topic].setLeaders(described.Partitions, now)
+			if err := outdated[*described.Topic].update(described, now); err != nil {
+				return err
+			}
 			delete(outdated, *described.Topic)
 		}
 	}
@@ -51,17 +59,21 @@ func refreshMetadata(ctx context.Context, client *kgo.Client, topics []*topicInf
 	return nil
 }
 
-// setLeaders keeps the known number of partitions if a broker with stale metadata lists fewer. Otherwise a key could go back to an earlier partition.
-func (t *topicInfo) setLeaders(partitions []kmsg.MetadataResponseTopicPartition, now time.Time) {
-	count := len(partitions)
+// update keeps the known number of partitions if a broker with stale metadata lists fewer. Otherwise a key could go back to an earlier partition.
+func (t *topicInfo) update(described kmsg.MetadataResponseTopic, now time.Time) error {
+	count := len(described.Partitions)
 	if known := t.metadata.Load(); known != nil {
+		if known.id != [16]byte{} && known.id != described.TopicID {
+			return fmt.Errorf("producing to Kafka topic %s: %w", t.name, errTopicRecreated)
+		}
 		count = max(count, len(known.leaders))
 	}
 	leaders := slices.Repeat([]int32{-1}, count)
-	for _, p := range partitions {
+	for _, p := range described.Partitions {
 		if p.Partition >= 0 && int(p.Partition) < count {
 			leaders[p.Partition] = p.Leader
 		}
 	}
-	t.metadata.Store(&topicMetadata{leaders, now})
+	t.metadata.Store(&topicMetadata{leaders, now, described.TopicID})
+	return nil
 }

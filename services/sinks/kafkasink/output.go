@@ -58,7 +58,8 @@ func (cache *outputCache) outputsOf(ctx context.Context, topics *topicCache, des
 func newOutput(to *flowv1.KafkaDestination) *output {
 	out := &output{headerNames: to.HeaderNames}
 	for _, h := range to.Headers {
-		out.headers.Add(h.Name, h.Value)
+		// A fixed header is never null, but protobuf decodes an empty value as nil.
+		out.headers.Add(h.Name, append([]byte{}, h.Value...))
 		out.headerBytes += headerSize(h.Name, h.Value)
 	}
 	return out

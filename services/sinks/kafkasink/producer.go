@@ -80,10 +80,12 @@ func (p *producer) send(ctx context.Context, partitions []*partitionBatches) err
 	if err != nil {
 		return fmt.Errorf("producing to Kafka: %w", err)
 	}
+	// The timestamps must not be older than the transaction, or a hanging transaction could be taken for an earlier one.
+	now := time.Now()
 	identity := recordbatch.Producer{ID: p.id.id, Epoch: p.id.epoch, Transactional: p.transactionalID != nil}
 	for _, partition := range partitions {
 		for _, batch := range partition.batches {
-			p.sequences[partition.id()] = recordbatch.SetProducer(batch, identity, p.sequences[partition.id()])
+			p.sequences[partition.id()] = recordbatch.Complete(batch, identity, p.sequences[partition.id()], now)
 		}
 	}
 	return p.sendWithRetries(ctx, partitions)
@@ -95,7 +97,9 @@ func (p *producer) sendWithRetries(ctx context.Context, partitions []*partitionB
 	var transientErr error
 	for wait := 2 * time.Millisecond; ctx.Err() == nil; wait = min(2*wait, 100*time.Millisecond) {
 		// If the lookup fails, the known leaders may still be right. If they are not, sending fails with a better explanation.
-		_ = refreshMetadata(ctx, p.client, topicsOf(partitions), maxAge)
+		if err := refreshMetadata(ctx, p.client, topicsOf(partitions), maxAge); errors.Is(err, errTopicRecreated) {
+			return err
+		}
 		transient, err := p.sendToLeaders(ctx, partitions)
 		if partitions = withoutSent(partitions); err != nil || len(partitions) == 0 {
 			return err
@@ -156,7 +160,8 @@ func (p *producer) sendToLeaders(ctx context.Context, partitions []*partitionBat
 }
 
 // maxRequestBytes is far below socket.request.max.bytes, which is 100 MiB by default. A larger record batch has a request of its own.
-const maxRequestBytes = 2 << 20
+// The smallest round must fit in one request, or under a quota its second request would wait past the transaction's timeout.
+const maxRequestBytes = 8 << 20
 
 // sendRequest sends one produce request, with the first record batch of each partition. A request can't have two record batches of one partition.
 func (p *producer) sendRequest(ctx context.Context, leader *kgo.Broker, partitions []*partitionBatches) (transientErr, err error) {
@@ -170,7 +175,7 @@ func (p *producer) sendRequest(ctx context.Context, leader *kgo.Broker, partitio
 		i, listed := topicIndexes[partition.topic]
 		if !listed {
 			i, topicIndexes[partition.topic] = len(req.Topics), len(req.Topics)
-			req.Topics = append(req.Topics, kmsg.ProduceRequestTopic{Topic: partition.topic.name})
+			req.Topics = append(req.Topics, kmsg.ProduceRequestTopic{Topic: partition.topic.name, TopicID: partition.topic.metadata.Load().id})
 		}
 		req.Topics[i].Partitions = append(req.Topics[i].Partitions, kmsg.ProduceRequestTopicPartition{Partition: partition.partition, Records: partition.batches[0]})
 		unconfirmed[partition.id()] = partition
@@ -180,9 +185,14 @@ func (p *producer) sendRequest(ctx context.Context, leader *kgo.Broker, partitio
 		p.unanswered.Store(true)
 		return err, nil
 	}
+	// From version 13 on, a response identifies a topic only by its id.
+	names := map[[16]byte]string{}
+	for _, topic := range req.Topics {
+		names[topic.TopicID] = topic.Topic
+	}
 	for _, topic := range resp.Topics {
 		for _, result := range topic.Partitions {
-			id := mark.Partition{Topic: topic.Topic, Number: result.Partition}
+			id := mark.Partition{Topic: cmp.Or(topic.Topic, names[topic.TopicID]), Number: result.Partition}
 			partition := unconfirmed[id]
 			delete(unconfirmed, id)
 			switch refusal := kerr.ErrorForCode(result.ErrorCode); {
@@ -193,7 +203,7 @@ func (p *producer) sendRequest(ctx context.Context, leader *kgo.Broker, partitio
 			case kafkaconn.IsTransient(refusal) && !errors.Is(refusal, kerr.CorruptMessage):
 				transientErr = fmt.Errorf("%s: %w", id, refusal)
 			default:
-				err = cmp.Or(err, fmt.Errorf("producing to Kafka topic %s: %w", topic.Topic, refusal))
+				err = cmp.Or(err, fmt.Errorf("producing to Kafka topic %s: %w", id.Topic, refusal))
 			}
 		}
 	}

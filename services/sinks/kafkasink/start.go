@@ -42,13 +42,9 @@ func readFeatures(ctx context.Context, admin *kgo.Client) (clusterFeatures, erro
 // The last version of each request that belongs to transaction version 1. A broker takes a later version as the sign of transaction version 2.
 const lastProduceOfVersion1, lastTxnOffsetCommitOfVersion1, lastEndTxnOfVersion1 = 11, 4, 4
 
-// lastProduceByName is the last version of the produce request that identifies topics by name.
-const lastProduceByName = 12
-
 // requestVersions returns the highest request versions that a producer may use.
 func (f clusterFeatures) requestVersions() *kversion.Versions {
 	versions := kversion.Stable()
-	versions.SetMaxKeyVersion(kmsg.Produce.Int16(), lastProduceByName)
 	if !f.transactionVersion2 {
 		versions.SetMaxKeyVersion(kmsg.Produce.Int16(), lastProduceOfVersion1)
 		versions.SetMaxKeyVersion(kmsg.TxnOffsetCommit.Int16(), lastTxnOffsetCommitOfVersion1)

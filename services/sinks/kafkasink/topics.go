@@ -36,6 +36,8 @@ type topicInfo struct {
 	name      string
 	maxBytes  int
 	compacted bool
+	// recompressed says that the broker stores the topic's records with another codec than the producer's.
+	recompressed bool
 	// nameProblem, if set, says why Kafka does not allow a topic with this name. The other fields are then empty.
 	nameProblem string
 	// metadata is set before the topic enters the cache. The producer replaces it while the accumulator reads it.
@@ -164,6 +166,8 @@ func (ts *topicCache) loadSettings(ctx context.Context, wanted wantedTopics, cre
 				if limit, err := strconv.Atoi(setting.MaybeValue()); err == nil {
 					t.maxBytes = min(max(limit, smallestMaxBytes), largestMaxBytes)
 				}
+			case "compression.type":
+				t.recompressed = setting.MaybeValue() != "producer" && setting.MaybeValue() != ts.cfg.Kafka.Compression
 			case "cleanup.policy":
 				t.compacted = strings.Contains(setting.MaybeValue(), "compact")
 			}

@@ -12,7 +12,13 @@ import (
 // dead letter. Direct writes have no source offset, so each write gets the index of its group as its Offset.
 func NewDirectBatch(groups [][]*publisherv1.DirectWrite) *Batch {
 	writes := &flowv1.Writes{}
-	var parts wire.Packer
+	size, targets := 0, map[*flowv1.Destination]uint32{}
+	for _, group := range groups {
+		for _, w := range group {
+			size += len(w.Key) + len(w.Value)
+		}
+	}
+	parts := wire.Packer{Data: wire.Buffer(size)}
 	var current *flowv1.Range
 	for offset, group := range groups {
 		for _, w := range group {
@@ -21,8 +27,12 @@ func NewDirectBatch(groups [][]*publisherv1.DirectWrite) *Batch {
 				writes.Ranges = append(writes.Ranges, current)
 			}
 			current.Count++
-			writes.Targets = append(writes.Targets, uint32(len(writes.Destinations)))
-			writes.Destinations = append(writes.Destinations, w.Destination)
+			target, listed := targets[w.Destination]
+			if !listed {
+				target = uint32(len(writes.Destinations))
+				targets[w.Destination], writes.Destinations = target, append(writes.Destinations, w.Destination)
+			}
+			writes.Targets = append(writes.Targets, target)
 			writes.Offsets = append(writes.Offsets, int64(offset))
 			writes.TimestampDeltas = append(writes.TimestampDeltas, w.Timestamp)
 			parts.Add(w.Key)
