@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 	healthv1 "google.golang.org/grpc/health/grpc_health_v1"
@@ -92,5 +93,36 @@ routes: [{name: r, tables_from: TABLES, redis: {key: "DIM:{TABLE}:{pk}"}}]`)
 			})
 		}
 		shunt.Stop()
+	}
+}
+
+// BenchmarkMaskedReplay replays letters that lack their records, because their route has a mask.
+func BenchmarkMaskedReplay(b *testing.B) {
+	for _, output := range []string{`kafka: {topic: "{prefix}OUT"}`, `redis: {key: "DIM:{pk}"}`} {
+		for _, n := range []int{25_000, 100_000} {
+			b.Run(fmt.Sprint(output[:5], "/", n), func(b *testing.B) {
+				const pipeline = `{sources: [{topic: "{prefix}ODS", format: maxwell}], routes: [{name: r, mask: {%s: {keep_last: 2}}, %s}]}`
+				env := testbed.New(b)
+				source, messages := env.CreateTopic("ODS", 1), make([]string, n)
+				for i := range messages {
+					messages[i] = insert("t", fmt.Sprintf(`{"id":%d,"tel":"15555550100"}`, i))
+				}
+				env.ProduceValues(source, messages...)
+				p := env.Pipeline(fmt.Sprintf(pipeline, "misspelt", output))
+				shunt := p.StartInOneProcess()
+				p.WaitCaughtUp(source)
+				shunt.Stop()
+				p.Write(fmt.Sprintf(pipeline, "tel", output))
+				shunt.Start()
+				defer shunt.Stop()
+				shunt.WaitForLog("stream open")
+				start := time.Now()
+				if got := p.RunShunt("dead", "replay", "--all"); got.Code != 0 {
+					b.Fatal(got.Stderr)
+				}
+				b.ReportMetric(0, "ns/op")
+				b.ReportMetric(time.Since(start).Seconds(), "s")
+			})
+		}
 	}
 }

@@ -30,7 +30,7 @@ type storedState struct {
 // decodeState builds a state from a partition's entry and its field in the offsets hash. Each is
 // nil if it is missing.
 func decodeState(entryText, hash *string) (storedState, error) {
-	s := storedState{State: positions.State{HashValue: hash}, entryJSON: entryText}
+	s := storedState{HashValue: hash, entryJSON: entryText}
 	if entryText == nil {
 		return s, nil
 	}

@@ -111,7 +111,9 @@ func startRouter(t *testing.T, withPublisher bool, routes string) *fixture {
 	check(t, err)
 	if withPublisher {
 		serve(t, f.cfg, config.Publisher, func(ctx context.Context) error {
-			return rpc.Serve(ctx, f.cfg, config.Publisher, discardLog, func(g grpc.ServiceRegistrar) { publisherv1.RegisterPublisherServer(g, &fakePublisher{writes: f.published}) })
+			return rpc.Serve(ctx, f.cfg, config.Publisher, discardLog, func(g grpc.ServiceRegistrar) {
+				publisherv1.RegisterPublisherServer(g, &fakePublisher{writes: f.published})
+			})
 		})
 	}
 	conn, stop := serve(t, f.cfg, config.Router, func(ctx context.Context) error { return Run(ctx, f.cfg, discardLog) })

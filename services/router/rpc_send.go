@@ -40,7 +40,7 @@ func (s *server) routeAndDeliver(ctx context.Context, publisher directWriteStrea
 	}
 	records := make([]route.Record, len(request.Records))
 	for i, r := range request.Records {
-		records[i] = route.Record{RecordID: route.RecordID{Source: mark.Partition{Topic: topic}, Offset: int64(i)}, Key: rpc.OptionalBytes(r.Key), Value: []byte(r.Value)}
+		records[i] = route.Record{Source: mark.Partition{Topic: topic}, Offset: int64(i), Key: rpc.OptionalBytes(r.Key), Value: []byte(r.Value)}
 	}
 	writes := &publisherv1.DirectWrites{}
 	var recordOf []uint32 // For each write, the index of its record.

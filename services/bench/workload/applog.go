@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strconv"
+	"strings"
 )
 
 // field is a JSON member, with its name in the log and in the flat output.
@@ -57,14 +58,14 @@ func (r logGenerator) message(ts int64) Message {
 		record = append(record, field{in: "page", value: nested(page)})
 		emit("DWD_PAGE_LOG_TOPIC", shared, page)
 		list := func(name, topic string, n int, element func(i int) []field) {
-			text := ""
+			var text strings.Builder
 			for i := range n {
 				e := element(i)
-				text += "," + nested(e)
+				text.WriteString("," + nested(e))
 				emit(topic, shared, page, e)
 			}
 			if n > 0 {
-				record = append(record, field{in: name, value: "[" + text[1:] + "]"})
+				record = append(record, field{in: name, value: "[" + text.String()[1:] + "]"})
 			}
 		}
 		list("displays", "DWD_PAGE_DISPLAY_TOPIC", r.IntN(10)-4, r.display)

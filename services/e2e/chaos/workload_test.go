@@ -60,8 +60,8 @@ func newWorkloadRun(t *testing.T, servers *chaos.Servers, name string, seed uint
 	t.Helper()
 	w := &workloadRun{
 		t: t, history: history.New(), crossPartitionRows: map[string]string{}, Harness: servers.NewHarness(t, fmt.Sprintf(pipeline, name), options),
-		loadGenerator: loadGenerator{rng: rand.New(rand.NewPCG(seed, seed)), partitions: firstPartitions, perTick: maxPartitions},
-		source:        servers.CreateTopic(name+"_ODS", firstPartitions), facts: servers.CreateTopic(name+"_FACTS", 2),
+		rng: rand.New(rand.NewPCG(seed, seed)), partitions: firstPartitions, perTick: maxPartitions,
+		source: servers.CreateTopic(name+"_ODS", firstPartitions), facts: servers.CreateTopic(name+"_FACTS", 2),
 	}
 	w.CreateTopic(name+"_BLOBS", 1, fmt.Sprint("max.message.bytes=", maxBlobBytes))
 	w.RedisServer.Wipe()

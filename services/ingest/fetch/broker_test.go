@@ -10,14 +10,13 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/shunt-cdc/shunt/services/internal/mark"
 	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed/stored"
 )
 
 func threePartitions() *brokerFetcher {
 	var partitions []*partitionFetch
 	for number := range int32(3) {
-		partitions = append(partitions, &partitionFetch{Cursor: &Cursor{Partition: mark.Partition{Topic: "t", Number: number}, TopicID: [16]byte{1}}})
+		partitions = append(partitions, &partitionFetch{Cursor: &Cursor{Topic: "t", Number: number, TopicID: [16]byte{1}}})
 	}
 	return newBrokerFetcher(partitions)
 }

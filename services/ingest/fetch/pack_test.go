@@ -8,7 +8,6 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/shunt-cdc/shunt/services/internal/mark"
 	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed/stored"
 	"github.com/shunt-cdc/shunt/services/internal/wire"
 )
@@ -36,7 +35,7 @@ func TestMessagesCarryEachWholeRecordBatchOnceAndLeaveNoGap(t *testing.T) {
 		rng := rand.New(rand.NewPCG(seed, 0))
 		var logs, sent [3][]byte
 		var ends, sentUntil [3]int64
-		cursors := [3]Cursor{{}, {Partition: mark.Partition{Number: 1}}, {Partition: mark.Partition{Number: 2}}}
+		cursors := [3]Cursor{{}, {Number: 1}, {Number: 2}}
 		for range 4 {
 			var pack packer
 			for number := range cursors {

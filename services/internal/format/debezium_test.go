@@ -182,13 +182,13 @@ func TestPlaceholderIsFoundInEveryShape(t *testing.T) {
 	decimals := placeholderArray(func(b int64) string { return encodeDecimal(big.NewInt(100 * b)) })
 	r := newTestReader(t, "debezium")
 	for value, want := range map[string]bool{
-		placeholderToken:                           true,
-		binary:                                     true,
-		`"\u005f_debezium_unavailable_value"`:      true,
-		`[` + placeholderToken + `]`:               true,
-		`[ ` + binary + ` ]`:                       true,
-		`["b68a35a7-17ad-35b3-af2a-ae46edb4545a"]`: true,
-		`{` + placeholderToken + `:` + placeholderToken + `}`:            true,
+		placeholderToken:                                      true,
+		binary:                                                true,
+		`"\u005f_debezium_unavailable_value"`:                 true,
+		`[` + placeholderToken + `]`:                          true,
+		`[ ` + binary + ` ]`:                                  true,
+		`["b68a35a7-17ad-35b3-af2a-ae46edb4545a"]`:            true,
+		`{` + placeholderToken + `:` + placeholderToken + `}`: true,
 		fmt.Sprintf("%q", `{`+placeholderToken+`:`+placeholderToken+`}`): true,
 		integers: true,
 		decimals: true,

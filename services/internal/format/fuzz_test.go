@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -39,9 +40,7 @@ func readWithEncodingJSON(format string, value []byte) (out []plainChange) {
 	case "canal":
 		rows, olds = decode[[]json.RawMessage](m["data"]), decode[[]json.RawMessage](m["old"])
 	case "debezium":
-		for name, raw := range decode[object](m["payload"]) {
-			m[name] = raw
-		}
+		maps.Copy(m, decode[object](m["payload"]))
 		source := decode[object](m["source"])
 		database, table, op = source["db"], source["table"], m["op"]
 		if rows[0], olds[0] = m["after"], m["before"]; decode[string](op) == "d" {

@@ -25,9 +25,9 @@ const (
 // errors: franz-go would drop those records, and still move past them.
 var errFetchFull = errors.New("enough of this fetch has been decompressed")
 
-// Poll is PollFetches for a client with SourceOptions. It hides errFetchFull, which is no failure.
-func Poll(ctx context.Context, client *kgo.Client) kgo.Fetches {
-	fetches := client.PollFetches(ctx)
+// Poll is PollRecords for a client with SourceOptions. It hides errFetchFull, which is no failure. A maxRecords of 0 means no limit.
+func Poll(ctx context.Context, client *kgo.Client, maxRecords int) kgo.Fetches {
+	fetches := client.PollRecords(ctx, maxRecords)
 	for _, fetch := range fetches {
 		for _, topic := range fetch.Topics {
 			for i := range topic.Partitions {

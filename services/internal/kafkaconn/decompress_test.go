@@ -3,6 +3,7 @@ package kafkaconn_test
 import (
 	"bytes"
 	"errors"
+	"slices"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -27,7 +28,7 @@ func TestHighlyCompressedRecordBatchesArriveInBoundedParts(t *testing.T) {
 	client := env.Client(append(kafkaconn.SourceOptions(), kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{topic: starts}))...)
 	next := map[int32]int64{}
 	for read := 0; read < partitions*recordBatches; {
-		fetches := kafkaconn.Poll(t.Context(), client)
+		fetches := kafkaconn.Poll(t.Context(), client, 0)
 		for _, f := range fetches { // Each is one broker's fetch response.
 			if n := (kgo.Fetches{f}).NumRecords(); n*recordBytes > 128<<20 {
 				t.Fatalf("one fetch holds %d MiB", n*recordBytes>>20)
@@ -45,6 +46,14 @@ func TestHighlyCompressedRecordBatchesArriveInBoundedParts(t *testing.T) {
 		}
 	}
 	p, cfg := mark.Partition{Topic: topic, Number: 1}, configFor(t, env, "")
+	var offsets []int64
+	err := kafkaconn.ReadSpansEach(t.Context(), cfg, []kafkaconn.Span{{Partition: p, Until: recordBatches}}, func(r *kgo.Record) error {
+		offsets = append(offsets, r.Offset)
+		return nil
+	})
+	if err != nil || !slices.Equal(offsets, []int64{0, 1, 2, 3, 4, 5}) {
+		t.Errorf("ReadSpans gave offsets %v: %v", offsets, err)
+	}
 	var timestamps kafkaconn.Timestamps
 	testbed.Eventually(t, "the timestamp", func() error {
 		if timestamps.At(t.Context(), cfg, map[mark.Partition]int64{p: 2})[p].IsZero() {

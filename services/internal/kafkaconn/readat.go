@@ -61,7 +61,7 @@ type offsetReader struct {
 func (reader *offsetReader) poll(ctx context.Context, timeout time.Duration) error {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	fetches := Poll(ctx, reader.client)
+	fetches := Poll(ctx, reader.client, 0)
 	var seeks, outOfRange []mark.Partition
 	fetches.EachPartition(func(f kgo.FetchTopicPartition) {
 		if p := (mark.Partition{Topic: f.Topic, Number: f.Partition}); len(f.Records) > 0 && reader.collect(p, f.Records) {

@@ -44,7 +44,7 @@ func ReadSpans(ctx context.Context, cfg *config.Config, spans []Span, handle fun
 	timeout := 3 * cfg.Kafka.SessionTimeout.AsDuration()
 	for len(ends) > 0 {
 		waiting, cancel := context.WithTimeout(ctx, timeout)
-		fetches := client.PollRecords(waiting, pollRecords)
+		fetches := Poll(waiting, client, pollRecords)
 		cancel()
 		if err := fetches.Err(); err != nil {
 			return fmt.Errorf("reading %s from Kafka: %w", topicNames(maps.Keys(starts)), err)

@@ -66,7 +66,7 @@ func fetchFirstRecords(ctx context.Context, cfg *config.Config, missing map[mark
 	defer cancel()
 	for len(missing) > 0 && ctx.Err() == nil {
 		done := map[string][]int32{}
-		Poll(ctx, client).EachPartition(func(f kgo.FetchTopicPartition) {
+		Poll(ctx, client, 0).EachPartition(func(f kgo.FetchTopicPartition) {
 			p := mark.Partition{Topic: f.Topic, Number: f.Partition}
 			if _, wanted := missing[p]; !wanted || len(f.Records) == 0 && f.Err == nil {
 				return

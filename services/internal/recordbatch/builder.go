@@ -134,7 +134,7 @@ func (b *Builder) fitsCompressed(size int) bool {
 // compressStaged turns the staged records into snappy blocks.
 func (b *Builder) compressStaged() {
 	if b.out == nil {
-		b.out = append(wire.Buffer(max(b.lastOut, HeaderBytes))[:HeaderBytes], xerialHeader...)
+		b.out = append(newRecordBatch(b.lastOut), xerialHeader...)
 	}
 	scratch := &b.compressor.scratch
 	scratch.Grow(blockBytes + blockOverhead)
@@ -161,7 +161,7 @@ func (b *Builder) Finish() []byte {
 	} else {
 		var records []byte
 		records, codec = b.compressor.compressWhole(b.staged)
-		b.out = append(wire.Buffer(HeaderBytes + len(records))[:HeaderBytes], records...)
+		b.out = append(newRecordBatch(HeaderBytes+len(records)), records...)
 	}
 	batch := b.out
 	writeHeader(batch, codec, b.records)
@@ -182,6 +182,11 @@ func (c *Compressor) compressWhole(records []byte) ([]byte, kgo.CompressionCodec
 		}
 	}
 	return records, kgo.CodecNone
+}
+
+// newRecordBatch returns a buffer with at least the given capacity, which has room for a header and nothing else yet.
+func newRecordBatch(capacity int) []byte {
+	return wire.Buffer(max(capacity, HeaderBytes))[:HeaderBytes]
 }
 
 // grow returns a buffer with the same content and at least the given capacity.

@@ -9,7 +9,7 @@ import (
 )
 
 func recordAt(partition int32, offset int64) route.Record {
-	return route.Record{RecordID: route.RecordID{Source: mark.Partition{Topic: "t", Number: partition}, Offset: offset}, Timestamp: 5}
+	return route.Record{Source: mark.Partition{Topic: "t", Number: partition}, Offset: offset, Timestamp: 5}
 }
 
 func toRedis(keep ...string) *flowv1.Destination {

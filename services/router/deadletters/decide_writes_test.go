@@ -113,7 +113,7 @@ func TestALetterStaysOpenForRowsThatItsRouteNoLongerTakes(t *testing.T) {
 		{letter{}, "a1:filtered", "NOT_TAKEN"},
 		{letter{}, "a1:kafka a2:filtered", "a1:kafka"},
 	})
-	again := letterContext{Letter: letter{Route: "a", Rows: "1,3"}}
+	again := letterContext{Route: "a", Rows: "1,3"}
 	again.deliveredRows.Add(0)
 	if got := outcome(chooseWrites(again, parseAnalysis("a1:kafka a2:kafka a3:kafka"))); got != "a3:kafka" {
 		t.Errorf("the replay of the remaining row gives %q", got)

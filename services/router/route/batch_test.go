@@ -93,7 +93,7 @@ func TestRouteRecordsKeepsTheRecordIndexesAcrossBatches(t *testing.T) {
 	h := newHarness(t, `- {name: items, each: row.items, select: {pad: row.pad}, kafka: {topic: out}}`)
 	var records []Record
 	for i := range 120 { // Together, the outputs of these records are larger than maxRecordOutput.
-		records = append(records, Record{RecordID: RecordID{Source: mark.Partition{Topic: "maxwell"}, Offset: int64(i)}, Value: []byte(amplified("t", i, 0, 999).value)})
+		records = append(records, Record{Source: mark.Partition{Topic: "maxwell"}, Offset: int64(i), Value: []byte(amplified("t", i, 0, 999).value)})
 	}
 	counts := make([]int, len(records))
 	err := h.RouteRecords(t.Context(), records, h.state, func(record int, w Write) {

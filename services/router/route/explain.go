@@ -16,7 +16,7 @@ func (p *Plan) Explain(ctx context.Context, topic string, key, value []byte, sta
 	s := p.newTracingSplitter()
 	response := &routerv1.ExplainResponse{Topic: topic}
 	names, i := p.Names(), 0
-	err := s.RouteRecords(ctx, []Record{{RecordID: RecordID{Source: mark.Partition{Topic: topic}}, Key: key, Value: value}}, state, func(_ int, w Write) {
+	err := s.RouteRecords(ctx, []Record{{Source: mark.Partition{Topic: topic}, Key: key, Value: value}}, state, func(_ int, w Write) {
 		if letter := w.Destination.GetDeadLetter(); letter == nil {
 			route := s.trace.rows[s.trace.rowOfWrite[i]].Routes[slices.Index(names, w.Destination.Route)]
 			route.Outputs = append(route.Outputs, w.Output())

@@ -152,8 +152,8 @@ func (p *prefetched) dayOf(r *route, t time.Time) *claimDay {
 	if day == nil {
 		text := t.Format(time.DateOnly)
 		day = &claimDay{
-			FirstSeenDay: FirstSeenDay{Route: r.Name, Date: text, End: time.Date(year, month, date+1, 0, 0, 0, 0, t.Location()), Keep: r.firstSeen.keep},
-			quotedDate:   jsonscan.AppendQuoted(nil, text), indexOf: map[[16]byte]int{},
+			Route: r.Name, Date: text, End: time.Date(year, month, date+1, 0, 0, 0, 0, t.Location()), Keep: r.firstSeen.keep,
+			quotedDate: jsonscan.AppendQuoted(nil, text), indexOf: map[[16]byte]int{},
 		}
 		p.days[key] = day
 	}

@@ -220,7 +220,7 @@ func (s *Splitter) routeRecord(src *source, record sourceRecord) {
 	changes, control, err := src.reader.Read(record.Key, record.Value)
 	switch {
 	case err != nil:
-		s.addDeadLetter(letter{Failure: failure.Failure{Reason: failure.InvalidMessage, Detail: err.Error()}}, src, record, src.hasMasks)
+		s.addDeadLetter(letter{Reason: failure.InvalidMessage, Detail: err.Error()}, src, record, src.hasMasks)
 		return
 	case control != "":
 		s.trace.addControl(control)

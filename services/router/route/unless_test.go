@@ -63,7 +63,7 @@ func TestRowBlockedByAFailedConditionClaimsNoKeyOfFirstSeen(t *testing.T) {
 func TestExplainAndAnalyzeNameOnlyTheFailedRoute(t *testing.T) {
 	in := maxwell("d.t", "insert", `{"id":1,"tel":"SECRET","local":false}`)
 	analyze := func(h *harness) (got []string) {
-		d, err := h.plan.Analyze(t.Context(), Record{RecordID: RecordID{Source: mark.Partition{Topic: in.topic}}, Value: []byte(in.value)}, h.state)
+		d, err := h.plan.Analyze(t.Context(), Record{Source: mark.Partition{Topic: in.topic}, Value: []byte(in.value)}, h.state)
 		if err != nil {
 			t.Fatal(err)
 		}

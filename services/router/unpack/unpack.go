@@ -37,7 +37,7 @@ var inputPool = sync.Pool{New: func() any { return &Input{} }}
 func (in *Input) Release() {
 	wire.Release(in.data)
 	clear(in.Records)
-	*in = Input{Input: route.Input{Records: in.Records[:0]}}
+	*in = Input{Records: in.Records[:0]}
 	inputPool.Put(in)
 }
 

@@ -91,9 +91,8 @@ func (o *outbox) load(ctx context.Context, client redis.Cmdable, partitions []ma
 			}
 			e := outboxEntry{source: p, field: field}
 			for _, l := range stored.Letters {
-				e.letters = append(e.letters, sink.PendingLetter{KafkaTimeline: l.KafkaTimeline, Letter: deadletter.Letter{
-					Source: p, TopicID: stored.TopicID, Offset: l.Offset, Route: l.Route, Reason: l.Reason, Detail: l.Detail, Rows: l.Rows, Sink: l.Sink, Omitted: l.Omitted,
-				}})
+				e.letters = append(e.letters, sink.PendingLetter{KafkaTimeline: l.KafkaTimeline,
+					Source: p, TopicID: stored.TopicID, Offset: l.Offset, Route: l.Route, Reason: l.Reason, Detail: l.Detail, Rows: l.Rows, Sink: l.Sink, Omitted: l.Omitted})
 			}
 			o.inherited = append(o.inherited, e)
 		}

@@ -104,7 +104,7 @@ func (env *environment) readOutputs(ctx context.Context) (*kafkaOutputs, error) 
 
 	out := &kafkaOutputs{counts: map[string]int{}, examples: map[string]string{}}
 	for unfinished > 0 {
-		fetches := kafkaconn.Poll(ctx, client)
+		fetches := kafkaconn.Poll(ctx, client, 0)
 		if err := fetches.Err(); err != nil {
 			return nil, fmt.Errorf("reading the output topics: %w", err)
 		}

@@ -115,8 +115,9 @@ func (p *Pipeline) Write(text string) {
 }
 
 func (p *Pipeline) defaults(replica int) string {
-	text := fmt.Sprintf("pipeline: %sshunt\nkafka: {brokers: [\"%s\"]}\nredis: {url: %q}\nservices:\n",
-		p.env.Name, strings.Join(p.env.Brokers, `", "`), p.env.RedisURL)
+	var text strings.Builder
+	text.WriteString(fmt.Sprintf("pipeline: %sshunt\nkafka: {brokers: [\"%s\"]}\nredis: {url: %q}\nservices:\n",
+		p.env.Name, strings.Join(p.env.Brokers, `", "`), p.env.RedisURL))
 	for _, service := range Services {
 		var all []string
 		for _, r := range p.replicas[service] {
@@ -125,10 +126,10 @@ func (p *Pipeline) defaults(replica int) string {
 			}
 		}
 		r := p.replicas[service][replica]
-		text += fmt.Sprintf("  %s: {listen: %q, http: %q, address: %q}\n",
-			service, r.Addr, r.HTTP, strings.Join(all, ","))
+		text.WriteString(fmt.Sprintf("  %s: {listen: %q, http: %q, address: %q}\n",
+			service, r.Addr, r.HTTP, strings.Join(all, ",")))
 	}
-	return text
+	return text.String()
 }
 
 // writeMerged merges YAML texts and writes the result to path. Where two texts have the same

@@ -60,7 +60,8 @@ func (s *Shaper) startOutput(sh *Shape, change *format.Change, vars *expr.Vars) 
 			kept = i
 		}
 	}
-	out := append(s.out.JSON[:0], '{')
+	s.out.JSON = append(s.out.JSON[:0], '{')
+	out := s.out.JSON
 	if s.lastShape, s.sharedEnds = sh, s.sharedEnds[:kept]; kept > 0 {
 		out = out[:s.sharedEnds[kept-1]]
 	}
