@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net"
 	"slices"
+	"strings"
 	"testing"
 
 	"google.golang.org/grpc"
@@ -145,5 +146,33 @@ func TestAReplayReadsTheSourceAgainAfterEachWatch(t *testing.T) {
 	_ = peer.Send(&publisherv1.DeliverResponse{})
 	if err := <-ended; err != nil {
 		t.Error(err)
+	}
+}
+
+func TestAPageOfMaskedLettersIsSmallOnlyIfTheirRecordsAreLarge(t *testing.T) {
+	t.Parallel()
+	const letters, pipeline = 1100, `{sources: [{topic: "{prefix}ODS", format: maxwell}], routes: [{name: r, drop: [pad], mask: {%s: {keep_last: 2}}, kafka: {topic: "{prefix}OUT"}}]}`
+	for padBytes, wantPages := range map[int]int{10: 1, 32 << 10: 2} {
+		env := testbed.New(t)
+		source, messages := env.CreateTopic("ODS", 1), make([]string, letters)
+		for id := range messages {
+			messages[id] = maxwellInsert("t", fmt.Sprintf(`{"id":%d,"tel":"123","pad":%q}`, id, strings.Repeat("x", padBytes)))
+		}
+		env.ProduceValues(source, messages...)
+		p := env.Pipeline(fmt.Sprintf(pipeline, "misspelt"))
+		run := p.StartInOneProcess()
+		p.WaitCaughtUp(source)
+		run.Stop()
+		p.Write(fmt.Sprintf(pipeline, "tel"))
+		run.Start()
+		run.WaitForLog("stream open")
+
+		router, request, pages := routerv1.NewRouterClient(p.Service(testbed.Router).Dial()), &routerv1.ReplayDeadLettersRequest{All: true}, 0
+		for more := true; more; more = request.PageToken != "" {
+			request.PageToken, pages = must(router.ReplayDeadLetters(t.Context(), request)).NextPageToken, pages+1
+		}
+		if outputs := len(env.Read(env.Name + "OUT")); pages != wantPages || outputs != letters {
+			t.Errorf("records of %d bytes: %d pages gave %d outputs", padBytes, pages, outputs)
+		}
 	}
 }

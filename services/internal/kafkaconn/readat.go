@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"time"
 
@@ -23,6 +24,14 @@ import (
 // ReadAt uses one client for all partitions, and seeks over long gaps between offsets. It fails if no record
 // arrives for kafka.session_timeout. That happens, for example, for an offset at a partition's end.
 func ReadAt(ctx context.Context, cfg *config.Config, offsets map[mark.Partition][]int64) (map[mark.Partition]map[int64]*kgo.Record, error) {
+	return ReadAtMost(ctx, cfg, offsets, math.MaxInt)
+}
+
+// ErrTooManyBytes is the error of ReadAtMost.
+var ErrTooManyBytes = errors.New("the records are too large to hold at once")
+
+// ReadAtMost is like ReadAt, but gives up with ErrTooManyBytes once the keys and values pass maxBytes.
+func ReadAtMost(ctx context.Context, cfg *config.Config, offsets map[mark.Partition][]int64, maxBytes int) (map[mark.Partition]map[int64]*kgo.Record, error) {
 	reader := &offsetReader{wanted: map[mark.Partition][]int64{}, found: map[mark.Partition]map[int64]*kgo.Record{}}
 	starts := map[mark.Partition]int64{}
 	for p, wanted := range offsets {
@@ -43,6 +52,9 @@ func ReadAt(ctx context.Context, cfg *config.Config, offsets map[mark.Partition]
 		if err := reader.poll(ctx, cfg.Kafka.SessionTimeout.AsDuration()); err != nil {
 			return nil, fmt.Errorf("reading records of %s from Kafka: %w", topicNames(maps.Keys(starts)), err)
 		}
+		if reader.foundBytes > maxBytes {
+			return nil, ErrTooManyBytes
+		}
 	}
 	return reader.found, nil
 }
@@ -54,6 +66,8 @@ type offsetReader struct {
 	// entry.
 	wanted map[mark.Partition][]int64
 	found  map[mark.Partition]map[int64]*kgo.Record
+	// foundBytes is the size of the keys and values in found.
+	foundBytes int
 }
 
 // poll collects the wanted records from the next fetch responses. It then seeks in each partition whose next
@@ -92,6 +106,7 @@ func (reader *offsetReader) collect(p mark.Partition, records []*kgo.Record) (fa
 	for _, r := range records {
 		for ; len(wanted) > 0 && wanted[0] <= r.Offset; wanted = wanted[1:] {
 			if wanted[0] == r.Offset && !r.Attrs.IsControl() {
+				reader.foundBytes += len(r.Key) + len(r.Value)
 				// The record is copied, because the original would keep its whole fetch response in memory.
 				reader.found[p][r.Offset] = &kgo.Record{
 					Topic: r.Topic, Partition: r.Partition, Offset: r.Offset, Timestamp: r.Timestamp, Key: bytes.Clone(r.Key), Value: bytes.Clone(r.Value),

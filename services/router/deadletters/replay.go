@@ -2,6 +2,9 @@ package deadletters
 
 import (
 	"context"
+	"errors"
+
+	"github.com/shunt-cdc/shunt/services/internal/kafkaconn"
 
 	"google.golang.org/grpc/codes"
 
@@ -56,18 +59,26 @@ func (r Replayer) Replay(ctx context.Context, selection Selection) (*routerv1.Re
 	}
 	response := &routerv1.ReplayDeadLettersResponse{}
 	return response, deadletter.WithReader(ctx, r.Config, func(reader *deadletter.Reader) error {
-		letters, token, err := oldestLetters(ctx, reader, selection)
-		if err != nil || len(letters) == 0 {
-			return err
-		}
 		job := &replayJob{Replayer: r, reader: reader, plan: r.CurrentPlan()}
-		items, err := job.routeLetters(ctx, letters)
-		if err == nil {
+		items, token, err := job.routePage(ctx, selection, assumeSmallRecords)
+		if errors.Is(err, kafkaconn.ErrTooManyBytes) {
+			items, token, err = job.routePage(ctx, selection, assumeLargeRecords)
+		}
+		if err == nil && len(items) > 0 {
 			response.NextPageToken = token
 			response.Results, err = job.deliver(ctx, items)
 		}
 		return err
 	})
+}
+
+// routePage routes a page of the selected letters, and returns the next page's token. It has claimed nothing in Redis if it fails with ErrTooManyBytes.
+func (j *replayJob) routePage(ctx context.Context, selection Selection, sizing pageSizing) (items []*replayItem, token string, _ error) {
+	letters, token, err := oldestLetters(ctx, j.reader, selection, sizing)
+	if err == nil && len(letters) > 0 {
+		items, err = j.routeLetters(ctx, letters, sizing.maxBytes)
+	}
+	return items, token, err
 }
 
 // deliver has the publisher make the items' writes, except those that a later source record supersedes.

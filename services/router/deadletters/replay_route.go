@@ -2,6 +2,7 @@ package deadletters
 
 import (
 	"context"
+	"math"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -13,13 +14,14 @@ import (
 )
 
 // routeLetters routes each letter's record, and returns an item with an attempt for each letter.
-func (j *replayJob) routeLetters(ctx context.Context, letters []*deadletter.StoredLetter) ([]*replayItem, error) {
+// maxOmittedBytes limits the size of the records that the letters leave out.
+func (j *replayJob) routeLetters(ctx context.Context, letters []*deadletter.StoredLetter, maxOmittedBytes int) ([]*replayItem, error) {
 	items := make([]*replayItem, len(letters))
 	for i, l := range letters {
 		record := route.Record{RecordID: recordIDOf(l), Timestamp: l.Time.UnixMilli(), Key: l.Key, Value: l.Value}
 		items[i] = &replayItem{StoredLetter: l, record: record, attempt: j.failIfUnroutable(l)}
 	}
-	err := j.readSourceRecords(ctx, items, "the letter leaves it out", func(item *replayItem) bool { return item.attempt == nil && item.Omitted })
+	err := j.readSourceRecords(ctx, items, maxOmittedBytes, "the letter leaves it out", func(item *replayItem) bool { return item.attempt == nil && item.Omitted })
 	if err != nil {
 		return nil, err
 	}
@@ -43,7 +45,7 @@ func (j *replayJob) routeLetters(ctx context.Context, letters []*deadletter.Stor
 		item.attempt = chooseWrites(newLetterContext(item.StoredLetter, siblings[item.record.RecordID]), analysis)
 	}
 	// The scan for later writes needs the record's own timestamp, and a source that still has everything after the record.
-	return items, j.readSourceRecords(ctx, items, "a newer row may be stored", func(item *replayItem) bool { return item.attempt.overwrites() && !item.fromSource })
+	return items, j.readSourceRecords(ctx, items, math.MaxInt, "a newer row may be stored", func(item *replayItem) bool { return item.attempt.overwrites() && !item.fromSource })
 }
 
 // readSiblings returns, for the record of each given letter, all letters of that record that may have held back a route.
@@ -106,7 +108,7 @@ func (j *replayJob) failIfUnroutable(l *deadletter.StoredLetter) *attempt {
 
 // readSourceRecords reads the records of the wanted items from the source topics.
 // An item whose record is gone fails. why ends the failure's text, and says why the record was needed.
-func (j *replayJob) readSourceRecords(ctx context.Context, items []*replayItem, why string, wanted func(*replayItem) bool) error {
+func (j *replayJob) readSourceRecords(ctx context.Context, items []*replayItem, maxBytes int, why string, wanted func(*replayItem) bool) error {
 	items = slices.DeleteFunc(slices.Clone(items), func(item *replayItem) bool { return !wanted(item) })
 	retained, err := j.retainedItems(ctx, items)
 	if err != nil {
@@ -116,7 +118,7 @@ func (j *replayJob) readSourceRecords(ctx context.Context, items []*replayItem, 
 	for _, item := range retained {
 		offsets[item.Source] = append(offsets[item.Source], item.Offset)
 	}
-	found, err := kafkaconn.ReadAt(ctx, j.Config, offsets)
+	found, err := kafkaconn.ReadAtMost(ctx, j.Config, offsets, maxBytes)
 	if err != nil {
 		return err
 	}

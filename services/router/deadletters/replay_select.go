@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"math"
 	"slices"
 
 	routerv1 "github.com/shunt-cdc/shunt/gen/shunt/router/v1"
@@ -16,8 +17,19 @@ import (
 const (
 	// These limit the page of letters that one call replays.
 	maxReplayLetters, maxReplayBytes = 5000, 32 << 20
-	// omittedRecordBytes is an estimate of the size of a record that its letter leaves out.
-	omittedRecordBytes = 32 << 10
+)
+
+// pageSizing says how a page allows for the records that its letters leave out, whose sizes are not known.
+type pageSizing struct {
+	// bytesEach is what each such record counts for. maxBytes limits the real size of all such records.
+	bytesEach, maxBytes int
+}
+
+// Each page reads all notes, and may read the sources to their ends. So a page first assumes that the
+// records are small, and is as large as possible. Only if the records are too large for that is the page made smaller.
+var (
+	assumeSmallRecords = pageSizing{bytesEach: 0, maxBytes: maxReplayBytes}
+	assumeLargeRecords = pageSizing{bytesEach: 32 << 10, maxBytes: math.MaxInt}
 )
 
 // Selection describes the letters that a replay request asks for.
@@ -55,7 +67,7 @@ var errPageFull = errors.New("the page is full")
 
 // oldestLetters returns a page of the selected letters that have not been replayed yet, and the next page's token.
 // If the selection names ids, the function reads on past a full page, to check that all those letters exist.
-func oldestLetters(ctx context.Context, reader *deadletter.Reader, s Selection) (page []*deadletter.StoredLetter, token string, err error) {
+func oldestLetters(ctx context.Context, reader *deadletter.Reader, s Selection, sizing pageSizing) (page []*deadletter.StoredLetter, token string, err error) {
 	missingIDs, pageBytes := maps.Clone(s.ids), 0
 	maps.DeleteFunc(missingIDs, func(id deadletter.ID, _ bool) bool { return id.Compare(s.first) < 0 })
 	for _, span := range reader.Spans[min(int(s.first.Partition), len(reader.Spans)):] {
@@ -71,7 +83,7 @@ func oldestLetters(ctx context.Context, reader *deadletter.Reader, s Selection) 
 			default:
 				l.Key, l.Value = bytes.Clone(l.Key), bytes.Clone(l.Value)
 				if page, pageBytes = append(page, l), pageBytes+len(l.Key)+len(l.Value); l.Omitted {
-					pageBytes += omittedRecordBytes
+					pageBytes += sizing.bytesEach
 				}
 			}
 			if len(missingIDs) == 0 && (token != "" || len(s.ids) > 0) {
