@@ -120,6 +120,7 @@ func (c *committer) finishJob(ctx context.Context) error {
 	r := c.committing
 	c.committing = nil
 	c.adjustLimit(&r.round, r.ended, false)
+	c.current.observeCommit(time.Since(r.ended), c.cfg.Kafka.SessionTimeout.AsDuration())
 	c.shared.Committed.Store(r.sequence)
 	c.meters.observeCommit(r)
 	c.streamErrors.End(c.log, "publishing again")

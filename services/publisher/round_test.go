@@ -35,3 +35,17 @@ func TestWhenARoundEnds(t *testing.T) {
 		}
 	}
 }
+
+func TestSlowCommitsLengthenOnlyTheRoundsOfABacklog(t *testing.T) {
+	const ms = time.Millisecond
+	for _, c := range []struct{ took, timeout, want time.Duration }{
+		{5 * ms, 10_000 * ms, 400 * ms}, {100 * ms, 10_000 * ms, 800 * ms}, {900 * ms, 10_000 * ms, 1000 * ms}, {900 * ms, 2000 * ms, 400 * ms},
+	} {
+		r, now := round{interval: 20 * ms}, time.Now()
+		r.observeCommit(c.took, c.timeout)
+		r.end(now)
+		if backlog, light := r.add(1, 1, true, now), r.add(2, 1, false, now); backlog != c.want || light != 20*ms {
+			t.Errorf("%v: a round waits %v under a backlog, and %v otherwise", c, backlog, light)
+		}
+	}
+}

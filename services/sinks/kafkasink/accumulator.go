@@ -125,13 +125,13 @@ func (a *accumulator) take() []*partitionBatches {
 
 // The records are worth a produce request once they have sendBytes before compression. A broker does some work for each
 // partition in a request, so with many partitions the threshold is sendBytesPerPartition for each, up to maxSendBytes.
-const sendBytes, sendBytesPerPartition, maxSendBytes = 4 << 20, 32 << 10, 8 << 20
+const sendBytes, sendBytesPerPartition, maxSendBytes = 4 << 20, 32 << 10, 16 << 20
 
-// maxHeldBytes is how much memory the records may take while the producer is busy, unless a produce request needs more.
-const maxHeldBytes = 6 << 20
+// While the producer is busy, the records may take busyHeldBytes of memory, unless a produce request needs more. They never take much more than maxHeldBytes.
+const busyHeldBytes, maxHeldBytes = 6 << 20, 24 << 20
 
 func (a *accumulator) worthSending() bool {
-	return a.recordBytes >= min(max(sendBytes, len(a.filled)*sendBytesPerPartition), maxSendBytes) || a.heldBytes >= maxSendBytes
+	return a.recordBytes >= min(max(sendBytes, len(a.filled)*sendBytesPerPartition), maxSendBytes) || a.heldBytes >= maxHeldBytes
 }
 
-func (a *accumulator) full() bool { return a.heldBytes >= maxHeldBytes && a.worthSending() }
+func (a *accumulator) full() bool { return a.heldBytes >= busyHeldBytes && a.worthSending() }
