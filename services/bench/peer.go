@@ -16,9 +16,8 @@ import (
 	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
 
-// jvmOptions choose the garbage collector with the most throughput. The heap starts small
-// and grows only for objects that survive, so that resident memory shows the memory in use.
-var jvmOptions = []string{"-XX:+UseParallelGC", "-Xmn96m", "-Xms160m", "-Xmx1g", "-XX:+ExitOnOutOfMemoryError"}
+// jvmOptions are chosen for throughput, not for memory: the parallel collector, with a large young generation.
+var jvmOptions = []string{"-XX:+UseParallelGC", "-Xmn384m", "-Xms1g", "-Xmx1536m", "-XX:+ExitOnOutOfMemoryError"}
 
 // jvm is a peer's process. The same process runs the job of one scenario after another: see Host.java.
 type jvm struct {

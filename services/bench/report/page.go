@@ -109,7 +109,7 @@ func (all Results) baseRows() (rows [][]string) {
 		m := metric{all, part, figure}
 		rows = append(rows, m.cells(label, t.results(m)...))
 	}
-	add("Peak memory with shared pages counted once, MiB", workload.Base.Name, MemoryOnce, target{peers: Peers})
+	add("Peak memory with shared pages counted once, MiB", workload.Base.Name, MemoryOnce, target{})
 	add("p99 latency at usual settings, ms", UsualLatency, P99, target{peers: exactlyOncePeers, limits: [2]float64{0.5, 0.5}})
 	add("The same, all committing every 100 ms", EqualLatency, P99, target{peers: exactlyOncePeers})
 	add("First output after SIGKILL and restart, s", Restart, FirstOutput, target{limits: [2]float64{2, 2}})
