@@ -116,8 +116,8 @@ func (p *Pipeline) Write(text string) {
 
 func (p *Pipeline) defaults(replica int) string {
 	var text strings.Builder
-	text.WriteString(fmt.Sprintf("pipeline: %sshunt\nkafka: {brokers: [\"%s\"]}\nredis: {url: %q}\nservices:\n",
-		p.env.Name, strings.Join(p.env.Brokers, `", "`), p.env.RedisURL))
+	fmt.Fprintf(&text, "pipeline: %sshunt\nkafka: {brokers: [\"%s\"]}\nredis: {url: %q}\nservices:\n",
+		p.env.Name, strings.Join(p.env.Brokers, `", "`), p.env.RedisURL)
 	for _, service := range Services {
 		var all []string
 		for _, r := range p.replicas[service] {
@@ -126,8 +126,8 @@ func (p *Pipeline) defaults(replica int) string {
 			}
 		}
 		r := p.replicas[service][replica]
-		text.WriteString(fmt.Sprintf("  %s: {listen: %q, http: %q, address: %q}\n",
-			service, r.Addr, r.HTTP, strings.Join(all, ",")))
+		fmt.Fprintf(&text, "  %s: {listen: %q, http: %q, address: %q}\n",
+			service, r.Addr, r.HTTP, strings.Join(all, ","))
 	}
 	return text.String()
 }
