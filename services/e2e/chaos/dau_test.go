@@ -21,10 +21,12 @@ func TestPromisesHoldForDailyActiveUsers(t *testing.T) {
 		t.Skip("-only chooses among the main run's faults")
 	}
 	seed, server := *firstSeed, testbed.StartOpenSearch(t)
-	servers := chaos.StartServers(t, chaos.SetupOf(seed))
+	setup := chaos.SetupOf(seed)
+	setup.OneProcess = *oneProcess
+	servers := chaos.StartServers(t, setup)
 	traffic := dau.New(t, servers.Env, &testbed.Search{URL: server.URL(), Server: server}, seed)
 	database, log := servers.Pipeline(dau.Example(t, "database-split", "")), servers.Pipeline(dau.Example(t, "log-split", ""))
-	harness := servers.NewHarness(t, dau.Example(t, "daily-active-users", server.URL()), chaos.Options{Session: chaos.ShortSession})
+	harness := servers.NewHarness(t, dau.Example(t, "daily-active-users", server.URL()), chaos.Options{Session: chaos.ShortSession, NoFacts: true})
 	dimensions, splitter := database.StartInOneProcess(), log.StartInOneProcess()
 	database.WaitCaughtUp(traffic.Database)
 	dimensions.Stop()

@@ -64,7 +64,7 @@ func (h *Harness) linkFaults() []Fault {
 			hold.Release()
 		}},
 		{"request of a transaction overtaken by its retry", func(rng *rand.Rand) {
-			hold := HoldRequest(h.publishersToKafka(), h.matchTransactionStep(Pick(rng, transactionSteps...), ""))
+			hold := HoldRequest(h.publishersToKafka(), h.matchTransactionStep(Pick(rng, h.transactionSteps...), ""))
 			hold.Wait(h.t).Disconnect()
 			SleepUpTo(rng, time.Second)
 			hold.Release()

@@ -43,7 +43,7 @@ func (h *Harness) processFaults() []Fault {
 			Fault{"kill " + service, func(rng *rand.Rand) { h.Kill(rng, h.pickBusyReplica(rng, service)) }},
 			Fault{"freeze " + service, func(rng *rand.Rand) { h.freeze(h.pickBusyReplica(rng, service)) }})
 	}
-	for _, step := range transactionSteps {
+	for _, step := range h.transactionSteps {
 		faults = append(faults, Fault{"kill publisher at " + step.Name(), func(rng *rand.Rand) {
 			hold := HoldRequest(h.publishersToKafka(), h.matchTransactionStep(step, ""))
 			h.Kill(rng, h.sender(hold.Wait(h.t)))
@@ -52,8 +52,6 @@ func (h *Harness) processFaults() []Fault {
 	}
 	return faults
 }
-
-var transactionSteps = []kmsg.Key{kmsg.Produce, kmsg.TxnOffsetCommit, kmsg.EndTxn}
 
 func (h *Harness) publishersToKafka() []*Link { return h.LinksOf(testbed.Publisher, toKafka) }
 
@@ -120,7 +118,7 @@ func (h *Harness) startDuplicateIngest(rng *rand.Rand) {
 func (h *Harness) staleFaults() []Fault {
 	faults := []Fault{
 		{"freeze publisher in a transaction", func(rng *rand.Rand) {
-			hold := HoldReply(h.publishersToKafka(), h.matchTransactionStep(Pick(rng, transactionSteps...), ""))
+			hold := HoldReply(h.publishersToKafka(), h.matchTransactionStep(Pick(rng, h.transactionSteps...), ""))
 			publisher := h.sender(hold.Wait(h.t))
 			publisher.Pause()
 			hold.Release()

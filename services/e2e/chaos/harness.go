@@ -13,6 +13,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kmsg"
+
 	ingestv1 "github.com/shunt-cdc/shunt/gen/shunt/ingest/v1"
 	"github.com/shunt-cdc/shunt/services/internal/testsupport/testbed"
 )
@@ -28,6 +30,8 @@ type Options struct {
 	Session time.Duration
 	// Publisher is the path of another binary to run as the publishers.
 	Publisher string
+	// NoFacts says that the pipeline writes nothing to Kafka but offsets, so its transactions have no produce request.
+	NoFacts bool
 }
 
 // Harness is a pipeline with two replicas of each service. Their connections to each other,
@@ -40,6 +44,8 @@ type Harness struct {
 
 	t       testing.TB
 	session time.Duration
+	// transactionSteps are the requests of a transaction, at each of which a fault may strike.
+	transactionSteps []kmsg.Key
 	// faultLog has a line for each step of each fault, to compare with the services' logs.
 	faultLog  strings.Builder
 	extraLogs map[string]string
@@ -54,6 +60,9 @@ func (s *Servers) NewHarness(t testing.TB, text string, o Options) *Harness {
 		newPipeline = s.OneProcessPipeline
 	}
 	h := &Harness{Servers: s, Pipeline: newPipeline(replicas, text), Links: slices.Clone(s.kafkaLinks), t: t, session: cmp.Or(o.Session, defaultSession)}
+	if h.transactionSteps = []kmsg.Key{kmsg.Produce, kmsg.TxnOffsetCommit, kmsg.EndTxn}; o.NoFacts {
+		h.transactionSteps[0] = kmsg.AddOffsetsToTxn
+	}
 	for _, replica := range h.Pipeline.Processes() {
 		replica.Overrides = h.linkSettings(replica.Args[0], replica.Name)
 	}
