@@ -121,7 +121,8 @@ func (p *Pipeline) defaults(replica int) string {
 	for _, service := range Services {
 		var all []string
 		for _, r := range p.replicas[service] {
-			if !p.OneProcess || r.index == replica {
+			// Commands such as `shunt pause` must reach every ingest.
+			if !p.OneProcess || r.index == replica || service == Ingest {
 				all = append(all, r.Addr)
 			}
 		}
